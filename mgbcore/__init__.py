@@ -1,0 +1,43 @@
+"""A tensor core that runs NumPy code at the speed of memory, in one planned arena."""
+
+from mgbcore.interop.methods import bind_methods as _bind_methods
+from mgbcore._errors import TraceError
+from mgbcore._ext.layout import TensorLayout, TensorShape
+from mgbcore._ext.pool import empty_cache, memory_stats
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import Device
+from mgbcore.device.threads import get_num_threads, num_threads, set_num_threads
+from mgbcore.ops.arithmetic import add, subtract, multiply, divide, floor_divide, remainder, negative, positive, abs, sign, conj, reciprocal, square, sqrt, floor, ceil, trunc, copysign, nextafter, pow
+from mgbcore.ops.logic import equal, not_equal, less, less_equal, greater, greater_equal, isnan, isinf, isfinite, signbit, logical_and, logical_or, logical_xor, logical_not, bitwise_and, bitwise_or, bitwise_xor, bitwise_invert, bitwise_left_shift, bitwise_right_shift
+from mgbcore.ops.transcendental import exp, expm1, log, log1p, log2, log10, logaddexp, hypot, sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh
+from mgbcore.ops.selection import clip, maximum, minimum, where
+from mgbcore.ops.copies import ascontiguous, astype, copyto, reshape
+from mgbcore.ops.creation import arange, asarray, empty, empty_like, eye, from_dlpack, full, full_like, linspace, meshgrid, ones, ones_like, tril, triu, zeros, zeros_like
+from mgbcore.ops.dtypes import bool, complex64, complex128, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+from mgbcore.ops.formats import from_format
+from mgbcore.ops.operator import Operator
+from mgbcore.ops.views import broadcast_arrays, broadcast_to, dimshuffle, expand_dims, flip, matrix_transpose, moveaxis, permute_dims, squeeze
+from mgbcore.planner.plan import MemoryPlan
+from mgbcore.runtime.compile import compile
+from mgbcore.runtime.config import show_config
+
+__all__ = [
+    "Device", "MemoryPlan", "Operator", "Tensor", "TensorLayout", "TensorShape", "TraceError",
+    "abs", "acos", "acosh", "add", "arange", "asarray", "ascontiguous", "asin", "asinh", "astype",
+    "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "ceil",
+    "clip", "compile", "complex64", "complex128", "conj", "copysign", "copyto", "cos", "cosh",
+    "dimshuffle", "divide", "empty", "empty_cache", "empty_like", "equal", "exp", "expand_dims",
+    "expm1", "eye", "flip", "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack",
+    "from_format", "full", "full_like", "get_num_threads", "greater", "greater_equal", "hypot",
+    "int8", "int16", "int32", "int64", "isfinite", "isinf", "isnan", "less", "less_equal",
+    "linspace", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "matrix_transpose", "maximum", "memory_stats", "meshgrid",
+    "minimum", "moveaxis", "multiply", "negative", "nextafter", "not_equal", "num_threads", "ones",
+    "ones_like", "permute_dims", "positive", "pow", "reciprocal", "remainder", "reshape",
+    "set_num_threads", "show_config", "sign", "signbit", "sin", "sinh", "sqrt", "square", "squeeze",
+    "subtract", "tan", "tanh", "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64",
+    "where", "zeros", "zeros_like",
+]  # fmt: skip
+
+_bind_methods()

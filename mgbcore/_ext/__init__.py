@@ -1,0 +1,1 @@
+"""The Cython layer: layouts, memory, tensors, threads, CPU kernels and call caches."""

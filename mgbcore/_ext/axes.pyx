@@ -1,0 +1,123 @@
+"""View rules that NumPy states in terms of axes, and the axis order of new results."""
+
+from mgbcore._ext.dtypes cimport dtype_code
+from mgbcore._ext.layout cimport (
+    MAX_AXES,
+    TensorLayout,
+    as_integers,
+    new_layout,
+    normalize_axis,
+    sort_by_stride,
+)
+
+# The stored order of the logical axes of an image batch and of a group weight.
+CHANNELS_LAST = {4: (0, 2, 3, 1), 5: (0, 1, 3, 4, 2)}
+
+
+cpdef tuple normalize_axes(axes, int ndim, str name):
+    """One axis or several, counted from the front. They must be distinct."""
+    cdef tuple given = as_integers(axes, "axis")
+    cdef tuple normal = tuple([normalize_axis(axis, ndim, name) for axis in given])
+    if len(set(normal)) != len(normal):
+        raise ValueError(f"{name}: an axis may be named once, got {given}")
+    return normal
+
+
+cpdef TensorLayout permuted(TensorLayout layout, axes):
+    cdef tuple order = normalize_axes(axes, layout.ndim, "permute_dims")
+    if len(order) != layout.ndim:
+        raise ValueError(f"permute_dims: every axis of shape {layout.dims()} must be named, "
+                         f"got {axes}")
+    return layout.dimshuffle(order)
+
+
+def expanded(TensorLayout layout not None, tuple axes not None):
+    pattern = list(range(layout.ndim))
+    for axis in sorted(normalize_axes(axes, layout.ndim + len(axes), "expand_dims")):
+        pattern.insert(axis, -1)
+    return layout.dimshuffle(pattern)
+
+
+def squeezed(TensorLayout layout not None, axes):
+    dropped = normalize_axes(axes, layout.ndim, "squeeze")
+    if any([layout.lengths[axis] != 1 for axis in dropped]):
+        raise ValueError(f"squeeze: only an axis of length 1 can be removed, "
+                         f"got axes {dropped} of shape {layout.dims()}")
+    return layout.dimshuffle([axis for axis in range(layout.ndim) if axis not in dropped])
+
+
+def flipped(TensorLayout layout not None, axes):
+    """(layout, element offset) with these axes reversed."""
+    key = [slice(None)] * layout.ndim
+    for axis in normalize_axes(axes, layout.ndim, "flip"):
+        key[axis] = slice(None, None, -1)
+    return layout.subtensor(tuple(key))
+
+
+def dense(shape, dtype, order):
+    """A layout without gaps whose axes lie in memory in `order`, the outermost first."""
+    cdef TensorLayout stored = TensorLayout([shape[axis] for axis in order], dtype)
+    cdef TensorLayout layout = new_layout(dtype_code(dtype))
+    cdef int position
+    for axis in range(len(shape)):
+        position = order.index(axis)
+        layout.append(stored.lengths[position], stored.strides[position])
+    return layout.sealed()
+
+
+def kept_order(TensorLayout layout not None):
+    """The axis order that NumPy gives a copy with order="K"."""
+    cdef int order[MAX_AXES]
+    forwards = tuple(range(layout.ndim))
+    if layout.contiguous():
+        return forwards
+    if layout.dimshuffle(forwards[::-1]).contiguous():
+        return forwards[::-1]
+    sort_by_stride(layout, order)
+    return tuple([order[position] for position in range(layout.ndim)])
+
+
+def common_order(shape, layouts):
+    """The axis order that NumPy gives the result of a ufunc over these operands."""
+    cdef list operands = [layout.broadcast(shape) for layout in layouts]
+    cdef list order = []
+    cdef int axis, position, goal, verdict
+    # Each axis sinks past those that the operands agree lie outside it.
+    for axis in reversed(range(len(shape))):
+        goal = 0
+        for position in range(len(order)):
+            verdict = lies_inside(operands, axis, order[position])
+            if verdict < 0:
+                break
+            if verdict > 0:
+                goal = position + 1
+        order.insert(goal, axis)
+    return tuple(order)
+
+
+cdef int lies_inside(list operands, int axis, int other) except -2:
+    """1 if all that move along both axes take shorter steps along `axis`; 0 if there are none."""
+    cdef TensorLayout layout
+    cdef int verdict = 0
+    for layout in operands:
+        if moves_along(layout, axis) and moves_along(layout, other):
+            if abs(layout.strides[other]) <= abs(layout.strides[axis]):
+                return -1
+            verdict = 1
+    return verdict
+
+
+cdef inline bint moves_along(TensorLayout layout, int axis) noexcept:
+    return layout.lengths[axis] != 1 and layout.strides[axis] != 0
+
+
+cpdef str format_of(TensorLayout layout):
+    """"nhwc" if the layout is not row-major and its strides run channels-last, else "nchw"."""
+    if layout.ndim not in CHANNELS_LAST or layout.contiguous():
+        return "nchw"
+    stored = CHANNELS_LAST[layout.ndim]
+    moving = [axis for axis in stored if moves_along(layout, axis)]
+    # Where the moving axes fit both formats, the strides of the idle ones still tell.
+    telling = stored if moving == sorted(moving) else moving
+    strides = [abs(layout.strides[axis]) for axis in telling]
+    return "nhwc" if moving and strides == sorted(strides, reverse=True) else "nchw"

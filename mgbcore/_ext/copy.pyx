@@ -1,0 +1,74 @@
+"""The strided copy: any rank, strides and item size."""
+
+cimport cython
+from cpython.mem cimport PyMem_Free
+
+from mgbcore._ext.kernel cimport DONE, zeroed
+from mgbcore._ext.layout cimport TensorLayout
+from mgbcore._ext.move cimport Box, Move, prepare_move, run_move
+from mgbcore._ext.simd cimport pace
+from mgbcore._ext.tiled cimport TiledKernel, Visit
+from mgbcore._ext.tiling cimport PACKED, TARGET
+
+cdef enum:
+    SOURCE = 1
+    TILE_BYTES = 16 << 10
+    # A transpose that comes from memory wants runs of about four lines on both sides.
+    TRANSPOSED_WIDE_BYTES = 32 << 10
+    TRANSPOSED_NARROW_BYTES = 64 << 10
+
+# A staged tile is put in order in the cache, so that it can be written in whole lines.
+cdef struct Route:
+    bint staged
+    Py_ssize_t nbytes
+    Move load
+    Move store
+
+
+@cython.final
+cdef class CopyKernel(TiledKernel):
+    """CopyKernel(target, source): layouts of one dtype over memory that does not overlap."""
+
+    cdef Route* routes  # by variant
+
+    def __init__(self, TensorLayout target not None, TensorLayout source not None):
+        cdef Route* route
+        cdef Box box
+        cdef int variant
+        TiledKernel.__init__(self, target, [source])
+        cdef bint transposes = self.tiling.transposes()
+        cdef Py_ssize_t tile_bytes = TILE_BYTES
+        if transposes and self.streams:
+            tile_bytes = TRANSPOSED_NARROW_BYTES if target.itemsize < 4 else TRANSPOSED_WIDE_BYTES
+        self.cut(tile_bytes // target.itemsize)
+        cdef bint stages = self.streams or (transposes and self.tiling.tiles > 1)
+        self.work = <double>target.size * target.itemsize * (1 if source.contiguous() else 2)
+        self.scratch_bytes = self.tiling.volume(0) * target.itemsize
+        self.routes = <Route*>zeroed(self.tiling.variants, sizeof(Route))
+        for variant in range(self.tiling.variants):
+            route = &self.routes[variant]
+            route.nbytes = self.tiling.volume(variant) * target.itemsize
+            route.staged = stages and not self.tiling.is_dense(SOURCE, variant)
+            if route.staged:
+                box = self.tiling.box(PACKED, SOURCE, variant)
+                prepare_move(&route.load, &box, False)
+            box = self.tiling.box(TARGET, PACKED if route.staged else SOURCE, variant)
+            prepare_move(&route.store, &box, self.streams)
+
+    def __dealloc__(self):
+        PyMem_Free(self.routes)
+
+    cdef int run(self, char** operands) noexcept nogil:
+        # The only overlap that callers let through is a tensor copied onto itself.
+        return DONE if operands[TARGET] == operands[SOURCE] else TiledKernel.run(self, operands)
+
+    cdef int run_tile(self, Visit* visit) noexcept nogil:
+        cdef const Route* route = &self.routes[visit.variant]
+        cdef char* source = visit.corners[SOURCE]
+        if route.staged:
+            pace(&visit.ahead, 2, route.nbytes)
+            run_move(&route.load, visit.scratch, source, &visit.ahead)
+            source = visit.scratch
+        pace(&visit.ahead, 1, route.nbytes)
+        run_move(&route.store, visit.corners[TARGET], source, &visit.ahead)
+        return DONE

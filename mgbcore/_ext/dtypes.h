@@ -1,0 +1,15 @@
+/* The element types, in the order of DTYPE_NAMES in dtypes.pyx. */
+#ifndef MGB_DTYPES_H
+#define MGB_DTYPES_H
+
+enum {
+    MGB_BOOL,
+    MGB_INT8, MGB_INT16, MGB_INT32, MGB_INT64,
+    MGB_UINT8, MGB_UINT16, MGB_UINT32, MGB_UINT64,
+    MGB_FLOAT16, MGB_FLOAT32, MGB_FLOAT64,
+    MGB_COMPLEX64, MGB_COMPLEX128,
+    MGB_BFLOAT16,
+    MGB_DTYPES
+};
+
+#endif

@@ -1,0 +1,112 @@
+"""The eager call: find the prepared kernels for an operator and its layouts, and run them."""
+
+from contextvars import ContextVar
+
+cimport cython
+from cpython.contextvars cimport get_value
+from cpython.mem cimport PyMem_Free
+
+from mgbcore._ext.cache cimport BoundedCache
+from mgbcore._ext.convert cimport as_target
+from mgbcore._ext.kernel cimport zeroed
+from mgbcore._ext.layout cimport TensorLayout
+from mgbcore._ext.steps cimport KernelRun
+from mgbcore._ext.tensor cimport Tensor, may_overlap, uninitialized
+
+cdef enum:
+    FEW_SLOTS = 16
+
+# The innermost trace; each trace remembers the one around it.
+cdef object innermost_trace = ContextVar("mgbcore.trace", default=None)
+active_trace = innermost_trace
+
+
+@cython.final
+cdef class PreparedCall:
+    """PreparedCall(result layout, kernels, runs_in_place)
+
+    Slot 0 is the result and the others are the inputs. `runs_in_place` says that the result may
+    be the very same elements as an input.
+    """
+
+    cdef TensorLayout result
+    cdef KernelRun kernels
+    cdef bint runs_in_place
+
+    def __cinit__(self, TensorLayout result not None, KernelRun kernels not None, runs_in_place):
+        self.result, self.kernels, self.runs_in_place = result, kernels, runs_in_place
+
+    cdef bint can_write(self, Tensor out, tuple inputs) except -1:
+        cdef Tensor tensor
+        for tensor in inputs:
+            if may_overlap(out, tensor):
+                if not (self.runs_in_place and out.data == tensor.data):
+                    return False
+                if not out.layout.equals(tensor.layout):
+                    return False
+        return True
+
+    cdef int run(self, Tensor result, tuple inputs) except -1:
+        cdef char* few[FEW_SLOTS]
+        cdef char** slots = few
+        cdef Py_ssize_t index
+        if len(inputs) >= FEW_SLOTS:
+            slots = <char**>zeroed(len(inputs) + 1, sizeof(char*))
+        slots[0] = result.data
+        for index in range(len(inputs)):
+            slots[index + 1] = (<Tensor>inputs[index]).data
+        try:
+            return self.kernels.run(slots)
+        finally:
+            if slots != few:
+                PyMem_Free(slots)
+
+
+@cython.final
+cdef class Dispatcher:
+    """Dispatcher(prepare, maxsize)
+
+    `prepare(operator, input layouts, layout of out or None)` makes a PreparedCall.
+    """
+
+    cdef object prepare
+    cdef readonly BoundedCache cache
+
+    def __cinit__(self, prepare, Py_ssize_t maxsize):
+        self.prepare, self.cache = prepare, BoundedCache(maxsize)
+
+    def __call__(self, operator, *inputs, out=None):
+        """Runs the operator, or records it if a trace is active."""
+        for value in inputs:
+            if not isinstance(value, Tensor):
+                inputs = tuple(operator.coerce(*inputs))
+                break
+        if out is not None:
+            out = as_target(out, operator.name)
+        trace = get_value(innermost_trace)
+        if trace is not None:
+            return trace.record(operator, inputs, out)
+        return self.run(operator, inputs, out)
+
+    cdef Tensor run(self, operator, tuple inputs, Tensor out):
+        cdef PreparedCall call = self.find(operator, inputs, None if out is None else out.layout)
+        if out is None:
+            out = uninitialized(call.result)
+        elif not out.require_data("a write") and not call.can_write(out, inputs):
+            out[...] = self.run(operator, inputs, None)
+            return out
+        call.run(out, inputs)
+        return out
+
+    cdef PreparedCall find(self, operator, tuple inputs, TensorLayout out):
+        cdef list parts = [operator.identity, out]
+        cdef Tensor tensor
+        for tensor in inputs:
+            tensor.require_data("an operator")
+            parts.append(tensor.layout)
+        key = tuple(parts)
+        call = self.cache.get(key)
+        if call is None:
+            call = self.prepare(operator, key[2:], out)
+            self.cache.put(key, call)
+        return call

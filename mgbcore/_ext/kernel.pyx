@@ -1,0 +1,25 @@
+"""What every prepared CPU kernel is."""
+
+from cpython.mem cimport PyMem_Calloc
+
+
+cdef class Kernel:
+    """Prepared once from layouts, then run on the pointers that it is handed, the target first.
+
+    A run allocates nothing and leaves the kernel unchanged, so many threads may share one.
+    """
+
+    cdef int run(self, char** operands) noexcept nogil:
+        return DONE
+
+    cdef object error(self, int status, char** operands):
+        """The exception for a run that failed with this status."""
+        return MemoryError("unable to allocate a thread's scratch space")
+
+
+cdef void* zeroed(size_t count, size_t size) except NULL:
+    """A table for a prepared kernel, which frees it with PyMem_Free."""
+    cdef void* table = PyMem_Calloc(count, size)
+    if not table:
+        raise MemoryError()
+    return table

@@ -1,0 +1,13 @@
+cimport cython
+
+cdef enum:
+    ALIGNMENT = 64
+
+
+@cython.final
+cdef class Block:
+    cdef char* data
+    cdef int size_class
+
+
+cdef Block allocate(Py_ssize_t nbytes)

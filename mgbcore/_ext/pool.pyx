@@ -1,0 +1,181 @@
+"""The memory pool. A freed block is kept for reuse, because fresh pages cost as much as a copy.
+
+The GIL guards the pool: kernels never allocate, so `fork` cannot find it locked.
+"""
+
+import os
+from collections import namedtuple
+
+cimport cython
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport free
+from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.stdlib cimport posix_memalign
+
+cdef extern from *:
+    """
+    #include <sys/mman.h>
+    #ifdef MADV_HUGEPAGE
+    #define advise_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
+    #else
+    #define advise_huge_pages(start, size)
+    #endif
+    """
+    void advise_huge_pages(void* start, size_t size)
+    int leading_zeros "__builtin_clzll"(unsigned long long value)
+    int PyTraceMalloc_Track(unsigned int domain, uintptr_t address, size_t size)
+    int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t address)
+
+cdef enum:
+    STEPS_PER_DOUBLING = 8
+    SIZE_CLASSES = 64 * STEPS_PER_DOUBLING
+    HUGE_PAGE = 2 << 20
+    MAPPED_FROM = 1 << 20  # smaller blocks come from malloc
+    TRACEMALLOC_DOMAIN = 0x6d6762
+
+# A cached block holds its own place in two rings: one of its size class and one of all by age.
+cdef struct Link:
+    Link* newer
+    Link* older
+
+cdef struct CachedBlock:
+    Link in_class
+    Link by_age
+    int size_class
+
+cdef Link classes[SIZE_CLASSES]
+cdef Link ages
+cdef size_t in_use_bytes = 0, cached_bytes = 0, allocations = 0
+cdef size_t cache_limit = int(os.environ.get("MGBCORE_POOL_BYTES", 1 << 30))
+
+ages.newer = ages.older = &ages
+cdef int ring
+for ring in range(SIZE_CLASSES):
+    classes[ring].newer = classes[ring].older = &classes[ring]
+
+MemoryStats = namedtuple("MemoryStats", ["in_use_bytes", "cached_bytes", "allocations"])
+
+
+@cython.final
+@cython.freelist(64)
+cdef class Block:
+    """Aligned memory that returns to the pool with its last reference."""
+
+    def __dealloc__(self):
+        global in_use_bytes
+        if self.data:
+            PyTraceMalloc_Untrack(TRACEMALLOC_DOMAIN, <uintptr_t>self.data)
+            in_use_bytes -= class_bytes(self.size_class)
+            give_back(self.data, self.size_class)
+
+
+cdef Block allocate(Py_ssize_t nbytes):
+    global in_use_bytes, allocations
+    cdef Block block = Block.__new__(Block)
+    block.size_class = class_of(nbytes)
+    cdef size_t size = class_bytes(block.size_class)
+    cdef Link* newest = classes[block.size_class].older
+    if newest != &classes[block.size_class]:
+        block.data = take_from_cache(<CachedBlock*>newest)
+    else:
+        block.data = acquire(size)
+    if not block.data:
+        shrink_cache(0)
+        block.data = acquire(size)
+    if not block.data:
+        raise MemoryError(f"unable to allocate {nbytes:,} bytes")
+    in_use_bytes += size
+    allocations += 1
+    PyTraceMalloc_Track(TRACEMALLOC_DOMAIN, <uintptr_t>block.data, nbytes)
+    return block
+
+
+cdef inline int class_of(size_t nbytes) noexcept:
+    """Rounds up to four significant bits, so a block wastes at most an eighth."""
+    cdef size_t last = max(nbytes, <size_t>ALIGNMENT) - 1
+    cdef int shift = 60 - leading_zeros(last)
+    return shift * STEPS_PER_DOUBLING + <int>(last >> shift) - STEPS_PER_DOUBLING
+
+
+cdef inline size_t class_bytes(int size_class) noexcept:
+    cdef size_t leading = size_class % STEPS_PER_DOUBLING + STEPS_PER_DOUBLING + 1
+    return leading << (size_class // STEPS_PER_DOUBLING)
+
+
+cdef void give_back(char* data, int size_class) noexcept:
+    global cached_bytes
+    cdef CachedBlock* cached = <CachedBlock*>data
+    cdef size_t size = class_bytes(size_class)
+    if size > cache_limit:
+        release(data, size)
+        return
+    shrink_cache(cache_limit - size)
+    cached.size_class = size_class
+    join(&classes[size_class], &cached.in_class)
+    join(&ages, &cached.by_age)
+    cached_bytes += size
+
+
+cdef char* take_from_cache(CachedBlock* cached) noexcept:
+    global cached_bytes
+    leave(&cached.in_class)
+    leave(&cached.by_age)
+    cached_bytes -= class_bytes(cached.size_class)
+    return <char*>cached
+
+
+cdef void shrink_cache(size_t limit) noexcept:
+    cdef CachedBlock* oldest
+    while cached_bytes > limit:
+        oldest = <CachedBlock*>(ages.newer - 1)
+        release(take_from_cache(oldest), class_bytes(oldest.size_class))
+
+
+cdef inline void join(Link* head, Link* link) noexcept:
+    link.newer, link.older = head, head.older
+    head.older.newer = link
+    head.older = link
+
+
+cdef inline void leave(Link* link) noexcept:
+    link.newer.older = link.older
+    link.older.newer = link.newer
+
+
+cdef char* acquire(size_t size) noexcept:
+    cdef void* small = NULL
+    if size < MAPPED_FROM:
+        return NULL if posix_memalign(&small, ALIGNMENT, size) else <char*>small
+    # Huge pages need an aligned start: map more than enough and return both ends.
+    cdef char* start = <char*>mmap(
+        NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0
+    )
+    if start == MAP_FAILED:
+        return NULL
+    cdef size_t head = -<size_t>start % HUGE_PAGE
+    if head:
+        munmap(start, head)
+    munmap(start + head + size, HUGE_PAGE - head)
+    advise_huge_pages(start + head, size)
+    return start + head
+
+
+cdef void release(char* data, size_t size) noexcept:
+    if size < MAPPED_FROM:
+        free(data)
+    else:
+        munmap(data, size)
+
+
+def memory_stats():
+    """Bytes held by live tensors, bytes kept for reuse, and the blocks handed out so far."""
+    return MemoryStats(in_use_bytes, cached_bytes, allocations)
+
+
+def empty_cache():
+    """Returns the blocks that are kept for reuse to the system."""
+    shrink_cache(0)
+
+
+def pool_limit():
+    return cache_limit

@@ -1,0 +1,34 @@
+/* The body of one level. Each level's C file sets the LEVEL_ macros and includes this. */
+#include <string.h>
+
+#include "routines.h"
+
+#define ROUTINE static LEVEL_TARGET
+/* Callers pass constant sizes, so every inlined copy is a specialised loop. */
+#define INLINE static inline __attribute__((always_inline)) LEVEL_TARGET
+
+#include "vector.h"
+
+#include "casts.h"
+#include "movers.h"
+#include "select.h"
+
+const mgb_routines LEVEL_TABLE = {
+    .name = LEVEL_NAME,
+    .strided = move_strided,
+    .fill = move_fill,
+#ifdef VECTOR_BYTES
+    .vector_bytes = VECTOR_BYTES,
+    .transpose = move_transposed,
+#endif
+#ifdef HAS_SHUFFLE
+    .shuffle = move_shuffled,
+#endif
+#ifdef HAS_STREAM
+    .stream = move_streamed,
+    .fence = fence,
+#endif
+    .spread = spread,
+    .select = SELECT_TABLE,
+    .cast = CAST_TABLE,
+};

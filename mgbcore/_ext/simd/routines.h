@@ -1,0 +1,52 @@
+/* The register-level routines, as one table for each instruction-set level. */
+#ifndef MGB_ROUTINES_H
+#define MGB_ROUTINES_H
+
+#include <stdint.h>
+
+#include "../dtypes.h"
+#include "lookahead.h"
+
+enum { MGB_LANE = 16, MGB_LINE = 64, MGB_MAX_WINDOWS = 64 };
+
+/* A byte permutation that repeats every `period` columns. A period writes `lanes` 16-byte lanes,
+ * each picked from `windows` 16-byte loads. A mask byte of 0x80 picks nothing. */
+typedef struct {
+    intptr_t period, lanes, windows;
+    intptr_t offset[MGB_MAX_WINDOWS];
+    uint8_t mask[MGB_MAX_WINDOWS][MGB_LANE];
+} mgb_pattern;
+
+/* A rectangle of items to move. Strides are in bytes. Target and source never overlap. */
+typedef struct {
+    intptr_t rows, columns, item;
+    intptr_t target_row, target_column, source_row, source_column;
+    mgb_pattern pattern;
+} mgb_rectangle;
+
+typedef void (*mgb_mover)(char *target, const char *source, const mgb_rectangle *block,
+                          mgb_lookahead *ahead);
+typedef void (*mgb_fence)(void);
+
+/* The signature of NumPy's inner loops, so that a map calls theirs and ours alike. */
+typedef void (*mgb_loop)(char **operands, const intptr_t *count, const intptr_t *steps, void *data);
+
+/* A mover that the level has no instructions for is null. */
+typedef struct {
+    const char *name;
+    intptr_t vector_bytes;
+    mgb_mover strided;   /* any block */
+    mgb_mover stream;    /* any block, past the caches; for items of many lines */
+    mgb_mover fill;      /* dense target rows, source_column == 0 */
+    mgb_mover transpose; /* dense target rows and source columns, at least one register tile */
+    mgb_mover shuffle;   /* dense target rows that follow block->pattern */
+    mgb_fence fence;     /* makes streamed stores visible to other threads */
+    mgb_loop spread;     /* copies an operand whose step may be 0 */
+    mgb_loop select[MGB_LANE + 1]; /* by item size */
+    mgb_loop cast[MGB_DTYPES][MGB_DTYPES];
+} mgb_routines;
+
+/* The levels that this CPU runs, lowest first; null past the last. */
+const mgb_routines *mgb_level(int index);
+
+#endif

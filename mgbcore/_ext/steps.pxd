@@ -1,0 +1,22 @@
+cimport cython
+from cpython.ref cimport PyObject
+
+# An operand is found afresh on each run: at an offset from whatever its slot then points to.
+cdef struct Operand:
+    Py_ssize_t slot
+    Py_ssize_t offset
+
+cdef struct Step:
+    PyObject* kernel
+    Operand* operands
+
+
+@cython.final
+cdef class KernelRun:
+    cdef list kernels
+    cdef Step* steps
+    cdef Operand* operands
+    cdef Py_ssize_t count
+    cdef bint releases_gil
+
+    cdef int run(self, char** slots) except -1

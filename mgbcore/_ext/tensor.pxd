@@ -1,0 +1,18 @@
+from mgbcore._ext.layout cimport TensorLayout
+
+
+cdef class Tensor:
+    cdef readonly TensorLayout layout
+    cdef object storage  # whatever keeps the memory alive; None while a tensor is only traced
+    cdef char* data  # the first element: the storage's start plus this tensor's offset
+    cdef bint writable
+    cdef object __weakref__
+
+    cdef int require_data(self, str action) except -1
+    cdef Tensor view(self, TensorLayout layout, Py_ssize_t offset)
+    cdef object to_numpy(self)
+
+
+cdef Tensor new_tensor(object storage, char* data, TensorLayout layout, bint writable)
+cpdef Tensor uninitialized(TensorLayout layout)
+cdef bint may_overlap(Tensor first, Tensor second) noexcept

@@ -1,0 +1,465 @@
+"""The Tensor class. It makes views itself, and finds all other operators in `methods`."""
+
+import numpy as np
+
+from mgbcore._errors import TraceError
+
+cimport cython
+cimport numpy as cnp
+from cpython.buffer cimport PyObject_CheckBuffer, PyObject_GetBuffer
+from cpython.number cimport PyNumber_Index
+from cpython.ref cimport Py_INCREF, PyTypeObject
+
+from mgbcore._ext.axes cimport format_of, permuted
+from mgbcore._ext.layout cimport MAX_AXES, TensorLayout
+from mgbcore._ext.pool cimport Block, allocate
+
+cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    PyTypeObject PyArray_Type
+    object PyArray_NewFromDescr(
+        PyTypeObject* subtype, cnp.dtype dtype, int ndim, cnp.npy_intp* shape,
+        cnp.npy_intp* strides, void* data, int flags, void* prototype,
+    )
+
+# Name -> function of a tensor. The layers above fill it in while the package is imported.
+cdef dict table = {}
+methods = table
+
+cdef TensorLayout NOTHING = TensorLayout((0,), bool)
+cdef type NumpyInteger = np.integer
+
+
+cdef class Delegated:
+    """A method or property of Tensor that is defined in `methods`."""
+
+    cdef str name
+
+    def __init__(self, str name):
+        self.name = name
+
+    def __get__(self, instance, owner):
+        return table[self.name].__get__(instance, owner)
+
+
+# Tensors and foreign arrays can own one another in a chain of any length.
+@cython.trashcan(True)
+@cython.freelist(64)
+cdef class Tensor:
+    """A strided array. Make one with `asarray` or a creation function."""
+
+    def __cinit__(self):
+        self.layout = NOTHING
+
+    def __init__(self, *args, **kwargs):
+        raise TypeError("Tensor cannot be called; use asarray() or a creation function")
+
+    cdef int require_data(self, str action) except -1:
+        if self.storage is None:
+            raise TraceError(table["_explain_no_data"](self, action))
+        return 0
+
+    cdef Tensor view(self, TensorLayout layout, Py_ssize_t offset):
+        return new_tensor(self.storage, self.data + offset * layout.itemsize, layout, self.writable)
+
+    cdef object to_numpy(self):
+        cdef TensorLayout layout = self.layout
+        cdef cnp.npy_intp strides[MAX_AXES]
+        cdef int axis
+        for axis in range(layout.ndim):
+            strides[axis] = layout.strides[axis] * layout.itemsize
+        Py_INCREF(layout.dtype)  # the array takes this reference
+        array = PyArray_NewFromDescr(
+            &PyArray_Type, layout.dtype, layout.ndim, <cnp.npy_intp*>layout.lengths, strides,
+            self.data, cnp.NPY_ARRAY_WRITEABLE if self.writable else 0, NULL,
+        )
+        cnp.set_array_base(array, self.storage)
+        return array
+
+    @property
+    def shape(self):
+        return self.layout.dims()
+
+    @property
+    def dtype(self):
+        return self.layout.dtype
+
+    @property
+    def ndim(self):
+        return self.layout.ndim
+
+    @property
+    def size(self):
+        return self.layout.size
+
+    @property
+    def itemsize(self):
+        return self.layout.itemsize
+
+    @property
+    def nbytes(self):
+        return self.layout.size * self.layout.itemsize
+
+    @property
+    def strides(self):
+        """The step along each axis, in bytes."""
+        return tuple([stride * self.layout.itemsize for stride in self.layout.stride])
+
+    @property
+    def format(self):
+        """"nhwc" if the strides run channels-last, else "nchw". The shape is the same in both."""
+        return format_of(self.layout)
+
+    @property
+    def T(self):
+        return self.transpose()
+
+    @property
+    def _writable(self):
+        return self.writable
+
+    @property
+    def _is_traced(self):
+        return self.storage is None
+
+    def __len__(self):
+        if self.layout.ndim == 0:
+            raise TypeError("a 0-d tensor has no len()")
+        return self.layout.lengths[0]
+
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+    # Views
+
+    def _apply_view(self, operator):
+        """The view that a view operator describes."""
+        self.require_data("a view")
+        layout, offset = operator.view(self.layout)
+        cdef Tensor view = self.view(layout, offset)
+        view.writable = self.writable and operator.is_writable
+        return view
+
+    def __getitem__(self, key):
+        cdef TensorLayout layout
+        cdef Py_ssize_t offset = 0
+        if self.storage is not None and is_plain_key(key):
+            layout = self.layout.select(key, &offset)
+            if layout.ndim:
+                return self.view(layout, offset)
+        return table["__getitem__"](self, key)
+
+    def __setitem__(self, key, value):
+        table["__setitem__"](self, key, value)
+
+    def __delitem__(self, key):
+        raise ValueError("the elements of a tensor cannot be deleted")
+
+    def reshape(self, *shape, order="C", copy=None):
+        """The same elements under another shape: a view where the strides allow it."""
+        cdef TensorLayout layout
+        if not shape:
+            raise TypeError("reshape: a shape is needed")
+        lengths = shape[0] if len(shape) == 1 else shape
+        if self.storage is not None and order == "C" and not copy:
+            layout = self.layout.try_reshape(lengths)
+            if layout is not None:
+                return self.view(layout, 0)
+        return table["reshape"](self, lengths, order, copy=copy)
+
+    def transpose(self, *axes):
+        """A view with the axes in the given order, or reversed."""
+        order = axes[0] if len(axes) == 1 else axes or None
+        if order is None:
+            order = range(self.layout.ndim)[::-1]
+        if self.storage is None:
+            return table["transpose"](self, order)
+        return self.view(permuted(self.layout, order), 0)
+
+    # Values
+
+    def numpy(self):
+        """A NumPy array over the same memory."""
+        self.require_data("numpy()")
+        return self.to_numpy()
+
+    def __array__(self, dtype=None, copy=None):
+        self.require_data("conversion to a NumPy array")
+        return np.asarray(self.to_numpy(), dtype, copy=copy)
+
+    def __getbuffer__(self, Py_buffer* buffer, int flags):
+        # The NumPy view becomes the exporter, and keeps the memory alive.
+        self.require_data("the buffer protocol")
+        PyObject_GetBuffer(self.to_numpy(), buffer, flags)
+
+    def item(self, *index):
+        """One element as a Python number."""
+        self.require_data("item()")
+        return self.to_numpy().item(*index)
+
+    def tolist(self):
+        self.require_data("tolist()")
+        return self.to_numpy().tolist()
+
+    def __bool__(self):
+        self.require_data("a truth test")
+        return bool(self.to_numpy())
+
+    def __int__(self):
+        self.require_data("int()")
+        return int(self.to_numpy())
+
+    def __float__(self):
+        self.require_data("float()")
+        return float(self.to_numpy())
+
+    def __complex__(self):
+        self.require_data("complex()")
+        return complex(self.to_numpy())
+
+    def __index__(self):
+        self.require_data("use as a Python integer")
+        return PyNumber_Index(self.to_numpy())
+
+    def __contains__(self, value):
+        self.require_data("`in`")
+        return value in self.to_numpy()
+
+    def __repr__(self):
+        return table["__repr__"](self)
+
+    def __format__(self, specification):
+        return format(self.item(), specification) if specification else repr(self)
+
+    # Operators
+
+    def __add__(self, other):
+        return operate("__add__", self, other)
+
+    def __sub__(self, other):
+        return operate("__sub__", self, other)
+
+    def __mul__(self, other):
+        return operate("__mul__", self, other)
+
+    def __truediv__(self, other):
+        return operate("__truediv__", self, other)
+
+    def __floordiv__(self, other):
+        return operate("__floordiv__", self, other)
+
+    def __mod__(self, other):
+        return operate("__mod__", self, other)
+
+    def __pow__(self, other):
+        return operate("__pow__", self, other)
+
+    def __and__(self, other):
+        return operate("__and__", self, other)
+
+    def __or__(self, other):
+        return operate("__or__", self, other)
+
+    def __xor__(self, other):
+        return operate("__xor__", self, other)
+
+    def __lshift__(self, other):
+        return operate("__lshift__", self, other)
+
+    def __rshift__(self, other):
+        return operate("__rshift__", self, other)
+
+    def __radd__(self, other):
+        return operate("__add__", other, self)
+
+    def __rsub__(self, other):
+        return operate("__sub__", other, self)
+
+    def __rmul__(self, other):
+        return operate("__mul__", other, self)
+
+    def __rtruediv__(self, other):
+        return operate("__truediv__", other, self)
+
+    def __rfloordiv__(self, other):
+        return operate("__floordiv__", other, self)
+
+    def __rmod__(self, other):
+        return operate("__mod__", other, self)
+
+    def __rpow__(self, other):
+        return operate("__pow__", other, self)
+
+    def __rand__(self, other):
+        return operate("__and__", other, self)
+
+    def __ror__(self, other):
+        return operate("__or__", other, self)
+
+    def __rxor__(self, other):
+        return operate("__xor__", other, self)
+
+    def __rlshift__(self, other):
+        return operate("__lshift__", other, self)
+
+    def __rrshift__(self, other):
+        return operate("__rshift__", other, self)
+
+    def __iadd__(self, other):
+        return table["__add__"](self, other, out=self)
+
+    def __isub__(self, other):
+        return table["__sub__"](self, other, out=self)
+
+    def __imul__(self, other):
+        return table["__mul__"](self, other, out=self)
+
+    def __itruediv__(self, other):
+        return table["__truediv__"](self, other, out=self)
+
+    def __ifloordiv__(self, other):
+        return table["__floordiv__"](self, other, out=self)
+
+    def __imod__(self, other):
+        return table["__mod__"](self, other, out=self)
+
+    def __ipow__(self, other):
+        return table["__pow__"](self, other, out=self)
+
+    def __iand__(self, other):
+        return table["__and__"](self, other, out=self)
+
+    def __ior__(self, other):
+        return table["__or__"](self, other, out=self)
+
+    def __ixor__(self, other):
+        return table["__xor__"](self, other, out=self)
+
+    def __ilshift__(self, other):
+        return table["__lshift__"](self, other, out=self)
+
+    def __irshift__(self, other):
+        return table["__rshift__"](self, other, out=self)
+
+    def __eq__(self, other):
+        return operate("__eq__", self, other)
+
+    def __ne__(self, other):
+        return operate("__ne__", self, other)
+
+    def __lt__(self, other):
+        return operate("__lt__", self, other)
+
+    def __le__(self, other):
+        return operate("__le__", self, other)
+
+    def __gt__(self, other):
+        return operate("__gt__", self, other)
+
+    def __ge__(self, other):
+        return operate("__ge__", self, other)
+
+    def __neg__(self):
+        return table["__neg__"](self)
+
+    def __pos__(self):
+        return table["__pos__"](self)
+
+    def __abs__(self):
+        return table["__abs__"](self)
+
+    def __invert__(self):
+        return table["__invert__"](self)
+
+    # Everything else
+
+    astype = Delegated("astype")
+    copy = Delegated("copy")
+    fill = Delegated("fill")
+    flatten = Delegated("flatten")
+    ravel = Delegated("ravel")
+    squeeze = Delegated("squeeze")
+    swapaxes = Delegated("swapaxes")
+    clip = Delegated("clip")
+    mT = Delegated("mT")
+    device = Delegated("device")
+    to_device = Delegated("to_device")
+    to_format = Delegated("to_format")
+    physical = Delegated("physical")
+    __array_ufunc__ = Delegated("__array_ufunc__")
+    __array_function__ = Delegated("__array_function__")
+    __dlpack__ = Delegated("__dlpack__")
+    __dlpack_device__ = Delegated("__dlpack_device__")
+    __copy__ = Delegated("__copy__")
+    __deepcopy__ = Delegated("__deepcopy__")
+    __reduce__ = Delegated("__reduce__")
+
+
+cdef Tensor new_tensor(object storage, char* data, TensorLayout layout, bint writable):
+    cdef Tensor tensor = Tensor.__new__(Tensor)
+    tensor.storage, tensor.data, tensor.layout, tensor.writable = storage, data, layout, writable
+    return tensor
+
+
+cpdef Tensor uninitialized(TensorLayout layout):
+    """A tensor over pool memory. The layout must be dense, with no negative stride."""
+    cdef Block block = allocate(layout.size * layout.itemsize)
+    return new_tensor(block, block.data, layout, True)
+
+
+def without_data(type subclass, TensorLayout layout not None, bint writable):
+    """An instance of a subclass of Tensor that has a layout and no memory, for tracing."""
+    cdef Tensor tensor = Tensor.__new__(subclass)
+    tensor.layout, tensor.writable = layout, writable
+    return tensor
+
+
+cdef bint may_overlap(Tensor first, Tensor second) noexcept:
+    """Whether the address ranges of two tensors meet."""
+    cdef TensorLayout one = first.layout, other = second.layout
+    return (
+        one.size != 0
+        and other.size != 0
+        and first.data + one.low * one.itemsize < second.data + other.high * other.itemsize
+        and second.data + other.low * other.itemsize < first.data + one.high * one.itemsize
+    )
+
+
+cdef operate(str name, left, right):
+    if is_operand(left) and is_operand(right):
+        return table[name](left, right)
+    return NotImplemented
+
+
+cdef bint is_operand(value) except -1:
+    """False for a value whose own reflected operator should get its turn."""
+    if isinstance(value, (Tensor, int, float, complex, list, tuple, range)):
+        return True
+    if getattr(value, "__array_ufunc__", True) is None or isinstance(value, bytes):
+        return False
+    return hasattr(value, "__array__") or hasattr(value, "__dlpack__") or PyObject_CheckBuffer(value)
+
+
+cdef inline bint is_plain_integer(entry) noexcept:
+    return type(entry) is int or isinstance(entry, NumpyInteger)
+
+
+cdef bint is_plain_entry(entry) except -1:
+    if type(entry) is slice:
+        return not (
+            isinstance((<slice>entry).start, Tensor)
+            or isinstance((<slice>entry).stop, Tensor)
+            or isinstance((<slice>entry).step, Tensor)
+        )
+    return entry is None or entry is Ellipsis or is_plain_integer(entry)
+
+
+cdef bint is_plain_key(key) except -1:
+    """Whether a key is basic and holds no tensor, which might be a traced one."""
+    if type(key) is not tuple:
+        return is_plain_entry(key)
+    for entry in <tuple>key:
+        if not is_plain_entry(entry):
+            return False
+    return True

@@ -1,0 +1,78 @@
+"""What the copy and map kernels share: tiles, dealt out to threads."""
+
+from cpython.ref cimport PyObject
+
+from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel
+from mgbcore._ext.layout cimport TensorLayout
+from mgbcore._ext.simd cimport Fence, baseline_routines, routines
+from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
+from mgbcore._ext.tiling cimport MAX_OPERANDS, TARGET, Tiling
+
+cdef enum:
+    # A smaller result is better left in the cache for whoever reads it next.
+    STREAMED_BYTES = 8 << 20
+
+cdef Fence fence = baseline_routines().fence
+
+cdef struct Run:
+    PyObject* kernel
+    char** operands
+    bint streams
+
+
+cdef class TiledKernel(Kernel):
+    def __init__(self, TensorLayout target not None, list sources not None):
+        """Sources are broadcast to the target's shape, which must not be empty."""
+        cdef TensorLayout source
+        if target.size == 0:
+            raise ValueError("an empty target needs no kernel")
+        self.tiling = Tiling([target] + [source.broadcast(target.dims()) for source in sources])
+        self.operand_count = self.tiling.operand_count
+        self.streams = routines().stream and target.size * target.itemsize >= STREAMED_BYTES
+
+    cdef int cut(self, Py_ssize_t elements) except -1:
+        self.tiling.cut(elements)
+        if self.streams:
+            self.footprint = Footprint(self.tiling)
+        return 0
+
+    cdef int run(self, char** operands) noexcept nogil:
+        cdef Run run = Run(<PyObject*>self, operands, self.streams)
+        cdef int operand
+        # An update in place has just brought the target's lines into the cache.
+        for operand in range(1, self.operand_count):
+            run.streams &= operands[operand] != operands[TARGET]
+        return run_parts(run_chunk, &run, self.tiling.tiles, team_size(self.work))
+
+    cdef int run_tile(self, Visit* visit) noexcept nogil:
+        """What subclasses define."""
+
+    cdef int run_tiles(
+        self, char** operands, bint streams, Py_ssize_t first, Py_ssize_t last
+    ) noexcept nogil:
+        cdef char* corners[3][MAX_OPERANDS]
+        cdef Visit visit
+        cdef Py_ssize_t tile
+        cdef int status = DONE, next_variant = self.tiling.locate(first, operands, corners[first % 3])
+        visit.scratch, visit.streams, visit.variant = thread_scratch(self.scratch_bytes), streams, -1
+        if not visit.scratch:
+            return OUT_OF_MEMORY
+        for tile in range(first, last):
+            visit.previous_corners, visit.previous_variant = corners[(tile + 2) % 3], visit.variant
+            visit.corners, visit.variant = corners[tile % 3], next_variant
+            visit.ahead = Lookahead(NULL, NULL, NULL, 0, 0)
+            if tile + 1 < last:
+                next_variant = self.tiling.locate(tile + 1, operands, corners[(tile + 1) % 3])
+                if streams:
+                    visit.ahead = self.footprint.lookahead(corners[(tile + 1) % 3])
+            status = self.run_tile(&visit)
+            if status != DONE:
+                break
+        if streams:
+            fence()
+        return status
+
+
+cdef int run_chunk(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    cdef Run* run = <Run*>context
+    return (<TiledKernel>run.kernel).run_tiles(run.operands, run.streams, first, last)

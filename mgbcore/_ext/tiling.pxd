@@ -1,0 +1,40 @@
+cimport cython
+
+from mgbcore._ext.layout cimport MAX_AXES
+from mgbcore._ext.move cimport Box
+
+cdef enum:
+    MAX_OPERANDS = 32
+    MAX_CUT_AXES = 3
+    TARGET = 0
+    # In place of an operand: a dense tile in scratch space, and one item there.
+    PACKED = -1
+    REPEATED = -2
+
+cdef struct Axis:
+    Py_ssize_t length
+    Py_ssize_t extent  # of a full tile
+    int ragged_bit  # its bit in a tile's variant, or 0 if all tiles are alike along it
+    Py_ssize_t strides[MAX_OPERANDS]  # in bytes
+
+
+@cython.final
+cdef class Tiling:
+    cdef int operand_count, ndim
+    cdef Axis* axes  # from the target's outermost to its innermost
+    cdef Py_ssize_t itemsizes[MAX_OPERANDS]
+    cdef Py_ssize_t starts[MAX_OPERANDS]
+    cdef int visits[MAX_AXES]  # the axes along which tiles follow one another, fastest first
+    cdef int visit_count
+    cdef Py_ssize_t tiles
+    cdef int variants
+
+    cdef bint crosses(self, int operand) noexcept
+    cdef bint transposes(self) noexcept
+    cdef bint is_cached(self, int operand) noexcept
+    cdef void cut(self, Py_ssize_t elements) noexcept
+    cdef Py_ssize_t volume(self, int variant) noexcept
+    cdef bint is_dense(self, int operand, int variant) noexcept
+    cdef bint is_uniform(self, int operand) noexcept
+    cdef Box box(self, int target, int source, int variant) noexcept
+    cdef int locate(self, Py_ssize_t tile, char** operands, char** corners) noexcept nogil

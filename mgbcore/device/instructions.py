@@ -1,0 +1,93 @@
+"""Assembles a map's expression into the instructions that the CPU's map kernel runs."""
+
+from collections import Counter
+from functools import lru_cache
+from itertools import count, pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from mgbcore._ext import loops, simd
+from mgbcore._ext.loops import InnerLoop
+from mgbcore.device.expression import Apply, Check, DType, Expression, Primitive, Region
+from mgbcore.device.kernels import Map
+
+# (what to do, argument registers, result register)
+Instruction: TypeAlias = tuple[InnerLoop | Check, tuple[int, ...], int]
+
+_RESULT = 0
+_FLOAT32 = np.dtype(np.float32)
+# NumPy's loops for these are five times faster on a run of equal items than on a scalar.
+_SLOW_ON_SCALARS = (np.maximum, np.minimum)
+_ufunc_loop = lru_cache(maxsize=1024)(loops.ufunc_loop)
+
+
+def assemble(kernel: Map) -> list[Instruction]:
+    values: dict[Expression, int] = {source: i for i, source in enumerate(kernel.sources, 1)}
+    numbers = count(len(values) + 1)
+    instructions: list[Instruction] = []
+
+    def emit(loop: InnerLoop, *arguments: int) -> int:
+        instructions.append((loop, arguments, next(numbers)))
+        return instructions[-1][2]
+
+    for part in kernel.operations:
+        arguments = [
+            emit(loops.spread_loop(argument.dtype), values[argument])
+            if part.operation in _SLOW_ON_SCALARS and _is_scalar(argument)
+            else values[argument]
+            for argument in part.arguments
+        ]
+        if isinstance(part.operation, Check):
+            instructions.append((part.operation, (arguments.pop(),), _RESULT))
+        for loop in _loops(part):
+            arguments = [emit(loop, *arguments)]
+        values[part] = arguments[0]
+    return _share_registers(instructions, len(kernel.sources))
+
+
+def _is_scalar(value: Expression) -> bool:
+    return isinstance(value, Region) and value.layout.span == (0, 1)
+
+
+def _loops(part: Apply) -> list[InnerLoop]:
+    """The loops that compute one operation, each fed by the one before."""
+    dtypes = [argument.dtype for argument in part.arguments]
+    match part.operation:
+        case np.ufunc():
+            return [_ufunc_loop(part.operation, (*dtypes, part.dtype))]
+        case Primitive.CAST:
+            return [loops.cast_loop(*hop) for hop in pairwise(_cast_route(dtypes[0], part.dtype))]
+        case Primitive.SELECT:
+            return [loops.select_loop(part.dtype)]
+        case Primitive.SPREAD | Check():
+            return [loops.spread_loop(part.dtype)]
+
+
+def _cast_route(source: DType, target: DType) -> list[DType]:
+    """The dtypes that a cast passes through. They are NumPy's, so it rounds as NumPy does."""
+    if simd.has_cast(source, target):
+        return [source, target]
+    complex_end = next((dtype for dtype in (source, target) if dtype.kind == "c"), None)
+    middle = _FLOAT32 if complex_end is None else np.finfo(complex_end).dtype
+    return _cast_route(source, middle) + _cast_route(middle, target)[1:]
+
+
+def _share_registers(instructions: list[Instruction], source_count: int) -> list[Instruction]:
+    """Gives values few registers, so that a tile stays in L1. A result never shares an argument's."""
+    readers = Counter(value for _, arguments, _ in instructions for value in arguments)
+    registers = {value: value for value in range(source_count + 1)}
+    registers[instructions[-1][2]] = _RESULT
+    fresh = count(source_count + 1)
+    free: list[int] = []
+    for _, arguments, result in instructions:
+        if result not in registers:
+            registers[result] = free.pop() if free else next(fresh)
+        for value in arguments:
+            readers[value] -= 1
+            if not readers[value] and value > source_count:
+                free.append(registers[value])
+    return [
+        (action, tuple(registers[value] for value in arguments), registers[result])
+        for action, arguments, result in instructions
+    ]

@@ -1,0 +1,94 @@
+"""How many threads a kernel may use."""
+
+import math
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import threadpoolctl
+
+from mgbcore._ext import threads
+
+MAX_THREADS = 1024
+
+
+def get_num_threads() -> int:
+    """The most threads that a kernel started from this thread will use."""
+    return threads.get_limit()
+
+
+def set_num_threads(count: int, /) -> None:
+    """Sets the limit for the process or, inside `with num_threads(...)`, for that block."""
+    threads.set_limit(_checked(count))
+
+
+@contextmanager
+def num_threads(count: int, /) -> Iterator[None]:
+    """Sets the limit for the calling thread alone, until the block ends."""
+    previous = threads.swap_thread_limit(_checked(count))
+    try:
+        yield
+    finally:
+        threads.swap_thread_limit(previous)
+
+
+def _checked(count: int) -> int:
+    if not 1 <= operator.index(count) <= MAX_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MAX_THREADS}, got {count}")
+    return count
+
+
+def default_threads() -> int:
+    """OMP_NUM_THREADS if it is set, else the CPUs that affinity and the container's quota allow."""
+    if not threads.OPENMP_VERSION:
+        return 1
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if requested.isdecimal() and int(requested):
+        return min(int(requested), MAX_THREADS)
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cpus or 1, MAX_THREADS, *cpu_quotas(Path("/")))
+
+
+def cpu_quotas(root: Path) -> Iterator[int]:
+    """The limits, in whole CPUs, of this process's control groups and of those above them."""
+    for membership in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = membership.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        mount, path = root / "sys/fs/cgroup" / controllers, Path(group.lstrip("/"))
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        for folder in (path, *path.parents):
+            match " ".join(_read(mount / folder / name) for name in files).split():
+                case [quota, period] if quota.isdecimal():
+                    yield math.ceil(int(quota) / int(period))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    """Shows threadpoolctl our limit. It is not OpenMP's own, which PyTorch shares and changes."""
+
+    user_api = "openmp"
+    internal_api = "mgbcore"
+    filename_prefixes = (Path(threads.__file__).name,)
+    check_symbols = ("mgbcore_thread_pool",)
+
+    def get_num_threads(self) -> int:
+        return get_num_threads()
+
+    def set_num_threads(self, count: int) -> None:
+        set_num_threads(min(max(count, 1), MAX_THREADS))
+
+    def get_version(self) -> None:
+        return None
+
+
+set_num_threads(default_threads())
+threadpoolctl.register(_Controller)

@@ -1,0 +1,1 @@
+"""Graphs of operators, their lowering to kernels, and the passes over those."""

@@ -1,0 +1,15 @@
+"""Removes the steps that no result depends on."""
+
+from mgbcore.device.kernels import MovingView
+from mgbcore.graph.schedule import Schedule, Step
+
+
+def remove_dead_steps(schedule: Schedule) -> None:
+    needed = {result.buffer for result in schedule.results}
+    kept: list[Step] = []
+    for step in reversed(schedule.steps):
+        # A moving view also checks a length that the traced Python code may have read.
+        if step.kernel.target.buffer in needed or isinstance(step.kernel, MovingView):
+            needed.update(source.buffer for source in step.kernel.sources)
+            kept.append(step)
+    schedule.steps = kept[::-1]

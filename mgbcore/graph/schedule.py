@@ -1,0 +1,59 @@
+"""A graph lowered to kernels over numbered buffers. Views have become layouts and offsets."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Region
+from mgbcore.device.kernels import Kernel
+
+
+class Role(StrEnum):
+    INPUT = "input"
+    CONSTANT = "constant"
+    RESULT = "result"
+    TEMPORARY = "temporary"
+    VIEW = "view"  # of another buffer, at an offset found on each call
+
+
+@dataclass
+class Buffer:
+    layout: TensorLayout
+    role: Role
+    base: int | None = None  # the buffer that owns a view's memory
+
+
+class Step(NamedTuple):
+    kernel: Kernel
+    operators: tuple[str, ...]  # the names of those whose work it does
+
+
+@dataclass
+class Schedule:
+    """Until the planner shares memory, a buffer is complete before another operator reads it."""
+
+    buffers: list[Buffer] = field(default_factory=list)  # the inputs come first
+    steps: list[Step] = field(default_factory=list)
+    constants: dict[int, Tensor] = field(default_factory=dict)
+    results: list[Region] = field(default_factory=list)
+    unplanned_bytes: int = 0
+
+    def add_buffer(self, layout: TensorLayout, role: Role, base: int | None = None) -> Region:
+        self.buffers.append(Buffer(layout, role, base))
+        return Region(len(self.buffers) - 1, layout)
+
+    def owner(self, buffer: int) -> int:
+        base = self.buffers[buffer].base
+        return buffer if base is None else base
+
+    def is_whole_temporary(self, region: Region) -> bool:
+        """Whether the region is all of a temporary, with its axes in any order but none reversed."""
+        buffer, layout = self.buffers[region.buffer], region.layout
+        return (
+            buffer.role is Role.TEMPORARY
+            and region.offset == 0
+            and layout.size == buffer.layout.size
+            and layout.is_non_overlapping
+        )

@@ -1,0 +1,1 @@
+"""The tables that bind Tensor's methods, and NumPy's functions, to ours."""

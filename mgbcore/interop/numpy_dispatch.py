@@ -1,0 +1,71 @@
+"""NumPy's two dispatch protocols. What we lack runs in NumPy, on views of the same memory."""
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from mgbcore._errors import TraceError
+from mgbcore._ext import trees
+from mgbcore._ext.tensor import Tensor
+from mgbcore.interop.numpy_functions import FUNCTIONS
+from mgbcore.ops import arithmetic, logic, selection, transcendental  # noqa: F401 (they register)
+from mgbcore.ops.apply import apply
+from mgbcore.ops.elementwise import Ufunc
+from mgbcore.ops.operator import registry
+
+UFUNCS = {kind.ufunc: kind() for kind in registry.values() if issubclass(kind, Ufunc)}
+
+
+def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if method == "__call__" and ufunc in UFUNCS and kwargs.keys() <= {"out"}:
+        (out,) = kwargs.get("out", (None,))
+        result = apply(UFUNCS[ufunc], *inputs, out=out)
+        return result if out is None else out
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    return _run_in_numpy(name, getattr(ufunc, method), inputs, kwargs)
+
+
+def array_function(
+    self: Tensor,
+    function: Callable[..., Any],
+    types: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    ours = FUNCTIONS.get(function)
+    if kwargs.get("device", "") is None:
+        del kwargs["device"]  # some creation functions pass on their default
+    if ours is not None and _accepts(ours, len(args), *kwargs):
+        result = ours(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    return _run_in_numpy(function.__name__, function, args, kwargs)
+
+
+@lru_cache(maxsize=1024)
+def _accepts(function: Callable[..., Any], positional_count: int, *keywords: str) -> bool:
+    try:
+        inspect.signature(function).bind(*range(positional_count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
+def _run_in_numpy(
+    name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    structure, arrays = trees.flatten((args, kwargs))
+    if any(isinstance(array, Tensor) and array._is_traced for array in arrays):
+        form = f" with {', '.join(f'{keyword}=' for keyword in kwargs)}" if kwargs else ""
+        raise TraceError(
+            f"np.{name}{form} cannot be traced. Write it with the operators that can, "
+            "or call it outside the compiled function"
+        )
+    views = [array.numpy() if isinstance(array, Tensor) else array for array in arrays]
+    args, kwargs = trees.unflatten(structure, views)
+    result = function(*args, **kwargs)
+    # `array += tensor` and `out=tensor` must give back the object that was passed.
+    return next((x for x, view in zip(arrays, views, strict=True) if view is result), result)

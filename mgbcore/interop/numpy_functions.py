@@ -1,0 +1,200 @@
+"""Our functions under NumPy's signatures. An argument that is left out here does not trace."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.layout import TensorLayout, integers
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops import copies, creation, selection, views
+from mgbcore.ops.creation import OptionalDType
+from mgbcore.ops.operator import ArrayLike, Axes, Shape
+
+# An implementation returns NotImplemented for a form of the call that it does not cover.
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    np.astype: copies.astype,
+    np.broadcast_arrays: views.broadcast_arrays,
+    np.copyto: copies.copy_with_casting,
+    np.matrix_transpose: views.matrix_transpose,
+    np.meshgrid: creation.meshgrid,
+}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def implements(*functions: Callable[..., Any]) -> Callable[[_Function], _Function]:
+    def register(implementation: _Function) -> _Function:
+        FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+@implements(np.shape)
+def _shape(a: Tensor) -> Shape:
+    return a.shape
+
+
+@implements(np.ndim)
+def _ndim(a: Tensor) -> int:
+    return a.ndim
+
+
+@implements(np.size)
+def _size(a: Tensor, axis: int | None = None) -> int:
+    return a.size if axis is None else a.shape[axis]
+
+
+@implements(np.result_type)
+def _result_type(*arrays_and_dtypes: Any) -> Any:
+    return np.result_type(*(x.dtype if isinstance(x, Tensor) else x for x in arrays_and_dtypes))
+
+
+@implements(np.reshape)
+def reshape(a: Tensor, shape: Axes, order: str = "C", *, copy: bool | None = None) -> Tensor:
+    if order not in ("C", "F", "A"):
+        raise ValueError(f"reshape: order must be 'C', 'F' or 'A', got {order!r}")
+    if order == "C" or (order == "A" and copies.axis_order("A", a.layout)[:1] in ((), (0,))):
+        return copies.reshape(a, shape, copy=copy)
+    return copies.reshape(a.T, integers(shape, "shape")[::-1], copy=copy).T
+
+
+@implements(np.ravel)
+def ravel(a: Tensor, order: str = "C") -> Tensor:
+    """The elements on one contiguous axis: a view if they already lie so."""
+    return copies.ascontiguous(a.transpose(copies.axis_order(order, a.layout))).reshape(-1)
+
+
+@implements(np.transpose)
+def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    return views.permute_dims(a, range(a.ndim)[::-1] if axes is None else axes)
+
+
+@implements(np.swapaxes)
+def _swapaxes(a: Tensor, axis1: int, axis2: int) -> Tensor:
+    return views.swapaxes(a, axis1, axis2)
+
+
+@implements(np.moveaxis)
+def _moveaxis(a: Tensor, source: Axes, destination: Axes) -> Tensor:
+    return views.moveaxis(a, source, destination)
+
+
+@implements(np.expand_dims)
+def _expand_dims(a: Tensor, axis: Axes) -> Tensor:
+    return views.expand_dims(a, axis)
+
+
+@implements(np.squeeze)
+def _squeeze(a: Tensor, axis: Axes | None = None) -> Tensor:
+    return views.squeeze(a, axis)
+
+
+@implements(np.flip)
+def _flip(m: Tensor, axis: Axes | None = None) -> Tensor:
+    return views.flip(m, axis=axis)
+
+
+@implements(np.broadcast_to)
+def _broadcast_to(array: Tensor, shape: Axes) -> Tensor:
+    return views.broadcast_to(array, shape)
+
+
+@implements(np.copy)
+def _copy(a: Tensor, order: str = "K") -> Tensor:
+    return copies.copy(a, order)
+
+
+@implements(np.where)
+def _where(condition: ArrayLike, *choices: ArrayLike) -> Any:
+    return selection.where(condition, *choices) if len(choices) == 2 else NotImplemented
+
+
+@implements(np.clip)
+def _clip(
+    a: ArrayLike,
+    a_min: ArrayLike = None,
+    a_max: ArrayLike = None,
+    out: ArrayLike = None,
+    *,
+    min: ArrayLike = None,
+    max: ArrayLike = None,
+) -> Tensor:
+    return selection.clip(a, min if a_min is None else a_min, max if a_max is None else a_max, out=out)
+
+
+@implements(np.tril)
+def _tril(m: Tensor, k: int = 0) -> Any:
+    return creation.tril(m, k=k) if m.ndim > 1 else NotImplemented
+
+
+@implements(np.triu)
+def _triu(m: Tensor, k: int = 0) -> Any:
+    return creation.triu(m, k=k) if m.ndim > 1 else NotImplemented
+
+
+# Of the creation functions, NumPy dispatches the *_like ones, and the others when given `like=`.
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(a: ArrayLike, dtype: OptionalDType = None, *, copy: bool | None = None) -> Tensor:
+    return creation.asarray(a, dtype=dtype, copy=copy)
+
+
+@implements(np.array)
+def _array(object: ArrayLike, dtype: OptionalDType = None, *, copy: bool | None = True) -> Tensor:
+    return creation.asarray(object, dtype=dtype, copy=copy)
+
+
+@implements(np.ascontiguousarray)
+def _ascontiguousarray(a: ArrayLike, dtype: OptionalDType = None) -> Tensor:
+    tensor = copies.ascontiguous(creation.asarray(a, dtype=dtype))
+    return tensor if tensor.ndim else tensor[None]
+
+
+@implements(np.arange)
+def _arange(
+    start: float, stop: float | None = None, step: float = 1, dtype: OptionalDType = None
+) -> Tensor:
+    return creation.arange(start, stop, step, dtype=dtype)
+
+
+@implements(np.full)
+def _full(
+    shape: Axes, fill_value: ArrayLike, dtype: OptionalDType = None, order: str = "C"
+) -> Tensor:
+    like = TensorLayout(shape, as_tensor(fill_value).dtype if dtype is None else dtype)
+    return creation.filled(like, fill_value, None, order)
+
+
+@implements(np.full_like)
+def _full_like(
+    a: Tensor,
+    fill_value: ArrayLike,
+    dtype: OptionalDType = None,
+    order: str = "K",
+    *,
+    shape: Axes | None = None,
+) -> Tensor:
+    if shape is None:
+        return creation.filled(a.layout, fill_value, dtype, order)
+    return creation.filled(TensorLayout(shape, a.dtype), fill_value, dtype, order)
+
+
+def _implement_constant(new: Callable[..., Any], like: Callable[..., Any], value: int | None) -> None:
+    @implements(new)
+    def _new(shape: Axes, dtype: OptionalDType = None, order: str = "C") -> Tensor:
+        return _full(shape, value, np.float64 if dtype is None else dtype, order)
+
+    @implements(like)
+    def _like(
+        a: Tensor, dtype: OptionalDType = None, order: str = "K", *, shape: Axes | None = None
+    ) -> Tensor:
+        return _full_like(a, value, dtype, order, shape=shape)
+
+
+_implement_constant(np.empty, np.empty_like, None)
+_implement_constant(np.zeros, np.zeros_like, 0)
+_implement_constant(np.ones, np.ones_like, 1)

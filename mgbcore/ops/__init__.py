@@ -1,0 +1,1 @@
+"""The operators: one class each, beside its public function."""

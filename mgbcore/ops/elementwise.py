@@ -1,0 +1,123 @@
+"""What elementwise operators share: broadcasting, NumPy's promotion and its axis order."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import ClassVar, Protocol, TypeVar
+
+import numpy as np
+
+from mgbcore._ext import axes as rules
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Apply, DType, Expression, Primitive, Region, cast
+from mgbcore.device.kernels import Kernel, Map
+from mgbcore.ops.apply import apply
+from mgbcore.ops.copies import from_python
+from mgbcore.ops.operator import ArrayLike, Operator, Shape, Spec, broadcast_shapes, broadcasts_to
+
+# These take the dtype of the arrays beside them. Python's bool is NumPy's bool.
+WEAK_TYPES = (int, float, complex)
+
+
+class Elementwise(Operator, abstract=True):
+    """An operator that gives one expression for all elements."""
+
+    def signature(self, *dtypes: DType) -> tuple[DType, ...]:
+        """The dtypes that the operands are cast to, then that of the result."""
+        raise NotImplementedError(f"{self.name} has no dtype rule")
+
+    def expression(self, dtype: DType, *operands: Expression) -> Expression:
+        raise NotImplementedError(f"{self.name} has no expression")
+
+    # Whether the loop computes differently from a scalar than from an array of equal values.
+    favours_scalars: ClassVar[bool] = False
+
+    def infer(self, *inputs: Spec) -> Spec:
+        shape = broadcast_shapes(self.name, *(x.shape for x in inputs))
+        return Spec(shape, self.signature(*(x.dtype for x in inputs))[-1])
+
+    def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
+        return rules.dense(*result, rules.common_order(result.shape, inputs))
+
+    def fits(self, result: Shape, out: Shape) -> bool:
+        return broadcasts_to(result, out)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        *dtypes, result_dtype = self.signature(*(x.dtype for x in inputs))
+        operands = list(map(cast, inputs, dtypes))
+        for position, x in enumerate(inputs):
+            is_scalar = x.layout.ndim == 0 or x.layout.size == 1 < result.layout.size
+            if self.favours_scalars and position and not is_scalar:
+                operands[position] = Apply(Primitive.SPREAD, (operands[position],), dtypes[position])
+        return [Map(result, self.expression(result_dtype, *operands))]
+
+
+class Ufunc(Elementwise, abstract=True):
+    """An elementwise operator that NumPy's ufunc defines, and whose loops compute it."""
+
+    ufunc: ClassVar[np.ufunc]
+
+    def coerce(self, *operands: ArrayLike) -> Iterable[Tensor]:
+        values = [x if type(x) in WEAK_TYPES else as_tensor(x) for x in operands]
+        kinds = (x.dtype if isinstance(x, Tensor) else type(x) for x in values)
+        return [
+            x if isinstance(x, Tensor) else self.scalar(x, dtype)
+            for x, dtype in zip(values, _resolve(self.name, self.ufunc, *kinds), strict=False)
+        ]
+
+    def scalar(self, value: complex, dtype: DType) -> Tensor:
+        return from_python(value, dtype)
+
+    def signature(self, *dtypes: DType) -> tuple[DType, ...]:
+        return _resolve(self.name, self.ufunc, *dtypes)
+
+    def expression(self, dtype: DType, *operands: Expression) -> Expression:
+        return Apply(self.ufunc, operands, dtype)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _resolve(name: str, ufunc: np.ufunc, *kinds: DType | type) -> tuple[DType, ...]:
+    if any(str(kind) == "bfloat16" for kind in kinds):
+        raise TypeError(f"{name}: bfloat16 is for moves and casts; use x.astype(np.float32) first")
+    dtypes = ufunc.resolve_dtypes((*kinds, None))
+    # NumPy compares two Python integers as objects.
+    return tuple(np.dtype(np.int64) if dtype.hasobject else dtype for dtype in dtypes)
+
+
+class UnaryFunction(Protocol):
+    def __call__(self, x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor: ...
+
+
+class BinaryFunction(Protocol):
+    def __call__(
+        self, x1: ArrayLike, x2: ArrayLike, /, *, out: ArrayLike | None = None
+    ) -> Tensor: ...
+
+
+def unary(operator: Elementwise) -> UnaryFunction:
+    """The public function of an operator with one operand."""
+
+    def function(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
+        return apply(operator, x, out=out)
+
+    return _named_after(operator, function)
+
+
+def binary(operator: Elementwise) -> BinaryFunction:
+    """The public function of an operator with two operands."""
+
+    def function(x1: ArrayLike, x2: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
+        return apply(operator, x1, x2, out=out)
+
+    return _named_after(operator, function)
+
+
+_Function = TypeVar("_Function")
+
+
+def _named_after(operator: Elementwise, function: _Function) -> _Function:
+    for attribute in ("__name__", "__qualname__"):
+        setattr(function, attribute, operator.name)
+    function.__module__, function.__doc__ = type(operator).__module__, type(operator).__doc__
+    return function

@@ -1,0 +1,104 @@
+"""The plan of a program's memory, as users see it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from mgbcore._ext.layout import TensorLayout
+from mgbcore.device.device import Device
+from mgbcore.device.expression import DType
+from mgbcore.graph.schedule import Role
+
+_MAX_ROWS = 40
+
+
+@dataclass(frozen=True)
+class PlannedBuffer:
+    name: str
+    role: Role
+    layout: TensorLayout
+    device: Device
+    nbytes: int  # 0 for a view
+    offset: int | None  # in the arena, for a temporary
+    lifetime: tuple[int, int]  # its first step, and the one after its last
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    kernel: str
+    operators: tuple[str, ...]
+    writes: str  # buffers, by name
+    reads: tuple[str, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class MemoryPlan:
+    """Every buffer and step of a compiled function, for one set of argument layouts."""
+
+    buffers: tuple[PlannedBuffer, ...]
+    steps: tuple[PlannedStep, ...]
+    arena_bytes: int  # all the memory that a call needs, apart from its arguments and results
+    lower_bound_bytes: int  # the most bytes of temporaries alive at once
+    unplanned_bytes: int  # with a fresh buffer for every operator
+
+    def __repr__(self) -> str:
+        summary = (
+            f"{len(self.steps)} step{'s' * (len(self.steps) != 1)}, "
+            f"arena {_size(self.arena_bytes)} (lower bound {_size(self.lower_bound_bytes)}), "
+            f"unplanned {_size(self.unplanned_bytes)}"
+        )
+        buffers = _table(
+            ("buffer", "role", "dtype", "shape", "stride", "device", "size", "offset", "steps"),
+            list(map(_buffer_row, self.buffers)),
+        )
+        steps = _table(
+            ("step", "kernel", "writes", "reads", "operators"),
+            [_step_row(number, step) for number, step in enumerate(self.steps)],
+        )
+        return f"{summary}\n\n{buffers}\n\n{steps}"
+
+
+def _buffer_row(buffer: PlannedBuffer) -> tuple[object, ...]:
+    first, end = buffer.lifetime
+    return (
+        buffer.name,
+        buffer.role,
+        buffer.dtype,
+        buffer.layout.shape,
+        buffer.layout.stride,
+        buffer.device,
+        _size(buffer.nbytes),
+        "-" if buffer.offset is None else buffer.offset,
+        f"{first}-{end - 1}" if end > first + 1 else first,
+    )
+
+
+def _step_row(number: int, step: PlannedStep) -> tuple[object, ...]:
+    runs = [(name, len(list(run))) for name, run in groupby(step.operators)]
+    operators = [name if count == 1 else f"{name} x{count}" for name, count in runs]
+    return number, step.kernel, step.writes, _listed(step.reads), _listed(operators)
+
+
+def _listed(names: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def _table(header: tuple[str, ...], rows: list[tuple[object, ...]]) -> str:
+    cells = [header, *(tuple(map(str, row)) for row in rows[:_MAX_ROWS])]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    if len(rows) > _MAX_ROWS:
+        lines.append(f"... and {len(rows) - _MAX_ROWS} more")
+    return "\n".join(lines)
+
+
+def _size(nbytes: int) -> str:
+    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if nbytes >= scale:
+            return f"{nbytes / scale:.1f} {unit}"
+    return f"{nbytes} B"

@@ -1,0 +1,1 @@
+"""Tracing, programs, and `compile` with its cache."""

@@ -1,0 +1,154 @@
+"""Random arrays and views, and the comparisons with NumPy that the tests share."""
+
+import math
+import os
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import mgbcore as mg
+from mgbcore._ext import threads
+from mgbcore._ext.dtypes import DTYPE_NAMES
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+ALL_DTYPES = [np.dtype(name) for name in DTYPE_NAMES]
+NUMBER_DTYPES = [dtype for dtype in ALL_DTYPES if dtype != BFLOAT16]
+ONE_OF_EACH_SIZE = [np.dtype(code) for code in ("u1", "i2", "f4", "i8", "c16")]
+
+# Hypothesis draws the seed and NumPy the rest, which keeps large cases quick to make.
+rngs = st.integers(0, 2**32).map(np.random.default_rng)
+
+needs_openmp = pytest.mark.skipif(not threads.OPENMP_VERSION, reason="built without OpenMP")
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def random_shape(rng, size, max_axes=5):
+    """A shape of roughly `size` elements that mixes short axes with long ones."""
+    ndim = int(rng.integers(0 if size < 100 else 1, max_axes + 1))
+    shape = [pick(rng, [1, 2, 3, 3, 4, 5, 8, 16, None, None, None]) for _ in range(ndim)]
+    if shape:
+        shape[rng.integers(ndim)] = None
+    free = [axis for axis, length in enumerate(shape) if length is None]
+    rest = max(size / math.prod(length or 1 for length in shape), 1)
+    for axis, share in zip(free, rng.dirichlet([2] * len(free)) if free else [], strict=True):
+        shape[axis] = max(round(rest**share), 1)
+    if shape and size < 100 and rng.random() < 0.1:
+        shape[rng.integers(ndim)] = 0
+    return tuple(shape)
+
+
+def random_bits(rng, shape, dtype):
+    """Every bit pattern of the dtype is possible, NaNs of all kinds included."""
+    dtype = np.dtype(dtype)
+    nbytes = math.prod(shape) * dtype.itemsize
+    data = rng.integers(0, 2**64, nbytes // 8 + 1, np.uint64).view(np.uint8)[:nbytes]
+    return (data & 1 if dtype.kind == "b" else data).view(dtype).reshape(shape)
+
+
+def random_values(rng, shape, dtype):
+    """Moderate numbers of both signs, with some zeros."""
+    dtype = np.dtype(dtype)
+    values = rng.normal(0, 20, shape) * (rng.random(shape) < 0.9)
+    if dtype.kind == "c":
+        values = values + 1j * rng.normal(0, 20, shape)
+    if dtype.kind == "b":
+        values = values > 0
+    return np.asarray(np.abs(values) if dtype.kind == "u" else values).astype(dtype)
+
+
+def strided(rng, shape, dtype, make=random_bits, *, broadcast=False):
+    """An array of this shape whose axes are permuted, reversed, stepped and cropped at random."""
+    ndim, plain = len(shape), rng.random() < 0.3
+    steps = [1 if plain else pick(rng, [1, 1, 1, 1, -1, -1, 2, -2, 3]) for _ in shape]
+    while math.prod(map(abs, steps)) > 4:
+        steps[rng.integers(ndim)] = 1
+    lengths = [1 if broadcast and rng.random() < 0.15 else length for length in shape]
+    margins = [0 if plain else pick(rng, [0, 0, 0, 1, 2]) for _ in shape]
+    whole = [n * abs(step) + margin for n, step, margin in zip(lengths, steps, margins, strict=True)]
+    order = rng.permutation(ndim) if rng.random() < 0.7 else np.arange(ndim)
+    base = make(rng, tuple(whole[axis] for axis in order), dtype).transpose(np.argsort(order))
+    view = base[(*(slice(None, None, step) for step in steps), ...)]
+    view = view[(*map(slice, lengths), ...)]
+    return view if view.shape == tuple(shape) else np.broadcast_to(view, shape)
+
+
+def random_basic_key(rng, shape, *, valid=True):
+    def bound(length):
+        return None if rng.random() < 0.4 else int(rng.integers(-length - 2, length + 3))
+
+    key = []
+    for length in shape[: rng.integers(len(shape) + 1)] if rng.random() < 0.3 else shape:
+        if rng.random() < 0.2 and (length or not valid):
+            key.append(int(rng.integers(-length - (not valid), length + (not valid))))
+        elif rng.random() < 0.3:
+            key.append(slice(None, None, pick(rng, [None, -1])))
+        else:
+            key.append(slice(bound(length), bound(length), pick(rng, [None, 1, 1, 2, -1, -3])))
+    if len(key) == len(shape) and rng.random() < 0.3:
+        first, last = sorted(rng.integers(0, len(key) + 1, 2))
+        key[first:last] = [...]
+    while rng.random() < 0.2:
+        key.insert(rng.integers(len(key) + 1), None)
+    return tuple(key)
+
+
+def assert_same(got, want, *, any_nan=False):
+    """Shape, dtype and every bit match. With `any_nan`, one NaN is as good as another."""
+    got, want = np.asarray(got), np.asarray(want)
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    if got.tobytes() == want.tobytes():
+        return
+    got, want = got.flatten(), want.flatten()
+    if got.dtype.kind == "c":
+        got, want = got.view(got.real.dtype), want.view(got.real.dtype)
+    differs = got.view(f"u{got.itemsize}") != want.view(f"u{got.itemsize}")
+    if any_nan:
+        with np.errstate(invalid="ignore"):
+            differs &= ~(np.isnan(got) & np.isnan(want))
+    where = np.flatnonzero(differs)[:5]
+    assert not where.size, f"at {where}: got {got[where]}, want {want[where]}"
+
+
+def moving_strides(array):
+    """The strides that matter: those of axes that have a second element."""
+    steps = zip(array.shape, array.strides, strict=True)
+    return [stride for length, stride in steps if length > 1 and array.size]
+
+
+def assert_same_view(got, want):
+    """A tensor covers exactly the memory that the array does."""
+    assert isinstance(got, mg.Tensor)
+    assert_same(got, want)
+    assert moving_strides(got) == moving_strides(want)
+    assert not want.size or got.numpy().ctypes.data == want.ctypes.data
+    assert got.numpy().flags.writeable == want.flags.writeable
+
+
+def outcome(function, *args, **kwargs):
+    """(result, None), or (None, the built-in class of the error raised)."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs), None
+    except (IndexError, OverflowError, TypeError, ValueError) as error:
+        return None, next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+
+
+def run_python(code, **environment):
+    """What a fresh interpreter prints."""
+    inherited = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env=inherited | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

@@ -1,0 +1,184 @@
+import operator
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import mgbcore as mg
+from mgbcore.interop.numpy_dispatch import UFUNCS
+from tests.support import (
+    BFLOAT16,
+    NUMBER_DTYPES,
+    assert_same,
+    moving_strides,
+    outcome,
+    pick,
+    random_bits,
+    random_shape,
+    random_values,
+    rngs,
+    strided,
+)
+
+SCALARS = [0, 1, 2, -1, 3, 300, -(2**40), 2**63, 0.5, 2.0, -0.0, 1e300, np.nan, 1 + 2j, True]
+SCALARS += [np.float32(1.5), np.int64(2), np.uint8(3)]
+OPERATORS = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift eq ne lt le gt ge".split()
+
+
+def tensors(operands):
+    return [mg.asarray(x) if isinstance(x, np.ndarray) else x for x in operands]
+
+
+def check(function, *operands):
+    """The same bits as NumPy gives on contiguous operands, or the same error."""
+    dense = [x.copy() if isinstance(x, np.ndarray) else x for x in operands]
+    want, error = outcome(function, *dense)
+    got, our_error = outcome(function, *tensors(operands))
+    assert our_error == error, (function, operands)
+    if not error:
+        assert isinstance(got, mg.Tensor)
+        assert_same(got, want, any_nan=True)
+
+
+@pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+def test_every_operator_on_every_dtype(ufunc):
+    rng = np.random.default_rng(0)
+    for dtype in NUMBER_DTYPES:
+        for make in (random_values, random_bits):
+            check(ufunc, *(make(rng, (301,), dtype) for _ in range(ufunc.nin)))
+            others = (pick(rng, NUMBER_DTYPES) for _ in range(ufunc.nin - 1))
+            check(ufunc, *(strided(rng, (9, 11), kind, make) for kind in (dtype, *others)))
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_python_operators_with_scalars(name):
+    rng, function = np.random.default_rng(0), getattr(operator, name)
+    for dtype in NUMBER_DTYPES:
+        array = random_values(rng, (37,), dtype)
+        for scalar in SCALARS:
+            if dtype.kind == "b" and scalar == 2**63:
+                continue  # NumPy refuses this one comparison, and we answer it
+            check(function, array, scalar)
+            check(function, scalar, array)
+
+
+def test_public_functions_are_the_operators():
+    for ufunc, instance in UFUNCS.items():
+        operands = [np.array([1, 2, 3], np.uint8)] * ufunc.nin
+        want, _ = outcome(ufunc, *operands)
+        assert_same(getattr(mg, instance.name)(*operands), want, any_nan=True)
+
+
+def test_python_numbers_alone():
+    assert_same(mg.add(1, 2.5), np.array(3.5))
+    assert_same(mg.less(1, 2), np.array(True))
+    assert_same(mg.where(True, 1, 2), np.array(1))
+
+
+def check_map(rng, size):
+    shape = random_shape(rng, size)
+
+    def operand(dtypes):
+        own = tuple(1 if rng.random() < 0.15 else n for n in shape[pick(rng, [0, 0, 0, 1]) :])
+        return strided(rng, own, pick(rng, dtypes), random_values, broadcast=True)
+
+    function, operands = pick(rng, [np.add, np.less, np.maximum, np.where]), []
+    operands = [operand(NUMBER_DTYPES if size < 10**6 else ["f4", "f8"]) for _ in range(2)]
+    if function is np.where:
+        operands.insert(0, operand(["?", "f4"]))
+    with mg.num_threads(pick(rng, [1, 2, 5])):
+        check(function, *operands)
+    assert moving_strides(function(*tensors(operands))) == moving_strides(function(*operands))
+
+
+@given(rngs)
+def test_broadcasting_over_random_layouts(level, rng):
+    check_map(rng, pick(rng, [20, 90, 5000, 120_000]))
+
+
+@settings(max_examples=5)
+@given(rngs)
+def test_streamed_results(level, rng):
+    check_map(rng, 2_300_000)
+
+
+def test_a_broadcast_exponent_is_no_scalar():
+    base = random_values(np.random.default_rng(0), (3, 5000), "f4")
+    base[:, :2] = -0.0, -np.inf
+    exponents = np.float32([[0.5], [2], [-1]])
+    with np.errstate(all="ignore"):
+        want = np.power(base, np.repeat(exponents, 5000, 1))
+    assert_same(mg.pow(base, exponents), want, any_nan=True)
+
+
+@pytest.mark.parametrize("dtype", NUMBER_DTYPES, ids=str)
+def test_where_and_clip_with_scalars(level, dtype):
+    rng = np.random.default_rng(0)
+    mask, array = rng.random(70) < 0.5, random_values(rng, (70,), dtype)
+    for scalar in SCALARS:
+        for operands in [(mask, array, scalar), (mask, scalar, array), (mask, scalar, 1)]:
+            check(np.where, *operands)
+        check(np.where, np.array(True), array, scalar)
+        for limits in [(scalar, None), (None, scalar), (scalar, 20), (-5, scalar)]:
+            check(np.clip, array, *limits)
+
+
+@given(rngs)
+def test_out_may_overlap_the_operands(rng):
+    want = random_values(rng, (pick(rng, [9, 300_000]),), "f4")
+    got, half = want.copy(), len(want) // 2
+    keys = [pick(rng, [np.s_[:half], np.s_[1 : half + 1], np.s_[half:0:-1], np.s_[1::2]]) for _ in "abc"]
+    want[keys[0]] = want[keys[1]] - want[keys[2]]
+    mg.subtract(got[keys[1]], got[keys[2]], out=got[keys[0]])
+    assert_same(got, want)
+
+
+def test_in_place_operators():
+    array = np.arange(6, dtype=np.float32).reshape(2, 3)
+    x = same = mg.asarray(array)
+    x += np.ones(3)
+    x[:, 1] *= 2
+    x **= 2
+    assert x is same
+    assert array.tolist() == [[1, 16, 9], [16, 100, 36]]
+    plain = array
+    plain -= x
+    assert plain is array
+    assert not array.any()
+
+
+def test_a_failed_update_leaves_its_target_unchanged():
+    array = np.full(300_000, 2)
+    x, exponents = mg.asarray(array), np.full(300_000, 3)
+    exponents[-1] = -1
+    with pytest.raises(ValueError, match="negative integer powers"):
+        x **= exponents
+    with pytest.raises(TypeError, match="add: the rule 'same_kind'"):
+        x += 0.5
+    with pytest.raises(ValueError, match="does not fit"):
+        x += np.ones((2, 1), int)
+    assert (array == 2).all()
+
+
+def test_errors_name_the_operator_and_the_values():
+    with pytest.raises(ValueError, match=r"multiply: shapes \(2,\) and \(3,\)"):
+        mg.ones(2) * mg.ones(3)
+    with pytest.raises(TypeError, match="add: bfloat16 is for moves and casts"):
+        mg.ones(2, dtype=BFLOAT16) + 1
+
+
+def test_other_types_get_their_turn():
+    class Reflected:
+        def __radd__(self, other):
+            return "reflected"
+
+    assert mg.ones(2) + Reflected() == "reflected"
+    assert (mg.ones(2) == None) is False  # noqa: E711
+
+
+def test_what_we_lack_runs_in_numpy():
+    x = mg.asarray([3.0, 1.0, 2.0])
+    assert np.median(x) == 2
+    assert_same(np.cbrt(x), np.cbrt(x.numpy()))
+    assert np.add(x, 1, out=x, where=[True, False, True]) is x
+    assert x.tolist() == [4, 1, 3]

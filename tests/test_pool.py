@@ -1,0 +1,44 @@
+import tracemalloc
+
+import mgbcore as mg
+from tests.support import run_python
+
+
+def address(tensor):
+    return tensor.numpy().ctypes.data
+
+
+def test_blocks_are_aligned_counted_and_reused():
+    for nbytes in (0, 1, 65, 5000, 3 << 20):
+        mg.empty_cache()
+        before = mg.memory_stats()
+        x = mg.empty(nbytes, dtype="u1")
+        first, held = address(x), mg.memory_stats().in_use_bytes - before.in_use_bytes
+        assert first % 64 == 0
+        assert nbytes <= held <= max(nbytes * 1.125, 72)
+        del x
+        assert mg.memory_stats() == (before.in_use_bytes, held, before.allocations + 1)
+        assert address(mg.empty(nbytes, dtype="u1")) == first
+
+
+def test_the_cache_is_bounded_and_drops_the_oldest():
+    printed = run_python(
+        """
+import mgbcore as mg
+for megabytes in (1, 2, 4, 5, 64):
+    mg.empty(megabytes << 20, dtype="u1")
+    print(mg.memory_stats().cached_bytes >> 20)
+""",
+        MGBCORE_POOL_BYTES=str(10 << 20),
+    )
+    assert printed.split() == ["1", "3", "7", "9", "9"]
+
+
+def test_tracemalloc_sees_the_pool():
+    tracemalloc.start()
+    try:
+        mg.empty(10**7, dtype="u1")
+        now, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert now < 10**5 < 10**7 <= peak

@@ -1,0 +1,96 @@
+"""Seeded programs of views, arithmetic and updates give the same bits in NumPy, eager and compiled."""
+
+import numpy as np
+from hypothesis import given, settings
+
+import mgbcore as mg
+from tests.support import (
+    assert_same,
+    pick,
+    random_basic_key,
+    random_shape,
+    random_values,
+    rngs,
+    strided,
+)
+
+DTYPES = ["f4", "f8", "i4", "i2"]
+
+
+class Program:
+    """Makes its choices as it runs, from shapes alone, so that every run makes the same ones."""
+
+    def __init__(self, seed, inputs):
+        self.rng = np.random.default_rng(seed)
+        self.values = [(x, False) for x in inputs]  # with whether each may be written
+
+    def run(self, length):
+        actions = [self.view, self.view, self.reshape, self.compute, self.compute, self.update]
+        for _ in range(length):
+            pick(self.rng, actions)(*self.recent())
+        return [self.recent()[0] for _ in range(3)]
+
+    def recent(self):
+        return self.values[-min(self.rng.geometric(0.35), len(self.values))]
+
+    def keep(self, value, writable=True):
+        # A 0-d result is an immutable scalar in NumPy.
+        self.values.append((value, writable) if value.ndim else (value[None].copy(), True))
+
+    def partner(self, x):
+        """A value that broadcasts to `x`."""
+        fitting = [y for y, _ in self.values if y.shape == x.shape[x.ndim - y.ndim :]]
+        return pick(self.rng, [*fitting, *fitting, np.flip(x) if x.ndim else x, 2])
+
+    def view(self, x, writable):
+        if self.rng.random() < 0.5:
+            self.keep(x.transpose(self.rng.permutation(x.ndim)), writable)
+        elif x.ndim < 6:
+            key = random_basic_key(self.rng, x.shape)
+            if x[key].size or self.rng.random() < 0.1:
+                self.keep(x[key], writable)
+
+    def reshape(self, x, writable):
+        self.keep(x.reshape(pick(self.rng, [(-1,), x.shape[::-1], (1, *x.shape)])), writable)
+
+    def compute(self, x, _):
+        y, dtype, order = self.partner(x), pick(self.rng, DTYPES), pick(self.rng, "CFK")
+        choices = [
+            lambda: x + y,
+            lambda: x - y,
+            lambda: np.maximum(x, y) + 1,
+            lambda: x * (x > y),
+            lambda: np.clip(x, -999, 999).astype(dtype, order=order),
+            lambda: np.full_like(x, 3),
+        ]
+        self.keep(pick(self.rng, choices)())
+
+    def update(self, x, writable):
+        if not writable:
+            return self.keep(x.copy())
+        key = (*random_basic_key(self.rng, x.shape),)
+        key = key if ... in key else (*key, ...)
+        y = self.partner(x[key])
+        if self.rng.random() < 0.5 and np.can_cast(np.result_type(y), x.dtype, "same_kind"):
+            x[key] += y
+        else:
+            x[key] = np.clip(y, -999, 999) if self.rng.random() < 0.5 else x[key] * 1
+            x[key] = y if np.result_type(y) == x.dtype else x[key]
+        return None
+
+
+@settings(max_examples=settings().max_examples * 4)
+@given(rngs)
+def test_numpy_eager_and_compiled_agree(rng):
+    shape = random_shape(rng, pick(rng, [30, 200, 200, 200, 40_000]), 4) or (3,)
+    inputs = [strided(rng, shape, pick(rng, DTYPES), random_values) for _ in range(2)]
+    seed, length = rng.integers(2**32), rng.integers(1, 30)
+
+    def function(*xs):
+        return Program(seed, xs).run(length)
+
+    want = function(*inputs)
+    with mg.num_threads(pick(rng, [1, 3])):
+        for got in (function(*map(mg.asarray, inputs)), mg.compile(function)(*inputs)):
+            for ours, theirs in zip(got, want, strict=True):
+                assert_same(ours, theirs)
