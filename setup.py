@@ -55,7 +55,8 @@ class BuildExtensions(build_ext):
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
             probe.write_text(
-                "#include <omp.h>\nint main(void) { return omp_pause_resource_all(omp_pause_soft); }"
+                "#include <omp.h>\n"
+                "int main(void) { return omp_pause_resource_all(omp_pause_soft); }"
             )
             try:
                 objects = self.compiler.compile([str(probe)], folder, extra_postargs=["-fopenmp"])

@@ -1,22 +1,128 @@
 """A tensor core that runs NumPy code at the speed of memory, in one planned arena."""
 
-from mgbcore.interop.methods import bind_methods as _bind_methods
 from mgbcore._errors import TraceError
 from mgbcore._ext.layout import TensorLayout, TensorShape
 from mgbcore._ext.pool import empty_cache, memory_stats
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device
 from mgbcore.device.threads import get_num_threads, num_threads, set_num_threads
-from mgbcore.ops.arithmetic import add, subtract, multiply, divide, floor_divide, remainder, negative, positive, abs, sign, conj, reciprocal, square, sqrt, floor, ceil, trunc, copysign, nextafter, pow
-from mgbcore.ops.logic import equal, not_equal, less, less_equal, greater, greater_equal, isnan, isinf, isfinite, signbit, logical_and, logical_or, logical_xor, logical_not, bitwise_and, bitwise_or, bitwise_xor, bitwise_invert, bitwise_left_shift, bitwise_right_shift
-from mgbcore.ops.transcendental import exp, expm1, log, log1p, log2, log10, logaddexp, hypot, sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, tanh, asinh, acosh, atanh
-from mgbcore.ops.selection import clip, maximum, minimum, where
+from mgbcore.interop.methods import bind_methods as _bind_methods
+from mgbcore.ops.arithmetic import (
+    abs,
+    add,
+    ceil,
+    conj,
+    copysign,
+    divide,
+    floor,
+    floor_divide,
+    multiply,
+    negative,
+    nextafter,
+    positive,
+    pow,
+    reciprocal,
+    remainder,
+    sign,
+    sqrt,
+    square,
+    subtract,
+    trunc,
+)
 from mgbcore.ops.copies import ascontiguous, astype, copyto, reshape
-from mgbcore.ops.creation import arange, asarray, empty, empty_like, eye, from_dlpack, full, full_like, linspace, meshgrid, ones, ones_like, tril, triu, zeros, zeros_like
-from mgbcore.ops.dtypes import bool, complex64, complex128, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+from mgbcore.ops.creation import (
+    arange,
+    asarray,
+    empty,
+    empty_like,
+    eye,
+    from_dlpack,
+    full,
+    full_like,
+    linspace,
+    meshgrid,
+    ones,
+    ones_like,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
+)
+from mgbcore.ops.dtypes import (
+    bool,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 from mgbcore.ops.formats import from_format
+from mgbcore.ops.logic import (
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    equal,
+    greater,
+    greater_equal,
+    isfinite,
+    isinf,
+    isnan,
+    less,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    not_equal,
+    signbit,
+)
 from mgbcore.ops.operator import Operator
-from mgbcore.ops.views import broadcast_arrays, broadcast_to, dimshuffle, expand_dims, flip, matrix_transpose, moveaxis, permute_dims, squeeze
+from mgbcore.ops.selection import clip, maximum, minimum, where
+from mgbcore.ops.transcendental import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cos,
+    cosh,
+    exp,
+    expm1,
+    hypot,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    sin,
+    sinh,
+    tan,
+    tanh,
+)
+from mgbcore.ops.views import (
+    broadcast_arrays,
+    broadcast_to,
+    dimshuffle,
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    squeeze,
+)
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.compile import compile
 from mgbcore.runtime.config import show_config

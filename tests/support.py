@@ -71,7 +71,9 @@ def strided(rng, shape, dtype, make=random_bits, *, broadcast=False):
         steps[rng.integers(ndim)] = 1
     lengths = [1 if broadcast and rng.random() < 0.15 else length for length in shape]
     margins = [0 if plain else pick(rng, [0, 0, 0, 1, 2]) for _ in shape]
-    whole = [n * abs(step) + margin for n, step, margin in zip(lengths, steps, margins, strict=True)]
+    whole = [
+        n * abs(step) + margin for n, step, margin in zip(lengths, steps, margins, strict=True)
+    ]
     order = rng.permutation(ndim) if rng.random() < 0.7 else np.arange(ndim)
     base = make(rng, tuple(whole[axis] for axis in order), dtype).transpose(np.argsort(order))
     view = base[(*(slice(None, None, step) for step in steps), ...)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from tests.support import assert_same, moving_strides, random_values
+from tests.support import assert_same, moving_strides, random_values, run_python
 
 MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None]
 STD = np.float32([0.229, 0.224, 0.225])[:, None, None]
@@ -157,7 +157,9 @@ def test_a_new_crop_offset_traces_nothing():
 
     compiled = mg.compile(crop)
     for top in np.arange(4):
-        for got, want in zip(*(f(ramp(8, 8), top, np.int32(2)) for f in (compiled, crop)), strict=True):
+        for got, want in zip(
+            *(f(ramp(8, 8), top, np.int32(2)) for f in (compiled, crop)), strict=True
+        ):
             assert_same(got, want)
     assert compiled.cache_info().misses == 1
 
@@ -190,7 +192,11 @@ def test_out():
     assert_same([first, second], [x[::-1] * 2, x + 1])
     function(x, out=(x, second))
     assert_same([x, second], [first, ramp(4, 3) + 1])
-    for out, error in [(first, ValueError), ((x, x[1:]), ValueError), ((x, x.view(int)), TypeError)]:
+    for out, error in [
+        (first, ValueError),
+        ((x, x[1:]), ValueError),
+        ((x, x.view(int)), TypeError),
+    ]:
         with pytest.raises(error, match="out"):
             function(x, out=out)
 
@@ -267,3 +273,14 @@ def test_random_draws_do_not_freeze_silently():
     with pytest.warns(RuntimeWarning, match="global random state") as caught:
         mg.compile(lambda x: x + np.random.rand(3))(ramp(3))  # noqa: NPY002
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(("use", "warnings"), [("rand()", "1"), ("default_rng(0).random()", "0")])
+def test_a_draw_is_noticed_when_the_trace_itself_imports_numpy_random(use, warnings):
+    code = f"""if True:
+        import warnings, numpy as np, mgbcore as mg
+        with warnings.catch_warnings(record=True) as caught:
+            mg.compile(lambda x: x + np.random.{use})(np.ones(3))
+        print(len(caught))
+    """
+    assert run_python(code) == warnings

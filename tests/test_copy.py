@@ -66,7 +66,9 @@ def test_streamed_copies(level, rng):
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE, ids=str)
 def test_transposes_with_every_ragged_edge(level, dtype):
     array = random_bits(np.random.default_rng(0), (70, 70), dtype)
-    for rows, columns in itertools.product([1, 2, 3, 4, 7, 8, 15, 16, 17, 31, 32, 33, 70], repeat=2):
+    for rows, columns in itertools.product(
+        [1, 2, 3, 4, 7, 8, 15, 16, 17, 31, 32, 33, 70], repeat=2
+    ):
         for view in (array[:rows, :columns].T, np.rot90(array[:rows, :columns])):
             assert_same(mg.ascontiguous(view), view)
 

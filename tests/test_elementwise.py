@@ -22,7 +22,8 @@ from tests.support import (
 
 SCALARS = [0, 1, 2, -1, 3, 300, -(2**40), 2**63, 0.5, 2.0, -0.0, 1e300, np.nan, 1 + 2j, True]
 SCALARS += [np.float32(1.5), np.int64(2), np.uint8(3)]
-OPERATORS = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift eq ne lt le gt ge".split()
+OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift"]
+OPERATORS += ["and_", "or_", "xor", "eq", "ne", "lt", "le", "gt", "ge"]
 
 
 def tensors(operands):
@@ -127,7 +128,9 @@ def test_where_and_clip_with_scalars(level, dtype):
 def test_out_may_overlap_the_operands(rng):
     want = random_values(rng, (pick(rng, [9, 300_000]),), "f4")
     got, half = want.copy(), len(want) // 2
-    keys = [pick(rng, [np.s_[:half], np.s_[1 : half + 1], np.s_[half:0:-1], np.s_[1::2]]) for _ in "abc"]
+    keys = [
+        pick(rng, [np.s_[:half], np.s_[1 : half + 1], np.s_[half:0:-1], np.s_[1::2]]) for _ in "abc"
+    ]
     want[keys[0]] = want[keys[1]] - want[keys[2]]
     mg.subtract(got[keys[1]], got[keys[2]], out=got[keys[0]])
     assert_same(got, want)

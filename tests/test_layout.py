@@ -30,7 +30,9 @@ def test_shape_is_a_validated_tuple():
 def test_layout_is_an_immutable_value():
     layout = TensorLayout((2, 3), np.float32)
     assert (layout.shape, layout.stride, layout.dtype) == ((2, 3), (3, 1), np.float32)
-    assert {layout, TensorLayout([2, 3], "f4", (3, 1)), pickle.loads(pickle.dumps(layout))} == {layout}
+    assert {layout, TensorLayout([2, 3], "f4", (3, 1)), pickle.loads(pickle.dumps(layout))} == {
+        layout
+    }
     assert layout != TensorLayout((2, 3), np.int32)
     assert layout != TensorLayout((2, 3), np.float32, (1, 2))
     layout.__init__((9,), np.int8)

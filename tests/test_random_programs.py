@@ -1,4 +1,4 @@
-"""Seeded programs of views, arithmetic and updates give the same bits in NumPy, eager and compiled."""
+"""Seeded random programs give the same bits in NumPy, eager and compiled."""
 
 import numpy as np
 from hypothesis import given, settings

@@ -40,7 +40,12 @@ class LegacyProducer(Producer):
 def test_any_array_goes_in_and_out_without_a_copy(rng):
     source = strided(rng, random_shape(rng, 60), pick(rng, ALL_DTYPES), broadcast=True)
     x = mg.asarray(source, copy=False)
-    assert (x.shape, x.dtype, x.ndim, x.size) == (source.shape, source.dtype, source.ndim, source.size)
+    assert (x.shape, x.dtype, x.ndim, x.size) == (
+        source.shape,
+        source.dtype,
+        source.ndim,
+        source.size,
+    )
     assert_same_view(x, source)
     assert_same_view(mg.asarray(np.asarray(x)), source)
     if x.layout.span[0] == 0:
@@ -128,7 +133,12 @@ def test_python_protocols():
     x = mg.asarray([[1, 2], [3, 4]])
     assert (len(x), [row.tolist() for row in x], 3 in x) == (2, [[1, 2], [3, 4]], True)
     assert (int(x[1, 0]), float(x[0, 1]), x[0, 0].item(), "abc"[x[0, 0]]) == (3, 2.0, 1, "b")
-    assert (f"{x[1, 1]:.1f}", x.strides, x.nbytes, x.device) == ("4.0", (16, 8), 32, mg.Device("cpu"))
+    assert (f"{x[1, 1]:.1f}", x.strides, x.nbytes, x.device) == (
+        "4.0",
+        (16, 8),
+        32,
+        mg.Device("cpu"),
+    )
     with pytest.raises(ValueError, match="ambiguous"):
         bool(x)
     for misuse in (lambda: hash(x), lambda: len(x[0, 0]), lambda: iter(x[0, 0]), mg.Tensor):

@@ -33,7 +33,9 @@ def test_the_setting_reaches_every_thread():
         mg.set_num_threads(before)
 
 
-@pytest.mark.parametrize(("count", "error"), [(0, ValueError), (10**6, ValueError), (1.5, TypeError)])
+@pytest.mark.parametrize(
+    ("count", "error"), [(0, ValueError), (10**6, ValueError), (1.5, TypeError)]
+)
 def test_bad_counts(count, error):
     with pytest.raises(error):
         mg.set_num_threads(count)

@@ -88,7 +88,9 @@ def test_dimshuffle():
 def test_backward_slices_with_every_kind_of_end():
     array = np.arange(6.0)
     ends = [None, -9, -6, -1, 0, 1, 5, 6, 9]
-    for key in (slice(start, stop, step) for start in ends for stop in ends for step in (-1, -2, -7)):
+    for key in (
+        slice(start, stop, step) for start in ends for stop in ends for step in (-1, -2, -7)
+    ):
         assert_same(mg.ascontiguous(mg.asarray(array)[key]), array[key])
 
 
@@ -111,7 +113,11 @@ def test_thirty_two_axes():
 def test_formats_are_layouts(shape, stored):
     array = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
     x = mg.asarray(array).to_format("nhwc")
-    assert (mg.asarray(array).format, x.format, x.to_format("nchw").format) == ("nchw", "nhwc", "nchw")
+    assert (mg.asarray(array).format, x.format, x.to_format("nchw").format) == (
+        "nchw",
+        "nhwc",
+        "nchw",
+    )
     assert_same(x, array)
     assert_same(x.physical(), array.transpose(stored))
     assert x.physical().layout.is_contiguous

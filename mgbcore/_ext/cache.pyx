@@ -4,6 +4,7 @@ cimport cython
 
 
 @cython.final
+@cython.internal
 cdef class Entry:
     cdef object value
     cdef Py_ssize_t last_used

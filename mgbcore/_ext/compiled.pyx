@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from mgbcore._errors import StaleProgramError
-from mgbcore._ext.eager import active_trace
+from mgbcore._ext import eager
 
 cimport cython
 cimport numpy as cnp
@@ -19,6 +19,7 @@ from mgbcore._ext.trees cimport flatten_into, unflatten
 
 cnp.import_array()
 
+cdef object active_trace = eager.active_trace
 cdef type NumpyScalar = np.generic
 
 

@@ -130,6 +130,7 @@ cdef void destroy_capsule(capsule) noexcept:
 
 
 @cython.final
+@cython.internal
 cdef class Borrowed:
     """A producer's memory, given back with the last tensor over it."""
 

@@ -21,6 +21,7 @@ DTYPE_NAMES = (
 # bfloat16 joins the list when it is first met, which keeps ml_dtypes out of the import.
 cdef list dtypes = [np.dtype(name) for name in DTYPE_NAMES[:MGB_BFLOAT16]]
 cdef list codes_by_type_number = [-1] * (NPY_HALF + 1)
+cdef object builtin
 for builtin in map(np.dtype, "?bhilqBHILQefdFD"):
     codes_by_type_number[builtin.num] = dtypes.index(builtin)
 

@@ -46,7 +46,9 @@ cdef class Executable:
     `inputs` and `results` are layouts. Each call has its own arena, so threads may share this.
     """
 
-    def __cinit__(self, list inputs, list constants, list results, arena_bytes, bound_slots, stages):
+    def __cinit__(
+        self, list inputs, list constants, list results, arena_bytes, bound_slots, list stages
+    ):
         self.inputs, self.constants, self.results, self.stages = inputs, constants, results, stages
         self.arena_bytes = arena_bytes
         self.slot_count = len(inputs) + len(constants) + len(results) + 1 + bound_slots

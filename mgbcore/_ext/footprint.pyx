@@ -81,9 +81,8 @@ cdef int add_box(
     cdef Py_ssize_t index
     if depth < box.ndim:
         for index in range(box.axes[depth].length):
-            add_box(
-                footprint, operand, box, depth + 1, start + index * box.axes[depth].source, run, step
-            )
+            corner = start + index * box.axes[depth].source
+            add_box(footprint, operand, box, depth + 1, corner, run, step)
     elif footprint.count + run // step < MAX_LINES:
         for index in range((run - 1) // step + 1):
             footprint.add(operand, start + index * step)

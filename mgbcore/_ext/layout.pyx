@@ -233,7 +233,7 @@ cdef class TensorLayout:
         return stretched.sealed()
 
     cpdef TensorLayout try_reshape(self, shape):
-        """The same elements under `shape`, where one length may be -1; None if that needs a copy."""
+        """The same elements under `shape`, which may hold one -1; None if that needs a copy."""
         cdef TensorLayout reshaped = row_major_reshape(self, shape), runs
         cdef Py_ssize_t covered = 1
         cdef int axis, run

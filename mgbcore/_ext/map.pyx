@@ -11,7 +11,7 @@ from mgbcore._ext.loops cimport InnerLoop
 from mgbcore._ext.move cimport Box, Move, prepare_move, run_move
 from mgbcore._ext.simd cimport LINE, Lookahead, Loop, advance, pace
 from mgbcore._ext.tiled cimport TiledKernel, Visit
-from mgbcore._ext.tiling cimport MAX_OPERANDS, PACKED, REPEATED, TARGET
+from mgbcore._ext.tiling cimport PACKED, REPEATED, TARGET
 
 cdef enum:
     REGISTER_BYTES = 8 << 10
@@ -91,7 +91,7 @@ cdef class MapKernel(TiledKernel):
         if self.register_count > MAX_REGISTERS:
             raise ValueError(f"a map has at most {MAX_REGISTERS} values alive at once")
         for operand in range(1, self.operand_count):
-            steps[operand] = 0 if self.tiling.is_uniform(operand) else self.tiling.itemsizes[operand]
+            steps[operand] = self.tiling.itemsizes[operand] * (not self.tiling.is_uniform(operand))
         instruction = self.instructions
         for action, arguments, result in instructions:
             instruction.arity, instruction.uniform = len(arguments), True
@@ -117,7 +117,9 @@ cdef class MapKernel(TiledKernel):
         cdef Box box
         cdef int index, operand
         self.variants = <Variant*>zeroed(self.tiling.variants, sizeof(Variant))
-        self.transfers = <Transfer*>zeroed(self.tiling.variants * self.operand_count, sizeof(Transfer))
+        self.transfers = <Transfer*>zeroed(
+            self.tiling.variants * self.operand_count, sizeof(Transfer)
+        )
         for index in range(self.tiling.variants):
             variant = &self.variants[index]
             variant.volume = self.tiling.volume(index)

@@ -61,7 +61,8 @@ cdef int replay(
     for index in range(count):
         step = &steps[index]
         for position in range((<Kernel>step.kernel).operand_count):
-            operands[position] = slots[step.operands[position].slot] + step.operands[position].offset
+            operand = step.operands[position]
+            operands[position] = slots[operand.slot] + operand.offset
         status = (<Kernel>step.kernel).run(operands)
         if status != DONE:
             reached[0] = index

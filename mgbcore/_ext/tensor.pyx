@@ -31,6 +31,7 @@ cdef TensorLayout NOTHING = TensorLayout((0,), bool)
 cdef type NumpyInteger = np.integer
 
 
+@cython.internal
 cdef class Delegated:
     """A method or property of Tensor that is defined in `methods`."""
 
@@ -438,7 +439,9 @@ cdef bint is_operand(value) except -1:
         return True
     if getattr(value, "__array_ufunc__", True) is None or isinstance(value, bytes):
         return False
-    return hasattr(value, "__array__") or hasattr(value, "__dlpack__") or PyObject_CheckBuffer(value)
+    return (
+        hasattr(value, "__array__") or hasattr(value, "__dlpack__") or PyObject_CheckBuffer(value)
+    )
 
 
 cdef inline bint is_plain_integer(entry) noexcept:

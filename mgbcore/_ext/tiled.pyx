@@ -50,11 +50,13 @@ cdef class TiledKernel(Kernel):
     cdef int run_tiles(
         self, char** operands, bint streams, Py_ssize_t first, Py_ssize_t last
     ) noexcept nogil:
-        cdef char* corners[3][MAX_OPERANDS]
+        cdef char* corners[3][MAX_OPERANDS]  # of the last tile, this one and the next, in turns
         cdef Visit visit
         cdef Py_ssize_t tile
-        cdef int status = DONE, next_variant = self.tiling.locate(first, operands, corners[first % 3])
-        visit.scratch, visit.streams, visit.variant = thread_scratch(self.scratch_bytes), streams, -1
+        cdef int next_variant = self.tiling.locate(first, operands, corners[first % 3])
+        cdef int status = DONE
+        visit.streams, visit.variant = streams, -1
+        visit.scratch = thread_scratch(self.scratch_bytes)
         if not visit.scratch:
             return OUT_OF_MEMORY
         for tile in range(first, last):

@@ -224,7 +224,7 @@ cdef void plan_visits(Tiling tiling) noexcept:
 
 
 cdef Axis* leading_axis(Tiling tiling) noexcept:
-    """Where the sources' runs go on, if most cross the target: loads stall a core, stores do not."""
+    """Where the sources' runs go on, if most cross the target: only loads stall a core."""
     cdef int operand, crossing = TARGET, majority = 0
     cdef Py_ssize_t run
     for operand in range(1, tiling.operand_count):

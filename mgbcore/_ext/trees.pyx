@@ -25,6 +25,7 @@ cdef tuple NUMPY_SCALARS = (np.number, np.bool_)
 
 
 @cython.final
+@cython.internal
 cdef class Unkeyed:
     """Carries a static value inside a structure without taking part in comparisons."""
 

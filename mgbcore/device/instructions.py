@@ -74,7 +74,7 @@ def _cast_route(source: DType, target: DType) -> list[DType]:
 
 
 def _share_registers(instructions: list[Instruction], source_count: int) -> list[Instruction]:
-    """Gives values few registers, so that a tile stays in L1. A result never shares an argument's."""
+    """Uses few registers, so that a tile stays in L1. A result never shares an argument's."""
     readers = Counter(value for _, arguments, _ in instructions for value in arguments)
     registers = {value: value for value in range(source_count + 1)}
     registers[instructions[-1][2]] = _RESULT

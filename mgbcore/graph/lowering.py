@@ -37,7 +37,9 @@ def _lower_node(schedule: Schedule, node: Node, inputs: list[Region]) -> Region:
         schedule.steps.append(Step(kernel, (operator.name,)))
         return view
     result = schedule.add_buffer(node.layout, Role.TEMPORARY)
-    schedule.steps += [Step(kernel, (operator.name,)) for kernel in operator.kernels(result, *inputs)]
+    schedule.steps += [
+        Step(kernel, (operator.name,)) for kernel in operator.kernels(result, *inputs)
+    ]
     schedule.unplanned_bytes += node.layout.size * node.layout.dtype.itemsize
     return result
 

@@ -49,7 +49,7 @@ class Schedule:
         return buffer if base is None else base
 
     def is_whole_temporary(self, region: Region) -> bool:
-        """Whether the region is all of a temporary, with its axes in any order but none reversed."""
+        """Whether the region is all of a temporary, its axes in any order but none reversed."""
         buffer, layout = self.buffers[region.buffer], region.layout
         return (
             buffer.role is Role.TEMPORARY

@@ -84,7 +84,7 @@ def bind_methods() -> None:
         flatten=_flatten,
         mT=property(views.matrix_transpose),
         physical=formats.physical,
-        ravel=numpy_functions.ravel,
+        ravel=copies.ravel,
         reshape=numpy_functions.reshape,
         squeeze=views.squeeze,
         swapaxes=views.swapaxes,

@@ -62,9 +62,8 @@ def reshape(a: Tensor, shape: Axes, order: str = "C", *, copy: bool | None = Non
 
 
 @implements(np.ravel)
-def ravel(a: Tensor, order: str = "C") -> Tensor:
-    """The elements on one contiguous axis: a view if they already lie so."""
-    return copies.ascontiguous(a.transpose(copies.axis_order(order, a.layout))).reshape(-1)
+def _ravel(a: Tensor, order: str = "C") -> Tensor:
+    return copies.ravel(a, order)
 
 
 @implements(np.transpose)
@@ -122,7 +121,9 @@ def _clip(
     min: ArrayLike = None,
     max: ArrayLike = None,
 ) -> Tensor:
-    return selection.clip(a, min if a_min is None else a_min, max if a_max is None else a_max, out=out)
+    return selection.clip(
+        a, min if a_min is None else a_min, max if a_max is None else a_max, out=out
+    )
 
 
 @implements(np.tril)
@@ -183,7 +184,9 @@ def _full_like(
     return creation.filled(TensorLayout(shape, a.dtype), fill_value, dtype, order)
 
 
-def _implement_constant(new: Callable[..., Any], like: Callable[..., Any], value: int | None) -> None:
+def _implement_constant(
+    new: Callable[..., Any], like: Callable[..., Any], value: int | None
+) -> None:
     @implements(new)
     def _new(shape: Axes, dtype: OptionalDType = None, order: str = "C") -> Tensor:
         return _full(shape, value, np.float64 if dtype is None else dtype, order)

@@ -73,7 +73,7 @@ def is_stored_in(order: Shape, layout: TensorLayout) -> bool:
     return layout.dimshuffle(order).is_contiguous
 
 
-def copy(x: ArrayLike, order: str | None = "C") -> Tensor:
+def copy(x: ArrayLike, /, order: str | None = "C") -> Tensor:
     """The same values in new memory."""
     x = as_tensor(x)
     return apply(COPY if order == "C" else Copy(order=axis_order(order, x.layout)), x)
@@ -97,13 +97,14 @@ def ascontiguous(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
 def astype(
     x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | str | None = None
 ) -> Tensor:
-    """`x` cast to `dtype`, with its axis order. With `copy=False`, `x` itself if nothing changes."""
+    """`x` cast to `dtype`, with its axis order. `copy=False` skips a needless copy."""
     as_device(device)
     return converted(as_tensor(x), dtype, copy=copy)
 
 
 def converted(
     x: Tensor,
+    /,
     dtype: DTypeLike,
     order: str | None = "K",
     casting: Casting = "unsafe",
@@ -123,10 +124,15 @@ def reshape(x: ArrayLike, /, shape: Axes, *, copy: bool | None = None) -> Tensor
 
     It is a view where the strides allow one. `copy=True` always copies, and `copy=False` never.
     """
-    x, shape = as_tensor(x), integers(shape, "shape")
-    if (x.layout.try_reshape(shape) is None and copy is None) or copy:
-        x = apply(COPY, x)
-    return x._apply_view(Reshape(shape))
+    tensor, shape = as_tensor(x), integers(shape, "shape")
+    if (tensor.layout.try_reshape(shape) is None and copy is None) or copy:
+        tensor = apply(COPY, tensor)
+    return tensor._apply_view(Reshape(shape))
+
+
+def ravel(x: Tensor, /, order: str = "C") -> Tensor:
+    """The elements on one contiguous axis: a view if they already lie so."""
+    return ascontiguous(x.transpose(axis_order(order, x.layout))).reshape(-1)
 
 
 def copyto(dst: ArrayLike, src: ArrayLike) -> None:
@@ -156,7 +162,7 @@ def from_python(value: object, dtype: DTypeLike | None) -> Tensor:
 
 
 def as_values(value: ArrayLike, dtype: DType) -> Tensor:
-    """What is assigned to a tensor of `dtype`. Arrays keep their own dtype until they are stored."""
+    """What is assigned to a tensor of `dtype`. An array keeps its dtype until it is stored."""
     is_python = isinstance(value, int | float | complex | list | tuple | range)
     return from_python(value, dtype) if is_python else as_tensor(value)
 
@@ -164,7 +170,9 @@ def as_values(value: ArrayLike, dtype: DType) -> Tensor:
 def assignable(name: str, value: Tensor, shape: Shape) -> Tensor:
     """`value` without the surplus leading axes of length 1 that NumPy allows in an assignment."""
     surplus = max(value.ndim - len(shape), 0)
-    if any(n != 1 for n in value.shape[:surplus]) or not broadcasts_to(value.shape[surplus:], shape):
+    if any(n != 1 for n in value.shape[:surplus]) or not broadcasts_to(
+        value.shape[surplus:], shape
+    ):
         raise ValueError(f"{name}: a value of shape {value.shape} does not broadcast to {shape}")
     return value.reshape(value.shape[surplus:]) if surplus else value
 

@@ -173,7 +173,7 @@ def arange(
 ) -> Tensor:
     """Evenly spaced values in [start, stop), or in [0, start) if there is no `stop`."""
     start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
-    return _owned(np.arange(start, stop, step, dtype), device)
+    return _owned(np.arange(start, stop, step, dtype=dtype), device)
 
 
 def linspace(
@@ -204,7 +204,9 @@ def eye(
     device: OptionalDevice = None,
 ) -> Tensor:
     """A matrix with ones on diagonal `k`, which is above the main one if positive."""
-    return _owned(np.eye(n_rows, n_cols, k, as_dtype(np.float64 if dtype is None else dtype)), device)
+    return _owned(
+        np.eye(n_rows, n_cols, k, as_dtype(np.float64 if dtype is None else dtype)), device
+    )
 
 
 def meshgrid(*arrays: ArrayLike, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
@@ -224,13 +226,17 @@ def meshgrid(*arrays: ArrayLike, indexing: Literal["xy", "ij"] = "xy") -> tuple[
 def tril(x: ArrayLike, /, *, k: int = 0) -> Tensor:
     """The matrices of `x` with zeros above diagonal `k`."""
     x = as_tensor(x)
-    return ascontiguous(where(less_equal(*_columns_and_diagonal("tril", x, k)), x, np.zeros((), x.dtype)))
+    return ascontiguous(
+        where(less_equal(*_columns_and_diagonal("tril", x, k)), x, np.zeros((), x.dtype))
+    )
 
 
 def triu(x: ArrayLike, /, *, k: int = 0) -> Tensor:
     """The matrices of `x` with zeros below diagonal `k`."""
     x = as_tensor(x)
-    return ascontiguous(where(greater_equal(*_columns_and_diagonal("triu", x, k)), x, np.zeros((), x.dtype)))
+    return ascontiguous(
+        where(greater_equal(*_columns_and_diagonal("triu", x, k)), x, np.zeros((), x.dtype))
+    )
 
 
 def _columns_and_diagonal(name: str, x: Tensor, k: int) -> tuple[ArrayLike, ArrayLike]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
@@ -49,7 +49,9 @@ class Elementwise(Operator, abstract=True):
         for position, x in enumerate(inputs):
             is_scalar = x.layout.ndim == 0 or x.layout.size == 1 < result.layout.size
             if self.favours_scalars and position and not is_scalar:
-                operands[position] = Apply(Primitive.SPREAD, (operands[position],), dtypes[position])
+                operands[position] = Apply(
+                    Primitive.SPREAD, (operands[position],), dtypes[position]
+                )
         return [Map(result, self.expression(result_dtype, *operands))]
 
 
@@ -60,7 +62,7 @@ class Ufunc(Elementwise, abstract=True):
 
     def coerce(self, *operands: ArrayLike) -> Iterable[Tensor]:
         values = [x if type(x) in WEAK_TYPES else as_tensor(x) for x in operands]
-        kinds = (x.dtype if isinstance(x, Tensor) else type(x) for x in values)
+        kinds: list[Any] = [x.dtype if isinstance(x, Tensor) else type(x) for x in values]
         return [
             x if isinstance(x, Tensor) else self.scalar(x, dtype)
             for x, dtype in zip(values, _resolve(self.name, self.ufunc, *kinds), strict=False)

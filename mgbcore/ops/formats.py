@@ -9,7 +9,7 @@ from mgbcore.ops.operator import ArrayLike, Shape
 from mgbcore.ops.views import permute_dims
 
 
-def to_format(x: Tensor, format: str) -> Tensor:
+def to_format(x: Tensor, /, format: str) -> Tensor:
     """The same shape and values, stored densely in `format`: "nchw" or "nhwc"."""
     order = _stored_order("to_format", format, x.shape)
     return x if is_stored_in(order, x.layout) else apply(Copy(order=order), x)
@@ -22,7 +22,7 @@ def from_format(array: ArrayLike, /, format: str) -> Tensor:
     return permute_dims(array, [order.index(axis) for axis in range(array.ndim)])
 
 
-def physical(x: Tensor) -> Tensor:
+def physical(x: Tensor, /) -> Tensor:
     """A view whose axes are in the order of the format: (N, H, W, C) for "nhwc"."""
     return permute_dims(x, _stored_order("physical", x.format, x.shape))
 

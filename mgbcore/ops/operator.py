@@ -48,7 +48,8 @@ class Operator:
     @cached_property
     def identity(self) -> Hashable:
         """Equal for two operators exactly when they compute the same thing."""
-        return type(self), identity(tuple(vars(self).values()))
+        parts: tuple[object, ...] = (type(self), *map(identity, vars(self).values()))
+        return parts
 
     def coerce(self, *operands: ArrayLike) -> Iterable[Tensor]:
         """Makes tensors of the operands, where some are not."""

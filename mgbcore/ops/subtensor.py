@@ -52,7 +52,9 @@ def _numbers(key: Key) -> list[Any]:
     return [
         number
         for entry in key
-        for number in ((entry.start, entry.stop, entry.step) if isinstance(entry, slice) else [entry])
+        for number in (
+            (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else [entry]
+        )
     ]
 
 

@@ -91,7 +91,7 @@ def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Tensor:
     return permute_dims(x, order)
 
 
-def swapaxes(x: ArrayLike, axis1: int, axis2: int) -> Tensor:
+def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
     """A view with two axes exchanged."""
     x = as_tensor(x)
     first, second = (rules.normalize_axes(axis, x.ndim, "swapaxes")[0] for axis in (axis1, axis2))
@@ -147,10 +147,10 @@ class Squeeze(View):
 
 def squeeze(x: ArrayLike, /, axis: Axes | None = None) -> Tensor:
     """A view without these axes of length 1, or without all of them."""
-    x = as_tensor(x)
+    tensor = as_tensor(x)
     if axis is None:
-        axis = [position for position, length in enumerate(x.shape) if length == 1]
-    return x._apply_view(Squeeze(integers(axis, "axis")))
+        axis = [position for position, length in enumerate(tensor.shape) if length == 1]
+    return tensor._apply_view(Squeeze(integers(axis, "axis")))
 
 
 @dataclass(frozen=True)
@@ -163,5 +163,5 @@ class Flip(View):
 
 def flip(x: ArrayLike, /, *, axis: Axes | None = None) -> Tensor:
     """A view with these axes reversed, or all of them."""
-    x = as_tensor(x)
-    return x._apply_view(Flip(integers(range(x.ndim) if axis is None else axis, "axis")))
+    tensor = as_tensor(x)
+    return tensor._apply_view(Flip(integers(range(tensor.ndim) if axis is None else axis, "axis")))

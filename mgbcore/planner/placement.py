@@ -31,4 +31,6 @@ def place(
     change = np.zeros(end.max(initial=0) + 1, np.int64)
     np.add.at(change, start, size)
     np.subtract.at(change, end, size)
-    return Placement(offset.tolist(), int((offset + size).max(initial=0)), int(change.cumsum().max()))
+    return Placement(
+        offset.tolist(), int((offset + size).max(initial=0)), int(change.cumsum().max())
+    )

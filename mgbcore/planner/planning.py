@@ -45,7 +45,11 @@ def plan_memory(schedule: Schedule) -> tuple[MemoryPlan, dict[int, PlannedBuffer
         for kernel, operators in schedule.steps
     )
     plan = MemoryPlan(
-        tuple(planned.values()), steps, placement.size, placement.lower_bound, schedule.unplanned_bytes
+        tuple(planned.values()),
+        steps,
+        placement.size,
+        placement.lower_bound,
+        schedule.unplanned_bytes,
     )
     return plan, planned
 

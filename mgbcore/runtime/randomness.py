@@ -1,6 +1,7 @@
 """Guards against random draws while tracing, which would freeze into constants."""
 
 import pickle
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,10 +28,19 @@ def guard_generator(value: object) -> object:
 def warning_of_global_draws(stacklevel: int) -> Iterator[None]:
     before = _global_state()
     yield
-    if before != _global_state():
+    after = _global_state()
+    if after is not None and after != (before or _initial_state()):
         message = f"a draw from NumPy's global random state while tracing {_ADVICE}"
         warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 2)
 
 
-def _global_state() -> bytes:
-    return pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
+def _global_state() -> bytes | None:
+    """None until something imports numpy.random, which takes ten times as long as a trace."""
+    if "numpy.random" not in sys.modules:
+        return None
+    return pickle.dumps(np.random.mtrand.get_bit_generator().state)
+
+
+def _initial_state() -> bytes:
+    generator = np.random.mtrand.get_bit_generator()
+    return pickle.dumps(type(generator)(generator.seed_seq).state)  # type: ignore[arg-type]

@@ -25,7 +25,7 @@ class Trace:
     def add_input(self, example: Tensor, *, is_scalar: bool) -> Tensor:
         node = self.graph.add_input(example.layout)
         self._examples[node] = example
-        kind = TracedScalar if is_scalar else TracedTensor
+        kind: type[TracedTensor] = TracedScalar if is_scalar else TracedTensor
         return kind._of(Variable(self, self.graph, node, "its argument"))
 
     def node_of(self, tensor: Tensor) -> Node:

@@ -54,7 +54,7 @@ class _Group:
         return source.viewed(TensorLayout(shape, layout.dtype, stride))
 
     def absorb(self, step: Step, read: Region) -> set[Region] | None:
-        """Takes in the producer of `read` and returns its sources, or None if it must stay apart."""
+        """Takes in the producer of `read` and returns its sources; None if it stays apart."""
         producer = step.kernel
         if not (isinstance(self.root.kernel, Map) and isinstance(producer, Map)):
             return None

@@ -1,0 +1,53 @@
+# Each target makes the environment that it needs, in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+EXTENSION_SOURCES = setup.py $(shell find mgbcore/_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
+
+.PHONY: build demo test lint types bench peers clean
+
+build: $(VENV)/.built
+
+demo: $(VENV)/.built $(VENV)/.examples
+	$(BIN)/python examples/image_batch.py $(if $(PHOTOS),"$(PHOTOS)")
+
+test: lint types
+	$(BIN)/pytest
+
+lint: $(VENV)/.built $(VENV)/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/cython-lint mgbcore/_ext
+	$(BIN)/lint-imports
+
+types: $(VENV)/.built $(VENV)/.test
+	$(BIN)/mypy
+	$(BIN)/stubtest --allowlist tests/stubtest_allowlist.txt --ignore-unused-allowlist mgbcore._ext
+
+bench: $(VENV)/.built $(VENV)/.bench
+	$(BIN)/asv machine --yes
+	$(BIN)/asv run --python=same $(ASV_FLAGS)
+
+peers: $(VENV)/.built $(VENV)/.peers
+	$(BIN)/python -m asv_bench.peers $(PEERS_FLAGS)
+
+clean:
+	rm -rf $(VENV) .asv build dist *.egg-info mgbcore/_ext/*.so
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade pip "setuptools>=77" "Cython>=3.1" "numpy>=2.1"
+	$(BIN)/pip install --quiet --no-build-isolation --editable .
+	touch $@ $(VENV)/.built
+
+$(VENV)/.built: $(EXTENSION_SOURCES) | $(VENV)/.installed
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@
+
+# The packages of one extra, without building the project again.
+$(addprefix $(VENV)/.,examples test bench peers): $(VENV)/.%: $(VENV)/.installed
+	$(BIN)/python -c "import tomllib; \
+	project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	print(*project['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(BIN)/pip install --quiet --requirement $@.txt
+	touch $@

@@ -1,0 +1,6 @@
+from mgbcore._ext.tensor import Tensor
+
+CPU_DEVICE: tuple[int, int]
+
+def export_dlpack(tensor: Tensor, versioned: bool, is_copy: bool) -> object: ...
+def import_dlpack(producer: object) -> Tensor: ...

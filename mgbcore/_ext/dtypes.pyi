@@ -1,0 +1,8 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+DTYPE_NAMES: tuple[str, ...]
+
+def as_dtype(dtype_like: DTypeLike) -> np.dtype[Any]: ...

@@ -1,0 +1,21 @@
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, Self, final
+
+from mgbcore._ext.cache import BoundedCache
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.steps import KernelRun
+from mgbcore._ext.tensor import Tensor
+
+active_trace: ContextVar[Any]
+
+@final
+class PreparedCall:
+    def __new__(cls, result: TensorLayout, kernels: KernelRun, runs_in_place: bool) -> Self: ...
+
+@final
+class Dispatcher:
+    def __new__(cls, prepare: Callable[..., PreparedCall], maxsize: int) -> Self: ...
+    @property
+    def cache(self) -> BoundedCache: ...
+    def __call__(self, operator: object, /, *inputs: object, out: object = None) -> Tensor: ...

@@ -1,0 +1,1 @@
+# This module serves other Cython modules only.

@@ -1,0 +1,13 @@
+from typing import NamedTuple, final
+
+class MemoryStats(NamedTuple):
+    in_use_bytes: int
+    cached_bytes: int
+    allocations: int
+
+@final
+class Block: ...
+
+def memory_stats() -> MemoryStats: ...
+def empty_cache() -> None: ...
+def pool_limit() -> int: ...

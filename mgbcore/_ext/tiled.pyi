@@ -1,0 +1,6 @@
+from typing_extensions import disjoint_base
+
+from mgbcore._ext.kernel import Kernel
+
+@disjoint_base
+class TiledKernel(Kernel): ...
