@@ -185,3 +185,26 @@ def test_what_we_lack_runs_in_numpy():
     assert_same(np.cbrt(x), np.cbrt(x.numpy()))
     assert np.add(x, 1, out=x, where=[True, False, True]) is x
     assert x.tolist() == [4, 1, 3]
+
+
+@given(rngs)
+def test_chains_of_float_arithmetic_round_at_every_link(level, rng):
+    shape = random_shape(rng, pick(rng, [9, 70, 700, 30_000, 30_000, 2_200_000]), 3) or (5,)
+    dtype = pick(rng, [np.float32, np.float64])
+    x = strided(rng, shape, pick(rng, [dtype, np.uint8]), random_values, broadcast=True)
+    y = strided(rng, shape, dtype, random_values, broadcast=True)
+    names = ["add", "sub", "mul", "truediv"]
+    links = [
+        (getattr(operator, pick(rng, names)), rng.integers(4), pick(rng, [1, -1]))
+        for _ in range(rng.integers(1, 4 if x.size > 10**6 else 12))
+    ]
+
+    def function(x, y):
+        value = x.astype(dtype)
+        for combine, operand, order in links:
+            value = combine(*[value, [y, y[:1], -0.0, 1.7][operand]][::order])
+        return value
+
+    with np.errstate(all="ignore"):
+        want = function(x, y)
+    assert_same(mg.compile(function)(x, y), want, any_nan=True)

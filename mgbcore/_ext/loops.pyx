@@ -1,4 +1,4 @@
-"""The vector loops that a map's instructions call: NumPy's for arithmetic, ours for the rest."""
+"""The vector loops that a map's instructions call: ours for the hottest, else NumPy's."""
 
 import numpy as np
 
@@ -6,9 +6,16 @@ cimport cython
 cimport numpy as cnp
 
 from mgbcore._ext.dtypes cimport dtype_code
-from mgbcore._ext.simd cimport Loop, routines
+from mgbcore._ext.simd cimport MAX_LINKS, Loop, routines
 
 cnp.import_array()
+
+MAX_CHAIN_LINKS = MAX_LINKS
+# In the order of their numbers in routines.h. The last two take the value so far second.
+LINKS = (
+    "start", "start from bytes",
+    "add", "subtract", "multiply", "divide", "subtract from", "divide into",
+)
 
 
 @cython.final
@@ -30,6 +37,17 @@ def ufunc_loop(cnp.ufunc ufunc not None, tuple dtypes not None):
             function = <Loop><void*>ufunc.functions[index]
             return new_loop(function, ufunc.data[index], ufunc.nin, dtypes[-1])
     raise TypeError(f"{ufunc.__name__}: NumPy has no loop for {', '.join(map(str, dtypes))}")
+
+
+def chain_loop(cnp.dtype dtype not None, list links not None):
+    """A loop that starts from its first argument and combines it with each of the others."""
+    cdef InnerLoop loop = new_loop(NULL, NULL, len(links), dtype)
+    loop.chain_function, loop.chain.links = routines().chain[dtype_code(dtype)], len(links)
+    if not loop.chain_function or len(links) > MAX_LINKS:
+        raise ValueError(f"a chain has up to {MAX_LINKS} links of floats, got {links} of {dtype}")
+    for index, link in enumerate(links):
+        loop.chain.operations[index] = LINKS.index(link)
+    return loop
 
 
 def cast_loop(source, target):

@@ -8,23 +8,26 @@ from libc.string cimport memchr
 from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, zeroed
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.loops cimport InnerLoop
-from mgbcore._ext.move cimport Box, Move, prepare_move, run_move
-from mgbcore._ext.simd cimport LINE, Lookahead, Loop, advance, pace
+from mgbcore._ext.move cimport Box, Move, prepare_move, run_move, simplify
+from mgbcore._ext.simd cimport LINE, MAX_LINKS, Chain, ChainLoop, Lookahead, Loop, advance, pace
 from mgbcore._ext.tiled cimport TiledKernel, Visit
 from mgbcore._ext.tiling cimport PACKED, REPEATED, TARGET
 
 cdef enum:
     REGISTER_BYTES = 8 << 10
-    TRANSPOSED_REGISTER_BYTES = 32 << 10
-    MAX_ARITY = 3
+    ROOMY_REGISTER_BYTES = 32 << 10
+    MAX_ARITY = MAX_LINKS
+    SHORTEST_CHAINED_RUN = 8 * LINE
     MAX_REGISTERS = 128
 
 # A register holds one value for a whole tile. Register 0 is the result, the next ones belong to
 # the sources, and the rest to the instructions. A value that is the same all over the tile is one
 # item, which loops read with step 0.
 cdef struct Instruction:
-    Loop function  # null for a check that its argument is all false
+    Loop function
     void* data
+    ChainLoop chain_function  # with neither function, it checks that its argument is all false
+    Chain chain
     int arity
     bint uniform
     int registers[MAX_ARITY + 1]  # the arguments, then the result
@@ -39,6 +42,9 @@ cdef struct Variant:
     intptr_t volume
     Transfer* transfers  # by operand
     Move streamed_store
+    # Where the last instruction is a chain and the target's runs are long, it writes them itself.
+    intptr_t run_length  # in items, else 0
+    Box runs
 
 
 @cython.final
@@ -65,7 +71,9 @@ cdef class MapKernel(TiledKernel):
             for action, _, _ in instructions
             if isinstance(action, InnerLoop)
         ]
-        tile_bytes = TRANSPOSED_REGISTER_BYTES if self.tiling.transposes() else REGISTER_BYTES
+        # A lone instruction has no registers between it and the next to keep in L1.
+        is_roomy = self.tiling.transposes() or len(instructions) == 1
+        tile_bytes = ROOMY_REGISTER_BYTES if is_roomy else REGISTER_BYTES
         self.cut(tile_bytes // max(sizes))
         self.work = <double>target.size * sum(sizes) / 2
         self.prepare_instructions(instructions)
@@ -102,6 +110,8 @@ cdef class MapKernel(TiledKernel):
             if isinstance(action, InnerLoop):
                 loop = action
                 instruction.function, instruction.data = loop.function, loop.data
+                instruction.chain_function, instruction.chain = loop.chain_function, loop.chain
+                instruction.chain.steps = instruction.steps
                 instruction.uniform &= not loop.spreads
                 instruction.registers[loop.arity] = result
                 instruction.steps[loop.arity] = loop.itemsize
@@ -111,7 +121,8 @@ cdef class MapKernel(TiledKernel):
             instruction += 1
 
     cdef prepare_transfers(self):
-        cdef bint repeated = self.instructions[self.instruction_count - 1].uniform
+        cdef Instruction* last = &self.instructions[self.instruction_count - 1]
+        cdef bint repeated = last.uniform
         cdef Variant* variant
         cdef Transfer* transfer
         cdef Box box
@@ -129,6 +140,9 @@ cdef class MapKernel(TiledKernel):
             box = self.tiling.box(TARGET, REPEATED if repeated else PACKED, index)
             prepare_move(&transfer.move, &box, False)
             prepare_move(&variant.streamed_store, &box, True)
+            simplify(&box, &variant.runs)
+            if last.chain_function and not repeated and variant.runs.item >= SHORTEST_CHAINED_RUN:
+                variant.run_length = variant.runs.item // box.item
             for operand in range(1, self.operand_count):
                 transfer = &variant.transfers[operand]
                 if not (self.tiling.is_uniform(operand) or self.tiling.is_dense(operand, index)):
@@ -151,9 +165,14 @@ cdef class MapKernel(TiledKernel):
                     &variant.transfers[index].move, registers[index], visit.corners[index],
                     &visit.ahead,
                 )
+        if variant.run_length:
+            status = self.evaluate(self.instruction_count - 1, registers, variant, &visit.ahead)
+            if status == DONE:
+                self.chain_into_target(registers, variant, visit)
+            return status
         if not (visit.streams or store.needed):
             registers[TARGET] = visit.corners[TARGET]
-        status = self.evaluate(registers, variant.volume, &visit.ahead)
+        status = self.evaluate(self.instruction_count, registers, variant, &visit.ahead)
         if status == DONE and (visit.streams or store.needed):
             pace(&visit.ahead, 1, variant.volume * self.tiling.itemsizes[TARGET])
             run_move(
@@ -163,24 +182,46 @@ cdef class MapKernel(TiledKernel):
         return status
 
     cdef inline int evaluate(
-        self, char** registers, intptr_t volume, Lookahead* ahead
+        self, int instructions, char** registers, const Variant* variant, Lookahead* ahead
     ) noexcept nogil:
         cdef char* arguments[MAX_ARITY + 1]
         cdef const Instruction* instruction
         cdef intptr_t count
         cdef int index, position
-        pace(ahead, 2, self.instruction_count)
-        for index in range(self.instruction_count):
-            advance(ahead, 1)
+        pace(ahead, 2, self.instruction_count * variant.volume)
+        for index in range(instructions):
             instruction = &self.instructions[index]
-            count = 1 if instruction.uniform else volume
+            count = 1 if instruction.uniform else variant.volume
             for position in range(instruction.arity + 1):
                 arguments[position] = registers[instruction.registers[position]]
+            if instruction.chain_function:
+                instruction.chain_function(
+                    arguments[instruction.arity], arguments, &instruction.chain, 0, count, False,
+                    ahead,
+                )
+                continue
+            advance(ahead, count)
             if instruction.function:
                 instruction.function(arguments, &count, instruction.steps, instruction.data)
             elif memchr(arguments[0], True, count):
                 return index + 1
         return DONE
+
+    cdef inline void chain_into_target(
+        self, char** registers, const Variant* variant, Visit* visit
+    ) noexcept nogil:
+        cdef const Instruction* last = &self.instructions[self.instruction_count - 1]
+        cdef char* arguments[MAX_ARITY]
+        cdef intptr_t run
+        cdef int position
+        for position in range(last.arity):
+            arguments[position] = registers[last.registers[position]]
+        pace(&visit.ahead, 1, variant.volume)
+        for run in range(variant.volume // variant.run_length):
+            last.chain_function(
+                visit.corners[TARGET] + target_offset(&variant.runs, run), arguments, &last.chain,
+                run * variant.run_length, variant.run_length, visit.streams, &visit.ahead,
+            )
 
     cdef object error(self, int status, char** operands):
         if status == OUT_OF_MEMORY:
@@ -195,3 +236,12 @@ cdef inline bint is_still_loaded(const Visit* visit, int source) noexcept nogil:
         visit.variant == visit.previous_variant
         and visit.corners[source] == visit.previous_corners[source]
     )
+
+
+cdef inline intptr_t target_offset(const Box* box, intptr_t item) noexcept nogil:
+    cdef intptr_t offset = 0
+    cdef int position
+    for position in reversed(range(box.ndim)):
+        offset += item % box.axes[position].length * box.axes[position].target
+        item //= box.axes[position].length
+    return offset

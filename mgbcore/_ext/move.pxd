@@ -21,6 +21,7 @@ cdef struct Move:
     Box outer
     Rectangle rectangle
 
+cdef void simplify(const Box* box, Box* simple) noexcept
 cdef void prepare_move(Move* move, const Box* box, bint streamed) noexcept
 cdef void run_move(
     const Move* move, char* target, const char* source, Lookahead* ahead

@@ -7,6 +7,7 @@ cdef extern from "simd/routines.h" nogil:
         LANE "MGB_LANE"
         LINE "MGB_LINE"
         MAX_WINDOWS "MGB_MAX_WINDOWS"
+        MAX_LINKS "MGB_MAX_LINKS"
 
     ctypedef struct Line "mgb_line":
         intptr_t operand, offset
@@ -34,6 +35,15 @@ cdef extern from "simd/routines.h" nogil:
     ctypedef void (*Fence "mgb_fence")() noexcept
     ctypedef void (*Loop "mgb_loop")(char**, const intptr_t*, const intptr_t*, void*) noexcept
 
+    ctypedef struct Chain "mgb_chain":
+        int links
+        uint8_t operations[MAX_LINKS]
+        const intptr_t* steps
+
+    ctypedef void (*ChainLoop "mgb_chain_loop")(
+        char*, char**, const Chain*, intptr_t, intptr_t, int, Lookahead*
+    ) noexcept
+
     ctypedef struct Routines "mgb_routines":
         const char* name
         intptr_t vector_bytes
@@ -41,6 +51,7 @@ cdef extern from "simd/routines.h" nogil:
         Fence fence
         Loop spread
         Loop select[LANE + 1]
+        ChainLoop chain[MGB_DTYPES]
         Loop cast[MGB_DTYPES][MGB_DTYPES]
 
 cdef const Routines* routines() noexcept

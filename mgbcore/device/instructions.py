@@ -19,6 +19,13 @@ _RESULT = 0
 _FLOAT32 = np.dtype(np.float32)
 # NumPy's loops for these are five times faster on a run of equal items than on a scalar.
 _SLOW_ON_SCALARS = (np.maximum, np.minimum)
+# The link for a value so far that is the left operand, and for one that is the right.
+_LINKS: dict[object, tuple[str, str]] = {
+    np.add: ("add", "add"),
+    np.subtract: ("subtract", "subtract from"),
+    np.multiply: ("multiply", "multiply"),
+    np.divide: ("divide", "divide into"),
+}
 _ufunc_loop = lru_cache(maxsize=1024)(loops.ufunc_loop)
 
 
@@ -31,7 +38,14 @@ def assemble(kernel: Map) -> list[Instruction]:
         instructions.append((loop, arguments, next(numbers)))
         return instructions[-1][2]
 
+    chains = _chains(kernel.operations)
     for part in kernel.operations:
+        if part in chains:
+            if chains[part]:
+                links, operands = zip(*chains[part], strict=True)
+                loop = loops.chain_loop(part.dtype, list(links))
+                values[part] = emit(loop, *map(values.__getitem__, operands))
+            continue
         arguments = [
             emit(loops.spread_loop(argument.dtype), values[argument])
             if part.operation in _SLOW_ON_SCALARS and _is_scalar(argument)
@@ -44,6 +58,30 @@ def assemble(kernel: Map) -> list[Instruction]:
             arguments = [emit(loop, *arguments)]
         values[part] = arguments[0]
     return _share_registers(instructions, len(kernel.sources))
+
+
+def _chains(operations: tuple[Apply, ...]) -> dict[Expression, list[tuple[str, Expression]]]:
+    """The links of each chain of float arithmetic, under its last value. The others have none."""
+    readers = Counter(argument for part in operations for argument in part.arguments)
+    chains: dict[Expression, list[tuple[str, Expression]]] = {}
+
+    def leading_to(value: Expression) -> list[tuple[str, Expression]]:
+        if readers[value] > 1 or isinstance(value, Region):
+            return []
+        if value.operation is Primitive.CAST and value.arguments[0].dtype == np.uint8:
+            return [("start from bytes", value.arguments[0])]
+        return chains.get(value, [])
+
+    for part in operations:
+        if part.operation in _LINKS and part.dtype.char in "fd":
+            forwards, backwards = _LINKS[part.operation]
+            left, right = part.arguments
+            chains[part] = [("start", left), (forwards, right)]
+            for carried, link in ((left, (forwards, right)), (right, (backwards, left))):
+                if 0 < len(leading_to(carried)) < loops.MAX_CHAIN_LINKS:
+                    chains[part], chains[carried] = [*leading_to(carried), link], []
+                    break
+    return chains
 
 
 def _is_scalar(value: Expression) -> bool:

@@ -13,6 +13,13 @@
 #include "movers.h"
 #include "select.h"
 
+#define NUMBER float
+#define NAMED(name) name##_float
+#include "chain.h"
+#define NUMBER double
+#define NAMED(name) name##_double
+#include "chain.h"
+
 const mgb_routines LEVEL_TABLE = {
     .name = LEVEL_NAME,
     .strided = move_strided,
@@ -30,5 +37,6 @@ const mgb_routines LEVEL_TABLE = {
 #endif
     .spread = spread,
     .select = SELECT_TABLE,
+    .chain = {[MGB_FLOAT32] = chain_float, [MGB_FLOAT64] = chain_double},
     .cast = CAST_TABLE,
 };

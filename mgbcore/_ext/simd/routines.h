@@ -31,6 +31,23 @@ typedef void (*mgb_fence)(void);
 /* The signature of NumPy's inner loops, so that a map calls theirs and ours alike. */
 typedef void (*mgb_loop)(char **operands, const intptr_t *count, const intptr_t *steps, void *data);
 
+enum { MGB_MAX_LINKS = 8 };
+enum {
+    MGB_START, MGB_START_FROM_BYTES,
+    MGB_ADD, MGB_SUBTRACT, MGB_MULTIPLY, MGB_DIVIDE, MGB_SUBTRACT_FROM, MGB_DIVIDE_INTO,
+};
+
+/* Each link combines the value so far with its operand: a dense run, or one item at step 0. */
+typedef struct {
+    int links;
+    uint8_t operations[MGB_MAX_LINKS];
+    const intptr_t *steps;
+} mgb_chain;
+
+/* Writes `count` values, for the operands' items from `first` on. */
+typedef void (*mgb_chain_loop)(char *target, char **operands, const mgb_chain *chain, intptr_t first,
+                               intptr_t count, int streams, mgb_lookahead *ahead);
+
 /* A mover that the level has no instructions for is null. */
 typedef struct {
     const char *name;
@@ -43,6 +60,7 @@ typedef struct {
     mgb_fence fence;     /* makes streamed stores visible to other threads */
     mgb_loop spread;     /* copies an operand whose step may be 0 */
     mgb_loop select[MGB_LANE + 1]; /* by item size */
+    mgb_chain_loop chain[MGB_DTYPES];
     mgb_loop cast[MGB_DTYPES][MGB_DTYPES];
 } mgb_routines;
 

@@ -70,3 +70,15 @@ INLINE void store_lanes(char *to, intptr_t apart, vector value) {
 DEFINE_ZIP(zip_low, ZIP_LOW)
 DEFINE_ZIP(zip_high, ZIP_HIGH)
 #endif
+
+/* Arithmetic is written with the compiler's own vector types, at the level's full width. */
+#if defined(HAS_AVX512)
+#define NUMBER_BYTES 64
+#define STREAM_NUMBERS(to, value) _mm512_stream_si512((void *)(to), (__m512i)(value))
+#elif defined(HAS_STREAM)
+#define NUMBER_BYTES VECTOR_BYTES
+#define STREAM_NUMBERS(to, value) stream_vector(to, (vector)(value))
+#else
+#define NUMBER_BYTES 16
+#define STREAM_NUMBERS(to, value) (*(to) = (value))
+#endif
