@@ -17,7 +17,7 @@ test: lint types
 lint: $(VENV)/.built $(VENV)/.test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint mgbcore/_ext
+	$(BIN)/cython-lint mgbcore/_ext/*.pyx mgbcore/_ext/*.pxd
 	$(BIN)/lint-imports
 
 types: $(VENV)/.built $(VENV)/.test

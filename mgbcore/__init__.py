@@ -65,6 +65,9 @@ from mgbcore.ops.dtypes import (
     uint64,
 )
 from mgbcore.ops.formats import from_format
+from mgbcore.ops.gather import nonzero, take, take_along_axis
+from mgbcore.ops.indexing import add_at, max_at, min_at
+from mgbcore.ops.joining import concat, split, stack, unstack
 from mgbcore.ops.logic import (
     bitwise_and,
     bitwise_invert,
@@ -87,7 +90,34 @@ from mgbcore.ops.logic import (
     not_equal,
     signbit,
 )
+from mgbcore.ops.mesh import (
+    batched_mesh_add,
+    batched_mesh_index,
+    batched_mesh_set,
+    mesh_add,
+    mesh_index,
+    mesh_set,
+)
 from mgbcore.ops.operator import Operator
+from mgbcore.ops.padding import pad
+from mgbcore.ops.param_pack import param_pack_concat, param_pack_split
+from mgbcore.ops.rearranging import diag, repeat, roll, sliding_window_view, tile
+from mgbcore.ops.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
+from mgbcore.ops.relayout import relayout_format
+from mgbcore.ops.scatter import bincount
 from mgbcore.ops.selection import clip, maximum, minimum, where
 from mgbcore.ops.transcendental import (
     acos,
@@ -129,21 +159,26 @@ from mgbcore.runtime.config import show_config
 
 __all__ = [
     "Device", "MemoryPlan", "Operator", "Tensor", "TensorLayout", "TensorShape", "TraceError",
-    "abs", "acos", "acosh", "add", "arange", "asarray", "ascontiguous", "asin", "asinh", "astype",
-    "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to", "ceil",
-    "clip", "compile", "complex64", "complex128", "conj", "copysign", "copyto", "cos", "cosh",
-    "dimshuffle", "divide", "empty", "empty_cache", "empty_like", "equal", "exp", "expand_dims",
-    "expm1", "eye", "flip", "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack",
-    "from_format", "full", "full_like", "get_num_threads", "greater", "greater_equal", "hypot",
-    "int8", "int16", "int32", "int64", "isfinite", "isinf", "isnan", "less", "less_equal",
-    "linspace", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "matrix_transpose", "maximum", "memory_stats", "meshgrid",
-    "minimum", "moveaxis", "multiply", "negative", "nextafter", "not_equal", "num_threads", "ones",
-    "ones_like", "permute_dims", "positive", "pow", "reciprocal", "remainder", "reshape",
-    "set_num_threads", "show_config", "sign", "signbit", "sin", "sinh", "sqrt", "square", "squeeze",
-    "subtract", "tan", "tanh", "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64",
-    "where", "zeros", "zeros_like",
+    "abs", "acos", "acosh", "add", "add_at", "all", "any", "arange", "argmax", "argmin", "asarray",
+    "ascontiguous", "asin", "asinh", "astype", "atan", "atan2", "atanh", "batched_mesh_add",
+    "batched_mesh_index", "batched_mesh_set", "bincount", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
+    "broadcast_arrays", "broadcast_to", "ceil", "clip", "compile", "complex64", "complex128",
+    "concat", "conj", "copysign", "copyto", "cos", "cosh", "count_nonzero", "diag", "dimshuffle",
+    "divide", "empty", "empty_cache", "empty_like", "equal", "exp", "expand_dims", "expm1", "eye",
+    "flip", "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack", "from_format",
+    "full", "full_like", "get_num_threads", "greater", "greater_equal", "hypot", "int8", "int16",
+    "int32", "int64", "isfinite", "isinf", "isnan", "less", "less_equal", "linspace", "log",
+    "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "matrix_transpose", "max", "max_at", "maximum", "mean", "memory_stats",
+    "mesh_add", "mesh_index", "mesh_set", "meshgrid", "min", "min_at", "minimum", "moveaxis",
+    "multiply", "negative", "nextafter", "nonzero", "not_equal", "num_threads", "ones", "ones_like",
+    "pad", "param_pack_concat", "param_pack_split", "permute_dims", "positive", "pow", "prod",
+    "reciprocal", "relayout_format", "remainder", "repeat", "reshape", "roll", "set_num_threads",
+    "show_config", "sign", "signbit", "sin", "sinh", "sliding_window_view", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "subtract", "sum", "take", "take_along_axis", "tan",
+    "tanh", "tile", "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unstack",
+    "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _bind_methods()

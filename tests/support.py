@@ -154,3 +154,52 @@ def run_python(code, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def random_key(rng, shape, *, valid=True, points=6):
+    """Any mix of NumPy's indices, with about `points` entries in its arrays."""
+    common = random_shape(rng, points, 3)
+    key, axis = [], 0
+    while axis < len(shape) and rng.random() < 0.9:
+        length, choice = shape[axis], rng.random()
+        if choice < 0.4 and (length or not valid):
+            own = [pick(rng, [n, n, 1]) for n in common[rng.integers(len(common) + 1) // 2 :]]
+            dtype = np.dtype(pick(rng, ["i8", "i8", "i4", "i2", "i1", "u1", "u2", "u4", "u8"]))
+            limit = min(length + (not valid and rng.random() < 0.2), np.iinfo(dtype).max)
+
+            def make(rng, shape, dtype, limit=limit):
+                return rng.integers(-limit if dtype.kind == "i" else 0, limit or 1, shape, dtype)
+
+            index = strided(rng, tuple(own), dtype, make, broadcast=True)
+            key.append(index.tolist() if index.size < 9 and rng.random() < 0.2 else index)
+        elif choice < 0.55 and not (valid and any(map(np.ndim, key))):
+            covered = shape[axis : axis + rng.integers(4)]
+            wrong = tuple(n + (not valid and rng.random() < 0.05) for n in covered)
+            key.append(strided(rng, wrong, bool, broadcast=True))
+            axis += len(covered) - 1
+            common = (int(key[-1].sum()),)
+        else:
+            key += random_basic_key(rng, (length,), valid=valid)[:1] or [slice(None)]
+            key[-1] = slice(None) if key[-1] is ... else key[-1]
+            axis -= key[-1] is None
+        axis += 1
+    if axis == len(shape) and rng.random() < 0.2:
+        key.insert(rng.integers(len(key) + 1), ...)
+    return tuple(key)
+
+
+def ramp(*shape, dtype=np.float64):
+    return np.arange(math.prod(shape)).astype(dtype).reshape(shape)
+
+
+def assert_like_numpy(function, *arrays, compare=assert_same):
+    """NumPy code gives the same result, or error, on tensors and when compiled."""
+    want, error = outcome(function, *arrays)
+    for run in (function, mg.compile(function)):
+        got, our_error = outcome(run, *map(mg.asarray, arrays))
+        assert our_error is error
+        if error is None:
+            pairs = zip(got, want, strict=True) if type(want) in (list, tuple) else [(got, want)]
+            for ours, theirs in pairs:
+                assert isinstance(ours, mg.Tensor)
+                compare(ours, theirs)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from tests.support import assert_same, moving_strides, random_values, run_python
+from tests.support import assert_same, moving_strides, ramp, random_values, run_python
 
 MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None]
 STD = np.float32([0.229, 0.224, 0.225])[:, None, None]
@@ -14,10 +14,6 @@ STD = np.float32([0.229, 0.224, 0.225])[:, None, None]
 def normalize(images):
     planes = images[:, 16:-16, 16:-16].transpose(0, 3, 1, 2).astype(np.float32, order="C")
     return (planes / 255 - MEAN) / STD
-
-
-def ramp(*shape):
-    return np.arange(np.prod(shape), dtype=np.float64).reshape(shape)
 
 
 @pytest.mark.parametrize("shape", [(2, 40, 50, 3), (17, 251, 263, 3), (0, 40, 40, 3)])

@@ -189,7 +189,7 @@ def test_what_we_lack_runs_in_numpy():
 
 @given(rngs)
 def test_chains_of_float_arithmetic_round_at_every_link(level, rng):
-    shape = random_shape(rng, pick(rng, [9, 70, 700, 30_000, 30_000, 2_200_000]), 3) or (5,)
+    shape = random_shape(rng, pick(rng, [9, 70, 700, 30_000] * 4 + [2_200_000]), 3) or (5,)
     dtype = pick(rng, [np.float32, np.float64])
     x = strided(rng, shape, pick(rng, [dtype, np.uint8]), random_values, broadcast=True)
     y = strided(rng, shape, dtype, random_values, broadcast=True)

@@ -6,8 +6,8 @@ from hypothesis import given
 
 import mgbcore as mg
 from mgbcore.planner.placement import place
-from tests.support import assert_same, rngs
-from tests.test_compile import normalize, ramp
+from tests.support import assert_same, ramp, rngs
+from tests.test_compile import normalize
 
 
 def checked_plan(function, *args):

@@ -11,7 +11,7 @@ active_trace: ContextVar[Any]
 
 @final
 class PreparedCall:
-    def __new__(cls, result: TensorLayout, kernels: KernelRun, runs_in_place: bool) -> Self: ...
+    def __new__(cls, result: TensorLayout, kernels: KernelRun, overwritable: int) -> Self: ...
 
 @final
 class Dispatcher:

@@ -15,6 +15,7 @@ from mgbcore._ext.tensor cimport Tensor, may_overlap, uninitialized
 
 cdef enum:
     FEW_SLOTS = 16
+    MAX_CACHED_INPUTS = 64  # bounds the size of an entry
 
 # The innermost trace; each trace remembers the one around it.
 cdef object innermost_trace = ContextVar("mgbcore.trace", default=None)
@@ -23,24 +24,27 @@ active_trace = innermost_trace
 
 @cython.final
 cdef class PreparedCall:
-    """PreparedCall(result layout, kernels, runs_in_place)
+    """PreparedCall(result layout, kernels, overwritable)
 
-    Slot 0 is the result and the others are the inputs. `runs_in_place` says that the result may
-    be the very same elements as an input.
+    Slot 0 is the result and the others are the inputs. The result may be the very same elements
+    as any of the first `overwritable` inputs.
     """
 
     cdef TensorLayout result
     cdef KernelRun kernels
-    cdef bint runs_in_place
+    cdef Py_ssize_t overwritable
 
-    def __cinit__(self, TensorLayout result not None, KernelRun kernels not None, runs_in_place):
-        self.result, self.kernels, self.runs_in_place = result, kernels, runs_in_place
+    def __cinit__(self, TensorLayout result not None, KernelRun kernels not None, overwritable):
+        self.result, self.kernels, self.overwritable = result, kernels, overwritable
 
     cdef bint can_write(self, Tensor out, tuple inputs) except -1:
         cdef Tensor tensor
-        for tensor in inputs:
+        cdef Py_ssize_t index
+        if out.layout.code != self.result.code:
+            return False
+        for index, tensor in enumerate(inputs):
             if may_overlap(out, tensor):
-                if not (self.runs_in_place and out.data == tensor.data):
+                if not (index < self.overwritable and out.data == tensor.data):
                     return False
                 if not out.layout.equals(tensor.layout):
                     return False
@@ -108,5 +112,6 @@ cdef class Dispatcher:
         call = self.cache.get(key)
         if call is None:
             call = self.prepare(operator, key[2:], out)
-            self.cache.put(key, call)
+            if len(inputs) <= MAX_CACHED_INPUTS:
+                self.cache.put(key, call)
         return call

@@ -3,6 +3,12 @@ cdef enum:
     DONE = 0
     OUT_OF_MEMORY = 0x7fffffff
 
+cdef enum:
+    # A smaller result is better left in the cache for whoever reads it next.
+    STREAMED_BYTES = 8 << 20
+    # Shorter work would wait far longer to get the GIL back than it ran.
+    WORK_WITHOUT_GIL = 16 << 10
+
 
 cdef class Kernel:
     cdef readonly int operand_count

@@ -40,3 +40,4 @@ cdef TensorLayout new_layout(int code)
 cdef tuple as_integers(values, str name)
 cdef void sort_by_stride(TensorLayout layout, int* order) noexcept
 cpdef int normalize_axis(axis, int ndim, str name) except -1
+cpdef object out_of_bounds(index, axis, length)

@@ -421,5 +421,9 @@ cdef Py_ssize_t checked_index(entry, int axis, Py_ssize_t length) except -1:
         raise IndexError(f"a basic index is an integer, a slice, None or Ellipsis, got {entry!r}")
     cdef Py_ssize_t index = PyNumber_AsSsize_t(entry, IndexError)
     if not -length <= index < length:
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+        raise out_of_bounds(index, axis, length)
     return index + length if index < 0 else index
+
+
+cpdef object out_of_bounds(index, axis, length):
+    return IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")

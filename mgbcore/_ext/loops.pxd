@@ -10,5 +10,9 @@ cdef class InnerLoop:
     cdef ChainLoop chain_function  # in place of `function`
     cdef Chain chain
     cdef readonly int arity
-    cdef Py_ssize_t itemsize  # of the result
+    cdef readonly object dtype  # of the result
+    cdef bytes constant
     cdef bint spreads
+
+
+cdef int combination_code(ufunc) except -1

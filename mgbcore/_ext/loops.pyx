@@ -4,6 +4,8 @@ import numpy as np
 
 cimport cython
 cimport numpy as cnp
+from libc.stdint cimport intptr_t
+from libc.string cimport memcpy
 
 from mgbcore._ext.dtypes cimport dtype_code
 from mgbcore._ext.simd cimport MAX_LINKS, Loop, routines
@@ -25,7 +27,7 @@ cdef class InnerLoop:
 
 cdef InnerLoop new_loop(Loop function, void* data, int arity, cnp.dtype result):
     cdef InnerLoop loop = InnerLoop.__new__(InnerLoop)
-    loop.function, loop.data, loop.arity, loop.itemsize = function, data, arity, result.itemsize
+    loop.function, loop.data, loop.arity, loop.dtype = function, data, arity, result
     return loop
 
 
@@ -57,6 +59,21 @@ def cast_loop(source, target):
     return new_loop(function, NULL, 1, target)
 
 
+def constant_loop(bytes value not None, cnp.dtype dtype not None):
+    """A loop of no arguments whose result is the one item with these bytes."""
+    if len(value) != dtype.itemsize:
+        raise ValueError(f"a {dtype} has {dtype.itemsize} bytes, got {value!r}")
+    cdef InnerLoop loop = new_loop(<Loop>store_constant, <char*>value, 0, dtype)
+    loop.constant = value
+    return loop
+
+
+cdef void store_constant(
+    char** operands, const intptr_t* count, const intptr_t* steps, void* data
+) noexcept nogil:
+    memcpy(operands[0], data, steps[0])
+
+
 def select_loop(cnp.dtype dtype not None):
     return new_loop(routines().select[dtype.itemsize], NULL, 3, dtype)
 
@@ -66,3 +83,8 @@ def spread_loop(cnp.dtype dtype not None):
     cdef InnerLoop loop = new_loop(routines().spread, NULL, 1, dtype)
     loop.spreads = True
     return loop
+
+
+cdef int combination_code(ufunc) except -1:
+    """The number in routines.h of a ufunc that scatters and reductions combine with."""
+    return (np.add, np.multiply, np.maximum, np.minimum).index(ufunc)

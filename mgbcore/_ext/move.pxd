@@ -26,3 +26,14 @@ cdef void prepare_move(Move* move, const Box* box, bint streamed) noexcept
 cdef void run_move(
     const Move* move, char* target, const char* source, Lookahead* ahead
 ) noexcept nogil
+
+
+cdef inline MoveAxis offsets_at(const Box* box, Py_ssize_t item) noexcept nogil:
+    """Where an item, counted in row-major order, lies on each side."""
+    cdef MoveAxis offsets = MoveAxis(1, 0, 0)
+    cdef int position
+    for position in reversed(range(box.ndim)):
+        offsets.target += item % box.axes[position].length * box.axes[position].target
+        offsets.source += item % box.axes[position].length * box.axes[position].source
+        item //= box.axes[position].length
+    return offsets

@@ -1,4 +1,4 @@
-from libc.stdint cimport intptr_t, uint8_t
+from libc.stdint cimport int64_t, intptr_t, uint8_t
 
 from mgbcore._ext.dtypes cimport MGB_DTYPES
 
@@ -8,6 +8,8 @@ cdef extern from "simd/routines.h" nogil:
         LINE "MGB_LINE"
         MAX_WINDOWS "MGB_MAX_WINDOWS"
         MAX_LINKS "MGB_MAX_LINKS"
+        SUM "MGB_SUM"
+        COMBINATIONS "MGB_COMBINATIONS"
 
     ctypedef struct Line "mgb_line":
         intptr_t operand, offset
@@ -18,6 +20,7 @@ cdef extern from "simd/routines.h" nogil:
         const Line* end
         intptr_t rate, credit
 
+    void prefetch "mgb_prefetch"(const char* base, intptr_t offset)
     void pace "mgb_pace"(Lookahead* ahead, intptr_t parts, intptr_t nbytes)
     void advance "mgb_advance"(Lookahead* ahead, intptr_t nbytes)
 
@@ -44,6 +47,26 @@ cdef extern from "simd/routines.h" nogil:
         char*, char**, const Chain*, intptr_t, intptr_t, int, Lookahead*
     ) noexcept
 
+    ctypedef int (*LookupLoop "mgb_lookup")(
+        intptr_t*, const intptr_t*, const char*, intptr_t, intptr_t, intptr_t
+    ) noexcept
+
+    ctypedef struct Rows "mgb_rows":
+        intptr_t length, item, table_step, dense_step, dense_row, distance, prefetched
+
+    ctypedef void (*RowLoop "mgb_row_loop")(
+        char*, const intptr_t*, char*, const intptr_t*, intptr_t, const Rows*
+    ) noexcept
+
+    ctypedef struct Fold "mgb_fold":
+        intptr_t outer, count, inner
+
+    ctypedef void (*Folder "mgb_folder")(char*, const char*, const Fold*, char*) noexcept
+    ctypedef void (*Merger "mgb_merger")(char*, const char*, const char*, intptr_t) noexcept
+    ctypedef void (*Searcher "mgb_searcher")(
+        char*, int64_t*, const char*, const Fold*, int64_t, int
+    ) noexcept
+
     ctypedef struct Routines "mgb_routines":
         const char* name
         intptr_t vector_bytes
@@ -53,6 +76,14 @@ cdef extern from "simd/routines.h" nogil:
         Loop select[LANE + 1]
         ChainLoop chain[MGB_DTYPES]
         Loop cast[MGB_DTYPES][MGB_DTYPES]
+        LookupLoop lookup[MGB_DTYPES]
+        intptr_t (*count_true)(const char*, intptr_t) noexcept nogil
+        intptr_t (*keep_true)(intptr_t*, const intptr_t*, const char*, intptr_t) noexcept nogil
+        RowLoop load_rows, store_rows, add_doubles_to_floats
+        RowLoop update_rows[COMBINATIONS][MGB_DTYPES]
+        Folder fold[COMBINATIONS][MGB_DTYPES]
+        Merger merge[COMBINATIONS][MGB_DTYPES]
+        Searcher search[COMBINATIONS][MGB_DTYPES]
 
 cdef const Routines* routines() noexcept
 cdef const Routines* baseline_routines() noexcept

@@ -3,12 +3,10 @@
 cimport cython
 from cpython.mem cimport PyMem_Free
 
-from mgbcore._ext.kernel cimport DONE, Kernel, zeroed
+from mgbcore._ext.kernel cimport DONE, WORK_WITHOUT_GIL, Kernel, zeroed
 
 cdef enum:
     MAX_STEP_OPERANDS = 128
-    # Shorter work would wait far longer to get the GIL back than it ran.
-    WORK_WITHOUT_GIL = 16 << 10
 
 
 @cython.final

@@ -375,6 +375,21 @@ cdef class Tensor:
 
     # Everything else
 
+    at = Delegated("at")
+    all = Delegated("all")
+    any = Delegated("any")
+    argmax = Delegated("argmax")
+    argmin = Delegated("argmin")
+    max = Delegated("max")
+    mean = Delegated("mean")
+    min = Delegated("min")
+    prod = Delegated("prod")
+    std = Delegated("std")
+    sum = Delegated("sum")
+    var = Delegated("var")
+    nonzero = Delegated("nonzero")
+    repeat = Delegated("repeat")
+    take = Delegated("take")
     astype = Delegated("astype")
     copy = Delegated("copy")
     fill = Delegated("fill")

@@ -2,15 +2,11 @@
 
 from cpython.ref cimport PyObject
 
-from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel
+from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, Kernel
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.simd cimport Fence, baseline_routines, routines
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 from mgbcore._ext.tiling cimport MAX_OPERANDS, TARGET, Tiling
-
-cdef enum:
-    # A smaller result is better left in the cache for whoever reads it next.
-    STREAMED_BYTES = 8 << 20
 
 cdef Fence fence = baseline_routines().fence
 

@@ -1,10 +1,11 @@
 cimport cython
+from libc.stdint cimport intptr_t
 
 from mgbcore._ext.layout cimport MAX_AXES
 from mgbcore._ext.move cimport Box
 
 cdef enum:
-    MAX_OPERANDS = 32
+    MAX_OPERANDS = MAX_AXES + 2  # a table, its dense side and an index for each axis
     MAX_CUT_AXES = 3
     TARGET = 0
     # In place of an operand: a dense tile in scratch space, and one item there.
@@ -33,6 +34,9 @@ cdef class Tiling:
     cdef bint transposes(self) noexcept
     cdef bint is_cached(self, int operand) noexcept
     cdef void cut(self, Py_ssize_t elements) noexcept
+    cdef void cut_in_order(self, Py_ssize_t elements, int axes) noexcept
+    cdef Py_ssize_t visit_repeats_first(self) noexcept
+    cdef void list_offsets(self, int operand, intptr_t* offsets) noexcept nogil
     cdef Py_ssize_t volume(self, int variant) noexcept
     cdef bint is_dense(self, int operand, int variant) noexcept
     cdef bint is_uniform(self, int operand) noexcept

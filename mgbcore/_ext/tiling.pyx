@@ -17,9 +17,13 @@ cdef enum:
 
 @cython.final
 cdef class Tiling:
-    """Tiling(layouts): the target's layout, then each source's, all of one non-empty shape."""
+    """Tiling(layouts, in_order=False)
 
-    def __cinit__(self, list layouts):
+    The target's layout, then each source's, all of one non-empty shape. Axes are sorted and turned
+    to follow the target's memory, unless they are to be walked `in_order`.
+    """
+
+    def __cinit__(self, list layouts, bint in_order=False):
         cdef TensorLayout target = layouts[0], layout
         cdef int order[MAX_AXES]
         cdef int operand, position
@@ -34,11 +38,13 @@ cdef class Tiling:
         for operand, layout in enumerate(layouts):
             self.itemsizes[operand] = layout.itemsize
         for position in range(target.ndim):
+            if in_order:
+                order[position] = position
             axis.length, axis.extent, axis.ragged_bit = target.lengths[order[position]], 1, 0
             for operand, layout in enumerate(layouts):
                 axis.strides[operand] = layout.strides[order[position]] * layout.itemsize
             if axis.length > 1:
-                add_axis(self, &axis)
+                add_axis(self, &axis, not in_order and axis.strides[TARGET] < 0)
 
     def __dealloc__(self):
         PyMem_Free(self.axes)
@@ -82,7 +88,45 @@ cdef class Tiling:
             volume = volume // axis.extent * extent
             axis.extent = extent
             axis = axis_to_grow(self)
-        plan_visits(self)
+        plan_visits(self, leading_axis(self))
+
+    cdef void cut_in_order(self, Py_ssize_t elements, int axes) noexcept:
+        """Cuts tiles that follow one another in row-major order, within the innermost `axes`."""
+        cdef int position
+        for position in reversed(range(self.ndim - axes, self.ndim)):
+            self.axes[position].extent = min(self.axes[position].length, max(elements, 1))
+            elements //= self.axes[position].length
+        plan_visits(self, NULL)
+
+    cdef Py_ssize_t visit_repeats_first(self) noexcept:
+        """Makes tiles that share their part of the target consecutive. Returns how many do."""
+        cdef Py_ssize_t repeats = 1
+        cdef int visit, position, moved = 0, earlier
+        for visit in range(self.visit_count):
+            position = self.visits[visit]
+            if not self.axes[position].strides[TARGET]:
+                repeats *= tiles_along(&self.axes[position])
+                for earlier in reversed(range(moved, visit)):
+                    self.visits[earlier + 1] = self.visits[earlier]
+                self.visits[moved] = position
+                moved += 1
+        return repeats
+
+    cdef void list_offsets(self, int operand, intptr_t* offsets) noexcept nogil:
+        """The operand's byte offset from the corner, for each element of a full tile."""
+        cdef const Axis* axis
+        cdef Py_ssize_t listed = 1, index
+        cdef int position
+        offsets[0] = 0
+        for position in reversed(range(self.ndim)):
+            axis = &self.axes[position]
+            if listed == 1:
+                for index in range(axis.extent):
+                    offsets[index] = index * axis.strides[operand]
+            else:
+                for index in range(listed, listed * axis.extent):
+                    offsets[index] = offsets[index - listed] + axis.strides[operand]
+            listed *= axis.extent
 
     cdef Py_ssize_t volume(self, int variant) noexcept:
         cdef Py_ssize_t volume = 1
@@ -146,10 +190,10 @@ cdef class Tiling:
         return variant
 
 
-cdef void add_axis(Tiling tiling, Axis* axis) noexcept:
-    """Appends an axis, turned to run forwards in the target and merged if all operands allow."""
+cdef void add_axis(Tiling tiling, Axis* axis, bint backwards) noexcept:
+    """Appends an axis, merged with the last if all operands allow."""
     cdef Axis* last = &tiling.axes[max(tiling.ndim - 1, 0)]
-    cdef bint merges = tiling.ndim > 0, backwards = axis.strides[TARGET] < 0
+    cdef bint merges = tiling.ndim > 0
     cdef int operand
     for operand in range(tiling.operand_count):
         if backwards:
@@ -204,8 +248,7 @@ cdef Axis* end_of_run(Tiling tiling, int operand, Py_ssize_t* run) noexcept:
     return end
 
 
-cdef void plan_visits(Tiling tiling) noexcept:
-    cdef Axis* leading = leading_axis(tiling)
+cdef void plan_visits(Tiling tiling, const Axis* leading) noexcept:
     cdef Axis* axis
     cdef int position
     tiling.tiles = tiling.variants = 1

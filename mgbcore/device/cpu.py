@@ -1,6 +1,8 @@
 """The CPU back end: turns kernel descriptions into prepared stages."""
 
+import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import groupby
 
 from mgbcore._errors import StaleProgramError
@@ -8,11 +10,24 @@ from mgbcore._ext.copy import CopyKernel
 from mgbcore._ext.executable import HostStep
 from mgbcore._ext.kernel import Kernel as PreparedKernel
 from mgbcore._ext.map import MapKernel
+from mgbcore._ext.reduce import ReduceKernel
 from mgbcore._ext.steps import KernelRun
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Region
+from mgbcore.device.cpu_indexing import prepare_coordinates, prepare_indexed, prepare_masked
+from mgbcore.device.expression import Apply, Primitive, Region
 from mgbcore.device.instructions import assemble
-from mgbcore.device.kernels import HostCall, Kernel, Map, MovingView
+from mgbcore.device.kernels import (
+    Compact,
+    Coordinates,
+    Gather,
+    HostCall,
+    Kernel,
+    Map,
+    MaskedScatter,
+    MovingView,
+    Reduce,
+    Scatter,
+)
 
 # A buffer's number -> (the slot that holds its memory in a call, its byte offset there)
 Locate = Callable[[int], tuple[int, int]]
@@ -32,7 +47,7 @@ def prepare_run(kernels: Iterable[Kernel], locate: Locate) -> KernelRun:
     return KernelRun([
         (_prepare(kernel), [_place(region, locate) for region in (kernel.target, *kernel.sources)])
         for kernel in kernels
-        if kernel.target.layout.size
+        if not kernel.is_empty
     ])  # fmt: skip
 
 
@@ -43,7 +58,30 @@ def _prepare(kernel: Kernel) -> PreparedKernel:
             return CopyKernel(target, *sources)
         case Map():
             return MapKernel(target, sources, assemble(kernel))
+        case Reduce():
+            return _prepare_reduce(kernel)
+        case Gather() | Scatter():
+            return prepare_indexed(kernel)
+        case Compact() | MaskedScatter():
+            return prepare_masked(kernel)
+        case Coordinates():
+            return prepare_coordinates(kernel)
     raise TypeError(f"a {kernel.name} runs only inside a compiled function")
+
+
+def _prepare_reduce(kernel: Reduce) -> ReduceKernel:
+    """The loop follows the memory of the largest source."""
+    target, value = kernel.target.layout, kernel.value
+    sources = [source.layout.broadcast(target.shape) for source in kernel.sources]
+    main = max(sources, key=lambda layout: layout.span[1] - layout.span[0], default=target)
+    steps = [abs(stride) or math.inf for stride in main.stride]
+    order = sorted(range(target.ndim), key=steps.__getitem__, reverse=True)
+    if not sources or not main.is_non_overlapping:
+        kernel = replace(kernel, value=Apply(Primitive.SPREAD, (value,), value.dtype))
+    target, *sources = (layout.dimshuffle(order) for layout in (target, *sources))
+    return ReduceKernel(
+        target, sources, assemble(kernel), kernel.ufunc, value.dtype, kernel.finds_position
+    )
 
 
 def _place(region: Region, locate: Locate) -> tuple[int, int]:

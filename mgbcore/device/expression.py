@@ -27,6 +27,10 @@ class Region(NamedTuple):
         """A view of this region, given relative to its first element."""
         return Region(self.buffer, layout, self.offset + offset)
 
+    def sliced(self, axis: int, *bounds: int | None) -> "Region":
+        """The view with `slice(*bounds)` along one axis."""
+        return self.viewed(*self.layout.subtensor((*[slice(None)] * axis, slice(*bounds))))
+
 
 class Primitive(Enum):
     """The operations that are not NumPy ufuncs."""
@@ -43,11 +47,17 @@ class Check(NamedTuple):
     message: str
 
 
+class Constant(NamedTuple):
+    """An operation on nothing that gives the item with these bytes."""
+
+    item: bytes
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Apply:
     """An operation on other expressions. A shared one is computed once."""
 
-    operation: np.ufunc | Primitive | Check
+    operation: np.ufunc | Primitive | Check | Constant
     arguments: "tuple[Expression, ...]"
     dtype: DType
 
@@ -57,6 +67,10 @@ Expression: TypeAlias = Region | Apply
 
 def cast(value: Expression, dtype: DType) -> Expression:
     return value if value.dtype == dtype else Apply(Primitive.CAST, (value,), dtype)
+
+
+def constant(value: complex, dtype: DType) -> Apply:
+    return Apply(Constant(np.array(value, dtype).tobytes()), (), dtype)
 
 
 def walk(root: Expression) -> Iterator[Expression]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from mgbcore._ext import loops, simd
 from mgbcore._ext.loops import InnerLoop
-from mgbcore.device.expression import Apply, Check, DType, Expression, Primitive, Region
-from mgbcore.device.kernels import Map
+from mgbcore.device.expression import Apply, Check, Constant, DType, Expression, Primitive, Region
+from mgbcore.device.kernels import Evaluating
 
 # (what to do, argument registers, result register)
 Instruction: TypeAlias = tuple[InnerLoop | Check, tuple[int, ...], int]
@@ -26,10 +26,10 @@ _LINKS: dict[object, tuple[str, str]] = {
     np.multiply: ("multiply", "multiply"),
     np.divide: ("divide", "divide into"),
 }
-_ufunc_loop = lru_cache(maxsize=1024)(loops.ufunc_loop)
+ufunc_loop = lru_cache(maxsize=1024)(loops.ufunc_loop)
 
 
-def assemble(kernel: Map) -> list[Instruction]:
+def assemble(kernel: Evaluating) -> list[Instruction]:
     values: dict[Expression, int] = {source: i for i, source in enumerate(kernel.sources, 1)}
     numbers = count(len(values) + 1)
     instructions: list[Instruction] = []
@@ -93,13 +93,20 @@ def _loops(part: Apply) -> list[InnerLoop]:
     dtypes = [argument.dtype for argument in part.arguments]
     match part.operation:
         case np.ufunc():
-            return [_ufunc_loop(part.operation, (*dtypes, part.dtype))]
+            return [ufunc_loop(part.operation, (*dtypes, part.dtype))]
         case Primitive.CAST:
-            return [loops.cast_loop(*hop) for hop in pairwise(_cast_route(dtypes[0], part.dtype))]
+            return cast_loops(dtypes[0], part.dtype)
+        case Constant(item):
+            return [loops.constant_loop(item, part.dtype)]
         case Primitive.SELECT:
             return [loops.select_loop(part.dtype)]
         case Primitive.SPREAD | Check():
             return [loops.spread_loop(part.dtype)]
+
+
+def cast_loops(source: DType, target: DType) -> list[InnerLoop]:
+    route = _cast_route(source, target) if source != target else []
+    return [loops.cast_loop(*hop) for hop in pairwise(route)]
 
 
 def _cast_route(source: DType, target: DType) -> list[DType]:
@@ -113,6 +120,8 @@ def _cast_route(source: DType, target: DType) -> list[DType]:
 
 def _share_registers(instructions: list[Instruction], source_count: int) -> list[Instruction]:
     """Uses few registers, so that a tile stays in L1. A result never shares an argument's."""
+    if not instructions:
+        return []
     readers = Counter(value for _, arguments, _ in instructions for value in arguments)
     registers = {value: value for value in range(source_count + 1)}
     registers[instructions[-1][2]] = _RESULT

@@ -6,7 +6,9 @@ Each writes one `target` region and reads its `sources`.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
 
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, Check, Expression, Region, cast, substitute, walk
@@ -18,14 +20,11 @@ MAX_MAP_OPERATIONS = 64
 
 
 @dataclass(frozen=True)
-class Map:
-    """Stores an expression, cast and broadcast to the target. With no operation it is a copy."""
+class Evaluating:
+    """A kernel that computes an expression, broadcast to the shape of its target."""
 
     target: Region
     value: Expression
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "value", cast(self.value, self.target.dtype))
 
     @cached_property
     def sources(self) -> tuple[Region, ...]:
@@ -36,15 +35,39 @@ class Map:
         return tuple(part for part in walk(self.value) if isinstance(part, Apply))
 
     @property
-    def name(self) -> str:
-        return "map" if isinstance(self.value, Apply) else "copy"
-
-    @property
     def can_fail(self) -> bool:
         return any(isinstance(part.operation, Check) for part in self.operations)
 
-    def relocated(self, relocate: Relocate) -> "Map":
-        return Map(relocate(self.target), substitute(self.value, relocate))
+    @property
+    def is_empty(self) -> bool:
+        return not self.target.layout.size
+
+    def relocated(self, relocate: Relocate) -> Self:
+        return replace(self, target=relocate(self.target), value=substitute(self.value, relocate))
+
+
+@dataclass(frozen=True)
+class Map(Evaluating):
+    """Stores the value, cast to the target's dtype. With no operation it is a copy."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", cast(self.value, self.target.dtype))
+
+    @property
+    def name(self) -> str:
+        return "map" if isinstance(self.value, Apply) else "copy"
+
+
+@dataclass(frozen=True)
+class Reduce(Evaluating):
+    """Combines the values that meet in one element: the target has stride 0 along reduced axes.
+
+    If it `finds_position`, there is one such axis and the target gets the first winner's place.
+    """
+
+    ufunc: np.ufunc
+    finds_position: bool = False
+    name = "reduce"
 
 
 @dataclass(frozen=True)
@@ -54,9 +77,82 @@ class _Explicit:
     target: Region
     sources: tuple[Region, ...]
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.target.layout.size
+
     def relocated(self, relocate: Relocate) -> Self:
         sources = tuple(map(relocate, self.sources))
         return replace(self, target=relocate(self.target), sources=sources)
+
+
+class Lookup(NamedTuple):
+    """The axis of a table that an index chooses along."""
+
+    axis: int  # as the user counts it
+    length: int
+    stride: int
+
+
+@dataclass(frozen=True)
+class Indexed(_Explicit):
+    """The sources are the other side of the move, then the indices. All broadcast to the target.
+
+    The table's region says where each element would lie if every index were 0. Each index then
+    adds its value times its lookup's stride.
+    """
+
+    lookups: tuple[Lookup, ...]
+
+    @property
+    def is_empty(self) -> bool:
+        """Indices are checked even where the rows that they choose have no elements."""
+        return not all(index.layout.size for index in self.sources[1:])
+
+
+@dataclass(frozen=True)
+class Gather(Indexed):
+    """The first source is the table."""
+
+    name = "gather"
+
+
+@dataclass(frozen=True)
+class Scatter(Indexed):
+    """The target is the table. It stores the values, or combines them with it, in row-major order.
+
+    It writes nothing if an index is out of range.
+    """
+
+    ufunc: np.ufunc | None
+    name = "scatter"
+
+
+@dataclass(frozen=True)
+class Compact(_Explicit):
+    """The sources are a table and a mask over its axes from `axis` on, which become one."""
+
+    axis: int
+    name = "compact"
+
+
+@dataclass(frozen=True)
+class MaskedScatter(_Explicit):
+    """The reverse of Compact. The sources are the mask's values, of which one may serve all, and
+    the mask. It writes nothing if their number is wrong.
+    """
+
+    axis: int
+    ufunc: np.ufunc | None
+    name = "masked scatter"
+
+
+@dataclass(frozen=True)
+class Coordinates(_Explicit):
+    """Stores, for each true entry of the mask that is its source, the position along `axis`."""
+
+    axis: int
+    name = "coordinates"
 
 
 @dataclass(frozen=True)
@@ -77,5 +173,11 @@ class MovingView(_Explicit):
     function: Callable[..., Tensor]
     name = "move view"
 
+    @property
+    def is_empty(self) -> bool:
+        return False
 
-Kernel: TypeAlias = Map | HostCall | MovingView
+
+Kernel: TypeAlias = (
+    Map | Reduce | Gather | Scatter | Compact | MaskedScatter | Coordinates | HostCall | MovingView
+)

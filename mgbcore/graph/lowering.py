@@ -17,11 +17,6 @@ def lower(graph: Graph) -> Schedule:
     for node in graph.nodes:
         regions[node] = _lower_node(schedule, node, [regions[x] for x in node.inputs])
     schedule.results = [_as_result(schedule, regions[node]) for node in graph.outputs]
-    schedule.steps = [
-        step
-        for step in schedule.steps
-        if step.kernel.target.layout.size or isinstance(step.kernel, MovingView)
-    ]
     return schedule
 
 

@@ -41,7 +41,14 @@ def _reduce(self: Tensor) -> tuple[Any, ...]:
     return creation.asarray, (self.numpy(),)
 
 
+_AS_IN_NUMPY = (
+    np.all, np.any, np.argmax, np.argmin, np.max, np.mean, np.min, np.nonzero, np.prod, np.repeat,
+    np.std, np.sum, np.take, np.var,
+)  # fmt: skip
+
+
 def bind_methods() -> None:
+    methods.update({f.__name__: numpy_dispatch.as_method(f) for f in _AS_IN_NUMPY})
     methods.update(
         __getitem__=indexing.getitem,
         __setitem__=indexing.setitem,
@@ -77,6 +84,7 @@ def bind_methods() -> None:
         __ge__=logic.greater_equal,
         _explain_no_data=explain_no_data,
         astype=copies.converted,
+        at=property(indexing.At),
         clip=selection.clip,
         copy=copies.copy,
         device=property(lambda self: CPU),

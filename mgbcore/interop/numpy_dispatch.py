@@ -10,13 +10,17 @@ import numpy as np
 from mgbcore._errors import TraceError
 from mgbcore._ext import trees
 from mgbcore._ext.tensor import Tensor
+from mgbcore.interop import numpy_indexing, numpy_reductions  # noqa: F401 (they register)
 from mgbcore.interop.numpy_functions import FUNCTIONS
-from mgbcore.ops import arithmetic, logic, selection, transcendental  # noqa: F401 (they register)
+from mgbcore.ops import indexing
 from mgbcore.ops.apply import apply
-from mgbcore.ops.elementwise import Ufunc
-from mgbcore.ops.operator import registry
+from mgbcore.ops.elementwise import UFUNCS
 
-UFUNCS = {kind.ufunc: kind() for kind in registry.values() if issubclass(kind, Ufunc)}
+_AT: dict[np.ufunc, Callable[..., None]] = {
+    np.add: indexing.add_at,
+    np.maximum: indexing.max_at,
+    np.minimum: indexing.min_at,
+}
 
 
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -24,6 +28,8 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
         (out,) = kwargs.get("out", (None,))
         result = apply(UFUNCS[ufunc], *inputs, out=out)
         return result if out is None else out
+    if method == "at" and ufunc in _AT:
+        return _AT[ufunc](*inputs)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     return _run_in_numpy(name, getattr(ufunc, method), inputs, kwargs)
 
@@ -41,8 +47,18 @@ def array_function(
     if ours is not None and _accepts(ours, len(args), *kwargs):
         result = ours(*args, **kwargs)
         if result is not NotImplemented:
-            return result
+            return result if kwargs.get("out") is None else kwargs["out"]
     return _run_in_numpy(function.__name__, function, args, kwargs)
+
+
+def as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The method of Tensor that means the same as a NumPy function."""
+
+    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        return array_function(self, function, (), (self, *args), kwargs)
+
+    method.__doc__ = f"As `numpy.{function.__name__}`."
+    return method
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
 """`apply(operator, *inputs, out=None)` runs an operator at once, or records it in a trace."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -9,7 +9,7 @@ from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device import cpu
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Map
+from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.operator import Operator
 
 MAX_PREPARED_CALLS = 1024
@@ -46,18 +46,22 @@ def _prepare(
     result = operator.result_layout(*inputs)
     if out is not None:
         operator.check_out(result, out)
-        result = out
-    regions = (Region(slot, layout) for slot, layout in enumerate((result, *inputs)))
-    kernels = operator.kernels(*regions)
+        if operator.casts_into_out or out.dtype == result.dtype:
+            result = out
+    target, *sources = (Region(slot, layout) for slot, layout in enumerate((result, *inputs)))
+    kernels = operator.kernels(target, *sources)
+    run = cpu.prepare_run(kernels, lambda slot: (slot, 0))
+    return PreparedCall(result, run, _overwritable(kernels, target, sources))
+
+
+def _overwritable(kernels: Sequence[Kernel], result: Region, inputs: list[Region]) -> int:
+    """How many of the inputs, from the first on, the result may be the very same elements as."""
     match kernels:
-        case [Map(target=target, can_fail=False) as only]:
-            in_place = target.layout == result and all(
-                source == Region(source.buffer, inputs[source.buffer - 1])
-                for source in only.sources
-            )
-        case _:
-            in_place = False
-    return PreparedCall(result, cpu.prepare_run(kernels, lambda slot: (slot, 0)), in_place)
+        case [Map(can_fail=False) as only] if only.target == result:
+            return len(inputs) if set(only.sources) <= set(inputs) else 0
+        case [first, *updates] if inputs and first == Map(result, inputs[0]):
+            return all(x.buffer != inputs[0].buffer for step in updates for x in step.sources)
+    return 0
 
 
 apply = Dispatcher(_prepare, MAX_PREPARED_CALLS)

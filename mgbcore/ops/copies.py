@@ -25,7 +25,7 @@ from mgbcore.ops.operator import (
     broadcasts_to,
     check_cast,
 )
-from mgbcore.ops.views import Reshape, View
+from mgbcore.ops.views import Reshape, View, squeeze
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Copy(Operator):
     dtype: DType | None = None
     order: Shape | None = None  # row-major by default
     out_casting = "unsafe"
+    casts_into_out = True
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
@@ -168,13 +169,16 @@ def as_values(value: ArrayLike, dtype: DType) -> Tensor:
 
 
 def assignable(name: str, value: Tensor, shape: Shape) -> Tensor:
-    """`value` without the surplus leading axes of length 1 that NumPy allows in an assignment."""
-    surplus = max(value.ndim - len(shape), 0)
-    if any(n != 1 for n in value.shape[:surplus]) or not broadcasts_to(
-        value.shape[surplus:], shape
-    ):
+    trimmed = without_surplus_axes(value, len(shape))
+    if not broadcasts_to(trimmed.shape, shape):
         raise ValueError(f"{name}: a value of shape {value.shape} does not broadcast to {shape}")
-    return value.reshape(value.shape[surplus:]) if surplus else value
+    return trimmed
+
+
+def without_surplus_axes(value: Tensor, ndim: int) -> Tensor:
+    """In an assignment NumPy allows a value more axes than the target, if they have length 1."""
+    surplus = value.shape[: max(value.ndim - ndim, 0)]
+    return squeeze(value, range(len(surplus))) if set(surplus) == {1} else value
 
 
 @dataclass(frozen=True)

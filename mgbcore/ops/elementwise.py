@@ -18,10 +18,13 @@ from mgbcore.ops.operator import ArrayLike, Operator, Shape, Spec, broadcast_sha
 
 # These take the dtype of the arrays beside them. Python's bool is NumPy's bool.
 WEAK_TYPES = (int, float, complex)
+UFUNCS: "dict[np.ufunc, Ufunc]" = {}
 
 
 class Elementwise(Operator, abstract=True):
     """An operator that gives one expression for all elements."""
+
+    casts_into_out = True
 
     def signature(self, *dtypes: DType) -> tuple[DType, ...]:
         """The dtypes that the operands are cast to, then that of the result."""
@@ -60,31 +63,40 @@ class Ufunc(Elementwise, abstract=True):
 
     ufunc: ClassVar[np.ufunc]
 
+    def __init_subclass__(cls, *, abstract: bool = False) -> None:
+        super().__init_subclass__(abstract=abstract)
+        if not abstract:
+            UFUNCS.setdefault(cls.ufunc, cls())
+
     def coerce(self, *operands: ArrayLike) -> Iterable[Tensor]:
         values = [x if type(x) in WEAK_TYPES else as_tensor(x) for x in operands]
         kinds: list[Any] = [x.dtype if isinstance(x, Tensor) else type(x) for x in values]
         return [
             x if isinstance(x, Tensor) else self.scalar(x, dtype)
-            for x, dtype in zip(values, _resolve(self.name, self.ufunc, *kinds), strict=False)
+            for x, dtype in zip(values, resolve_dtypes(self.name, self.ufunc, *kinds), strict=False)
         ]
 
     def scalar(self, value: complex, dtype: DType) -> Tensor:
         return from_python(value, dtype)
 
     def signature(self, *dtypes: DType) -> tuple[DType, ...]:
-        return _resolve(self.name, self.ufunc, *dtypes)
+        return resolve_dtypes(self.name, self.ufunc, *dtypes)
 
     def expression(self, dtype: DType, *operands: Expression) -> Expression:
         return Apply(self.ufunc, operands, dtype)
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _resolve(name: str, ufunc: np.ufunc, *kinds: DType | type) -> tuple[DType, ...]:
-    if any(str(kind) == "bfloat16" for kind in kinds):
-        raise TypeError(f"{name}: bfloat16 is for moves and casts; use x.astype(np.float32) first")
+def resolve_dtypes(name: str, ufunc: np.ufunc, *kinds: DType | type) -> tuple[DType, ...]:
+    refuse_bfloat16(name, *kinds)
     dtypes = ufunc.resolve_dtypes((*kinds, None))
     # NumPy compares two Python integers as objects.
     return tuple(np.dtype(np.int64) if dtype.hasobject else dtype for dtype in dtypes)
+
+
+def refuse_bfloat16(name: str, *kinds: DType | type) -> None:
+    if any(getattr(kind, "kind", None) == "V" for kind in kinds):
+        raise TypeError(f"{name}: bfloat16 is for moves and casts; use x.astype(np.float32) first")
 
 
 class UnaryFunction(Protocol):

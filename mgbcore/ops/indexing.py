@@ -1,39 +1,109 @@
-"""`x[key]` and `x[key] = value`."""
+"""`x[key]`, and the updates of it: assignment, `add_at` and its kin, and `x.at[key]`."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mgbcore._ext.convert import as_target
+from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import COPY, as_values, assignable
-from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.subtensor import Key, subtensor
+from mgbcore.ops.copies import COPY, as_values, assignable, copy, without_surplus_axes
+from mgbcore.ops.elementwise import UFUNCS
+from mgbcore.ops.gather import Gather, count_true
+from mgbcore.ops.keys import entries_of, select
+from mgbcore.ops.operator import ArrayLike, broadcasts_to
+from mgbcore.ops.scatter import Scatter, ScatterAdd, ScatterMax, ScatterMin, ScatterSet
+from mgbcore.ops.selectors import ByMask
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
-    entries = _entries(key)
-    view = subtensor(x, entries)
+    entries = entries_of(key)
+    view, selector, keys = select(x, entries)
+    if isinstance(selector, ByMask):
+        selector = selector._replace(count=count_true(keys[0]))
+    if selector is not None:
+        return apply(Gather(selector), view, *keys)
     is_scalar = view.ndim == 0 and not any(entry is Ellipsis for entry in entries)
-    return apply(COPY, view) if is_scalar else view
+    # A 0-d array indexes as an integer does, but makes a copy. A 0-d tensor stands for a scalar.
+    given = key if isinstance(key, tuple) else (key,)
+    return apply(COPY, view) if is_scalar or np.ndarray in map(type, given) else view
 
 
 def setitem(x: Tensor, key: Any, value: ArrayLike) -> None:
-    target = subtensor(as_target(x, "assignment"), _entries(key))
-    apply(COPY, assignable("assignment", as_values(value, x.dtype), target.shape), out=target)
+    _update("assignment", ScatterSet, x, key, value)
 
 
-def _entries(key: Any) -> Key:
-    entries = tuple(key) if isinstance(key, tuple) else (key,)
-    for entry in entries:
-        if not _is_basic(entry):
-            raise IndexError(f"an index is an integer, a slice, None or Ellipsis, got {entry!r}")
-    return entries
+def add_at(x: ArrayLike, key: Any, values: ArrayLike, /) -> None:
+    """Adds `values` to `x[key]` in place, once for each time that an element is selected."""
+    _update("add_at", ScatterAdd, x, key, values)
 
 
-def _is_basic(entry: Any) -> bool:
-    if isinstance(entry, Tensor | np.ndarray):
-        return entry.ndim == 0 and entry.dtype.kind in "iu"
-    is_integer = hasattr(entry, "__index__") and not isinstance(entry, bool | np.bool_)
-    return is_integer or entry is None or entry is Ellipsis or isinstance(entry, slice)
+def max_at(x: ArrayLike, key: Any, values: ArrayLike, /) -> None:
+    """Raises `x[key]` in place to the largest of the values that select each element."""
+    _update("max_at", ScatterMax, x, key, values)
+
+
+def min_at(x: ArrayLike, key: Any, values: ArrayLike, /) -> None:
+    """Lowers `x[key]` in place to the smallest of the values that select each element."""
+    _update("min_at", ScatterMin, x, key, values)
+
+
+def _update(name: str, kind: type[Scatter], x: ArrayLike, key: Any, given: ArrayLike) -> None:
+    view, selector, keys = select(as_target(x, name), entries_of(key))
+    # As in `ufunc.at`, a Python number that is combined has its default dtype.
+    values = as_values(given, view.dtype) if kind.ufunc is None else as_tensor(given)
+    if selector is None:
+        _update_view(name, kind.ufunc, view, values)
+        return
+    ndim = view.ndim - keys[0].ndim + 1 if isinstance(selector, ByMask) else len(selector.walks)
+    if kind.ufunc is None:
+        values = without_surplus_axes(values, ndim)
+    if isinstance(selector, ByMask) and ndim - selector.axis <= values.ndim:
+        selector = selector._replace(count=values.shape[selector.axis - ndim])
+    apply(kind(selector), view, values, *keys, out=view)
+
+
+def _update_view(name: str, ufunc: np.ufunc | None, view: Tensor, values: Tensor) -> None:
+    if ufunc is None:
+        apply(COPY, assignable(name, values, view.shape), out=view)
+    elif not broadcasts_to(values.shape, view.shape):
+        raise ValueError(f"{name}: values of shape {values.shape} do not broadcast to {view.shape}")
+    elif np.can_cast(np.result_type(view.dtype, values.dtype), view.dtype, "same_kind"):
+        apply(UFUNCS[ufunc], view, values, out=view)
+    else:
+        apply(COPY, apply(UFUNCS[ufunc], view, values), out=view)
+
+
+@dataclass(frozen=True)
+class At:
+    """`x.at[key]`. Its methods return an updated copy of `x`."""
+
+    _x: Tensor
+    _key: Any = ...
+
+    def __getitem__(self, key: Any) -> "At":
+        return At(self._x, key)
+
+    def set(self, values: ArrayLike, /) -> Tensor:
+        """As `x[key] = values`."""
+        return self._updated("at.set", ScatterSet, values)
+
+    def add(self, values: ArrayLike, /) -> Tensor:
+        """As `add_at`."""
+        return self._updated("at.add", ScatterAdd, values)
+
+    def max(self, values: ArrayLike, /) -> Tensor:
+        """As `max_at`."""
+        return self._updated("at.max", ScatterMax, values)
+
+    def min(self, values: ArrayLike, /) -> Tensor:
+        """As `min_at`."""
+        return self._updated("at.min", ScatterMin, values)
+
+    def _updated(self, name: str, kind: type[Scatter], values: ArrayLike) -> Tensor:
+        updated = copy(self._x)
+        _update(name, kind, updated, self._key, values)
+        return updated
+
+    __iter__ = None

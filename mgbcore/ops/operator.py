@@ -38,6 +38,7 @@ class Operator:
 
     name: ClassVar[str]
     out_casting: ClassVar[Casting] = "same_kind"
+    casts_into_out: ClassVar[bool] = False  # its kernels take a result of any dtype
 
     def __init_subclass__(cls, *, abstract: bool = False) -> None:
         if "name" not in vars(cls):

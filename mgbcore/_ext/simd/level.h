@@ -13,6 +13,11 @@
 #include "movers.h"
 #include "select.h"
 
+#include "combine.h"
+#include "folds.h"
+#include "offsets.h"
+#include "rows.h"
+
 #define NUMBER float
 #define NAMED(name) name##_float
 #include "chain.h"
@@ -39,4 +44,14 @@ const mgb_routines LEVEL_TABLE = {
     .select = SELECT_TABLE,
     .chain = {[MGB_FLOAT32] = chain_float, [MGB_FLOAT64] = chain_double},
     .cast = CAST_TABLE,
+    .lookup = LOOKUP_TABLE,
+    .count_true = count_true,
+    .keep_true = keep_true,
+    .load_rows = load_rows,
+    .store_rows = store_rows,
+    .update_rows = UPDATE_TABLE,
+    .add_doubles_to_floats = add_doubles_to_floats,
+    .fold = FOLD_TABLE,
+    .merge = MERGE_TABLE,
+    .search = SEARCH_TABLE,
 };

@@ -19,6 +19,11 @@ typedef struct {
     intptr_t rate, credit; /* for each byte of work and so far, where MGB_ONE_LINE is one line */
 } mgb_lookahead;
 
+/* Into the second-level cache. The address need not be valid. */
+static inline __attribute__((always_inline)) void mgb_prefetch(const char *base, intptr_t offset) {
+    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);
+}
+
 /* Spreads one `parts`-th of the remaining lines over the next `bytes` of work. */
 static inline void mgb_pace(mgb_lookahead *ahead, intptr_t parts, intptr_t bytes) {
     if (ahead->next != ahead->end)
@@ -30,7 +35,7 @@ static inline __attribute__((always_inline)) void mgb_advance(mgb_lookahead *ahe
     if (line == ahead->end) return;
     intptr_t credit = ahead->credit + bytes * ahead->rate;
     for (; credit > 0 && line != ahead->end; credit -= MGB_ONE_LINE, line++)
-        __builtin_prefetch((const void *)((uintptr_t)ahead->corners[line->operand] + line->offset), 0, 2);
+        mgb_prefetch(ahead->corners[line->operand], line->offset);
     ahead->next = line;
     ahead->credit = credit;
 }

@@ -48,6 +48,33 @@ typedef struct {
 typedef void (*mgb_chain_loop)(char *target, char **operands, const mgb_chain *chain, intptr_t first,
                                intptr_t count, int streams, mgb_lookahead *ahead);
 
+enum { MGB_SUM, MGB_PRODUCT, MGB_MAX, MGB_MIN, MGB_COMBINATIONS };
+
+/* Sets offsets[i] to before[i] plus the offset of index i. False if any index is out of range. */
+typedef int (*mgb_lookup)(intptr_t *offsets, const intptr_t *before, const char *indices,
+                          intptr_t count, intptr_t length, intptr_t stride);
+
+/* Rows of `length` items. Steps are in bytes, and `item` is the size of the table's. */
+typedef struct {
+    intptr_t length, item, table_step, dense_step, dense_row;
+    intptr_t distance, prefetched; /* how many rows ahead to prefetch, and how many bytes of each */
+} mgb_rows;
+
+/* Row i lies at table + offsets[i], and at dense + places[i] or, without those, i * dense_row.
+ * Both lists must be readable for `distance` entries past their end. */
+typedef void (*mgb_row_loop)(char *table, const intptr_t *offsets, char *dense,
+                             const intptr_t *places, intptr_t count, const mgb_rows *rows);
+
+typedef struct {
+    intptr_t outer, count, inner;
+} mgb_fold;
+
+/* `spare` has room for the source. A merger's target may be one of its operands. */
+typedef void (*mgb_folder)(char *target, const char *source, const mgb_fold *box, char *spare);
+typedef void (*mgb_merger)(char *target, const char *first, const char *second, intptr_t count);
+typedef void (*mgb_searcher)(char *best, int64_t *positions, const char *source, const mgb_fold *box,
+                             int64_t first, int starts);
+
 /* A mover that the level has no instructions for is null. */
 typedef struct {
     const char *name;
@@ -62,6 +89,14 @@ typedef struct {
     mgb_loop select[MGB_LANE + 1]; /* by item size */
     mgb_chain_loop chain[MGB_DTYPES];
     mgb_loop cast[MGB_DTYPES][MGB_DTYPES];
+    mgb_lookup lookup[MGB_DTYPES];
+    intptr_t (*count_true)(const char *mask, intptr_t count);
+    intptr_t (*keep_true)(intptr_t *kept, const intptr_t *offsets, const char *mask, intptr_t count);
+    mgb_row_loop load_rows, store_rows, add_doubles_to_floats;
+    mgb_row_loop update_rows[MGB_COMBINATIONS][MGB_DTYPES];
+    mgb_folder fold[MGB_COMBINATIONS][MGB_DTYPES];
+    mgb_merger merge[MGB_COMBINATIONS][MGB_DTYPES];
+    mgb_searcher search[MGB_COMBINATIONS][MGB_DTYPES];
 } mgb_routines;
 
 /* The levels that this CPU runs, lowest first; null past the last. */

@@ -1,4 +1,4 @@
-"""Removes the steps that no result depends on."""
+"""Removes the steps that no result depends on, and then those with nothing to do."""
 
 from mgbcore.device.kernels import MovingView
 from mgbcore.graph.schedule import Schedule, Step
@@ -12,4 +12,4 @@ def remove_dead_steps(schedule: Schedule) -> None:
         if step.kernel.target.buffer in needed or isinstance(step.kernel, MovingView):
             needed.update(source.buffer for source in step.kernel.sources)
             kept.append(step)
-    schedule.steps = kept[::-1]
+    schedule.steps = [step for step in reversed(kept) if not step.kernel.is_empty]

@@ -1,15 +1,16 @@
-"""Computes a map inside the one map that reads it, so that its buffer never exists.
+"""Computes a map inside the one map or reduction that reads it, so that its buffer never exists.
 
 Steps are visited last to first. By the time a producer is reached, all of its readers have found
 their groups, so it can join when they are all in one and read it alike, through whatever view.
 """
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from mgbcore._ext.compose import compose
 from mgbcore._ext.layout import TensorLayout
 from mgbcore.device.expression import Expression, Region, substitute
-from mgbcore.device.kernels import MAX_MAP_OPERATIONS, MAX_MAP_SOURCES, Map
+from mgbcore.device.kernels import MAX_MAP_OPERATIONS, MAX_MAP_SOURCES, Evaluating, Map
 from mgbcore.graph.schedule import Schedule, Step
 
 
@@ -42,11 +43,13 @@ class _Group:
         # What each absorbed read stands for; a later entry never uses an earlier one.
         self.definitions: dict[Region, Expression] = {}
         self.sources = set(map(self.aligned, root.kernel.sources))
-        self.operation_count = len(root.kernel.operations) if isinstance(root.kernel, Map) else 0
+        self.operation_count = (
+            len(root.kernel.operations) if isinstance(root.kernel, Evaluating) else 0
+        )
 
     def aligned(self, source: Region) -> Region:
         """The source as the root's loop sees it, in a form that is equal for equal reads."""
-        if not isinstance(self.root.kernel, Map):
+        if not isinstance(self.root.kernel, Evaluating):
             return source
         layout = source.layout.broadcast(self.root.kernel.target.layout.shape)
         shape = layout.shape
@@ -56,7 +59,7 @@ class _Group:
     def absorb(self, step: Step, read: Region) -> set[Region] | None:
         """Takes in the producer of `read` and returns its sources; None if it stays apart."""
         producer = step.kernel
-        if not (isinstance(self.root.kernel, Map) and isinstance(producer, Map)):
+        if not (isinstance(self.root.kernel, Evaluating) and isinstance(producer, Map)):
             return None
         # A value that is read more than once is cheaper to keep than to compute again.
         if not read.layout.is_non_overlapping:
@@ -79,11 +82,11 @@ class _Group:
 
     def as_step(self) -> Step:
         kernel = self.root.kernel
-        if not isinstance(kernel, Map) or not self.definitions:
+        if not isinstance(kernel, Evaluating) or not self.definitions:
             return self.root
         values: dict[Region, Expression] = {}
         for read, definition in reversed(self.definitions.items()):
             values[read] = substitute(definition, lambda source: values.get(source, source))
         value = substitute(kernel.value, self.aligned)
         value = substitute(value, lambda source: values.get(source, source))
-        return Step(Map(kernel.target, value), tuple(self.operators[::-1]))
+        return Step(replace(kernel, value=value), tuple(self.operators[::-1]))

@@ -1,0 +1,45 @@
+cimport cython
+from libc.stdint cimport intptr_t
+
+from mgbcore._ext.move cimport Move
+from mgbcore._ext.simd cimport MAX_LINKS, Chain, ChainLoop, Loop
+from mgbcore._ext.tiled cimport Visit
+from mgbcore._ext.tiling cimport Tiling
+
+cdef enum:
+    MAX_ARITY = MAX_LINKS
+    MAX_REGISTERS = 128
+
+# A register holds one value for a whole tile. Register 0 is the result, the next ones belong to
+# the sources, and the rest to the instructions. A value that is the same all over the tile is one
+# item, which loops read with step 0.
+cdef struct Instruction:
+    Loop function
+    void* data
+    ChainLoop chain_function  # with neither function, it checks that its argument is all false
+    Chain chain
+    int arity
+    bint uniform
+    int registers[MAX_ARITY + 1]  # the arguments, then the result
+    intptr_t steps[MAX_ARITY + 1]
+
+# How a source's part of a tile reaches its register, unless it can be used where it lies.
+cdef struct Load:
+    bint needed
+    Move move
+
+
+@cython.final
+cdef class Evaluator:
+    cdef Instruction* instructions
+    cdef int count, operand_count, register_count
+    cdef size_t register_bytes, scratch_bytes
+    cdef Load* loads  # by variant, then operand
+    cdef list actions
+
+    cdef void load(self, Visit* visit, char** registers) noexcept nogil
+    cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil
+    cdef object error(self, int status)
+
+
+cdef list item_sizes(list sources, list instructions)

@@ -1,0 +1,131 @@
+"""Computes an elementwise expression over one tile, a vector loop at a time."""
+
+cimport cython
+from cpython.mem cimport PyMem_Free
+from libc.string cimport memchr
+
+from mgbcore._ext.kernel cimport DONE, zeroed
+from mgbcore._ext.loops cimport InnerLoop
+from mgbcore._ext.move cimport Box, prepare_move, run_move
+from mgbcore._ext.simd cimport LINE, advance, pace
+from mgbcore._ext.tiling cimport PACKED
+
+
+@cython.final
+cdef class Evaluator:
+    """Evaluator(tiling, instructions, size of the widest item)
+
+    An instruction is (loop, argument registers, result register), and the last writes register 0.
+    A check is ((error class, message), (register,), 0).
+    """
+
+    def __cinit__(self, Tiling tiling not None, list instructions not None, size_t widest):
+        self.count, self.operand_count = len(instructions), tiling.operand_count
+        self.actions = [action for action, _, _ in instructions]
+        self.register_count = max([self.operand_count] + [entry[2] + 1 for entry in instructions])
+        if self.register_count > MAX_REGISTERS:
+            raise ValueError(f"a map has at most {MAX_REGISTERS} values alive at once")
+        # The gap keeps registers off the same cache sets, and apart in NumPy's overlap tests.
+        self.register_bytes = (tiling.volume(0) * widest // LINE + 3) * LINE
+        self.scratch_bytes = self.register_count * self.register_bytes
+        prepare_instructions(self, tiling, instructions)
+        prepare_loads(self, tiling)
+
+    def __dealloc__(self):
+        PyMem_Free(self.instructions)
+        PyMem_Free(self.loads)
+
+    cdef void load(self, Visit* visit, char** registers) noexcept nogil:
+        """Gives each register its memory, and fills those of the sources."""
+        cdef const Load* loads = self.loads + visit.variant * self.operand_count
+        cdef int index
+        for index in range(self.register_count):
+            registers[index] = visit.scratch + index * self.register_bytes
+        for index in range(1, self.operand_count):
+            if not loads[index].needed:
+                registers[index] = visit.corners[index]
+            elif not is_still_loaded(visit, index):
+                run_move(&loads[index].move, registers[index], visit.corners[index], &visit.ahead)
+
+    cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil:
+        """Runs the first `count` instructions."""
+        cdef char* arguments[MAX_ARITY + 1]
+        cdef const Instruction* instruction
+        cdef intptr_t items
+        cdef int index, position
+        pace(&visit.ahead, 2, self.count * volume)
+        for index in range(count):
+            instruction = &self.instructions[index]
+            items = 1 if instruction.uniform else volume
+            for position in range(instruction.arity + 1):
+                arguments[position] = registers[instruction.registers[position]]
+            if instruction.chain_function:
+                instruction.chain_function(
+                    arguments[instruction.arity], arguments, &instruction.chain, 0, items, False,
+                    &visit.ahead,
+                )
+                continue
+            advance(&visit.ahead, items)
+            if instruction.function:
+                instruction.function(arguments, &items, instruction.steps, instruction.data)
+            elif memchr(arguments[0], True, items):
+                return index + 1
+        return DONE
+
+    cdef object error(self, int status):
+        kind, message = self.actions[status - 1]
+        return kind(message)
+
+
+cdef list item_sizes(list sources, list instructions):
+    """Those of all the values that an expression handles."""
+    values = sources + [action for action, _, _ in instructions if isinstance(action, InnerLoop)]
+    return [value.dtype.itemsize for value in values]
+
+
+cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions):
+    cdef intptr_t steps[MAX_REGISTERS]
+    cdef Instruction* instruction = <Instruction*>zeroed(len(instructions), sizeof(Instruction))
+    cdef InnerLoop loop
+    cdef int operand, position, result
+    evaluator.instructions = instruction
+    for operand in range(1, tiling.operand_count):
+        steps[operand] = tiling.itemsizes[operand] * (not tiling.is_uniform(operand))
+    for action, arguments, result in instructions:
+        instruction.arity, instruction.uniform = len(arguments), True
+        for position in range(instruction.arity):
+            instruction.registers[position] = arguments[position]
+            instruction.steps[position] = steps[instruction.registers[position]]
+            instruction.uniform &= instruction.steps[position] == 0
+        if isinstance(action, InnerLoop):
+            loop = action
+            instruction.function, instruction.data = loop.function, loop.data
+            instruction.chain_function, instruction.chain = loop.chain_function, loop.chain
+            instruction.chain.steps = instruction.steps
+            instruction.uniform &= not loop.spreads
+            instruction.registers[loop.arity] = result
+            instruction.steps[loop.arity] = loop.dtype.itemsize
+            steps[result] = 0 if instruction.uniform else instruction.steps[loop.arity]
+        instruction += 1
+
+
+cdef prepare_loads(Evaluator evaluator, Tiling tiling):
+    cdef Load* load
+    cdef Box box
+    cdef int variant, operand
+    evaluator.loads = <Load*>zeroed(tiling.variants * tiling.operand_count, sizeof(Load))
+    for variant in range(tiling.variants):
+        for operand in range(1, tiling.operand_count):
+            load = &evaluator.loads[variant * tiling.operand_count + operand]
+            load.needed = not (tiling.is_uniform(operand) or tiling.is_dense(operand, variant))
+            if load.needed:
+                box = tiling.box(PACKED, operand, variant)
+                prepare_move(&load.move, &box, False)
+
+
+cdef inline bint is_still_loaded(const Visit* visit, int source) noexcept nogil:
+    """A broadcast source is often the same as in the tile before."""
+    return (
+        visit.variant == visit.previous_variant
+        and visit.corners[source] == visit.previous_corners[source]
+    )

@@ -1,0 +1,15 @@
+from collections.abc import Sequence
+from typing import final
+
+from mgbcore._ext.kernel import Kernel
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.rows import RowMover
+
+@final
+class IndexedKernel(Kernel):
+    def __init__(
+        self,
+        layouts: list[TensorLayout],
+        lookups: Sequence[tuple[int, int, int]],
+        mover: RowMover | None,
+    ) -> None: ...

@@ -1,0 +1,192 @@
+"""The eager concat and stack of pieces that are plain rectangles, in one pass over the result.
+
+Thousands of pieces whose lengths change with every call are common, and would never hit a cache of
+prepared kernels. This path needs no preparation beyond a look at each layout.
+"""
+
+from cpython.mem cimport PyMem_Free
+from libc.stdint cimport intptr_t
+
+from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, WORK_WITHOUT_GIL, zeroed
+from mgbcore._ext.layout cimport MAX_AXES, TensorLayout, add_overflows
+from mgbcore._ext.simd cimport LINE, Lookahead, Mover, Rectangle, Routines, routines
+from mgbcore._ext.tensor cimport Tensor, may_overlap, uninitialized
+from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
+
+cdef enum:
+    STAGED_BYTES = 16 << 10
+    STRIP_BYTES = 64 << 10
+    SHORTEST_STREAMED_RUN = 16 * LINE
+
+# The result is rows of bytes. A piece fills the columns from its `start` to the next one's.
+cdef struct Piece:
+    const char* data
+    intptr_t row_stride
+    intptr_t start
+
+# A tile is a band of rows by a strip of columns.
+cdef struct Join:
+    const Routines* level
+    char* target
+    Piece* pieces
+    intptr_t count, rows, width
+    intptr_t band, strip, strips
+    bint streams, stages
+
+
+def join(list tensors not None, Py_ssize_t axis, bint stacks, Tensor out):
+    """The tensors joined along an axis, which is new if it `stacks`. None if this path cannot."""
+    cdef TensorLayout layout = joined_layout(tensors, axis, stacks)
+    if layout is None or layout.size == 0:
+        return None
+    if out is not None and not can_take(out, layout, tensors):
+        return None
+    cdef Join work
+    work.pieces = <Piece*>zeroed(len(tensors) + 1, sizeof(Piece))
+    try:
+        if not find_pieces(&work, tensors, axis + layout.ndim if axis < 0 else axis):
+            return None
+        if out is None:
+            out = uninitialized(layout)
+        run(&work, out.data)
+    finally:
+        PyMem_Free(work.pieces)
+    return out
+
+
+cdef TensorLayout joined_layout(list tensors, Py_ssize_t axis, bint stacks):
+    cdef TensorLayout first = (<Tensor?>tensors[0]).layout, layout, joined = first.blank()
+    cdef Py_ssize_t total = 0
+    cdef int ndim = first.ndim + stacks, other
+    cdef Tensor tensor
+    if not -ndim <= axis < ndim <= MAX_AXES:
+        return None
+    axis += ndim if axis < 0 else 0
+    for tensor in tensors:
+        layout = tensor.layout
+        if tensor.storage is None or layout.code != first.code or layout.ndim != first.ndim:
+            return None
+        for other in range(first.ndim):
+            if layout.lengths[other] != first.lengths[other] and (stacks or other != axis):
+                return None
+        if add_overflows(total, 1 if stacks else layout.lengths[axis], &total):
+            return None
+    for other in range(ndim):
+        joined.append(total if other == axis else first.lengths[other - stacks * (other > axis)], 0)
+    joined.make_row_major()
+    return joined.sealed()
+
+
+cdef bint can_take(Tensor out, TensorLayout layout, list tensors) except -1:
+    if out.storage is None or out.layout.code != layout.code or not out.layout.contiguous():
+        return False
+    return out.layout.dims() == layout.dims() and not any([may_overlap(out, x) for x in tensors])
+
+
+cdef bint find_pieces(Join* work, list tensors, int axis) except -1:
+    """False unless each tensor is dense from `axis` on, and evenly spaced before it."""
+    cdef TensorLayout layout
+    cdef Tensor tensor
+    cdef intptr_t run, rows, row_stride
+    cdef int other
+    work.count = work.width = 0
+    for tensor in tensors:
+        layout, run, rows, row_stride = tensor.layout, 1, 1, 0
+        if layout.size == 0:
+            continue
+        for other in reversed(range(layout.ndim)):
+            if layout.lengths[other] == 1:
+                continue
+            if other < axis and rows == 1:
+                row_stride = layout.strides[other]
+            if layout.strides[other] != (rows * row_stride if other < axis else run):
+                return False
+            if other < axis:
+                rows *= layout.lengths[other]
+            else:
+                run *= layout.lengths[other]
+        work.pieces[work.count] = Piece(tensor.data, row_stride * layout.itemsize, work.width)
+        work.count, work.rows, work.width = work.count + 1, rows, work.width + run * layout.itemsize
+    work.pieces[work.count].start = work.width
+    return True
+
+
+cdef int run(Join* work, char* target) except -1:
+    cdef intptr_t nbytes = work.rows * work.width
+    cdef int status
+    work.level, work.target = routines(), target
+    work.streams = work.level.stream and nbytes >= STREAMED_BYTES
+    work.stages = work.streams and work.width <= STAGED_BYTES // 4
+    # Each call of a mover should have a few lines to move.
+    work.band = max(STAGED_BYTES // work.width, min(4 * LINE * work.count // work.width, 64), 1)
+    work.stages &= work.band * work.width <= 4 * STAGED_BYTES
+    work.strip = work.width if work.stages else max(STRIP_BYTES // work.band, 4 * LINE)
+    work.strips = (work.width - 1) // work.strip + 1
+    cdef intptr_t tiles = ((work.rows - 1) // work.band + 1) * work.strips
+    if nbytes < WORK_WITHOUT_GIL:
+        status = run_tiles(work, 0, tiles)
+    else:
+        with nogil:
+            status = run_parts(run_tiles, work, tiles, team_size(nbytes))
+    if status != DONE:
+        raise MemoryError("unable to allocate a thread's scratch space")
+    return 0
+
+
+cdef int run_tiles(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    cdef const Join* work = <Join*>context
+    cdef char* stage = thread_scratch(work.band * work.width if work.stages else 0)
+    cdef char* target
+    cdef intptr_t tile, row, rows, column
+    if not stage:
+        return OUT_OF_MEMORY
+    for tile in range(first, last):
+        row = tile // work.strips * work.band
+        rows, target = min(work.band, work.rows - row), work.target + row * work.width
+        column = tile % work.strips * work.strip
+        fill_tile(work, stage if work.stages else target, row, rows, column)
+        if work.stages:
+            move(work.level.stream, target, 0, stage, 0, 1, rows * work.width)
+    if work.streams:
+        work.level.fence()
+    return DONE
+
+
+cdef void fill_tile(
+    const Join* work, char* target, intptr_t row, intptr_t rows, intptr_t column
+) noexcept nogil:
+    cdef const Piece* piece = piece_at(work, column)
+    cdef intptr_t end = min(column + work.strip, work.width), run
+    cdef bint streams
+    while column < end:
+        run = min((piece + 1).start, end) - column
+        streams = work.streams and not work.stages and run >= SHORTEST_STREAMED_RUN
+        move(
+            work.level.stream if streams else work.level.strided, target + column, work.width,
+            piece.data + row * piece.row_stride + column - piece.start, piece.row_stride, rows, run,
+        )
+        column += run
+        piece += 1
+
+
+cdef const Piece* piece_at(const Join* work, intptr_t column) noexcept nogil:
+    cdef intptr_t low = 0, high = work.count, middle
+    while high - low > 1:
+        middle = (low + high) // 2
+        if work.pieces[middle].start <= column:
+            low = middle
+        else:
+            high = middle
+    return &work.pieces[low]
+
+
+cdef inline void move(
+    Mover mover, char* target, intptr_t target_step, const char* source, intptr_t source_step,
+    intptr_t runs, intptr_t run,
+) noexcept nogil:
+    cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
+    cdef Rectangle block
+    block.rows, block.columns, block.item = 1, runs, run
+    block.target_row = block.source_row = 0
+    block.target_column, block.source_column = target_step, source_step
+    mover(target, source, &block, &nothing)

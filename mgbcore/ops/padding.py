@@ -1,0 +1,114 @@
+"""Padding, with a constant or with copies of the tensor's own elements."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Apply, Constant, Region
+from mgbcore.device.kernels import Kernel, Map
+from mgbcore.ops.apply import apply
+from mgbcore.ops.operator import ArrayLike, Operator, Spec
+
+MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+Widths = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Pad(Operator):
+    widths: Widths
+    mode: str
+    value: Constant
+
+    def infer(self, *inputs: Spec) -> Spec:
+        ((shape, dtype),) = inputs
+        for axis, length in enumerate(shape):
+            if length == 0 and self.mode != "constant" and any(self.widths[axis]):
+                raise ValueError(f"pad: mode {self.mode!r} cannot extend axis {axis} of {shape}")
+        pairs = zip(shape, self.widths, strict=True)
+        return Spec(tuple(before + length + after for length, (before, after) in pairs), dtype)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        (x,) = inputs
+        # parts[k] is the result with the padding of its first k axes left off.
+        parts = [result]
+        for axis, length in enumerate(x.layout.shape):
+            before = self.widths[axis][0]
+            parts.append(parts[-1].sliced(axis, before, before + length))
+        kernels = [Map(parts[-1], x)]
+        for axis, length in reversed(list(enumerate(x.layout.shape))):
+            for target, source in border_copies(self.mode, length, *self.widths[axis]):
+                part = parts[axis]
+                value = part.sliced(axis, *source) if source else Apply(self.value, (), x.dtype)
+                kernels.append(Map(part.sliced(axis, *target), value))
+        return kernels
+
+
+def border_copies(
+    mode: str, length: int, before: int, after: int
+) -> Iterator[tuple[tuple[int, int], tuple[int, ...]]]:
+    """(slice to fill, slice to fill it from) along a padded axis. A constant comes from none."""
+    low, high, end = before, before + length, before + length + after
+    if mode in ("constant", "edge") or length <= 1:
+        if before:
+            yield (0, low), () if mode == "constant" else (low, low + 1)
+        if after:
+            yield (high, end), () if mode == "constant" else (high - 1, high)
+        return
+    period = length
+    if mode != "wrap":
+        mirrored = length - (mode == "reflect")
+        left, right, period = min(before, mirrored), min(after, mirrored), 2 * mirrored
+        if left:
+            yield (low - left, low), (high - mirrored + left - 1, high - mirrored - 1, -1)
+        if right:
+            # Counted from the end, a backward slice can stop before position 0.
+            yield (high, high + right), (low + mirrored - 1, low + mirrored - right - 1 - end, -1)
+        low, high = low - left, high + right
+    # The rest repeats, so each round copies all the whole periods that are there by then.
+    while low > 0 or high < end:
+        shift = (high - low) // period * period
+        left, right = min(low, shift), min(end - high, shift)
+        if left:
+            yield (low - left, low), (low - left + shift, low + shift)
+        if right:
+            yield (high, high + right), (high - shift, high + right - shift)
+        low, high = low - left, high + right
+
+
+def pad(
+    x: ArrayLike,
+    /,
+    pad_width: ArrayLike,
+    mode: str = "constant",
+    constant_values: complex = 0,
+    *,
+    out: ArrayLike | None = None,
+) -> Tensor:
+    """`x` extended as by `numpy.pad`, in mode "constant", "edge", "reflect", "symmetric" or "wrap".
+
+    `pad_width` is one width, one (before, after) for all axes, or one such pair for each.
+    """
+    x, mode = as_tensor(x), str(mode).lower()
+    if mode not in MODES:
+        raise ValueError(f"pad: the mode must be one of {', '.join(MODES)}; got {mode!r}")
+    if np.ndim(constant_values):
+        raise ValueError(f"pad: constant_values must be one number, got {constant_values!r}")
+    value = np.zeros(1, x.dtype)
+    with np.errstate(all="ignore"):
+        value[:] = as_tensor(constant_values).numpy()[()]
+    return apply(Pad(_widths(pad_width, x.ndim), mode, Constant(value.tobytes())), x, out=out)
+
+
+def _widths(pad_width: ArrayLike, ndim: int) -> Widths:
+    widths = np.asarray(pad_width)
+    if widths.dtype.kind not in "iu" and widths.size:
+        raise TypeError(f"pad: widths must be integers, got {pad_width!r}")
+    fits = widths.shape[-1:] in ((), (1,), (2,)) and widths.shape[:-1] in ((), (1,), (ndim,))
+    if not (fits or ndim == widths.size == 0) or (widths < 0).any():
+        raise ValueError(
+            f"pad: widths must not be negative, and broadcast to ({ndim}, 2); got {pad_width!r}"
+        )
+    return tuple(map(tuple, np.broadcast_to(widths, (ndim, 2)).tolist())) if ndim else ()

@@ -1,0 +1,271 @@
+"""Reductions over any axes. A float sum is pairwise along every axis, not only the innermost."""
+
+import builtins
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from mgbcore._ext.axes import normalize_axes
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.dtypes import as_dtype
+from mgbcore._ext.layout import TensorLayout, normalize_axis
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Apply, DType, Expression, Region, cast, constant
+from mgbcore.device.kernels import Kernel, Map, Reduce
+from mgbcore.ops.apply import apply
+from mgbcore.ops.arithmetic import sqrt
+from mgbcore.ops.copies import converted
+from mgbcore.ops.creation import OptionalDType
+from mgbcore.ops.elementwise import refuse_bfloat16
+from mgbcore.ops.operator import ArrayLike, Axes, Operator, Shape, Spec
+
+_BOOL, _INT64, _FLOAT32, _FLOAT64 = map(np.dtype, "?qfd")
+
+
+@dataclass(frozen=True)
+class Reduction(Operator, abstract=True):
+    """Casts its input to `dtype`, and combines it along `axes`."""
+
+    axes: Shape
+    keepdims: bool
+    dtype: DType
+    ufunc: ClassVar[np.ufunc]
+    finds_position: ClassVar[bool] = False
+    of_nothing: ClassVar[int | None] = None
+
+    def infer(self, *inputs: Spec) -> Spec:
+        shape = inputs[0].shape
+        refuse_bfloat16(self.name, inputs[0].dtype, self.dtype)
+        if self.of_nothing is None and 0 in (shape[axis] for axis in self.axes):
+            raise ValueError(f"{self.name}: axes {self.axes} of shape {shape} have no elements")
+        kept = [1 if axis in self.axes else length for axis, length in enumerate(shape)]
+        if not self.keepdims:
+            kept = [length for axis, length in enumerate(shape) if axis not in self.axes]
+        return Spec(tuple(kept), _INT64 if self.finds_position else self.dtype)
+
+    def expression(self, *inputs: Region) -> Expression:
+        return cast(inputs[0], self.dtype)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        shape = inputs[0].layout.shape
+        if not inputs[0].layout.size:
+            return [Map(result, constant(self.of_nothing or 0, result.dtype))]
+        strides = iter(result.layout.stride)
+        stride = [
+            next(strides) * (axis not in self.axes) if self.keepdims or axis not in self.axes else 0
+            for axis in range(len(shape))
+        ]
+        target = result.viewed(TensorLayout(shape, result.dtype, stride))
+        return [Reduce(target, self.expression(*inputs), self.ufunc, self.finds_position)]
+
+    def count(self, x: Region) -> int:
+        return math.prod(x.layout.shape[axis] for axis in self.axes)
+
+
+def _reduce(
+    kind: type[Reduction], x: Tensor, axis: Axes | None, keepdims: bool, dtype: DType
+) -> Tensor:
+    operator = kind(_axes(kind.name, x, axis), bool(keepdims), _working(dtype))
+    return _rounded(apply(operator, x), dtype)
+
+
+def _axes(name: str, x: Tensor, axis: Axes | None) -> Shape:
+    # NumPy lets a 0-d array be reduced along its "first" or "last" axis.
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    return tuple(sorted(normalize_axes(axis, x.ndim, name)))
+
+
+def _working(dtype: DType) -> DType:
+    return _FLOAT32 if dtype.char == "e" else dtype
+
+
+def _rounded(result: Tensor, dtype: DType) -> Tensor:
+    return converted(result, dtype) if dtype.char == "e" else result
+
+
+def _total_dtype(x: Tensor, dtype: OptionalDType) -> DType:
+    if dtype is not None:
+        return as_dtype(dtype)
+    return np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(x.dtype.kind, x.dtype))
+
+
+class Sum(Reduction):
+    ufunc = np.add
+    of_nothing = 0
+
+
+def sum(
+    x: ArrayLike,
+    /,
+    *,
+    axis: Axes | None = None,
+    dtype: OptionalDType = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """The sum along `axis`, or of everything. Integers and bools are summed in 64 bits."""
+    x = as_tensor(x)
+    return _reduce(Sum, x, axis, keepdims, _total_dtype(x, dtype))
+
+
+def count_nonzero(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """How many elements along `axis` are not zero."""
+    return sum(converted(as_tensor(x), bool, copy=False), axis=axis, keepdims=keepdims)
+
+
+class Prod(Reduction):
+    ufunc = np.multiply
+    of_nothing = 1
+
+
+def prod(
+    x: ArrayLike,
+    /,
+    *,
+    axis: Axes | None = None,
+    dtype: OptionalDType = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """The product along `axis`, or of everything. Integers and bools are multiplied in 64 bits."""
+    x = as_tensor(x)
+    return _reduce(Prod, x, axis, keepdims, _total_dtype(x, dtype))
+
+
+class Max(Reduction):
+    ufunc = np.maximum
+
+
+def max(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The largest value along `axis`; NaN wins."""
+    x = as_tensor(x)
+    return _reduce(Max, x, axis, keepdims, x.dtype)
+
+
+class Min(Reduction):
+    ufunc = np.minimum
+
+
+def min(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The smallest value along `axis`; NaN wins."""
+    x = as_tensor(x)
+    return _reduce(Min, x, axis, keepdims, x.dtype)
+
+
+class Any(Reduction):
+    ufunc = np.maximum
+    of_nothing = 0
+
+
+def any(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Whether some element along `axis` is not zero."""
+    return _reduce(Any, as_tensor(x), axis, keepdims, _BOOL)
+
+
+class All(Reduction):
+    ufunc = np.minimum
+    of_nothing = 1
+
+
+def all(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Whether no element along `axis` is zero."""
+    return _reduce(All, as_tensor(x), axis, keepdims, _BOOL)
+
+
+class Argmax(Reduction):
+    ufunc = np.maximum
+    finds_position = True
+
+
+def argmax(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Where `max` first occurs along `axis`, or in row-major order."""
+    return _position(Argmax, as_tensor(x), axis, keepdims)
+
+
+class Argmin(Reduction):
+    ufunc = np.minimum
+    finds_position = True
+
+
+def argmin(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Where `min` first occurs along `axis`, or in row-major order."""
+    return _position(Argmin, as_tensor(x), axis, keepdims)
+
+
+def _position(kind: type[Reduction], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    if axis is None or x.ndim == 0:
+        axes = (normalize_axis(axis or 0, 1, kind.name),)
+        position = apply(kind(axes, False, _working(x.dtype)), x.reshape(-1))
+        return position.reshape((1,) * x.ndim) if keepdims else position
+    axes = (normalize_axis(axis, x.ndim, kind.name),)
+    return apply(kind(axes, bool(keepdims), _working(x.dtype)), x)
+
+
+class Mean(Reduction):
+    ufunc = np.add
+    of_nothing = 0
+
+    def divisor(self, x: Region) -> float:
+        return self.count(x)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        divisor = constant(self.divisor(inputs[0]), result.dtype)
+        quotient = Apply(np.divide, (result, divisor), result.dtype)
+        return [*super().kernels(result, *inputs), Map(result, quotient)]
+
+
+def mean(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The average along `axis`, or of everything. Integers and bools give float64."""
+    return mean_in(None, as_tensor(x), axis, keepdims)
+
+
+def mean_in(dtype: DType | None, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    return _reduce(Mean, x, axis, keepdims, _inexact(x.dtype if dtype is None else dtype))
+
+
+def _inexact(dtype: DType) -> DType:
+    return _FLOAT64 if dtype.kind in "biu" else dtype
+
+
+@dataclass(frozen=True)
+class Var(Mean):
+    """The inputs are the values and their mean, with its reduced axes kept."""
+
+    correction: float
+
+    def divisor(self, x: Region) -> float:
+        return builtins.max(self.count(x) - self.correction, 0)
+
+    def expression(self, *inputs: Region) -> Expression:
+        x, centre = inputs
+        deviation = Apply(np.subtract, (cast(x, centre.dtype), centre), centre.dtype)
+        if centre.dtype.kind == "c":
+            deviation = Apply(np.absolute, (deviation,), self.dtype)
+        return Apply(np.multiply, (deviation, deviation), self.dtype)
+
+
+def var(
+    x: ArrayLike, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """The sum of squared deviations from the mean, over the count less `correction`."""
+    x = as_tensor(x)
+    return _rounded(variance_in(None, x, axis, correction, keepdims), x.dtype)
+
+
+def std(
+    x: ArrayLike, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """The square root of `var`."""
+    x = as_tensor(x)
+    return _rounded(sqrt(variance_in(None, x, axis, correction, keepdims)), x.dtype)
+
+
+def variance_in(
+    dtype: DType | None, x: Tensor, axis: Axes | None, correction: float, keepdims: bool
+) -> Tensor:
+    """The variance in float32 or wider."""
+    axes, working = _axes("var", x, axis), _working(_inexact(x.dtype if dtype is None else dtype))
+    centre = apply(Mean(axes, True, working), x)
+    return apply(Var(axes, bool(keepdims), np.finfo(working).dtype, float(correction)), x, centre)

@@ -1,0 +1,104 @@
+"""The two ways to say which elements a gather reads or a scatter writes.
+
+A selector holds the geometry. The arrays that do the choosing, its *keys*, are operator inputs.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from mgbcore._ext.layout import TensorLayout
+from mgbcore.device.expression import Region
+from mgbcore.device.kernels import Compact, Gather, Kernel, Lookup, MaskedScatter, Scatter
+from mgbcore.ops.operator import Shape, Spec, broadcast_shapes
+
+
+class ByIndices(NamedTuple):
+    """One integer array for each of the table's `axes`. The arrays broadcast against each other."""
+
+    axes: Shape
+    walks: tuple[int | None, ...]  # for each axis of the selection, the table's axis that it is
+    trailing: int  # how many of the selection's axes follow those of the arrays
+    labels: Shape  # `axes` as the user counts them
+
+    @classmethod
+    def inserted(
+        cls, ndim: int, axes: Shape, position: int, rank: int, labels: Shape
+    ) -> "ByIndices":
+        """The table's other axes in order, with `rank` axes of the arrays put at `position`."""
+        others = [axis for axis in range(ndim) if axis not in axes]
+        walks = (*others[:position], *[None] * rank, *others[position:])
+        return cls(axes, walks, len(others) - position, labels)
+
+    def shape(self, name: str, table: Spec, *keys: Spec) -> Shape:
+        for key in keys:
+            if key.dtype.kind not in "iu":
+                raise IndexError(f"{name}: an index array must hold integers, got {key.dtype}")
+        walked = tuple(1 if axis is None else table.shape[axis] for axis in self.walks)
+        try:
+            return broadcast_shapes(name, walked, *(k.shape + (1,) * self.trailing for k in keys))
+        except ValueError:
+            listed = " and ".join(str(key.shape) for key in keys)
+            raise IndexError(
+                f"{name}: indices of shape {listed} must broadcast together, "
+                f"and with the axes of shape {table.shape} that they lie along"
+            ) from None
+
+    def gather(self, result: Region, table: Region, *keys: Region) -> Kernel:
+        sources = self._walked(table, result.layout.shape), *map(self._placed, keys)
+        return Gather(result, sources, self._lookups(table))
+
+    def scatter(
+        self, ufunc: np.ufunc | None, table: Region, values: Region, *keys: Region
+    ) -> Kernel:
+        specs = (Spec(x.layout.shape, x.dtype) for x in (table, *keys))
+        target = self._walked(table, self.shape("scatter", *specs))
+        return Scatter(target, (values, *map(self._placed, keys)), self._lookups(table), ufunc)
+
+    def _walked(self, table: Region, shape: Shape) -> Region:
+        lengths, strides = table.layout.shape, table.layout.stride
+        stride = [0 if axis is None or lengths[axis] == 1 else strides[axis] for axis in self.walks]
+        return table.viewed(TensorLayout(shape, table.dtype, stride))
+
+    def _placed(self, key: Region) -> Region:
+        return key.viewed(key.layout.dimshuffle([*range(key.layout.ndim), *[-1] * self.trailing]))
+
+    def _lookups(self, table: Region) -> tuple[Lookup, ...]:
+        lengths, strides = table.layout.shape, table.layout.stride
+        pairs = zip(self.labels, self.axes, strict=True)
+        return tuple(Lookup(label, lengths[axis], strides[axis]) for label, axis in pairs)
+
+
+class ByMask(NamedTuple):
+    """One mask over the table's axes from `axis` on. They become one axis of `count` elements."""
+
+    axis: int
+    label: int  # `axis` as the user counts it
+    count: int  # type: ignore[assignment]
+
+    def shape(self, name: str, table: Spec, *keys: Spec) -> Shape:
+        (mask,) = keys
+        end = self.axis + len(mask.shape)
+        check_mask(name, mask.shape, table.shape[self.axis : end], self.label)
+        return (*table.shape[: self.axis], self.count, *table.shape[end:])
+
+    def gather(self, result: Region, table: Region, *keys: Region) -> Kernel:
+        return Compact(result, (table, *keys), self.axis)
+
+    def scatter(
+        self, ufunc: np.ufunc | None, table: Region, values: Region, *keys: Region
+    ) -> Kernel:
+        specs = (Spec(x.layout.shape, x.dtype) for x in (table, *keys))
+        values = values.viewed(values.layout.broadcast(self.shape("scatter", *specs)))
+        return MaskedScatter(table, (values, *keys), self.axis, ufunc)
+
+
+Selector: TypeAlias = ByIndices | ByMask
+
+
+def check_mask(name: str, mask: Shape, covered: Shape, first_axis: int) -> None:
+    if mask != covered:
+        raise IndexError(
+            f"{name}: a mask of shape {mask} must match the lengths {covered} "
+            f"of the axes that it covers, from axis {first_axis} on"
+        )
