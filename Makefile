@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 EXTENSION_SOURCES = setup.py $(shell find mgbcore/_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 
-.PHONY: build demo test lint types bench peers clean
+.PHONY: build demo test lint types sanitize bench peers clean
 
 build: $(VENV)/.built
 
@@ -51,3 +51,16 @@ $(addprefix $(VENV)/.,examples test bench peers): $(VENV)/.%: $(VENV)/.installed
 	print(*project['optional-dependencies']['$*'], sep='\n')" > $@.txt
 	$(BIN)/pip install --quiet --requirement $@.txt
 	touch $@
+
+# A copy of the sources is built with AddressSanitizer and UBSan, which Python must load first.
+SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
+KERNEL_TESTS = copy elementwise gather scatter joining rearranging reductions random_programs
+
+sanitize: $(VENV)/.built $(VENV)/.test
+	mkdir -p build/sanitized
+	tar -c --exclude '*.so' mgbcore tests setup.py pyproject.toml README.md | tar -x -C build/sanitized
+	cd build/sanitized && MGBCORE_CFLAGS="-O1 -g1 $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
+	cd build/sanitized && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc MGBCORE_POOL_BYTES=0 \
+		$(abspath $(BIN))/python -m pytest --capture=sys $(KERNEL_TESTS:%=tests/test_%.py)

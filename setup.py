@@ -17,6 +17,8 @@ HEADERS = [str(header) for header in SOURCES.rglob("*.h")]
 FLAGS = ["-O2", "-g0", "-ffp-contract=off"]
 # No floating-point trap is ever enabled, and saying so lets loops with comparisons vectorise.
 VECTOR_FLAGS = ["-O3", "-fno-trapping-math"]
+# Unlike CFLAGS, these come last and so override ours.
+LAST_FLAGS = os.environ.get("MGBCORE_CFLAGS", "").split()
 
 
 def extension(source: Path) -> Extension:
@@ -30,7 +32,7 @@ def extension(source: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
-        extra_compile_args=FLAGS + (VECTOR_FLAGS if c_files else []),
+        extra_compile_args=FLAGS + (VECTOR_FLAGS if c_files else []) + LAST_FLAGS,
         depends=HEADERS if c_files else [],
     )
 

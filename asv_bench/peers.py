@@ -11,6 +11,7 @@ from functools import partial
 
 import cv2
 import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 
@@ -22,7 +23,7 @@ ROUNDS = 7
 
 
 def jitted(function, *arrays):
-    compiled, on_device = jax.jit(function), [jax.numpy.asarray(array) for array in arrays]
+    compiled, on_device = jax.jit(function), [jnp.asarray(array) for array in arrays]
     return lambda: jax.block_until_ready(compiled(*on_device))
 
 
@@ -76,9 +77,64 @@ def normalize():
     }
 
 
+# name: (in PyTorch, which may use `out`; in JAX, whose updates include a copy of the target)
+INDEXING = {
+    "gather_rows": (lambda out, x, i: torch.index_select(x, 0, i, out=out), lambda x, i: x[i]),
+    "gather_points": (lambda out, x, i, j: x[i, j], lambda x, i, j: x[i, j]),
+    "gather_columns": (
+        lambda out, x, j: torch.index_select(x, 1, j, out=out),
+        lambda x, j: x[:, j],
+    ),
+    "take_along_axis": (
+        lambda out, x, j: torch.gather(x, 1, j, out=out),
+        lambda x, j: jnp.take_along_axis(x, j, 1),
+    ),
+    "mesh": (lambda out, x, i, j: x[i, j], lambda x, i, j: x[i, j]),
+    "mask_select": (lambda out, x, mask: x[mask], None),
+    "scatter_set_rows": (
+        lambda out, x, i, v: x.index_copy_(0, i, v),
+        lambda x, i, v: x.at[i].set(v),
+    ),
+    "scatter_add_rows": (
+        lambda out, x, i, v: x.index_add_(0, i, v),
+        lambda x, i, v: x.at[i].add(v),
+    ),
+    "scatter_max_rows": (
+        lambda out, x, i, v: x.scatter_reduce_(0, i[:, None].expand_as(v), v, "amax"),
+        lambda x, i, v: x.at[i].max(v),
+    ),
+    "scatter_add_points": (
+        lambda out, x, i, j, v: x.index_put_((i, j), v, accumulate=True),
+        lambda x, i, j, v: x.at[i, j].add(v),
+    ),
+    "concat_narrow": (lambda out, *xs: torch.cat(xs, 1, out=out), lambda *xs: jnp.hstack(xs)),
+    "stack_samples": (lambda out, *xs: torch.stack(xs, out=out), None),
+    "pad_reflect": (
+        lambda out, x: torch.nn.functional.pad(x, (4, 4, 4, 4), "reflect"),
+        lambda x: jnp.pad(x, workloads.PAD_WIDTHS, "reflect"),
+    ),
+}
+
+
+def indexing(name):
+    (make, in_numpy), (in_torch, in_jax) = workloads.INDEXING[name], INDEXING[name]
+    out = torch.from_numpy(np.empty_like(in_numpy(*make())))
+    calls = {
+        "mgbcore": partial(in_numpy, *map(mg.asarray, make())),
+        "NumPy": partial(in_numpy, *make()),
+        "PyTorch": partial(in_torch, out, *map(torch.from_numpy, make())),
+    }
+    if name == "mask_select":
+        calls["NumPy"] = partial(np.compress, *make()[::-1])
+    if name == "stack_samples":
+        calls["NumPy"] = partial(np.stack, make(), out=out.numpy())
+    return calls | ({"JAX": jitted(in_jax, *make())} if in_jax else {})
+
+
 GROUPS = {
     "copy": {name: partial(permutation, *case) for name, case in workloads.PERMUTATIONS.items()}
     | {name: partial(sliced, *case) for name, case in workloads.SLICES.items()},
+    "index": {name: partial(indexing, name) for name in INDEXING},
     "pipeline": {"normalize": normalize},
 }
 

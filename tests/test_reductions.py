@@ -58,7 +58,9 @@ def test_rounded_reductions(level, rng):
     options |= {"correction": pick(rng, [0, 1])} if name in "var std" else {}
     with warnings.catch_warnings(action="ignore"):
         dtype = getattr(np, name)(x, **options).dtype
-        want = getattr(np, name)(x.astype(np.result_type(x, float)), **options).astype(dtype)
+        want = getattr(np, name)(x.astype(np.result_type(x, np.longdouble)), **options).astype(
+            dtype
+        )
     results = []
     for threads in (1, 2, 5):
         with mg.num_threads(threads):

@@ -180,3 +180,9 @@ def test_bincount(rng):
 )
 def test_bad_bincounts(arguments):
     assert outcome(mg.bincount, *arguments)[1] is outcome(np.bincount, *arguments)[1] is not None
+
+
+def test_a_broadcast_index_repeats_its_update():
+    x = np.zeros(2, np.float16)
+    mg.add_at(x, np.broadcast_to(1, 4), 1)
+    assert x.tolist() == [0, 4]

@@ -33,3 +33,68 @@ def random_array(shape, dtype="f4", seed=0):
 def normalize(images):
     planes = images[:, 16:-16, 16:-16].transpose(0, 3, 1, 2).astype(np.float32, order="C")
     return (planes / 255 - MEAN) / STD
+
+
+def random_indices(length, shape, seed=0):
+    return np.random.default_rng(seed).integers(0, length, shape)
+
+
+def _matrix_and_indices(*shapes, side=4096):
+    indices = (random_indices(side, shape, seed) for seed, shape in enumerate(shapes))
+    return [random_array((side, side)), *indices]
+
+
+def _rows_to_update():
+    rows = random_indices(100_000, 250_000)
+    return [random_array((100_000, 64)), rows, random_array((len(rows), 64))]
+
+
+def _set(x, rows, values):
+    x[rows] = values
+    return x
+
+
+def _at(ufunc):
+    def update(x, *indices_and_values):
+        ufunc.at(x, indices_and_values[:-1], indices_and_values[-1])
+        return x
+
+    return update
+
+
+PAD_WIDTHS = ((0, 0), (0, 0), (4, 4), (4, 4))
+
+# name: (makes the arrays, NumPy code)
+INDEXING = {
+    "gather_rows": (
+        lambda: [random_array((1_000_000, 64)), random_indices(1_000_000, 250_000)],
+        lambda x, rows: x.take(rows, 0),
+    ),
+    "gather_points": (lambda: _matrix_and_indices(4_000_000, 4_000_000), lambda x, i, j: x[i, j]),
+    "gather_columns": (lambda: _matrix_and_indices(2048), lambda x, j: x.take(j, 1)),
+    "take_along_axis": (
+        lambda: _matrix_and_indices((4096, 1024)),
+        lambda x, j: np.take_along_axis(x, j, 1),
+    ),
+    "mesh": (lambda: _matrix_and_indices((2500, 1), 2500), lambda x, i, j: x[i, j]),
+    "mask_select": (
+        lambda: [random_array(8_000_000), random_array(8_000_000, seed=1) < 128],
+        lambda x, mask: x[mask],
+    ),
+    "scatter_set_rows": (_rows_to_update, _set),
+    "scatter_add_rows": (_rows_to_update, _at(np.add)),
+    "scatter_max_rows": (_rows_to_update, _at(np.maximum)),
+    "scatter_add_points": (
+        lambda: [*_matrix_and_indices(4_000_000, 4_000_000, side=2048), random_array(4_000_000)],
+        _at(np.add),
+    ),
+    "concat_narrow": (
+        lambda: [random_array((1_500_000, width)) for width in (3, 3, 1)],
+        lambda *xs: np.concatenate(xs, 1),
+    ),
+    "stack_samples": (lambda: list(random_array((2000, 3, 32, 32))), lambda *xs: np.stack(xs)),
+    "pad_reflect": (
+        lambda: [random_array((64, 3, 224, 224))],
+        lambda x: np.pad(x, PAD_WIDTHS, "reflect"),
+    ),
+}

@@ -12,8 +12,8 @@ from libc.string cimport memset
 from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.move cimport Box, Move, MoveAxis, offsets_at, prepare_move, run_move
-from mgbcore._ext.rows cimport MAX_DISTANCE, Batch, RowMover
-from mgbcore._ext.simd cimport LINE, Lookahead, Routines, routines
+from mgbcore._ext.rows cimport FAR, MAX_DISTANCE, NEAR, RowMover
+from mgbcore._ext.simd cimport LINE, Batch, Lookahead, Routines, routines
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 from mgbcore._ext.tiling cimport PACKED, Tiling
 
@@ -84,7 +84,8 @@ cdef class CompactKernel(Kernel):
             )
         self.scratch_bytes = ((3 * self.volumes[0] + MAX_DISTANCE) * 8 // LINE + 1) * LINE
         if mover is not None:
-            mover.fit(self.dense_row, self.volumes[0] * kept.size // mask.size, row_bytes >= LINE)
+            batch_rows = self.volumes[0] * kept.size // mask.size
+            mover.fit(self.dense_row, batch_rows, FAR if row_bytes >= LINE else NEAR)
 
     cdef int run(self, char** operands) noexcept nogil:
         cdef Run run
@@ -157,9 +158,7 @@ cdef class CompactKernel(Kernel):
         cdef intptr_t* kept = offsets + 2 * self.volumes[0]
         cdef char* corners[2]
         cdef intptr_t tile, volume, point, done = run.starts[chunk] if self.is_counted else 0
-        cdef Batch batch = Batch(
-            NULL, kept, NULL, NULL, 0, NULL, 0, <char*>offsets + self.scratch_bytes
-        )
+        cdef Batch batch = Batch(NULL, NULL, kept, NULL, 0, NULL, 0)
         for tile in range(self.first_tile(chunk), self.first_tile(chunk + 1)):
             volume = self.load(run, tile, corners, packed_mask)
             batch.count = self.level.keep_true(kept, offsets, corners[MASK], volume)
@@ -176,7 +175,7 @@ cdef class CompactKernel(Kernel):
                     )
             else:
                 memset(kept + batch.count, 0, MAX_DISTANCE * sizeof(intptr_t))
-                self.mover.move(&batch)
+                self.mover.move(&batch, <char*>offsets + self.scratch_bytes)
         return DONE
 
     cdef object error(self, int status, char** operands):

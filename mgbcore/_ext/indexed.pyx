@@ -16,8 +16,8 @@ from libc.string cimport memcpy, memset
 from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel, zeroed
 from mgbcore._ext.layout cimport TensorLayout, out_of_bounds
 from mgbcore._ext.move cimport Box, Move, prepare_move, run_move
-from mgbcore._ext.rows cimport MAX_DISTANCE, Batch, RowMover
-from mgbcore._ext.simd cimport LINE, Lookahead, LookupLoop, routines
+from mgbcore._ext.rows cimport FAR, MAX_DISTANCE, NEAR, WINDOW, RowMover
+from mgbcore._ext.simd cimport LINE, Batch, Lookahead, LookupLoop, routines
 from mgbcore._ext.tensor cimport new_tensor
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 from mgbcore._ext.tiling cimport MAX_OPERANDS, PACKED, Axis, Tiling
@@ -144,11 +144,13 @@ cdef class IndexedKernel(Kernel):
             if not self.lookups[index].uniform:
                 reaches.append(reach)
         window = sum(map(abs, reaches))
-        if window <= min(CACHED_BYTES // 2, 2 * self.volumes[0] * max(row_bytes, LINE)):
-            self.window_start = sum([min(reach, 0) for reach in reaches])
-            self.window_bytes = window if whole > CACHED_BYTES else 0
-        prefetches = whole > CACHED_BYTES and not self.window_bytes
-        self.mover.fit(innermost.strides[self.dense], self.volumes[0], prefetches)
+        is_window = window <= min(CACHED_BYTES // 2, 2 * self.volumes[0] * LINE) and row_bytes <= 16
+        if is_window and whole > CACHED_BYTES:
+            self.window_start, self.window_bytes = sum([min(reach, 0) for reach in reaches]), window
+        self.mover.fit(
+            innermost.strides[self.dense], self.volumes[0],
+            WINDOW if is_window else FAR if whole > CACHED_BYTES else NEAR,
+        )
         # Each owner reads all the indices, which only slow rows repay.
         self.most_owners = 4 + row_bytes // 16 if whole > CACHED_BYTES or row_bytes >= LINE else 1
 
@@ -188,11 +190,10 @@ cdef class IndexedKernel(Kernel):
         if not lists:
             return OUT_OF_MEMORY
         self.tiling.list_offsets(self.table, lists + FIXED * self.list_length)
-        batch.scratch, batch.upcoming_bytes = <char*>lists + self.scratch_bytes, self.window_bytes
         cdef bint is_valid = self.locate(first, run.operands, &cursors[first % 3])
         for tile in range(first, last):
             cursor, following = &cursors[tile % 3], &cursors[(tile + 1) % 3]
-            batch.upcoming = NULL
+            batch.upcoming, batch.upcoming_bytes = NULL, 0
             if tile == first or not self.has_same_offsets(cursor, &cursors[(tile + 2) % 3]):
                 is_valid &= self.list_offsets(cursor, lists)
             if not is_valid:
@@ -201,13 +202,14 @@ cdef class IndexedKernel(Kernel):
                 is_valid = self.locate(tile + 1, run.operands, following)
                 if is_valid and self.window_bytes and following.base != cursor.base:
                     batch.upcoming = following.base + self.window_start
+                    batch.upcoming_bytes = self.window_bytes
             if run.moves:
                 batch.table, batch.dense = cursor.base, cursor.corners[self.dense]
                 batch.offsets, batch.places = lists + OFFSETS * self.list_length, NULL
                 batch.count = self.volumes[cursor.variant]
                 if run.owners > 1:
                     self.keep_owned(&batch, lists, owner, run.owners)
-                self.mover.move(&batch)
+                self.mover.move(&batch, <char*>lists + self.scratch_bytes)
         if run.moves:
             self.mover.finish()
         return DONE if is_valid else BAD_INDEX

@@ -20,7 +20,15 @@ cdef extern from *:
     #else
     #define advise_huge_pages(start, size)
     #endif
+    #ifdef __SANITIZE_ADDRESS__
+    #include <sanitizer/asan_interface.h>
+    #else
+    #define ASAN_POISON_MEMORY_REGION(start, size)
+    #define ASAN_UNPOISON_MEMORY_REGION(start, size)
+    #endif
     """
+    void forbid "ASAN_POISON_MEMORY_REGION"(void* start, size_t size)
+    void allow "ASAN_UNPOISON_MEMORY_REGION"(void* start, size_t size)
     void advise_huge_pages(void* start, size_t size)
     int leading_zeros "__builtin_clzll"(unsigned long long value)
     int PyTraceMalloc_Track(unsigned int domain, uintptr_t address, size_t size)
@@ -84,6 +92,7 @@ cdef Block allocate(Py_ssize_t nbytes):
         block.data = acquire(size)
     if not block.data:
         raise MemoryError(f"unable to allocate {nbytes:,} bytes")
+    forbid(block.data + nbytes, size - nbytes)
     in_use_bytes += size
     allocations += 1
     PyTraceMalloc_Track(TRACEMALLOC_DOMAIN, <uintptr_t>block.data, nbytes)
@@ -106,6 +115,7 @@ cdef void give_back(char* data, int size_class) noexcept:
     global cached_bytes
     cdef CachedBlock* cached = <CachedBlock*>data
     cdef size_t size = class_bytes(size_class)
+    allow(data, size)
     if size > cache_limit:
         release(data, size)
         return

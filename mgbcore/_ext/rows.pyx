@@ -8,15 +8,7 @@ from mgbcore._ext.dtypes cimport MGB_FLOAT32, MGB_FLOAT64, dtype_code
 from mgbcore._ext.kernel cimport STREAMED_BYTES
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.loops cimport InnerLoop, combination_code
-from mgbcore._ext.simd cimport (
-    LINE,
-    SUM,
-    Lookahead,
-    Rectangle,
-    Routines,
-    prefetch,
-    routines,
-)
+from mgbcore._ext.simd cimport LINE, SUM, Lookahead, Rectangle, Routines, routines
 
 cdef enum:
     # Loads, prefetches and streamed stores take turns this often, so that they overlap.
@@ -41,36 +33,17 @@ cdef class RowMover:
         self.rows.table_step = table.strides[0] * table.itemsize
         self.rows.dense_step = dense.strides[0] * dense.itemsize
 
-    cdef int fit(self, intptr_t dense_row, intptr_t batch_rows, bint prefetches) except -1:
+    cdef void fit(self, intptr_t dense_row, intptr_t batch_rows, Reach reach) noexcept:
         """Learns from the kernel how the rows will come."""
         self.rows.dense_row = dense_row
-        if prefetches:
+        if reach == FAR:
             self.rows.prefetched = min(
                 max(self.rows.length * self.rows.table_step, 1), PREFETCHED_ROW_BYTES
             )
             self.rows.distance = min(BYTES_IN_FLIGHT // (self.rows.prefetched + LINE), MAX_DISTANCE)
-        return 0
 
-    cdef void move(self, const Batch* batch) noexcept nogil:
-        cdef intptr_t stretch = rows_in_stretch(&self.rows) if batch.upcoming else batch.count
-        cdef intptr_t first = 0, count
-        while first < batch.count:
-            count = min(stretch, batch.count - first)
-            prefetch_share(batch, first, count)
-            self.move_some(batch, first, count)
-            first += count
-
-    cdef void move_some(self, const Batch* batch, intptr_t first, intptr_t count) noexcept nogil:
-        if batch.places:
-            self.loop(
-                batch.table, batch.offsets + first, batch.dense, batch.places + first, count,
-                &self.rows,
-            )
-        else:
-            self.loop(
-                batch.table, batch.offsets + first, batch.dense + first * self.rows.dense_row, NULL,
-                count, &self.rows,
-            )
+    cdef void move(self, const Batch* batch, char* scratch) noexcept nogil:
+        self.loop(batch, &self.rows)
 
     cdef void finish(self) noexcept nogil:
         """Called by each thread after its last batch."""
@@ -89,38 +62,39 @@ cdef class RowReader(RowMover):
         self.loop = self.level.load_rows
         self.streams = nbytes >= STREAMED_BYTES and self.level.stream and dense.contiguous()
 
-    cdef int fit(self, intptr_t dense_row, intptr_t batch_rows, bint prefetches) except -1:
+    cdef void fit(self, intptr_t dense_row, intptr_t batch_rows, Reach reach) noexcept:
+        RowMover.fit(self, dense_row, batch_rows, reach)
         self.streams &= dense_row == self.rows.length * self.rows.item <= LONGEST_STREAMED_ROW
-        self.streams &= dense_row * batch_rows >= SHORTEST_STREAMED_BATCH
+        # Staging costs more than it saves where the loads all hit the cache.
+        self.streams &= reach != WINDOW and dense_row * batch_rows >= SHORTEST_STREAMED_BATCH
         if self.streams:
             self.scratch_bytes = max(dense_row, STRETCH_BYTES) + 2 * LINE
-        return RowMover.fit(self, dense_row, batch_rows, prefetches)
 
-    cdef void move(self, const Batch* batch) noexcept nogil:
+    cdef void move(self, const Batch* batch, char* scratch) noexcept nogil:
         if not self.streams:
-            RowMover.move(self, batch)
+            self.loop(batch, &self.rows)
             return
-        cdef intptr_t stretch = rows_in_stretch(&self.rows), first = 0, held = 0, count
+        cdef Batch stretch = Batch(batch.table, NULL, batch.offsets, NULL, 0, NULL, 0)
+        cdef intptr_t left = batch.count, most = max(STRETCH_BYTES // self.rows.dense_row, 1)
+        cdef intptr_t held = 0
         cdef char* target = batch.dense
         cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
         cdef Rectangle lines
         lines.rows = lines.columns = 1
         lines.target_row = lines.target_column = lines.source_row = lines.source_column = 0
-        while first < batch.count:
-            count = min(stretch, batch.count - first)
-            prefetch_share(batch, first, count)
-            self.loop(
-                batch.table, batch.offsets + first, batch.scratch + held, NULL, count, &self.rows
-            )
-            first += count
-            lines.item = held + count * self.rows.dense_row
+        while left:
+            stretch.dense, stretch.count = scratch + held, min(most, left)
+            self.loop(&stretch, &self.rows)
+            stretch.offsets += stretch.count
+            left -= stretch.count
+            lines.item = held + stretch.count * self.rows.dense_row
             # The start of an unfinished line waits for the next stretch.
-            held = <size_t>(target + lines.item) % LINE if first < batch.count else 0
+            held = <size_t>(target + lines.item) % LINE if left else 0
             lines.item -= held
-            self.level.stream(target, batch.scratch, &lines, &nothing)
+            self.level.stream(target, scratch, &lines, &nothing)
             target += lines.item
             if held:
-                memmove(batch.scratch, batch.scratch + lines.item, LINE)
+                memmove(scratch, scratch + lines.item, LINE)
 
     cdef void finish(self) noexcept nogil:
         if self.streams:
@@ -160,46 +134,54 @@ cdef class RowWriter(RowMover):
         if self.casts or self.fallback:
             self.scratch_bytes = 4 * STAGE_BYTES
 
-    cdef void move_some(self, const Batch* batch, intptr_t first, intptr_t count) noexcept nogil:
-        cdef intptr_t column = 0, row, columns, together
+    cdef void move(self, const Batch* batch, char* scratch) noexcept nogil:
+        cdef intptr_t column = 0, row, columns, count
         if not self.scratch_bytes:
-            RowMover.move_some(self, batch, first, count)
+            self.loop(batch, &self.rows)
             return
         # Columns never meet, so wide rows may be taken in strips.
         while column < self.rows.length:
-            columns = min(self.rows.length - column, STAGED_ITEMS)
-            row, together = first, STAGED_ITEMS // columns
-            while row < first + count:
-                self.move_staged(batch, row, min(together, first + count - row), column, columns)
-                row += together
+            row, columns = 0, min(self.rows.length - column, STAGED_ITEMS)
+            while row < batch.count:
+                count = min(STAGED_ITEMS // columns, batch.count - row)
+                self.move_staged(batch, scratch, row, count, column, columns)
+                row += count
             column += columns
 
     cdef void move_staged(
-        self, const Batch* batch, intptr_t first, intptr_t count, intptr_t column, intptr_t columns
+        self, const Batch* batch, char* scratch, intptr_t first, intptr_t count, intptr_t column,
+        intptr_t columns,
     ) noexcept nogil:
         cdef intptr_t places[STAGED_ITEMS]
-        cdef Rows rows = packing(columns, self.given_item, self.rows.dense_step)
         cdef char* table = batch.table + column * self.rows.table_step
-        cdef char* values = batch.scratch
+        cdef char* values = batch.dense + column * self.rows.dense_step
+        cdef Rows rows = packing(columns, self.given_item, self.rows.dense_step)
         cdef intptr_t row
         for row in range(first, first + count):
             places[row - first] = batch.places[row] if batch.places else row * self.rows.dense_row
-        self.load(batch.dense + column * self.rows.dense_step, places, values, NULL, count, &rows)
-        values = run_loops(self.casts, values, count * columns, NULL, 0)
+        run_rows(self.load, values, scratch, places, count, &rows)
+        values = run_loops(self.casts, scratch, count * columns, NULL, 0)
         if self.loop:
             rows = self.rows
             rows.length = columns
             rows.dense_step, rows.dense_row = self.value_item, columns * self.value_item
-            self.loop(table, batch.offsets + first, values, NULL, count, &rows)
+            run_rows(self.loop, table, values, batch.offsets + first, count, &rows)
             return
         rows = packing(columns, self.rows.item, self.rows.table_step)
-        cdef char* old = batch.scratch + 2 * STAGE_BYTES
-        cdef char* new
+        scratch += 2 * STAGE_BYTES
         for row in range(first, first + count):
-            self.load(table, batch.offsets + row, old, NULL, 1, &rows)
-            new = run_loops(self.fallback, old, columns, values, self.value_item)
-            self.store(table, batch.offsets + row, new, NULL, 1, &rows)
+            run_rows(self.load, table, scratch, batch.offsets + row, 1, &rows)
+            updated = run_loops(self.fallback, scratch, columns, values, self.value_item)
+            run_rows(self.store, table, updated, batch.offsets + row, 1, &rows)
             values += columns * self.value_item
+
+
+cdef inline void run_rows(
+    RowLoop loop, char* table, char* dense, const intptr_t* offsets, intptr_t count,
+    const Rows* rows,
+) noexcept nogil:
+    cdef Batch batch = Batch(table, dense, offsets, NULL, count, NULL, 0)
+    loop(&batch, rows)
 
 
 cdef inline Rows packing(intptr_t length, intptr_t item, intptr_t step) noexcept nogil:
@@ -224,14 +206,3 @@ cdef char* run_loops(
         operands[(<InnerLoop>loop).arity] = stages[1 - index % 2]
         (<InnerLoop>loop).function(operands, &count, steps, (<InnerLoop>loop).data)
     return stages[total % 2]
-
-
-cdef inline intptr_t rows_in_stretch(const Rows* rows) noexcept nogil:
-    return max(STRETCH_BYTES // (rows.length * rows.item), 1)
-
-
-cdef inline void prefetch_share(const Batch* batch, intptr_t first, intptr_t count) noexcept nogil:
-    cdef intptr_t line, lines = batch.upcoming_bytes // LINE + 1
-    if batch.upcoming:
-        for line in range(lines * first // batch.count, lines * (first + count) // batch.count):
-            prefetch(batch.upcoming, line * LINE)

@@ -20,7 +20,6 @@ cdef extern from "simd/routines.h" nogil:
         const Line* end
         intptr_t rate, credit
 
-    void prefetch "mgb_prefetch"(const char* base, intptr_t offset)
     void pace "mgb_pace"(Lookahead* ahead, intptr_t parts, intptr_t nbytes)
     void advance "mgb_advance"(Lookahead* ahead, intptr_t nbytes)
 
@@ -54,9 +53,16 @@ cdef extern from "simd/routines.h" nogil:
     ctypedef struct Rows "mgb_rows":
         intptr_t length, item, table_step, dense_step, dense_row, distance, prefetched
 
-    ctypedef void (*RowLoop "mgb_row_loop")(
-        char*, const intptr_t*, char*, const intptr_t*, intptr_t, const Rows*
-    ) noexcept
+    ctypedef struct Batch "mgb_batch":
+        char* table
+        char* dense
+        const intptr_t* offsets
+        const intptr_t* places
+        intptr_t count
+        const char* upcoming
+        intptr_t upcoming_bytes
+
+    ctypedef void (*RowLoop "mgb_row_loop")(const Batch*, const Rows*) noexcept
 
     ctypedef struct Fold "mgb_fold":
         intptr_t outer, count, inner

@@ -23,7 +23,7 @@ def prepare_indexed(kernel: Gather | Scatter) -> IndexedKernel:
     moving = [
         axis
         for axis, length in enumerate(shape)
-        if length > 1 and any(index.stride[axis] for index in indices)
+        if length > 1 and (not target.stride[axis] or any(x.stride[axis] for x in indices))
     ]
     split = _start_of_row(target, source, most=len(shape) - max(moving, default=-1) - 1)
     layouts = [_axes(layout, range(split)) for layout in (target, source, *indices)]

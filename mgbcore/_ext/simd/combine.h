@@ -24,11 +24,14 @@
 #else
 #define KEEPS_TIE(a, b, negative) 0
 #endif
-#define REAL(type)                                                            \
+/* A choice made with bits, since compilers turn nested choices between floats into branches. */
+#define EITHER(real, keeps_a) \
+    bits_##real(real##_bits(b) ^ ((real##_bits(a) ^ real##_bits(b)) & -(__typeof__(real##_bits(a)))(keeps_a)))
+#define REAL(type, real)                                                      \
     TEST(beats_MAX, type, (a == a) & !(b <= a))                               \
     TEST(beats_MIN, type, (a == a) & !(b >= a))                               \
-    COMBINATION(MAX, type, (a > b) | (a != a) | KEEPS_TIE(a, b, 0) ? a : b)   \
-    COMBINATION(MIN, type, (a < b) | (a != a) | KEEPS_TIE(a, b, 1) ? a : b)   \
+    COMBINATION(MAX, type, EITHER(real, (a > b) | (a != a) | KEEPS_TIE(a, b, 0))) \
+    COMBINATION(MIN, type, EITHER(real, (a < b) | (a != a) | KEEPS_TIE(a, b, 1))) \
     COMBINATION(SUM, type, a + b)                                             \
     COMBINATION(PRODUCT, type, a * b)
 
@@ -49,7 +52,8 @@ COMBINATION(MAX, BOOL, !!a | !!b)
 COMBINATION(MIN, BOOL, !!a & !!b)
 INTEGER_ORDER(INT8) INTEGER_ORDER(INT16) INTEGER_ORDER(INT32) INTEGER_ORDER(INT64)
 UNSIGNED(UINT8) UNSIGNED(UINT16) UNSIGNED(UINT32) UNSIGNED(UINT64)
-REAL(FLOAT32) REAL(FLOAT64)
+REAL(FLOAT32, float) REAL(FLOAT64, double)
+COMBINATION(SUM, FLOAT16, float_to_half(half_to_float(a) + half_to_float(b)))
 COMPLEX(COMPLEX64) COMPLEX(COMPLEX128)
 
 /* X(operation, dtype) for each that has code of its own. */

@@ -108,8 +108,17 @@ ROUTINE void fold_by_halves(char *target, const char *source, const mgb_fold *bo
                     }                                                                              \
                 continue;                                                                          \
             }                                                                                      \
-            type##_t top;                                                                          \
+            type##_t top = *best;                                                                  \
             intptr_t at = 0;                                                                       \
+            if (count < STRETCH) {                                                                 \
+                int64_t position = *positions;                                                     \
+                ROLLED for (; at < count; at++) {                                                  \
+                    position += (first + at - position) * beats_##op##_##type(top, in[at]);        \
+                    top = op##_##type(top, in[at]);                                                \
+                }                                                                                  \
+                *best = top, *positions = position;                                                \
+                continue;                                                                          \
+            }                                                                                      \
             fold_##op##_##type((char *)&top, (const char *)in, &(mgb_fold){1, count, 1}, NULL);    \
             if (!beats_##op##_##type(*best, top)) continue;                                        \
             for (; at + STRETCH <= count; at += STRETCH) {                                         \

@@ -60,10 +60,17 @@ typedef struct {
     intptr_t distance, prefetched; /* how many rows ahead to prefetch, and how many bytes of each */
 } mgb_rows;
 
-/* Row i lies at table + offsets[i], and at dense + places[i] or, without those, i * dense_row.
- * Both lists must be readable for `distance` entries past their end. */
-typedef void (*mgb_row_loop)(char *table, const intptr_t *offsets, char *dense,
-                             const intptr_t *places, intptr_t count, const mgb_rows *rows);
+/* Row i lies at table + offsets[i], and its partner at dense + places[i] or, without places, at
+ * dense + i * dense_row. Both lists must be readable for `distance` entries past their end. */
+typedef struct {
+    char *table, *dense;
+    const intptr_t *offsets, *places;
+    intptr_t count;
+    const char *upcoming; /* what the next batch will read all over, to be prefetched evenly */
+    intptr_t upcoming_bytes;
+} mgb_batch;
+
+typedef void (*mgb_row_loop)(const mgb_batch *batch, const mgb_rows *rows);
 
 typedef struct {
     intptr_t outer, count, inner;

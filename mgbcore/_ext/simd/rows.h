@@ -1,37 +1,48 @@
 /* Moves rows between a table, where they lie at given offsets, and a dense side. */
 
-#define ROW_MOVER(name)                                                                         \
-    ROUTINE void name(char *table, const intptr_t *offsets, char *dense, const intptr_t *places, \
-                      intptr_t count, const mgb_rows *shape)
+#define ROW_MOVER(name) ROUTINE void name(const mgb_batch *given, const mgb_rows *shape)
 
+/* Single items go to the second-level cache, which can wait for more lines at once. */
 INLINE void prefetch_row(const char *base, intptr_t offset, intptr_t bytes) {
     const uintptr_t start = (uintptr_t)base + offset;
-    __builtin_prefetch((const void *)start);
-    if (bytes <= MGB_LANE) return;
-    for (intptr_t at = MGB_LINE; at < bytes; at += MGB_LINE) __builtin_prefetch((const void *)(start + at));
+    if (bytes <= MGB_LANE) {
+        mgb_prefetch(base, offset);
+        return;
+    }
+    for (intptr_t at = 0; at < bytes; at += MGB_LINE) __builtin_prefetch((const void *)(start + at));
     __builtin_prefetch((const void *)(start + bytes - 1));
 }
 
-/* Runs the statement with `row` in the table and its `partner` on the dense side. */
-#define EACH_ROW(prefetched, ...)                                                      \
-    if (!rows.distance && !places) {                                                   \
-        _Pragma("GCC unroll 4") for (intptr_t i = 0; i < count; i++) {                 \
-            char *row = table + offsets[i], *partner = dense + i * rows.dense_row;     \
-            __VA_ARGS__;                                                               \
-        }                                                                              \
-    } else {                                                                           \
-        for (intptr_t i = 0; i < count; i++) {                                         \
-            char *row = table + offsets[i];                                            \
-            char *partner = dense + (places ? places[i] : i * rows.dense_row);         \
-            prefetch_row(table, offsets[i + rows.distance], prefetched);               \
-            if (places && prefetched > MGB_LANE) prefetch_row(dense, places[i + rows.distance], prefetched); \
-            __VA_ARGS__;                                                               \
-        }                                                                              \
+#define WITH_ROW(i, place, ...)                                                     \
+    {                                                                               \
+        char *row = batch.table + batch.offsets[i], *partner = batch.dense + place; \
+        __VA_ARGS__;                                                                \
     }
 
-INLINE void copy_rows(char *table, const intptr_t *offsets, char *dense, const intptr_t *places,
-                      intptr_t count, const mgb_rows *shape, const int stores) {
-    const mgb_rows rows = *shape;
+/* Runs the statement with `row` in the table and its `partner` on the dense side. */
+#define EACH_FAR_ROW(prefetched, ...)                                                        \
+    for (intptr_t i = 0; i < batch.count; i++) {                                             \
+        prefetch_row(batch.table, batch.offsets[i + rows.distance], prefetched);             \
+        if (batch.places && prefetched > MGB_LANE)                                           \
+            prefetch_row(batch.dense, batch.places[i + rows.distance], prefetched);          \
+        WITH_ROW(i, (batch.places ? batch.places[i] : i * rows.dense_row), __VA_ARGS__)      \
+    }
+
+/* The same for short rows, with a tighter loop for those that are in the cache already. */
+#define EACH_ROW(...)                                                                        \
+    if (rows.distance || batch.places) {                                                     \
+        EACH_FAR_ROW(1, __VA_ARGS__)                                                         \
+    } else {                                                                                 \
+        const intptr_t share = batch.upcoming_bytes / (batch.count / 8 + 1);                 \
+        intptr_t i = 0;                                                                      \
+        for (intptr_t fetched = 0, due = share; i + 8 <= batch.count; i += 8, due += share) { \
+            for (; fetched < due; fetched += MGB_LINE) __builtin_prefetch(batch.upcoming + fetched); \
+            UNROLLED for (int j = 0; j < 8; j++) WITH_ROW(i + j, (i + j) * rows.dense_row, __VA_ARGS__) \
+        }                                                                                    \
+        ROLLED for (; i < batch.count; i++) WITH_ROW(i, i * rows.dense_row, __VA_ARGS__)     \
+    }
+
+INLINE void copy_rows(const mgb_batch batch, const mgb_rows rows, const int stores) {
     const int is_run = rows.length == 1 || (rows.table_step == rows.item && rows.dense_step == rows.item);
     const intptr_t size = rows.length * rows.item;
 #define COPY(size, piece) copy_item(stores ? row : partner, stores ? partner : row, size, piece)
@@ -39,27 +50,27 @@ INLINE void copy_rows(char *table, const intptr_t *offsets, char *dense, const i
     for (intptr_t k = 0; k < rows.length; k++, row += rows.table_step, partner += rows.dense_step) \
         COPY(size, size)
     if (!is_run) {
-        if (rows.item == 1) EACH_ROW(1, COPY_EACH(1))
-        else if (rows.item == 2) EACH_ROW(1, COPY_EACH(2))
-        else if (rows.item == 4) EACH_ROW(1, COPY_EACH(4))
-        else if (rows.item == 8) EACH_ROW(1, COPY_EACH(8))
-        else EACH_ROW(1, COPY_EACH(16))
-    } else if (size == 1) EACH_ROW(1, COPY(1, 1))
-    else if (size == 2) EACH_ROW(1, COPY(2, 2))
-    else if (size == 3) EACH_ROW(1, COPY(3, 2))
-    else if (size == 4) EACH_ROW(1, COPY(4, 4))
-    else if (size < 8) EACH_ROW(1, COPY(size, 4))
-    else if (size == 8) EACH_ROW(1, COPY(8, 8))
-    else if (size <= 16) EACH_ROW(1, COPY(size, 8))
-    else if (size < 32) EACH_ROW(rows.prefetched, COPY(size, 16))
-    else if (size <= 512) EACH_ROW(rows.prefetched, COPY(size, 32))
-    else EACH_ROW(rows.prefetched, COPY(size, 0))
+        if (rows.item == 1) EACH_FAR_ROW(1, COPY_EACH(1))
+        else if (rows.item == 2) EACH_FAR_ROW(1, COPY_EACH(2))
+        else if (rows.item == 4) EACH_FAR_ROW(1, COPY_EACH(4))
+        else if (rows.item == 8) EACH_FAR_ROW(1, COPY_EACH(8))
+        else EACH_FAR_ROW(1, COPY_EACH(16))
+    } else if (size == 1) EACH_ROW(COPY(1, 1))
+    else if (size == 2) EACH_ROW(COPY(2, 2))
+    else if (size == 3) EACH_ROW(COPY(3, 2))
+    else if (size == 4) EACH_ROW(COPY(4, 4))
+    else if (size < 8) EACH_ROW(COPY(size, 4))
+    else if (size == 8) EACH_ROW(COPY(8, 8))
+    else if (size <= 16) EACH_ROW(COPY(size, 8))
+    else if (size < 32) EACH_FAR_ROW(rows.prefetched, COPY(size, 16))
+    else if (size <= 512) EACH_FAR_ROW(rows.prefetched, COPY(size, 32))
+    else EACH_FAR_ROW(rows.prefetched, COPY(size, 0))
 #undef COPY
 #undef COPY_EACH
 }
 
-ROW_MOVER(load_rows) { copy_rows(table, offsets, dense, places, count, shape, 0); }
-ROW_MOVER(store_rows) { copy_rows(table, offsets, dense, places, count, shape, 1); }
+ROW_MOVER(load_rows) { copy_rows(*given, *shape, 0); }
+ROW_MOVER(store_rows) { copy_rows(*given, *shape, 1); }
 
 /* The table holds `type`; the values, and the arithmetic, are `wide`. */
 #define DEFINE_WIDE_UPDATE(name, op, type, wide)                                                  \
@@ -78,20 +89,15 @@ ROW_MOVER(store_rows) { copy_rows(table, offsets, dense, places, count, shape, 1
             for (intptr_t k = 0; k < rows->length; k++) to[k] = op##_##wide(to[k], from[k]);      \
     }                                                                                             \
     ROW_MOVER(name) {                                                                             \
+        const mgb_batch batch = *given;                                                           \
         const mgb_rows rows = *shape;                                                             \
-        if (rows.length == 1) {                                                                   \
-            EACH_ROW(1, name##_item(row, partner))                                                \
-            return;                                                                               \
-        }                                                                                         \
-        for (intptr_t i = 0; i < count; i++) {                                                    \
-            prefetch_row(table, offsets[i + rows.distance], rows.prefetched);                     \
-            if (places) prefetch_row(dense, places[i + rows.distance], rows.prefetched);          \
-            name##_row(table + offsets[i], dense + (places ? places[i] : i * rows.dense_row), &rows); \
-        }                                                                                         \
+        if (rows.length == 1) EACH_ROW(name##_item(row, partner))                                 \
+        else EACH_FAR_ROW(rows.prefetched, name##_row(row, partner, &rows))                       \
     }
 #define DEFINE_UPDATE(op, type) DEFINE_WIDE_UPDATE(update_##op##_##type, op, type, type)
 
-#define EACH_UPDATE(X) EACH_ARITHMETIC(X, SUM) EACH_ORDERED(X, MAX) EACH_ORDERED(X, MIN)
+#define EACH_UPDATE(X) \
+    X(SUM, FLOAT16) EACH_ARITHMETIC(X, SUM) EACH_ORDERED(X, MAX) EACH_ORDERED(X, MIN)
 EACH_UPDATE(DEFINE_UPDATE)
 DEFINE_WIDE_UPDATE(add_doubles_to_floats, SUM, FLOAT32, FLOAT64)
 
