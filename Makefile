@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# cython-lint looks for pycodestyle there.
+export PATH := $(abspath $(BIN)):$(PATH)
 EXTENSION_SOURCES = setup.py $(shell find mgbcore/_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 
 .PHONY: build demo test lint types sanitize bench peers clean

@@ -30,6 +30,7 @@ from mgbcore.ops.arithmetic import (
     trunc,
 )
 from mgbcore.ops.copies import ascontiguous, astype, copyto, reshape
+from mgbcore.ops.counting import bincount, nonzero
 from mgbcore.ops.creation import (
     arange,
     asarray,
@@ -65,7 +66,7 @@ from mgbcore.ops.dtypes import (
     uint64,
 )
 from mgbcore.ops.formats import from_format
-from mgbcore.ops.gather import nonzero, take, take_along_axis
+from mgbcore.ops.gather import take, take_along_axis
 from mgbcore.ops.indexing import add_at, max_at, min_at
 from mgbcore.ops.joining import concat, split, stack, unstack
 from mgbcore.ops.logic import (
@@ -117,8 +118,9 @@ from mgbcore.ops.reductions import (
     var,
 )
 from mgbcore.ops.relayout import relayout_format
-from mgbcore.ops.scatter import bincount
 from mgbcore.ops.selection import clip, maximum, minimum, where
+from mgbcore.ops.shapes import shape_of
+from mgbcore.ops.spec import Spec
 from mgbcore.ops.transcendental import (
     acos,
     acosh,
@@ -152,33 +154,37 @@ from mgbcore.ops.views import (
     moveaxis,
     permute_dims,
     squeeze,
+    stop_gradient,
 )
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.compile import compile
 from mgbcore.runtime.config import show_config
+from mgbcore.runtime.gradients import custom_vjp, grad, value_and_grad, vjp
+from mgbcore.runtime.program import Program, trace
 
 __all__ = [
-    "Device", "MemoryPlan", "Operator", "Tensor", "TensorLayout", "TensorShape", "TraceError",
-    "abs", "acos", "acosh", "add", "add_at", "all", "any", "arange", "argmax", "argmin", "asarray",
-    "ascontiguous", "asin", "asinh", "astype", "atan", "atan2", "atanh", "batched_mesh_add",
-    "batched_mesh_index", "batched_mesh_set", "bincount", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
-    "broadcast_arrays", "broadcast_to", "ceil", "clip", "compile", "complex64", "complex128",
-    "concat", "conj", "copysign", "copyto", "cos", "cosh", "count_nonzero", "diag", "dimshuffle",
-    "divide", "empty", "empty_cache", "empty_like", "equal", "exp", "expand_dims", "expm1", "eye",
-    "flip", "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack", "from_format",
-    "full", "full_like", "get_num_threads", "greater", "greater_equal", "hypot", "int8", "int16",
-    "int32", "int64", "isfinite", "isinf", "isnan", "less", "less_equal", "linspace", "log",
-    "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "matrix_transpose", "max", "max_at", "maximum", "mean", "memory_stats",
-    "mesh_add", "mesh_index", "mesh_set", "meshgrid", "min", "min_at", "minimum", "moveaxis",
-    "multiply", "negative", "nextafter", "nonzero", "not_equal", "num_threads", "ones", "ones_like",
-    "pad", "param_pack_concat", "param_pack_split", "permute_dims", "positive", "pow", "prod",
-    "reciprocal", "relayout_format", "remainder", "repeat", "reshape", "roll", "set_num_threads",
-    "show_config", "sign", "signbit", "sin", "sinh", "sliding_window_view", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "subtract", "sum", "take", "take_along_axis", "tan",
-    "tanh", "tile", "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unstack",
-    "var", "where", "zeros", "zeros_like",
+    "Device", "MemoryPlan", "Operator", "Program", "Spec", "Tensor", "TensorLayout", "TensorShape",
+    "TraceError", "abs", "acos", "acosh", "add", "add_at", "all", "any", "arange", "argmax",
+    "argmin", "asarray", "ascontiguous", "asin", "asinh", "astype", "atan", "atan2", "atanh",
+    "batched_mesh_add", "batched_mesh_index", "batched_mesh_set", "bincount", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "bool", "broadcast_arrays", "broadcast_to", "ceil", "clip", "compile", "complex64",
+    "complex128", "concat", "conj", "copysign", "copyto", "cos", "cosh", "count_nonzero",
+    "custom_vjp", "diag", "dimshuffle", "divide", "empty", "empty_cache", "empty_like", "equal",
+    "exp", "expand_dims", "expm1", "eye", "flip", "float16", "float32", "float64", "floor",
+    "floor_divide", "from_dlpack", "from_format", "full", "full_like", "get_num_threads", "grad",
+    "greater", "greater_equal", "hypot", "int8", "int16", "int32", "int64", "isfinite", "isinf",
+    "isnan", "less", "less_equal", "linspace", "log", "log1p", "log2", "log10", "logaddexp",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "matrix_transpose", "max", "max_at",
+    "maximum", "mean", "memory_stats", "mesh_add", "mesh_index", "mesh_set", "meshgrid", "min",
+    "min_at", "minimum", "moveaxis", "multiply", "negative", "nextafter", "nonzero", "not_equal",
+    "num_threads", "ones", "ones_like", "pad", "param_pack_concat", "param_pack_split",
+    "permute_dims", "positive", "pow", "prod", "reciprocal", "relayout_format", "remainder",
+    "repeat", "reshape", "roll", "set_num_threads", "shape_of", "show_config", "sign", "signbit",
+    "sin", "sinh", "sliding_window_view", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "stop_gradient", "subtract", "sum", "take", "take_along_axis", "tan", "tanh", "tile", "trace",
+    "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unstack", "value_and_grad",
+    "var", "vjp", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _bind_methods()

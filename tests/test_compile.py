@@ -280,3 +280,7 @@ def test_a_draw_is_noticed_when_the_trace_itself_imports_numpy_random(use, warni
         print(len(caught))
     """
     assert run_python(code) == warnings
+
+
+def test_a_moving_view_of_an_empty_temporary():
+    assert mg.compile(lambda x, i: (x + 1)[i])(np.zeros((4, 0)), np.int64(1)).shape == (0,)

@@ -198,3 +198,9 @@ def test_meshes(rng):
 def test_bad_meshes(function, index, error):
     with pytest.raises(error):
         function(ramp(2, 3), index)
+
+
+def test_huge_shapes_with_little_to_move_are_quick():
+    assert mg.take(np.broadcast_to(ramp(3), (2**40, 3)), [1, -1]).tolist() == [1, 2]
+    rows = np.zeros(2**20, int)
+    assert mg.zeros((4, 4, 0))[rows[:, None], rows].shape == (2**20, 2**20, 0)

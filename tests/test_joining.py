@@ -122,3 +122,7 @@ def test_param_packs_leave_zeros_in_the_gaps():
         mg.param_pack_concat([ramp(1), np.arange(1)], [0, 1, 1, 2])
     with pytest.raises(ValueError, match="needs shape"):
         mg.param_pack_split(ramp(5), [0, 4], [(4,)])
+
+
+def test_python_numbers_take_the_dtype_of_the_arrays():
+    assert_like_numpy(lambda x: np.concatenate([x, 1.0], axis=None), ramp(2, dtype="f4"))

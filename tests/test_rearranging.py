@@ -103,3 +103,9 @@ def test_sliding_windows_are_read_only_views():
 def test_bad_relayouts(mode, shape, options):
     with pytest.raises(ValueError, match="relayout_format"):
         mg.relayout_format(np.zeros(shape), mode, **options)
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 1)])
+def test_repeats_whose_sum_overflows(shape):
+    with pytest.raises(ValueError, match="must sum to less"):
+        mg.repeat(np.zeros(shape), [2**62] * 4, axis=0)

@@ -119,3 +119,21 @@ def test_a_map_is_computed_inside_the_reduction_that_reads_it():
 def test_bfloat16_is_refused():
     with pytest.raises(TypeError, match="sum: bfloat16"):
         mg.sum(np.zeros(3, BFLOAT16))
+
+
+def test_a_0d_result_is_replaced_by_augmented_assignment_as_a_scalar_is():
+    def function(x):
+        first, total, y = x[0], x.sum(), x.copy()
+        running = first
+        running += x[1]
+        total /= 4
+        y[2] /= 2
+        return first, running, total, y
+
+    assert_like_numpy(function, np.arange(1, 4))
+
+
+def test_out_is_cast_to_and_returned():
+    out = np.zeros(3, np.int32)
+    assert np.sum(mg.asarray(ramp(2, 3)), 0, None, out) is out
+    assert out.tolist() == [3, 5, 7]

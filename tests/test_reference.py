@@ -53,3 +53,15 @@ def test_results(name):
     for run in (results_of, mg.compile(results_of)):
         for arrays in (inputs, channels_last):
             assert_recorded(name, run(name, arrays), CASES[name]["out"])
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if "grad" in case])
+def test_gradients(name):
+    inputs, recorded = inputs_of(name), CASES[name]["grad"]
+    keys = [CASES[name]["args"][position]["$array"] for position in recorded["wrt"]]
+
+    def first_result(*chosen):
+        return results_of(name, inputs | dict(zip(keys, chosen, strict=True)))[0]
+
+    _, pullback = mg.vjp(first_result, *map(inputs.get, keys))
+    assert_recorded(name, pullback(ARRAYS[recorded["cotangent"]]), recorded["expect"])

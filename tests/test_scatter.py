@@ -186,3 +186,24 @@ def test_a_broadcast_index_repeats_its_update():
     x = np.zeros(2, np.float16)
     mg.add_at(x, np.broadcast_to(1, 4), 1)
     assert x.tolist() == [0, 4]
+
+
+def test_numpys_other_ufuncs_do_not_write_to_read_only_memory():
+    frozen = bytes([5, 5])
+    with pytest.raises(ValueError, match="read-only"):
+        np.subtract.at(mg.asarray(np.frombuffer(frozen, "u1")), [0], 1)
+
+
+def test_overlapping_values_are_copied_and_the_table_is_not():
+    x = mg.zeros((2000, 1000))
+    x[0] = 1
+    before = mg.memory_stats()
+    mg.empty_cache()
+    x[[1, 2]] = x[0]
+    assert mg.memory_stats().cached_bytes < 100_000 < before.in_use_bytes
+    assert float(x.sum()) == 3000
+
+
+def test_one_element_takes_no_sequence():
+    with pytest.raises(ValueError, match="0-d value"):
+        mg.zeros((2, 2))[0, 0] = [1]

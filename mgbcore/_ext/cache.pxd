@@ -6,5 +6,5 @@ cdef class BoundedCache:
     cdef dict entries
     cdef readonly Py_ssize_t maxsize, hits, misses
 
-    cdef object get(self, key)
-    cdef put(self, key, value)
+    cpdef object get(self, key)
+    cpdef put(self, key, value)

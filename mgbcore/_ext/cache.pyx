@@ -23,7 +23,7 @@ cdef class BoundedCache:
     def clear(self):
         self.entries, self.hits, self.misses = {}, 0, 0
 
-    cdef object get(self, key):
+    cpdef object get(self, key):
         cdef Entry entry = self.entries.get(key)
         if entry is None:
             self.misses += 1
@@ -32,7 +32,7 @@ cdef class BoundedCache:
         entry.last_used = self.hits + self.misses
         return entry.value
 
-    cdef put(self, key, value):
+    cpdef put(self, key, value):
         cdef Entry entry = Entry.__new__(Entry), oldest = entry
         entry.value, entry.last_used = value, self.hits + self.misses
         self.entries[key] = entry

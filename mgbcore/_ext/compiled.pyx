@@ -6,6 +6,7 @@ import numpy as np
 
 from mgbcore._errors import StaleProgramError
 from mgbcore._ext import eager
+from mgbcore._ext.trees import flatten
 
 cimport cython
 cimport numpy as cnp
@@ -25,15 +26,17 @@ cdef type NumpyScalar = np.generic
 
 @cython.final
 cdef class Specialization:
-    """Specialization(program, structure): a function compiled for one cache key."""
+    """Specialization(runner, executable, structure): a function compiled for one cache key.
 
-    cdef readonly object program
-    cdef readonly tuple structure  # of its results
+    There is an executable if one plan serves every call.
+    """
+
+    cdef readonly object runner
     cdef Executable executable
+    cdef tuple structure  # of its results
 
-    def __cinit__(self, program, tuple structure not None):
-        self.program, self.structure = program, structure
-        self.executable = <Executable?>program.executable
+    def __cinit__(self, runner, Executable executable, tuple structure not None):
+        self.runner, self.executable, self.structure = runner, executable, structure
 
 
 @cython.final
@@ -46,7 +49,7 @@ cdef class Call:
     cdef tuple key
 
 
-cdef Call take_apart(tuple args, dict kwargs):
+cpdef Call take_apart(tuple args, dict kwargs):
     cdef Call call = Call.__new__(Call)
     cdef list structure = [], key
     cdef Tensor tensor
@@ -68,8 +71,8 @@ cdef Call take_apart(tuple args, dict kwargs):
 cdef class CachedFunction:
     """The part of a compiled function that every call runs.
 
-    A subclass defines `_specialize(call)`, `_inline(args, kwargs, out)` for a call inside another
-    trace, and `_run_into(specialization, tensors, out)`.
+    A subclass defines `_specialize(call)`, and `_inline(args, kwargs, out)` for a call inside
+    another trace.
     """
 
     cdef readonly BoundedCache _cache
@@ -82,16 +85,13 @@ cdef class CachedFunction:
             return self._inline(args, kwargs, out)
         cdef Call call = take_apart(args, kwargs)
         try:
-            return self.run(self.find(call), call, out)
+            return self.run(self._find(call), call, out)
         except StaleProgramError:
             self._cache.hits -= 1
             self._cache.misses += 1
         return self.run(self.specialize(call), call, out)
 
-    def _find(self, tuple args, dict kwargs):
-        return self.find(take_apart(args, kwargs))
-
-    cdef Specialization find(self, Call call):
+    cpdef Specialization _find(self, Call call):
         try:
             found = self._cache.get(call.key)
         except TypeError as error:
@@ -106,12 +106,16 @@ cdef class CachedFunction:
 
     cdef object run(self, Specialization specialization, Call call, out):
         if out is not None:
-            return self._run_into(specialization, call.tensors, out)
-        results = specialization.executable.run(call.tensors, None)
+            specialization.runner.run(call.tensors, out)
+            return unflatten(specialization.structure, flatten(out)[1])
+        if specialization.executable is None:
+            results = specialization.runner.run(call.tensors)
+        else:
+            results = specialization.executable.run(call.tensors, None)
         return unflatten(specialization.structure, in_callers_kind(results, call.arrays))
 
 
-cdef list in_callers_kind(list results, list arguments):
+cpdef list in_callers_kind(list results, list arguments):
     """The results as the kind of array that the first array argument is."""
     first = None
     for first in arguments:

@@ -68,16 +68,17 @@ cdef class PreparedCall:
 
 @cython.final
 cdef class Dispatcher:
-    """Dispatcher(prepare, maxsize)
+    """Dispatcher(prepare, interpret, maxsize)
 
     `prepare(operator, input layouts, layout of out or None)` makes a PreparedCall.
+    `interpret(operator, inputs, out)` runs an operator that is not plain.
     """
 
-    cdef object prepare
+    cdef object prepare, interpret
     cdef readonly BoundedCache cache
 
-    def __cinit__(self, prepare, Py_ssize_t maxsize):
-        self.prepare, self.cache = prepare, BoundedCache(maxsize)
+    def __cinit__(self, prepare, interpret, Py_ssize_t maxsize):
+        self.prepare, self.interpret, self.cache = prepare, interpret, BoundedCache(maxsize)
 
     def __call__(self, operator, *inputs, out=None):
         """Runs the operator, or records it if a trace is active."""
@@ -90,14 +91,17 @@ cdef class Dispatcher:
         trace = get_value(innermost_trace)
         if trace is not None:
             return trace.record(operator, inputs, out)
-        return self.run(operator, inputs, out)
+        if not operator.is_plain:
+            return self.interpret(operator, inputs, out)
+        return self.run_kernels(operator, inputs, out)
 
-    cdef Tensor run(self, operator, tuple inputs, Tensor out):
+    cpdef Tensor run_kernels(self, operator, tuple inputs, Tensor out):
         cdef PreparedCall call = self.find(operator, inputs, None if out is None else out.layout)
         if out is None:
             out = uninitialized(call.result)
+            out.is_scalar = call.result.ndim == 0 and operator.gives_scalars
         elif not out.require_data("a write") and not call.can_write(out, inputs):
-            out[...] = self.run(operator, inputs, None)
+            out[...] = self.run_kernels(operator, inputs, None)
             return out
         call.run(out, inputs)
         return out

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Self, final
 
+from mgbcore._errors import Site
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.steps import KernelRun
 from mgbcore._ext.tensor import Tensor
@@ -12,6 +13,7 @@ class HostStep:
         function: Callable[..., object],
         operands: list[tuple[int, int, TensorLayout]],
         binds: int | None,
+        site: Site,
     ) -> Self: ...
 
 @final

@@ -1,5 +1,7 @@
 """A planned program, ready to run: kernel runs with host steps between them."""
 
+from mgbcore._errors import locate
+
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
@@ -13,17 +15,17 @@ from mgbcore._ext.tensor cimport Tensor, may_overlap, new_tensor, uninitialized
 
 @cython.final
 cdef class HostStep:
-    """HostStep(function, operands, binds)
+    """HostStep(function, operands, binds, site)
 
     Calls `function` with a tensor for each (slot, byte offset, layout). If `binds` is a slot, the
     tensor that it returns is that slot's memory for the rest of the call.
     """
 
-    cdef object function, binds
+    cdef object function, binds, site
     cdef list operands
 
-    def __cinit__(self, function, list operands not None, binds):
-        self.function, self.operands, self.binds = function, operands, binds
+    def __cinit__(self, function, list operands not None, binds, site):
+        self.function, self.operands, self.binds, self.site = function, operands, binds, site
 
     cdef run(self, list owners, char** slots):
         cdef list tensors = []
@@ -32,7 +34,11 @@ cdef class HostStep:
         for slot, offset, layout in self.operands:
             owner = owners[slot]
             tensors.append(new_tensor(owner.storage, slots[slot] + offset, layout, owner.writable))
-        returned = self.function(*tensors)
+        try:
+            returned = self.function(*tensors)
+        except (ValueError, IndexError) as error:
+            locate(error, self.site)
+            raise
         if self.binds is not None:
             owner = owners[self.binds] = returned
             slots[<Py_ssize_t>self.binds] = owner.data
@@ -67,7 +73,8 @@ cdef class Executable:
                 owners.append(outs[index])
             else:
                 owners.append(uninitialized(layout))
-        if self.arena_bytes:
+        if self.arena_bytes or len(self.stages) != 1 or not isinstance(self.stages[0], KernelRun):
+            # A host step needs an owner even for an empty temporary.
             arena = allocate(self.arena_bytes)
             owners.append(new_tensor(arena, arena.data, None, True))
         cdef char** slots = <char**>zeroed(self.slot_count, sizeof(char*))

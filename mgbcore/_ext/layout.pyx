@@ -403,7 +403,7 @@ cdef TensorLayout row_major_reshape(TensorLayout layout, shape):
     return reshaped
 
 
-cdef Py_ssize_t unnamed_axes(TensorLayout layout, tuple entries) except -1:
+cpdef Py_ssize_t unnamed_axes(TensorLayout layout, tuple entries) except -1:
     """How many axes an Ellipsis in this key stands for."""
     cdef Py_ssize_t named = 0, ellipses = 0
     for entry in entries:

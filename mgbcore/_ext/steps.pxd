@@ -13,7 +13,7 @@ cdef struct Step:
 
 @cython.final
 cdef class KernelRun:
-    cdef list kernels
+    cdef list kernels, sites
     cdef Step* steps
     cdef Operand* operands
     cdef Py_ssize_t count

@@ -1,7 +1,8 @@
 from typing import Self, final
 
+from mgbcore._errors import Site
 from mgbcore._ext.kernel import Kernel
 
 @final
 class KernelRun:
-    def __new__(cls, steps: list[tuple[Kernel, list[tuple[int, int]]]]) -> Self: ...
+    def __new__(cls, steps: list[tuple[Kernel, list[tuple[int, int]], Site]]) -> Self: ...

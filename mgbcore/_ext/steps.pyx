@@ -1,5 +1,7 @@
 """A run of prepared kernels, replayed in one loop without the GIL."""
 
+from mgbcore._errors import locate
+
 cimport cython
 from cpython.mem cimport PyMem_Free
 
@@ -11,17 +13,18 @@ cdef enum:
 
 @cython.final
 cdef class KernelRun:
-    """KernelRun(steps), each a kernel and the (slot, byte offset) of its operands."""
+    """KernelRun(steps): each is a kernel, its operands' (slot, byte offset) and its site."""
 
     def __cinit__(self, list steps not None):
         cdef Kernel kernel
         cdef Operand* operand
         cdef double work = 0
-        self.kernels = [kernel for kernel, _ in steps]
+        self.kernels = [step[0] for step in steps]
+        self.sites = [step[2] for step in steps]
         self.steps = <Step*>zeroed(len(steps), sizeof(Step))
         self.operands = <Operand*>zeroed(sum([len(step[1]) for step in steps]), sizeof(Operand))
         operand = self.operands
-        for kernel, places in steps:
+        for kernel, places, _ in steps:
             if not len(places) == kernel.operand_count <= MAX_STEP_OPERANDS:
                 raise ValueError(f"a kernel needs {kernel.operand_count} operands, got {places}")
             self.steps[self.count] = Step(<PyObject*>kernel, operand)
@@ -46,7 +49,9 @@ cdef class KernelRun:
         else:
             status = replay(self.steps, self.count, slots, operands, &reached)
         if status != DONE:
-            raise (<Kernel>self.kernels[reached]).error(status, operands)
+            error = (<Kernel>self.kernels[reached]).error(status, operands)
+            locate(error, self.sites[reached])
+            raise error
         return 0
 
 

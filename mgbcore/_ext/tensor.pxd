@@ -6,6 +6,7 @@ cdef class Tensor:
     cdef object storage  # whatever keeps the memory alive; None while a tensor is only traced
     cdef char* data  # the first element: the storage's start plus this tensor's offset
     cdef bint writable
+    cdef bint is_scalar  # it stands for a NumPy scalar, which `+=` replaces instead of changing
     cdef object __weakref__
 
     cdef int require_data(self, str action) except -1
@@ -15,4 +16,4 @@ cdef class Tensor:
 
 cdef Tensor new_tensor(object storage, char* data, TensorLayout layout, bint writable)
 cpdef Tensor uninitialized(TensorLayout layout)
-cdef bint may_overlap(Tensor first, Tensor second) noexcept
+cpdef bint may_overlap(Tensor first, Tensor second) noexcept

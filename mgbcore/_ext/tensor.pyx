@@ -124,6 +124,11 @@ cdef class Tensor:
     def _is_traced(self):
         return self.storage is None
 
+    @property
+    def _has_layout(self):
+        """False while the strides or some lengths of a traced tensor are not known."""
+        return True
+
     def __len__(self):
         if self.layout.ndim == 0:
             raise TypeError("a 0-d tensor has no len()")
@@ -163,7 +168,7 @@ cdef class Tensor:
         if not shape:
             raise TypeError("reshape: a shape is needed")
         lengths = shape[0] if len(shape) == 1 else shape
-        if self.storage is not None and order == "C" and not copy:
+        if self.storage is not None and order == "C" and not copy and not holds_tensor(lengths):
             layout = self.layout.try_reshape(lengths)
             if layout is not None:
                 return self.view(layout, 0)
@@ -308,40 +313,40 @@ cdef class Tensor:
         return operate("__rshift__", other, self)
 
     def __iadd__(self, other):
-        return table["__add__"](self, other, out=self)
+        return update("__add__", self, other)
 
     def __isub__(self, other):
-        return table["__sub__"](self, other, out=self)
+        return update("__sub__", self, other)
 
     def __imul__(self, other):
-        return table["__mul__"](self, other, out=self)
+        return update("__mul__", self, other)
 
     def __itruediv__(self, other):
-        return table["__truediv__"](self, other, out=self)
+        return update("__truediv__", self, other)
 
     def __ifloordiv__(self, other):
-        return table["__floordiv__"](self, other, out=self)
+        return update("__floordiv__", self, other)
 
     def __imod__(self, other):
-        return table["__mod__"](self, other, out=self)
+        return update("__mod__", self, other)
 
     def __ipow__(self, other):
-        return table["__pow__"](self, other, out=self)
+        return update("__pow__", self, other)
 
     def __iand__(self, other):
-        return table["__and__"](self, other, out=self)
+        return update("__and__", self, other)
 
     def __ior__(self, other):
-        return table["__or__"](self, other, out=self)
+        return update("__or__", self, other)
 
     def __ixor__(self, other):
-        return table["__xor__"](self, other, out=self)
+        return update("__xor__", self, other)
 
     def __ilshift__(self, other):
-        return table["__lshift__"](self, other, out=self)
+        return update("__lshift__", self, other)
 
     def __irshift__(self, other):
-        return table["__rshift__"](self, other, out=self)
+        return update("__rshift__", self, other)
 
     def __eq__(self, other):
         return operate("__eq__", self, other)
@@ -424,14 +429,14 @@ cpdef Tensor uninitialized(TensorLayout layout):
     return new_tensor(block, block.data, layout, True)
 
 
-def without_data(type subclass, TensorLayout layout not None, bint writable):
+def without_data(type subclass, TensorLayout layout not None, bint writable, bint is_scalar):
     """An instance of a subclass of Tensor that has a layout and no memory, for tracing."""
     cdef Tensor tensor = Tensor.__new__(subclass)
-    tensor.layout, tensor.writable = layout, writable
+    tensor.layout, tensor.writable, tensor.is_scalar = layout, writable, is_scalar
     return tensor
 
 
-cdef bint may_overlap(Tensor first, Tensor second) noexcept:
+cpdef bint may_overlap(Tensor first, Tensor second) noexcept:
     """Whether the address ranges of two tensors meet."""
     cdef TensorLayout one = first.layout, other = second.layout
     return (
@@ -446,6 +451,10 @@ cdef operate(str name, left, right):
     if is_operand(left) and is_operand(right):
         return table[name](left, right)
     return NotImplemented
+
+
+cdef update(str name, Tensor target, other):
+    return table[name](target, other, out=None if target.is_scalar else target)
 
 
 cdef bint is_operand(value) except -1:
@@ -481,3 +490,11 @@ cdef bint is_plain_key(key) except -1:
         if not is_plain_entry(entry):
             return False
     return True
+
+
+cdef bint holds_tensor(lengths) except -1:
+    if type(lengths) is tuple or type(lengths) is list:
+        for length in lengths:
+            if isinstance(length, Tensor):
+                return True
+    return isinstance(lengths, Tensor)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import groupby
 
-from mgbcore._errors import StaleProgramError
+from mgbcore._errors import Site, StaleProgramError
 from mgbcore._ext.copy import CopyKernel
 from mgbcore._ext.executable import HostStep
 from mgbcore._ext.kernel import Kernel as PreparedKernel
@@ -13,10 +13,16 @@ from mgbcore._ext.map import MapKernel
 from mgbcore._ext.reduce import ReduceKernel
 from mgbcore._ext.steps import KernelRun
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.cpu_indexing import prepare_coordinates, prepare_indexed, prepare_masked
+from mgbcore.device.cpu_indexing import (
+    prepare_check,
+    prepare_coordinates,
+    prepare_indexed,
+    prepare_masked,
+)
 from mgbcore.device.expression import Apply, Primitive, Region
 from mgbcore.device.instructions import assemble
 from mgbcore.device.kernels import (
+    CheckIndices,
     Compact,
     Coordinates,
     Gather,
@@ -33,20 +39,23 @@ from mgbcore.device.kernels import (
 Locate = Callable[[int], tuple[int, int]]
 
 
-def prepare_stages(kernels: Iterable[Kernel], locate: Locate) -> list[KernelRun | HostStep]:
+def prepare_stages(
+    steps: Iterable[tuple[Kernel, Site]], locate: Locate
+) -> list[KernelRun | HostStep]:
     """Runs of kernels that need no GIL, with the host steps between them."""
     stages: list[KernelRun | HostStep] = []
-    for _, run in groupby(kernels, lambda kernel: isinstance(kernel, HostCall | MovingView)):
-        batch = list(run)
-        on_host = [kernel for kernel in batch if isinstance(kernel, HostCall | MovingView)]
-        stages += [_host_step(kernel, locate) for kernel in on_host] or [prepare_run(batch, locate)]
+    for is_on_host, run in groupby(steps, lambda step: isinstance(step[0], HostCall | MovingView)):
+        if is_on_host:
+            stages += [_host_step(kernel, site, locate) for kernel, site in run]
+        else:
+            stages.append(prepare_run(run, locate))
     return stages
 
 
-def prepare_run(kernels: Iterable[Kernel], locate: Locate) -> KernelRun:
+def prepare_run(steps: Iterable[tuple[Kernel, Site]], locate: Locate) -> KernelRun:
     return KernelRun([
-        (_prepare(kernel), [_place(region, locate) for region in (kernel.target, *kernel.sources)])
-        for kernel in kernels
+        (_prepare(kernel), [_place(x, locate) for x in (kernel.target, *kernel.sources)], site)
+        for kernel, site in steps
         if not kernel.is_empty
     ])  # fmt: skip
 
@@ -62,6 +71,8 @@ def _prepare(kernel: Kernel) -> PreparedKernel:
             return _prepare_reduce(kernel)
         case Gather() | Scatter():
             return prepare_indexed(kernel)
+        case CheckIndices():
+            return prepare_check(kernel)
         case Compact() | MaskedScatter():
             return prepare_masked(kernel)
         case Coordinates():
@@ -89,12 +100,13 @@ def _place(region: Region, locate: Locate) -> tuple[int, int]:
     return slot, start + region.offset * region.dtype.itemsize
 
 
-def _host_step(kernel: HostCall | MovingView, locate: Locate) -> HostStep:
+def _host_step(kernel: Kernel, site: Site, locate: Locate) -> HostStep:
+    assert isinstance(kernel, HostCall | MovingView)
     target, *sources = [
         (*_place(region, locate), region.layout) for region in (kernel.target, *kernel.sources)
     ]
     if isinstance(kernel, HostCall):
-        return HostStep(kernel.function, [target, *sources], None)
+        return HostStep(kernel.function, [target, *sources], None, site)
     slot, _, planned = target
 
     def checked_view(*tensors: Tensor) -> Tensor:
@@ -103,4 +115,4 @@ def _host_step(kernel: HostCall | MovingView, locate: Locate) -> HostStep:
             raise StaleProgramError(f"a view planned as {planned} is now {view.layout}")
         return view
 
-    return HostStep(checked_view, sources, slot)
+    return HostStep(checked_view, sources, slot, site)

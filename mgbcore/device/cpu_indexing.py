@@ -9,17 +9,19 @@ from mgbcore._ext.indexed import IndexedKernel
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.rows import RowMover, RowReader, RowWriter
 from mgbcore.device.instructions import cast_loops, ufunc_loop
-from mgbcore.device.kernels import Compact, Coordinates, Gather, MaskedScatter, Scatter
+from mgbcore.device.kernels import (
+    CheckIndices,
+    Compact,
+    Coordinates,
+    Gather,
+    MaskedScatter,
+    Scatter,
+)
 
 
 def prepare_indexed(kernel: Gather | Scatter) -> IndexedKernel:
     shape, lookups = kernel.target.layout.shape, list(kernel.lookups)
     target, source, *indices = (x.layout.broadcast(shape) for x in (kernel.target, *kernel.sources))
-    if not target.size:
-        points = tuple(length or 1 for length in shape)
-        nowhere = TensorLayout(points, bool, [0] * len(shape))
-        indices = [TensorLayout(points, index.dtype, index.stride) for index in indices]
-        return IndexedKernel([nowhere, nowhere, *indices], lookups, None)
     moving = [
         axis
         for axis, length in enumerate(shape)
@@ -28,6 +30,14 @@ def prepare_indexed(kernel: Gather | Scatter) -> IndexedKernel:
     split = _start_of_row(target, source, most=len(shape) - max(moving, default=-1) - 1)
     layouts = [_axes(layout, range(split)) for layout in (target, source, *indices)]
     return IndexedKernel(layouts, lookups, _mover(kernel, _row(target, split), _row(source, split)))
+
+
+def prepare_check(kernel: CheckIndices) -> IndexedKernel:
+    index = kernel.sources[1].layout
+    # A repeated axis needs one look.
+    index = index.subtensor(tuple(slice(None if stride else 1) for stride in index.stride))[0]
+    nowhere = TensorLayout(index.shape, bool, [0] * index.ndim)
+    return IndexedKernel([nowhere, nowhere, index], list(kernel.lookups), None)
 
 
 def prepare_masked(kernel: Compact | MaskedScatter) -> CompactKernel:

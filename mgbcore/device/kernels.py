@@ -104,10 +104,24 @@ class Indexed(_Explicit):
 
     lookups: tuple[Lookup, ...]
 
+    def or_checks(self) -> "list[Self | CheckIndices]":
+        """Indices are checked even where the rows that they choose have no elements."""
+        other, *indices = self.sources
+        if self.target.layout.size or not all(index.layout.size for index in indices):
+            return [self]
+        pairs = zip(indices, self.lookups, strict=True)
+        return [CheckIndices(self.target, (other, index), (lookup,)) for index, lookup in pairs]
+
+
+@dataclass(frozen=True)
+class CheckIndices(Indexed):
+    """Has one index, and moves nothing."""
+
+    name = "check indices"
+
     @property
     def is_empty(self) -> bool:
-        """Indices are checked even where the rows that they choose have no elements."""
-        return not all(index.layout.size for index in self.sources[1:])
+        return False
 
 
 @dataclass(frozen=True)
@@ -179,5 +193,14 @@ class MovingView(_Explicit):
 
 
 Kernel: TypeAlias = (
-    Map | Reduce | Gather | Scatter | Compact | MaskedScatter | Coordinates | HostCall | MovingView
+    Map
+    | Reduce
+    | Gather
+    | Scatter
+    | CheckIndices
+    | Compact
+    | MaskedScatter
+    | Coordinates
+    | HostCall
+    | MovingView
 )

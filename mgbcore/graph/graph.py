@@ -1,38 +1,71 @@
-"""A pure dataflow graph."""
+"""A pure dataflow graph, which shares equal operators and takes shortcuts as it is built."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from typing import cast
 
+from mgbcore._errors import Site
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
+from mgbcore.graph.inference import MAX_FOLDED_SIZE, infer_node
+from mgbcore.graph.node import InferType, Node
 from mgbcore.ops.operator import Operator
+from mgbcore.ops.spec import Spec
+from mgbcore.ops.views import View
 
 
-@dataclass(frozen=True, eq=False, slots=True, repr=False)
-class Node:
-    """A value. Its layout is the one that an eager call would give it."""
-
-    layout: TensorLayout
-    operator: Operator | None = None  # None for an input or a constant
-    inputs: "tuple[Node, ...]" = ()
-
-
-@dataclass
 class Graph:
-    inputs: list[Node] = field(default_factory=list)
-    constants: dict[Node, Tensor] = field(default_factory=dict)
-    nodes: list[Node] = field(default_factory=list)  # of operators, each after its inputs
-    outputs: list[Node] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.inputs: list[Node] = []
+        self.outputs: list[Node] = []
+        self._nodes: list[Node] = []  # each after its inputs
+        # Views that Python may have read a length of, which each call must find unchanged.
+        self._checks: list[Node] = []
+        self._added: dict[Hashable, Node] = {}
 
-    def add_input(self, layout: TensorLayout) -> Node:
-        self.inputs.append(Node(layout))
-        return self.inputs[-1]
-
-    def add_constant(self, value: Tensor) -> Node:
-        node = Node(value.layout)
-        self.constants[node] = value
+    def _add_input(
+        self, spec: Spec, layout: TensorLayout | None, *, is_contiguous: bool = False
+    ) -> Node:
+        node = Node(spec, layout)
+        node.is_contiguous = is_contiguous if layout is None else layout.is_contiguous
+        node.value_type = InferType.RT_STATIC if spec.dtype.kind in "iu" else InferType.DYNAMIC
+        if None in spec.shape:
+            node.shape_type = InferType.RT_STATIC
+        self.inputs.append(node)
+        self._nodes.append(node)
         return node
 
-    def add(self, operator: Operator, *inputs: Node) -> Node:
-        layout = operator.result_layout(*(node.layout for node in inputs))
-        self.nodes.append(Node(layout, operator, inputs))
-        return self.nodes[-1]
+    def _add_constant(self, value: Tensor) -> Node:
+        node = Node(Spec(value.shape, value.dtype), value.layout, constant=value)
+        node.is_contiguous, node.value_type = value.layout.is_contiguous, InferType.CONST
+        node.is_on_host = value.size <= MAX_FOLDED_SIZE
+        self._nodes.append(node)
+        return node
+
+    def _add(
+        self, operator: Operator, inputs: tuple[Node, ...], site: Site, *, is_bound: bool = False
+    ) -> Node:
+        while isinstance(shortcut := None if is_bound else operator.shortcut(*inputs), tuple):
+            operator, inputs = shortcut[0], cast("tuple[Node, ...]", tuple(shortcut[1]))
+        if shortcut is not None:
+            return cast(Node, shortcut)
+        key = operator.identity, inputs, is_bound
+        node = self._added.get(key)
+        if node is None:
+            node = infer_node(operator, inputs, is_bound=is_bound)
+            if node.constant is not None:
+                node.operator, node.inputs, node.host_inputs = None, (), ()
+                node.layout, node.is_settled, node.stage = node.constant.layout, True, 0
+            node.site = site
+            self._added[key] = node
+            if is_bound and isinstance(operator, View):
+                self._checks.append(node)
+            self._nodes.append(node)
+        return node
+
+    def _live_nodes(self) -> list[Node]:
+        """The outputs, the checks and what they depend on, in the order that they were added."""
+        live = {*self.outputs, *self._checks}
+        for node in reversed(self._nodes):
+            if node in live:
+                live.update(node.inputs)
+        return [node for node in self._nodes if node in live]

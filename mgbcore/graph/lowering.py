@@ -1,42 +1,79 @@
-"""Lowers a graph to a schedule, with a fresh buffer for each operator."""
+"""Lowers a stage of a graph to a schedule, with a fresh buffer for each operator."""
 
+from mgbcore._errors import locate
 from mgbcore._ext import axes
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Map, MovingView
-from mgbcore.graph.graph import Graph, Node
+from mgbcore.graph.node import Node
 from mgbcore.graph.schedule import Role, Schedule, Step
-from mgbcore.ops.views import View
+from mgbcore.graph.stages import Stage, awaited
+from mgbcore.ops.binding import without
+from mgbcore.ops.operator import DepType, Operator
+from mgbcore.ops.views import Alias, View
 
 
-def lower(graph: Graph) -> Schedule:
-    schedule = Schedule()
-    regions = {node: schedule.add_buffer(node.layout, Role.INPUT) for node in graph.inputs}
-    for node, value in graph.constants.items():
-        regions[node] = schedule.add_buffer(node.layout, Role.CONSTANT)
-        schedule.constants[regions[node].buffer] = value
-    for node in graph.nodes:
-        regions[node] = _lower_node(schedule, node, [regions[x] for x in node.inputs])
-    schedule.results = [_as_result(schedule, regions[node]) for node in graph.outputs]
+def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) -> Schedule:
+    """`known` has the values that the stage's shapes wait for."""
+    schedule, values = Schedule(), dict(known)
+    regions = {
+        node: schedule.add_buffer(layout, Role.INPUT)
+        for node, layout in zip(stage.inputs, layouts, strict=True)
+    }
+    node = None
+    try:
+        for node in stage.nodes:
+            inputs = [regions[x] for x in node.inputs]
+            operator, layout, value = node.operator, node.layout, node.constant
+            if not node.is_settled or (node.is_on_host and value is None):
+                facts = stage.inference.facts(node, [x.layout for x in inputs], values)
+                operator, layout, value = facts
+                if node.host_inputs and not _moves(node):
+                    inputs = without(inputs, list(node.host_inputs))
+            if value is not None:
+                values[node], regions[node] = value, schedule.add_constant(value)
+            else:
+                assert operator is not None
+                assert layout is not None
+                regions[node] = _lower_node(schedule, node, operator, layout, inputs)
+    except (ValueError, IndexError, TypeError) as error:
+        locate(error, node.site if node else None)
+        raise
+    schedule.results = [_as_result(schedule, regions[node]) for node in stage.outputs]
     return schedule
 
 
-def _lower_node(schedule: Schedule, node: Node, inputs: list[Region]) -> Region:
-    operator = node.operator
-    assert operator is not None
-    if isinstance(operator, View):
-        viewed, *bounds = inputs
-        if not bounds:
-            return viewed.viewed(*operator.view(viewed.layout))
-        view = schedule.add_buffer(node.layout, Role.VIEW, schedule.owner(viewed.buffer))
-        kernel = MovingView(view, tuple(inputs), operator.locate)
-        schedule.steps.append(Step(kernel, (operator.name,)))
-        return view
-    result = schedule.add_buffer(node.layout, Role.TEMPORARY)
-    schedule.steps += [
-        Step(kernel, (operator.name,)) for kernel in operator.kernels(result, *inputs)
-    ]
-    schedule.unplanned_bytes += node.layout.size * node.layout.dtype.itemsize
-    return result
+def _moves(node: Node) -> bool:
+    """Whether its kernels read its host inputs again on each call."""
+    assert node.operator is not None
+    moving = node.operator.positions(DepType.HOST_VALUE_DYNOUT, len(node.inputs))
+    return bool(moving and awaited(node))
+
+
+def _lower_node(
+    schedule: Schedule, node: Node, operator: Operator, layout: TensorLayout, inputs: list[Region]
+) -> Region:
+    names = (operator.name,)
+    if not isinstance(operator, View):
+        result = schedule.add_buffer(layout, Role.TEMPORARY)
+        for kernel in operator.kernels(result, *inputs):
+            schedule.steps.append(Step(kernel, names, node.site))
+        schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
+        return result
+    viewed, *bounds = inputs
+    if not operator.can_view(viewed.layout):
+        copy = schedule.add_buffer(TensorLayout(viewed.layout.shape, viewed.dtype), Role.TEMPORARY)
+        schedule.steps.append(Step(Map(copy, viewed), names, node.site))
+        schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
+        viewed = copy
+    if not bounds or isinstance(operator, Alias):
+        return viewed.viewed(*operator.view(viewed.layout))
+    view = schedule.add_buffer(layout, Role.VIEW, schedule.owner(viewed.buffer))
+    schedule.steps.append(
+        Step(MovingView(view, (viewed, *bounds), operator.locate), names, node.site)
+    )
+    return view
 
 
 def _as_result(schedule: Schedule, value: Region) -> Region:
@@ -47,5 +84,5 @@ def _as_result(schedule: Schedule, value: Region) -> Region:
     shape = value.layout.shape
     layout = axes.dense(shape, value.dtype, axes.common_order(shape, [value.layout]))
     result = schedule.add_buffer(layout, Role.RESULT)
-    schedule.steps.append(Step(Map(result, value), ("return",)))
+    schedule.steps.append(Step(Map(result, value), ("return",), None))
     return result

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from mgbcore._errors import Site
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
@@ -15,6 +16,7 @@ class Role(StrEnum):
     CONSTANT = "constant"
     RESULT = "result"
     TEMPORARY = "temporary"
+    DYNAMIC = "dynamic"  # from the pool, because it outlives the stage that planned it
     VIEW = "view"  # of another buffer, at an offset found on each call
 
 
@@ -28,6 +30,7 @@ class Buffer:
 class Step(NamedTuple):
     kernel: Kernel
     operators: tuple[str, ...]  # the names of those whose work it does
+    site: Site
 
 
 @dataclass
@@ -43,6 +46,10 @@ class Schedule:
     def add_buffer(self, layout: TensorLayout, role: Role, base: int | None = None) -> Region:
         self.buffers.append(Buffer(layout, role, base))
         return Region(len(self.buffers) - 1, layout)
+
+    def add_constant(self, value: Tensor) -> Region:
+        self.constants[len(self.buffers)] = value
+        return self.add_buffer(value.layout, Role.CONSTANT)
 
     def owner(self, buffer: int) -> int:
         base = self.buffers[buffer].base

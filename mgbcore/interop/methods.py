@@ -8,6 +8,7 @@ from mgbcore._ext.tensor import Tensor, methods
 from mgbcore.device.device import CPU, Device, as_device
 from mgbcore.interop import dlpack, numpy_dispatch, numpy_functions
 from mgbcore.ops import arithmetic, copies, creation, formats, indexing, logic, selection, views
+from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.runtime.traced import explain_no_data
 
@@ -28,7 +29,7 @@ def _fill(self: Tensor, value: ArrayLike) -> None:
 
 def _flatten(self: Tensor, order: str = "C") -> Tensor:
     """A copy of the elements on one axis."""
-    return copies.copy(self.transpose(copies.axis_order(order, self.layout))).reshape(-1)
+    return copies.copy(copies.in_order(self, order)).reshape(-1)
 
 
 def _to_device(self: Tensor, device: Device | str, /, *, stream: None = None) -> Tensor:
@@ -82,6 +83,8 @@ def bind_methods() -> None:
         __le__=logic.less_equal,
         __gt__=logic.greater,
         __ge__=logic.greater_equal,
+        _apply=apply,
+        _zeros_like=copies.zero_gradient,
         _explain_no_data=explain_no_data,
         astype=copies.converted,
         at=property(indexing.At),

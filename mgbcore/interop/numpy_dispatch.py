@@ -9,6 +9,7 @@ import numpy as np
 
 from mgbcore._errors import TraceError
 from mgbcore._ext import trees
+from mgbcore._ext.convert import as_target
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop import numpy_indexing, numpy_reductions  # noqa: F401 (they register)
 from mgbcore.interop.numpy_functions import FUNCTIONS
@@ -30,6 +31,8 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
         return result if out is None else out
     if method == "at" and ufunc in _AT:
         return _AT[ufunc](*inputs)
+    if method == "at":
+        as_target(inputs[0], f"{ufunc.__name__}.at")  # NumPy would write to read-only memory
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     return _run_in_numpy(name, getattr(ufunc, method), inputs, kwargs)
 
@@ -47,7 +50,8 @@ def array_function(
     if ours is not None and _accepts(ours, len(args), *kwargs):
         result = ours(*args, **kwargs)
         if result is not NotImplemented:
-            return result if kwargs.get("out") is None else kwargs["out"]
+            out = kwargs.get("out", dict(enumerate(args)).get(_position_of_out(ours)))
+            return result if out is None else out
     return _run_in_numpy(function.__name__, function, args, kwargs)
 
 
@@ -59,6 +63,12 @@ def as_method(function: Callable[..., Any]) -> Callable[..., Any]:
 
     method.__doc__ = f"As `numpy.{function.__name__}`."
     return method
+
+
+@lru_cache(maxsize=1024)
+def _position_of_out(function: Callable[..., Any]) -> int:
+    names = list(inspect.signature(function).parameters)
+    return names.index("out") if "out" in names else -1
 
 
 @lru_cache(maxsize=1024)

@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import TensorLayout, integers
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops import copies, creation, selection, views
 from mgbcore.ops.creation import OptionalDType
-from mgbcore.ops.operator import ArrayLike, Axes, Shape
+from mgbcore.ops.operator import ArrayLike, Axes
+from mgbcore.ops.shapes import as_lengths
+from mgbcore.ops.spec import Shape
 
 # An implementation returns NotImplemented for a form of the call that it does not cover.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -58,7 +59,7 @@ def reshape(a: Tensor, shape: Axes, order: str = "C", *, copy: bool | None = Non
         raise ValueError(f"reshape: order must be 'C', 'F' or 'A', got {order!r}")
     if order == "C" or (order == "A" and copies.axis_order("A", a.layout)[:1] in ((), (0,))):
         return copies.reshape(a, shape, copy=copy)
-    return copies.reshape(a.T, integers(shape, "shape")[::-1], copy=copy).T
+    return copies.reshape(a.T, as_lengths(shape, "shape")[::-1], copy=copy).T
 
 
 @implements(np.ravel)
@@ -166,8 +167,8 @@ def _arange(
 def _full(
     shape: Axes, fill_value: ArrayLike, dtype: OptionalDType = None, order: str = "C"
 ) -> Tensor:
-    like = TensorLayout(shape, as_tensor(fill_value).dtype if dtype is None else dtype)
-    return creation.filled(like, fill_value, None, order)
+    dtype = as_tensor(fill_value).dtype if dtype is None else dtype
+    return creation.filled(creation.shaped(shape), fill_value, dtype, order)
 
 
 @implements(np.full_like)
@@ -179,9 +180,8 @@ def _full_like(
     *,
     shape: Axes | None = None,
 ) -> Tensor:
-    if shape is None:
-        return creation.filled(a.layout, fill_value, dtype, order)
-    return creation.filled(TensorLayout(shape, a.dtype), fill_value, dtype, order)
+    like = a if shape is None else creation.shaped(shape)
+    return creation.filled(like, fill_value, a.dtype if dtype is None else dtype, order)
 
 
 def _implement_constant(

@@ -1,6 +1,7 @@
 """Indexing and data movement under NumPy's signatures."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import numpy as np
 from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import implements
-from mgbcore.ops import copies, gather, joining, padding, rearranging, scatter
+from mgbcore.ops import copies, counting, gather, joining, padding, rearranging
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import ArrayLike, Axes
 
-implements(np.bincount)(scatter.bincount)
+implements(np.bincount)(counting.bincount)
 implements(np.unstack)(joining.unstack)
 
 
@@ -38,19 +39,25 @@ def _put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis:
     if axis is None:
         return NotImplemented
     table, indices = as_target(arr, "put_along_axis"), as_tensor(indices)
-    operator = scatter.ScatterSet(gather.along_axis("put_along_axis", table, indices, axis))
-    apply(operator, table, copies.as_values(values, table.dtype), indices, out=table)
+    operator = gather.ScatterSet(gather.along_axis("put_along_axis", table, indices, axis))
+    apply(
+        operator,
+        table,
+        copies.without_surplus_axes(copies.as_values(values, table.dtype), table.ndim),
+        indices,
+        out=table,
+    )
     return None
 
 
 @implements(np.nonzero)
 def _nonzero(a: Tensor) -> tuple[Tensor, ...]:
-    return gather.nonzero(a)
+    return counting.nonzero(a)
 
 
 @implements(np.flatnonzero)
 def _flatnonzero(a: Tensor) -> Tensor:
-    return gather.nonzero(a.reshape(-1))[0]
+    return counting.nonzero(a.reshape(-1))[0]
 
 
 @implements(np.concatenate)
@@ -70,14 +77,25 @@ def _array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> lis
 
 @implements(np.split)
 def _split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    pieces = joining.split(ary, indices_or_sections, axis)
-    if np.ndim(indices_or_sections) == 0 and pieces[0].shape != pieces[-1].shape:
-        raise ValueError(f"split: shape {np.shape(ary)} makes no {len(pieces)} equal pieces")
-    return pieces
+    if np.ndim(indices_or_sections):
+        return joining.split(ary, indices_or_sections, axis)
+    return joining.split(ary, indices_or_sections, axis, callback=_EqualSizes(indices_or_sections))
+
+
+@dataclass(frozen=True)
+class _EqualSizes:
+    sections: int
+
+    def __call__(self, length: int) -> list[int]:
+        if length % self.sections:
+            raise ValueError(f"split: length {length} makes no {self.sections} equal pieces")
+        return [length // self.sections] * self.sections
 
 
 @implements(np.pad)
 def _pad(array: Tensor, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    if mode != "constant" and np.any(constant_values):
+        return NotImplemented
     if mode not in padding.MODES or np.ndim(constant_values) or isinstance(pad_width, dict):
         return NotImplemented
     return padding.pad(array, pad_width, mode, constant_values)

@@ -17,7 +17,9 @@ _Reduce = Callable[..., Tensor]
 
 
 def _stored(result: Tensor, out: ArrayLike) -> Tensor:
-    return result if out is None else copies.ascontiguous(result, out=out)
+    if out is None:
+        return result
+    return copies.ascontiguous(copies.converted(result, as_tensor(out).dtype, copy=False), out=out)
 
 
 def _implement_plain(ours: _Reduce, *theirs: Callable[..., Any]) -> None:
@@ -45,7 +47,8 @@ def _implement_total(ours: _Reduce, theirs: Callable[..., Any]) -> None:
         keepdims: bool = False,
     ) -> Any:
         if out is not None and dtype is None:
-            dtype = np.result_type(as_tensor(out).dtype, as_tensor(a).dtype)
+            dtypes = as_tensor(a).dtype, as_tensor(out).dtype
+            dtype = np.result_type(*dtypes) if dtypes[1].kind in "fc" else None
         result = ours(as_tensor(a), axis=axis, dtype=dtype, keepdims=keepdims)
         return result if result is NotImplemented else _stored(result, out)
 
@@ -77,6 +80,8 @@ def _implement_spread(theirs: Callable[..., Any], finish: Callable[[Tensor], Ten
         wanted = as_dtype(x.dtype if dtype is None else dtype)
         if dtype is not None and (wanted.kind != "f" or x.dtype.kind == "c"):
             return NotImplemented
+        if ddof and correction is not None:
+            raise ValueError(f"{theirs.__name__}: give ddof or correction, not both")
         ddof = ddof if correction is None else correction
         result = finish(reductions.variance_in(wanted, x, axis, ddof, keepdims))
         return _stored(copies.converted(result, wanted) if wanted == np.float16 else result, out)

@@ -2,27 +2,37 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
+from contextvars import ContextVar
+from typing import Any, Protocol
 
+from numpy.typing import NDArray
+
+from mgbcore._errors import Site
+from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.eager import Dispatcher, PreparedCall, active_trace
 from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.tensor import Tensor, uninitialized
 from mgbcore.device import cpu
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Kernel, Map
-from mgbcore.ops.operator import Operator
+from mgbcore.device.kernels import HostCall, Kernel, Map
+from mgbcore.ops.binding import bound, without
+from mgbcore.ops.operator import DepType, Operator
+from mgbcore.ops.spec import Spec
 
 MAX_PREPARED_CALLS = 1024
+_site: ContextVar[Site] = ContextVar("mgbcore.site", default=None)
 
 
 class Recorder(Protocol):
     """What operators need of a trace."""
 
+    keeps_gradients: bool  # its graph may be differentiated
+
     def record(self, operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
         """Adds an operator to the graph, and returns its traced result."""
 
-    def peek(self, tensor: Tensor) -> Tensor:
-        """The value that a traced tensor has in the call being traced."""
+    def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
+        """The value of a small traced tensor, if it is the same on every call."""
 
 
 @contextmanager
@@ -33,6 +43,27 @@ def recording(recorder: Recorder | None) -> Iterator[None]:
         yield
     finally:
         active_trace.reset(token)
+
+
+@contextmanager
+def attributed_to(site: Site) -> Iterator[None]:
+    """Inside the block, recorded operators count as written at this site."""
+    token = _site.set(site)
+    try:
+        yield
+    finally:
+        _site.reset(token)
+
+
+def attributed_site() -> Site:
+    return _site.get()
+
+
+def expanded(operator: Operator, inputs: tuple[Tensor, ...]) -> Tensor:
+    operator.dependencies(len(inputs))
+    if type(operator).infer is not Operator.infer:
+        operator.checked_spec(*(Spec(x.shape, x.dtype) for x in inputs))
+    return as_tensor(operator.expand(*inputs))
 
 
 def current_recorder() -> Recorder | None:
@@ -50,7 +81,7 @@ def _prepare(
             result = out
     target, *sources = (Region(slot, layout) for slot, layout in enumerate((result, *inputs)))
     kernels = operator.kernels(target, *sources)
-    run = cpu.prepare_run(kernels, lambda slot: (slot, 0))
+    run = cpu.prepare_run([(kernel, None) for kernel in kernels], lambda slot: (slot, 0))
     return PreparedCall(result, run, _overwritable(kernels, target, sources))
 
 
@@ -64,4 +95,23 @@ def _overwritable(kernels: Sequence[Kernel], result: Region, inputs: list[Region
     return 0
 
 
-apply = Dispatcher(_prepare, MAX_PREPARED_CALLS)
+def _interpret(operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
+    """The eager call of an operator that has more to it than kernels."""
+    if operator.expands:
+        return expanded(operator, inputs)
+    if hasattr(operator, "locate"):
+        view: Tensor = operator.locate(*inputs)
+        return view
+    if positions := operator.positions(DepType.HOST_VALUE, len(inputs)):
+        operator = bound(operator, positions, [inputs[position].numpy() for position in positions])
+        inputs = tuple(without(inputs, positions))
+    if type(operator).kernels is not Operator.kernels:
+        return apply.run_kernels(operator, inputs, out)
+    tensors = [uninitialized(operator.result_layout(*(x.layout for x in inputs))), *inputs]
+    (call,) = operator.kernels(*(Region(slot, x.layout) for slot, x in enumerate(tensors)))
+    assert isinstance(call, HostCall)
+    call.function(*(tensors[region.buffer] for region in (call.target, *call.sources)))
+    return tensors[0]
+
+
+apply = Dispatcher(_prepare, _interpret, MAX_PREPARED_CALLS)

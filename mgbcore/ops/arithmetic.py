@@ -1,18 +1,24 @@
 """Arithmetic and rounding."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, Check, DType, Expression
-from mgbcore.ops.elementwise import Ufunc, binary, unary
-from mgbcore.ops.operator import ArrayLike
+from mgbcore.ops.apply import apply
+from mgbcore.ops.elementwise import UFUNCS, Ufunc, binary, unary
+from mgbcore.ops.operator import ArrayLike, Gradients
 
 
 class Add(Ufunc):
     """`x1 + x2`."""
 
     ufunc = np.add
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [upstream, upstream]
 
 
 add = binary(Add())
@@ -23,6 +29,9 @@ class Subtract(Ufunc):
 
     ufunc = np.subtract
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [upstream, -upstream]
+
 
 subtract = binary(Subtract())
 
@@ -31,6 +40,10 @@ class Multiply(Ufunc):
     """`x1 * x2`."""
 
     ufunc = np.multiply
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        x1, x2 = inputs
+        return [x2, x1]
 
 
 multiply = binary(Multiply())
@@ -41,6 +54,10 @@ class Divide(Ufunc):
 
     ufunc = np.divide
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        quotient = upstream / inputs[1]
+        return [quotient, -quotient * result]
+
 
 divide = binary(Divide())
 
@@ -49,6 +66,9 @@ class FloorDivide(Ufunc):
     """`x1 // x2`."""
 
     ufunc = np.floor_divide
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return []
 
 
 floor_divide = binary(FloorDivide())
@@ -59,6 +79,10 @@ class Remainder(Ufunc):
 
     ufunc = np.remainder
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        x1, x2 = inputs
+        return [1, -(x1 // x2)]
+
 
 remainder = binary(Remainder())
 
@@ -67,6 +91,9 @@ class Negative(Ufunc):
     """`-x`."""
 
     ufunc = np.negative
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [-upstream]
 
 
 negative = unary(Negative())
@@ -77,6 +104,9 @@ class Positive(Ufunc):
 
     ufunc = np.positive
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [upstream]
+
 
 positive = unary(Positive())
 
@@ -85,6 +115,10 @@ class Abs(Ufunc):
     """The magnitude."""
 
     ufunc = np.absolute
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [conj(sign(x))]
 
 
 abs = unary(Abs())
@@ -95,6 +129,12 @@ class Sign(Ufunc):
 
     ufunc = np.sign
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        if result.dtype.kind != "c":
+            return []
+        turned = upstream * result
+        return [(turned - conj(turned)) / 2 * conj(result) / (abs(inputs[0]) + (result == 0))]
+
 
 sign = unary(Sign())
 
@@ -103,6 +143,9 @@ class Conj(Ufunc):
     """The complex conjugate."""
 
     ufunc = np.conjugate
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [conj(upstream)]
 
 
 conj = unary(Conj())
@@ -113,6 +156,9 @@ class Reciprocal(Ufunc):
 
     ufunc = np.reciprocal
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return [-result * result]
+
 
 reciprocal = unary(Reciprocal())
 
@@ -121,6 +167,10 @@ class Square(Ufunc):
     """`x * x`."""
 
     ufunc = np.square
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [2 * x]
 
 
 square = unary(Square())
@@ -131,6 +181,9 @@ class Sqrt(Ufunc):
 
     ufunc = np.sqrt
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return [0.5 / result]
+
 
 sqrt = unary(Sqrt())
 
@@ -139,6 +192,9 @@ class Floor(Ufunc):
     """The nearest whole number that is not above `x`."""
 
     ufunc = np.floor
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return []
 
 
 floor = unary(Floor())
@@ -149,6 +205,9 @@ class Ceil(Ufunc):
 
     ufunc = np.ceil
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return []
+
 
 ceil = unary(Ceil())
 
@@ -157,6 +216,9 @@ class Trunc(Ufunc):
     """The nearest whole number towards zero."""
 
     ufunc = np.trunc
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return []
 
 
 trunc = unary(Trunc())
@@ -167,6 +229,9 @@ class Copysign(Ufunc):
 
     ufunc = np.copysign
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return [sign(inputs[0]) * sign(result)]
+
 
 copysign = binary(Copysign())
 
@@ -175,6 +240,9 @@ class Nextafter(Ufunc):
     """The float next to `x1` in the direction of `x2`."""
 
     ufunc = np.nextafter
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [upstream]
 
 
 nextafter = binary(Nextafter())
@@ -185,6 +253,11 @@ class Pow(Ufunc):
 
     ufunc = np.power
     favours_scalars = True
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        x1, x2 = inputs
+        # A zero exponent gives a constant, and so does a zero base.
+        return [x2 * x1 ** (x2 - (x2 != 0)), result * apply(UFUNCS[np.log], x1 + (x1 == 0))]
 
     def expression(self, dtype: DType, *operands: Expression) -> Expression:
         base, exponent = operands

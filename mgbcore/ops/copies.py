@@ -1,15 +1,16 @@
 """Copies and casts, and the functions that copy only when they must."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from mgbcore._ext import axes as rules
 from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.dtypes import as_dtype
-from mgbcore._ext.layout import TensorLayout, integers
+from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device, as_device
 from mgbcore.device.expression import DType, Region
@@ -19,13 +20,22 @@ from mgbcore.ops.operator import (
     ArrayLike,
     Axes,
     Casting,
+    DepType,
+    Gradients,
     Operator,
+    Shortcut,
+    Value,
+    check_cast,
+)
+from mgbcore.ops.shapes import as_lengths
+from mgbcore.ops.spec import (
+    Lengths,
     Shape,
     Spec,
     broadcasts_to,
-    check_cast,
+    may_be_equal,
 )
-from mgbcore.ops.views import Reshape, View, squeeze
+from mgbcore.ops.views import AsContiguous, Reshape, View, squeeze, viewed
 
 
 @dataclass(frozen=True)
@@ -33,41 +43,68 @@ class Copy(Operator):
     """The same values in new memory, perhaps cast, with the axes stored in `order`."""
 
     dtype: DType | None = None
-    order: Shape | None = None  # row-major by default
+    order: Shape | str = "C"  # axes, or one of NumPy's letters
     out_casting = "unsafe"
     casts_into_out = True
+    broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
         return Spec(x.shape, x.dtype if self.dtype is None else self.dtype)
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
-        return rules.dense(*result, self.order or range(len(result.shape)))
+        order = axis_order(self.order, inputs[0]) if isinstance(self.order, str) else self.order
+        return rules.dense(result.shape, result.dtype, order)
 
-    def fits(self, result: Shape, out: Shape) -> bool:
+    def is_contiguous(self, *inputs: Value) -> bool:
+        keeps_order = self.order in ("K", "A") and inputs[0].is_contiguous
+        return keeps_order or self.order == "C" or len(inputs[0].spec.shape) <= 1
+
+    def fits(self, result: Lengths, out: Lengths) -> bool:
         return broadcasts_to(result, out)
+
+    def shortcut(self, *inputs: Value) -> Shortcut:
+        x = inputs[0]
+        return x if not x.spec.shape and self.infer(x.spec) == x.spec else None
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         return [Map(result, *inputs)]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [upstream]
 
 
 COPY = Copy()
 
 
-def axis_order(order: str | None, layout: TensorLayout) -> Shape:
+class Item(Copy):
+    """The copy of one element, which NumPy gives as a scalar."""
+
+    gives_scalars = True
+
+
+def as_order(order: str | None) -> str:
+    if order is not None and order not in ("C", "F", "A", "K", "c", "f", "a", "k"):
+        raise ValueError(f"order must be 'C', 'F', 'A' or 'K', got {order!r}")
+    return (order or "K").upper()
+
+
+def axis_order(order: str, layout: TensorLayout) -> Shape:
     """The order of the axes in memory that one of NumPy's letters asks for."""
     forwards = tuple(range(layout.ndim))
-    match order:
-        case "C" | "c":
-            return forwards
-        case "F" | "f":
-            return forwards[::-1]
-        case "K" | "k" | None:
-            return rules.kept_order(layout)
-        case "A" | "a":
-            column_major = not layout.is_contiguous and is_stored_in(forwards[::-1], layout)
-            return forwards[::-1] if column_major else forwards
-    raise ValueError(f"order must be 'C', 'F', 'A' or 'K', got {order!r}")
+    if order == "K":
+        return rules.kept_order(layout)
+    if order == "A":
+        order = "F" if not layout.is_contiguous and is_stored_in(forwards[::-1], layout) else "C"
+    return forwards if order == "C" else forwards[::-1]
+
+
+def in_order(x: Tensor, order: str | None) -> Tensor:
+    """The view whose row-major order is the one that the letter asks for."""
+    letter = as_order(order)
+    return (
+        x if letter == "C" else x.T if letter == "F" else x.transpose(axis_order(letter, x.layout))
+    )
 
 
 def is_stored_in(order: Shape, layout: TensorLayout) -> bool:
@@ -76,8 +113,7 @@ def is_stored_in(order: Shape, layout: TensorLayout) -> bool:
 
 def copy(x: ArrayLike, /, order: str | None = "C") -> Tensor:
     """The same values in new memory."""
-    x = as_tensor(x)
-    return apply(COPY if order == "C" else Copy(order=axis_order(order, x.layout)), x)
+    return apply(COPY if order == "C" else Copy(order=as_order(order)), x)
 
 
 def ascontiguous(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
@@ -86,10 +122,12 @@ def ascontiguous(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
     With `out`, which must have the shape of `x`, the values are always written there.
     """
     x = as_tensor(x)
+    if out is None and not x._has_layout:
+        return viewed(x, AsContiguous())
     if out is None:
         return x if x.layout.is_contiguous else apply(COPY, x)
     out = as_target(out, "ascontiguous")
-    if out.shape != x.shape:
+    if not may_be_equal(out.shape, x.shape):
         raise ValueError(f"ascontiguous: out must have shape {x.shape}, got {out.shape}")
     check_cast("ascontiguous", x.dtype, out.dtype, "same_kind")
     return apply(COPY, x, out=out)
@@ -113,27 +151,33 @@ def converted(
     copy: bool = True,
 ) -> Tensor:
     """The values cast to `dtype`, as `numpy.ndarray.astype` gives them."""
-    dtype, stored = as_dtype(dtype), axis_order(order, x.layout)
+    dtype, letter = as_dtype(dtype), as_order(order)
     check_cast("astype", x.dtype, dtype, casting)
-    if not copy and dtype == x.dtype and (order in ("K", None) or is_stored_in(stored, x.layout)):
-        return x
-    return apply(Copy(dtype, stored), x)
+    if not copy and dtype == x.dtype:
+        if letter == "C":
+            return ascontiguous(x)
+        if letter == "K" or is_stored_in(axis_order(letter, x.layout), x.layout):
+            return x
+    return apply(Copy(dtype, letter), x)
 
 
-def reshape(x: ArrayLike, /, shape: Axes, *, copy: bool | None = None) -> Tensor:
+def reshape(x: ArrayLike, /, shape: Axes | Tensor, *, copy: bool | None = None) -> Tensor:
     """The elements of `x`, in row-major order, under `shape`; one length may be -1.
 
     It is a view where the strides allow one. `copy=True` always copies, and `copy=False` never.
     """
-    tensor, shape = as_tensor(x), integers(shape, "shape")
-    if (tensor.layout.try_reshape(shape) is None and copy is None) or copy:
-        tensor = apply(COPY, tensor)
-    return tensor._apply_view(Reshape(shape))
+    tensor, lengths = as_tensor(x), as_lengths(shape, "shape")
+    is_known = tensor._has_layout and not any(isinstance(length, Tensor) for length in lengths)
+    if is_known and tensor.layout.try_reshape(lengths) is None:
+        if copy is False:
+            raise ValueError(f"reshape: {tensor.layout} takes shape {lengths} only through a copy")
+        copy = True
+    return Reshape.of(apply(COPY, tensor) if copy else tensor, lengths)
 
 
 def ravel(x: Tensor, /, order: str = "C") -> Tensor:
     """The elements on one contiguous axis: a view if they already lie so."""
-    return ascontiguous(x.transpose(axis_order(order, x.layout))).reshape(-1)
+    return ascontiguous(in_order(x, order)).reshape(-1)
 
 
 def copyto(dst: ArrayLike, src: ArrayLike) -> None:
@@ -190,12 +234,32 @@ class Overwrite(Operator):
 
     views: tuple[View, ...]
     bound_counts: tuple[int, ...]
+    inputs = ("original", "value", "*bounds")
+    needs: ClassVar = {"bounds": DepType.HOST_VALUE | DepType.HOST_VALUE_DYNOUT}
+
+    def _chain(self, bounds: Sequence[Any]) -> Iterator[tuple[View, Sequence[Any]]]:
+        for view, count in zip(self.views, self.bound_counts, strict=True):
+            yield view, bounds[:count]
+            bounds = bounds[count:]
+
+    def bind(self, *values: NDArray[Any]) -> Operator:
+        views = (view.bind(*own) if own else view for view, own in self._chain(values))
+        return replace(self, views=tuple(views))
+
+    def plan_key(self, *values: NDArray[Any]) -> Hashable:
+        return None  # with run-time bounds, its kernels find the place on each call
+
+    def is_contiguous(self, *inputs: Value) -> bool:
+        return inputs[0].is_contiguous
 
     def infer(self, *inputs: Spec) -> Spec:
         return inputs[0]
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
-        return inputs[0]
+        original = inputs[0]
+        if original.span == (0, original.size) and original.is_non_overlapping:
+            return original
+        return rules.dense(result.shape, result.dtype, rules.kept_order(original))
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         original, value, *bounds = inputs
@@ -204,10 +268,49 @@ class Overwrite(Operator):
         part = result
         for view in self.views:
             part = part.viewed(*view.view(part.layout))
+        COPY.check_out(value.layout, part.layout)
         kept = [Map(result, original)] if part.layout.size < result.layout.size else []
         return [*kept, Map(part, value)]
 
     def _write(self, part: Tensor, value: Tensor, *bounds: Tensor) -> None:
-        for view, count in zip(self.views, self.bound_counts, strict=True):
-            part, bounds = view.locate(part, *bounds[:count]), bounds[count:]
+        for view, own in self._chain(bounds):
+            part = view.locate(part, *own)
         apply(COPY, value, out=part)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        # The views may hold only for the original's layout.
+        kept = part = apply(FullLike(upstream.dtype, "K"), result, upstream)
+        for view, own in self._chain(inputs[2:]):
+            part = viewed(part, view, *own)
+        written = copy(part)
+        part[...] = 0
+        return [kept, written]
+
+
+@dataclass(frozen=True)
+class FullLike(Copy):
+    """The second input, broadcast to the shape of the first and stored in `order` of it."""
+
+    inputs = ("like", "value")
+    needs: ClassVar = {"like": DepType.SHAPE}
+    broadcasts = True
+
+    def infer(self, *inputs: Spec) -> Spec:
+        like, value = inputs
+        if not broadcasts_to(value.shape, like.shape):
+            raise ValueError(f"full: a value of shape {value.shape} does not fill {like.shape}")
+        return super().infer(like)
+
+    def shortcut(self, *inputs: Value) -> Shortcut:
+        return None
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        return [Map(result, inputs[1])]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [None, upstream]
+
+
+def zero_gradient(x: Tensor) -> Tensor:
+    """Row-major zeros like `x`, to be updated in place."""
+    return apply(FullLike(x.dtype, "C"), x, np.zeros((), x.dtype))

@@ -1,33 +1,40 @@
 """Functions that make new tensors. Inside a trace their results are temporaries like any other."""
 
-from typing import Any, Literal
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from mgbcore._ext.convert import as_tensor, share_memory
 from mgbcore._ext.dtypes import as_dtype
-from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor, uninitialized
 from mgbcore.device.device import Device, as_device
+from mgbcore.device.expression import DType
 from mgbcore.ops.apply import apply, current_recorder
 from mgbcore.ops.copies import (
     Copy,
+    FullLike,
+    as_order,
     as_values,
     ascontiguous,
-    assignable,
-    axis_order,
     converted,
     copy,
     from_python,
+    without_surplus_axes,
 )
 from mgbcore.ops.logic import greater_equal, less_equal
-from mgbcore.ops.operator import ArrayLike, Axes
+from mgbcore.ops.operator import ArrayLike, Axes, DepType, Operator
 from mgbcore.ops.selection import where
+from mgbcore.ops.shapes import as_length, lengths_of
+from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import broadcast_arrays, broadcast_to, dimshuffle
 
 OptionalDType = DTypeLike | None
 OptionalDevice = Device | str | None
+
+_NOTHING = as_tensor(np.broadcast_to(False, ()))
 
 
 def asarray(
@@ -76,27 +83,33 @@ def from_dlpack(x: object, /, *, device: OptionalDevice = None, copy: bool | Non
     return asarray(x, device=device, copy=copy)
 
 
-def filled(like: TensorLayout, value: ArrayLike | None, dtype: OptionalDType, order: str) -> Tensor:
+def filled(like: Tensor, value: ArrayLike | None, dtype: OptionalDType, order: str) -> Tensor:
     """A new tensor with the shape of `like` that holds `value`, or anything if that is None."""
-    operator = Copy(as_dtype(like.dtype if dtype is None else dtype), axis_order(order, like))
+    stored = as_dtype(like.dtype if dtype is None else dtype)
+    operator = FullLike(stored, as_order(order))
     if value is None and current_recorder() is None:
-        return uninitialized(operator.result_layout(like))
-    values = as_values(0 if value is None else value, operator.dtype or like.dtype)
-    return apply(operator, broadcast_to(assignable("full", values, like.shape), like.shape))
+        return uninitialized(Copy(stored, operator.order).result_layout(like.layout))
+    values = as_values(0 if value is None else value, stored)
+    return apply(operator, like, without_surplus_axes(values, like.ndim))
+
+
+def shaped(shape: Axes | Tensor) -> Tensor:
+    """A tensor that has this shape and takes no memory."""
+    return broadcast_to(_NOTHING, shape)
 
 
 def _new(
     shape: Axes, value: ArrayLike | None, dtype: OptionalDType, device: OptionalDevice
 ) -> Tensor:
     as_device(device)
-    return filled(TensorLayout(shape, np.float64 if dtype is None else dtype), value, None, "C")
+    return filled(shaped(shape), value, np.float64 if dtype is None else dtype, "C")
 
 
 def _like(
     x: ArrayLike, value: ArrayLike | None, dtype: OptionalDType, device: OptionalDevice
 ) -> Tensor:
     as_device(device)
-    return filled(as_tensor(x).layout, value, dtype, "K")
+    return filled(as_tensor(x), value, dtype, "K")
 
 
 def empty(shape: Axes, *, dtype: OptionalDType = None, device: OptionalDevice = None) -> Tensor:
@@ -162,6 +175,28 @@ def full_like(
     return _like(x, fill_value, dtype, device)
 
 
+@dataclass(frozen=True)
+class Arange(Operator):
+    """For integer bounds that are not known while tracing."""
+
+    dtype: DType
+    inputs = ("start", "stop", "step")
+    needs: ClassVar = {...: DepType.HOST_VALUE}
+
+    def infer(self, *inputs: Spec) -> Spec:
+        bounds = [int(x.value) for x in inputs if x.value is not None]
+        return Spec([len(range(*bounds)) if len(bounds) == 3 else None], self.dtype)
+
+    def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
+        return np.arange(*map(int, inputs)).astype(self.dtype, copy=False)
+
+
+def positions_like(x: Tensor) -> Tensor:
+    """The row-major number of each element."""
+    lengths = lengths_of(x)
+    return arange(math.prod(lengths)).reshape(lengths)
+
+
 def arange(
     start: float,
     /,
@@ -172,8 +207,12 @@ def arange(
     device: OptionalDevice = None,
 ) -> Tensor:
     """Evenly spaced values in [start, stop), or in [0, start) if there is no `stop`."""
-    start, stop, step = map(_number, (0, start, step) if stop is None else (start, stop, step))
-    return _owned(np.arange(start, stop, step, dtype=dtype), device)
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    if any(isinstance(bound, Tensor) and bound._is_traced for bound in bounds):
+        bounds = tuple(as_length(bound, "a traced arange") for bound in bounds)
+        if any(isinstance(bound, Tensor) for bound in bounds):
+            return apply(Arange(as_dtype(np.int64 if dtype is None else dtype)), *bounds)
+    return _owned(np.arange(*map(_number, bounds), dtype=dtype), device)
 
 
 def linspace(
@@ -243,5 +282,5 @@ def _columns_and_diagonal(name: str, x: Tensor, k: int) -> tuple[ArrayLike, Arra
     """Each column's number, and for each row the column where diagonal `k` crosses it."""
     if x.ndim < 2:
         raise ValueError(f"{name}: at least 2 axes are needed, got shape {x.shape}")
-    rows, columns = x.shape[-2:]
-    return np.arange(columns), np.arange(rows)[:, None] + min(max(k, -rows), columns)
+    rows, columns = lengths_of(x)[-2:]
+    return arange(columns), arange(rows)[:, None] + min(max(k, -(2**62)), 2**62)

@@ -13,8 +13,14 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, DType, Expression, Primitive, Region, cast
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import from_python
-from mgbcore.ops.operator import ArrayLike, Operator, Shape, Spec, broadcast_shapes, broadcasts_to
+from mgbcore.ops.copies import converted, from_python
+from mgbcore.ops.operator import ArrayLike, Gradients, Operator, Value
+from mgbcore.ops.spec import (
+    Lengths,
+    Spec,
+    broadcast_shapes,
+    broadcasts_to,
+)
 
 # These take the dtype of the arrays beside them. Python's bool is NumPy's bool.
 WEAK_TYPES = (int, float, complex)
@@ -41,9 +47,21 @@ class Elementwise(Operator, abstract=True):
         return Spec(shape, self.signature(*(x.dtype for x in inputs))[-1])
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
-        return rules.dense(*result, rules.common_order(result.shape, inputs))
+        return rules.dense(result.shape, result.dtype, rules.common_order(result.shape, inputs))
 
-    def fits(self, result: Shape, out: Shape) -> bool:
+    def is_contiguous(self, *inputs: Value) -> bool:
+        return all(x.is_contiguous or len(x.spec.shape) <= 1 for x in inputs)
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        """The derivative by each input; those left out are zero."""
+        raise TypeError(f"{self.name} has no gradient")
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        # Constants of a narrow or unsigned dtype must not be computed with in their own.
+        widened = [converted(x, result.dtype, copy=False) if len(inputs) > 1 else x for x in inputs]
+        return [upstream * partial for partial in self.partials(result, *widened)]
+
+    def fits(self, result: Lengths, out: Lengths) -> bool:
         return broadcasts_to(result, out)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
@@ -62,6 +80,7 @@ class Ufunc(Elementwise, abstract=True):
     """An elementwise operator that NumPy's ufunc defines, and whose loops compute it."""
 
     ufunc: ClassVar[np.ufunc]
+    gives_scalars = True
 
     def __init_subclass__(cls, *, abstract: bool = False) -> None:
         super().__init_subclass__(abstract=abstract)

@@ -5,14 +5,15 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import Copy, is_stored_in
-from mgbcore.ops.operator import ArrayLike, Shape
+from mgbcore.ops.operator import ArrayLike
+from mgbcore.ops.spec import Shape
 from mgbcore.ops.views import permute_dims
 
 
 def to_format(x: Tensor, /, format: str) -> Tensor:
     """The same shape and values, stored densely in `format`: "nchw" or "nhwc"."""
     order = _stored_order("to_format", format, x.shape)
-    return x if is_stored_in(order, x.layout) else apply(Copy(order=order), x)
+    return x if x._has_layout and is_stored_in(order, x.layout) else apply(Copy(order=order), x)
 
 
 def from_format(array: ArrayLike, /, format: str) -> Tensor:

@@ -1,32 +1,100 @@
-"""Reading the elements that index arrays or a mask select."""
+"""Gather and scatter, each the other's gradient.
 
+Updates of one element happen in the row-major order of the selection, on any number of threads.
+"""
+
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Coordinates, Kernel
+from mgbcore.device.kernels import Compact, Kernel, Map
+from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import converted
-from mgbcore.ops.operator import ArrayLike, Operator, Spec
-from mgbcore.ops.selectors import ByIndices, Selector
+from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.creation import filled, positions_like
+from mgbcore.ops.elementwise import resolve_dtypes
+from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.ops.selection import unless, where
+from mgbcore.ops.selectors import ByIndices, ByMask, Selector
+from mgbcore.ops.shapes import as_length
+from mgbcore.ops.spec import Spec, broadcasts_to
 
 
 @dataclass(frozen=True)
 class Gather(Operator):
-    """The inputs are the table and the selector's keys."""
-
-    selector: Selector
+    selector: ByIndices
+    inputs = ("table", "*indices")
+    gives_scalars = True
+    broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(self.selector.shape(self.name, *inputs), inputs[0].dtype)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        return [self.selector.gather(result, *inputs)]
+        return self.selector.gather(result, *inputs)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        table, *indices = inputs
+        return [apply(ScatterAdd(self.selector), zero_gradient(table), upstream, *indices)]
+
+
+@dataclass(frozen=True)
+class Counted(Operator, abstract=True):
+    """Has a length that depends on the data. Until `count` is known, it is the last input."""
+
+    count: int | None
+    needs: ClassVar = {"count": DepType.HOST_VALUE}
+    inputs: ClassVar[tuple[str, ...]] = ("*count",)
+
+    def bind(self, *values: NDArray[Any]) -> Operator:
+        return replace(self, count=int(values[0]))
+
+    @classmethod
+    def of(cls, count: int | Tensor, parameters: Sequence[Any], *inputs: Tensor) -> Tensor:
+        if isinstance(count, Tensor):
+            return apply(cls(None, *parameters), *inputs, count)
+        return apply(cls(count, *parameters), *inputs)
+
+
+@dataclass(frozen=True)
+class Compress(Counted):
+    """The gather by a mask."""
+
+    selector: ByMask
+    inputs = ("table", "mask", "*count")
+    broadcasts = False
+
+    def infer(self, *inputs: Spec) -> Spec:
+        shape = list(self.selector.shape("indexing", *inputs[:2]))
+        shape[self.selector.axis] = self.count
+        return Spec(shape, inputs[0].dtype)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        return [Compact(result, inputs, self.selector.axis)]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [apply(ScatterSet(self.selector), zero_gradient(inputs[0]), upstream, inputs[1])]
+
+
+def gather(selector: Selector, table: Tensor, *keys: Tensor) -> Tensor:
+    if isinstance(selector, ByMask):
+        return Compress.of(count_true(*keys), [selector], table, *keys)
+    return apply(Gather(selector), table, *keys)
+
+
+def count_true(mask: Tensor) -> int | Tensor:
+    if mask._is_traced:
+        count: int | Tensor = as_length(reductions.sum(mask), "a count")
+        return count
+    return int(np.count_nonzero(mask.numpy()))
 
 
 def as_index(index: ArrayLike) -> Tensor:
@@ -46,11 +114,23 @@ def take(
         raise TypeError(f"take: indices must be integers, got {indices.dtype}")
     if indices.dtype.kind == "b":
         indices = converted(indices, np.uint8)
+    if axis is None and x._has_layout and x.layout.try_reshape(-1) is None:
+        return _take_unravelled(x, indices, out)
     if axis is None or x.ndim == 0:
         x = x.reshape(-1)
-    axis = normalize_axis(axis or 0, x.ndim, "take")
+    axis = normalize_axis(0 if axis is None else axis, x.ndim, "take")
     selector = ByIndices.inserted(x.ndim, (axis,), axis, indices.ndim, (axis,))
     return apply(Gather(selector), x, indices, out=out)
+
+
+def _take_unravelled(x: Tensor, indices: Tensor, out: ArrayLike | None) -> Tensor:
+    """Finds each axis's position, since flattening `x` would copy all of it."""
+    message = f"take: an index is out of bounds for size {x.size}"
+    is_outside = reductions.any((indices < -x.size) | (indices >= x.size))
+    flat = converted(unless(is_outside, indices, IndexError, message), np.int64, copy=False)
+    keys = [flat // math.prod(x.shape[axis + 1 :]) % length for axis, length in enumerate(x.shape)]
+    axes = tuple(range(x.ndim))
+    return apply(Gather(ByIndices.inserted(x.ndim, axes, 0, indices.ndim, axes)), x, *keys, out=out)
 
 
 def take_along_axis(
@@ -70,28 +150,65 @@ def along_axis(name: str, x: Tensor, indices: Tensor, axis: int) -> ByIndices:
 
 
 @dataclass(frozen=True)
-class Nonzero(Operator):
-    """The positions along `axis` of a mask's `count` true entries."""
+class Scatter(Operator, abstract=True):
+    """The table, updated. The inputs are the table, the values and the selector's keys."""
 
-    axis: int
-    count: int
+    selector: Selector
+    ufunc: ClassVar[np.ufunc | None]
 
     def infer(self, *inputs: Spec) -> Spec:
-        return Spec((self.count,), np.dtype(np.int64))
+        table, values, *keys = inputs
+        shape = self.selector.shape(self.name, table, *keys)
+        if not broadcasts_to(values.shape, shape):
+            raise ValueError(
+                f"{self.name}: values of shape {values.shape} do not broadcast to {shape}"
+            )
+        if self.ufunc is not None:
+            resolve_dtypes(self.name, self.ufunc, table.dtype, values.dtype)
+        return table
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        # The kernel wants a table, and reads only its address.
-        return [Coordinates(result, inputs * 2, self.axis)]
+        table, *others = inputs
+        return [Map(result, table), *self.selector.scatter(self.ufunc, result, *others)]
 
 
-def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:
-    """For each axis, the positions of the non-zero elements, in row-major order."""
-    mask = converted(as_tensor(x), bool, copy=False)
-    if mask.ndim == 0:
-        raise ValueError("nonzero: at least 1 axis is needed, got shape ()")
-    count = count_true(mask)
-    return tuple(apply(Nonzero(axis, count), mask) for axis in range(mask.ndim))
+class ScatterSet(Scatter):
+    """The last write to an element wins."""
+
+    ufunc = None
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        keys = inputs[2:]
+        written = gather(self.selector, upstream, *keys)
+        if isinstance(self.selector, ByIndices):
+            writes = positions_like(written)
+            last = apply(self, filled(upstream, -1, np.int64, "C"), writes, *keys)
+            written = where(gather(self.selector, last, *keys) == writes, written, 0)
+        return [apply(self, upstream, np.zeros((), upstream.dtype), *keys), written]
 
 
-def count_true(mask: Tensor) -> int:
-    return int(np.count_nonzero(mask.numpy()))
+class ScatterAdd(Scatter):
+    ufunc = np.add
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [upstream, gather(self.selector, upstream, *inputs[2:])]
+
+
+class ScatterExtreme(Scatter, abstract=True):
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """The old element and the values that tie for the result share it equally."""
+        table, values, *keys = inputs
+        stays = table == result
+        wins = converted(values, result.dtype) == gather(self.selector, result, *keys)
+        share = upstream / apply(
+            ScatterAdd(self.selector), converted(stays, result.dtype), wins, *keys
+        )
+        return [where(stays, share, 0), where(wins, gather(self.selector, share, *keys), 0)]
+
+
+class ScatterMax(ScatterExtreme):
+    ufunc = np.maximum
+
+
+class ScatterMin(ScatterExtreme):
+    ufunc = np.minimum

@@ -6,28 +6,28 @@ from typing import Any
 import numpy as np
 
 from mgbcore._ext.convert import as_target, as_tensor
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.tensor import Tensor, may_overlap
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import COPY, as_values, assignable, copy, without_surplus_axes
+from mgbcore.ops.copies import COPY, Item, as_values, assignable, copy, without_surplus_axes
 from mgbcore.ops.elementwise import UFUNCS
-from mgbcore.ops.gather import Gather, count_true
+from mgbcore.ops.gather import Scatter, ScatterAdd, ScatterMax, ScatterMin, ScatterSet, gather
 from mgbcore.ops.keys import entries_of, select
-from mgbcore.ops.operator import ArrayLike, broadcasts_to
-from mgbcore.ops.scatter import Scatter, ScatterAdd, ScatterMax, ScatterMin, ScatterSet
+from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.selectors import ByMask
+from mgbcore.ops.spec import broadcasts_to
+
+_ITEM = Item()
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
     entries = entries_of(key)
     view, selector, keys = select(x, entries)
-    if isinstance(selector, ByMask):
-        selector = selector._replace(count=count_true(keys[0]))
     if selector is not None:
-        return apply(Gather(selector), view, *keys)
+        return gather(selector, view, *keys)
     is_scalar = view.ndim == 0 and not any(entry is Ellipsis for entry in entries)
     # A 0-d array indexes as an integer does, but makes a copy. A 0-d tensor stands for a scalar.
     given = key if isinstance(key, tuple) else (key,)
-    return apply(COPY, view) if is_scalar or np.ndarray in map(type, given) else view
+    return apply(_ITEM, view) if is_scalar or np.ndarray in map(type, given) else view
 
 
 def setitem(x: Tensor, key: Any, value: ArrayLike) -> None:
@@ -50,18 +50,21 @@ def min_at(x: ArrayLike, key: Any, values: ArrayLike, /) -> None:
 
 
 def _update(name: str, kind: type[Scatter], x: ArrayLike, key: Any, given: ArrayLike) -> None:
-    view, selector, keys = select(as_target(x, name), entries_of(key))
+    entries = entries_of(key)
+    view, selector, keys = select(as_target(x, name), entries)
     # As in `ufunc.at`, a Python number that is combined has its default dtype.
     values = as_values(given, view.dtype) if kind.ufunc is None else as_tensor(given)
     if selector is None:
+        if values.ndim and not view.ndim and not any(entry is ... for entry in entries):
+            raise ValueError(f"{name}: one element takes a 0-d value, got shape {values.shape}")
         _update_view(name, kind.ufunc, view, values)
         return
     ndim = view.ndim - keys[0].ndim + 1 if isinstance(selector, ByMask) else len(selector.walks)
     if kind.ufunc is None:
         values = without_surplus_axes(values, ndim)
-    if isinstance(selector, ByMask) and ndim - selector.axis <= values.ndim:
-        selector = selector._replace(count=values.shape[selector.axis - ndim])
-    apply(kind(selector), view, values, *keys, out=view)
+    # Otherwise the whole table would be copied, to keep what is read apart from what is written.
+    inputs = (copy(x) if not x._is_traced and may_overlap(x, view) else x for x in (values, *keys))
+    apply(kind(selector), view, *inputs, out=view)
 
 
 def _update_view(name: str, ufunc: np.ufunc | None, view: Tensor, values: Tensor) -> None:

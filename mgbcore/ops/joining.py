@@ -3,9 +3,12 @@
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate, pairwise
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.dtypes import as_dtype
@@ -15,7 +18,12 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply, current_recorder
-from mgbcore.ops.operator import ArrayLike, Operator, Spec
+from mgbcore.ops.copies import from_python
+from mgbcore.ops.elementwise import WEAK_TYPES
+from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator, Shortcut, Value
+from mgbcore.ops.selection import unless
+from mgbcore.ops.shapes import as_lengths, lengths_of
+from mgbcore.ops.spec import Spec, may_be_equal, total
 from mgbcore.ops.views import expand_dims
 
 MAX_SECTIONS = 1 << 24
@@ -25,34 +33,50 @@ MAX_SECTIONS = 1 << 24
 class Concat(Operator):
     axis: int
     casts_into_out = True
+    broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
         first = inputs[0].shape
         if not first:
             raise ValueError("concat: at least 1 axis is needed, got shape ()")
         axis = normalize_axis(self.axis, len(first), self.name)
-        for number, (shape, _) in enumerate(inputs):
-            if (len(shape), shape[:axis], shape[axis + 1 :]) != (
-                len(first), first[:axis], first[axis + 1 :],
-            ):  # fmt: skip
+        common = [*first[:axis], None, *first[axis + 1 :]]
+        for number, shape in enumerate(x.shape for x in inputs):
+            if not may_be_equal(shape, tuple(common)):
                 raise ValueError(
                     f"concat: shapes may differ along axis {axis} alone, "
                     f"got {first} for tensor 0 and {shape} for tensor {number}"
                 )
-        length = sum(x.shape[axis] for x in inputs)
-        dtype = as_dtype(np.result_type(*dict.fromkeys(x.dtype for x in inputs)))
-        return Spec((*first[:axis], length, *first[axis + 1 :]), dtype)
+            common = [
+                own if known is None else known for known, own in zip(common, shape, strict=True)
+            ]
+            common[axis] = None
+        common[axis] = total(tuple(x.shape[axis] for x in inputs))
+        return Spec(common, as_dtype(np.result_type(*dict.fromkeys(x.dtype for x in inputs))))
+
+    def shortcut(self, *inputs: Value) -> Shortcut:
+        is_alone = len(inputs) == 1 and inputs[0].is_contiguous
+        return inputs[0] if is_alone and self.infer(inputs[0].spec) else None
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         axis = self.axis % result.layout.ndim
         cuts = pairwise(accumulate((x.layout.shape[axis] for x in inputs), initial=0))
         return [Map(result.sliced(axis, *cut), x) for cut, x in zip(cuts, inputs, strict=True)]
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        sizes = [lengths_of(x)[self.axis] for x in inputs]
+        return _between(upstream, self.axis % result.ndim, list(accumulate(sizes, initial=0)))
+
 
 def concat(
     arrays: Sequence[ArrayLike], /, *, axis: int | None = 0, out: ArrayLike | None = None
 ) -> Tensor:
     """The arrays one after another along `axis`, or their elements in one row for None."""
+    if axis is None and any(type(x) in WEAK_TYPES for x in arrays):
+        dtype = np.result_type(
+            *(x if type(x) in WEAK_TYPES else as_tensor(x).dtype for x in arrays)
+        )
+        arrays = [from_python(x, dtype) if type(x) in WEAK_TYPES else x for x in arrays]
     tensors, target = _pieces("concat", arrays, out)
     if axis is None:
         tensors, axis = [x.reshape(-1) for x in tensors], 0
@@ -69,7 +93,7 @@ def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0, out: ArrayLike | Non
     if joined is not None:
         return joined
     for x in tensors:
-        if x.shape != tensors[0].shape:
+        if not may_be_equal(x.shape, tensors[0].shape):
             raise ValueError(f"stack: shapes must be equal, got {tensors[0].shape} and {x.shape}")
     return apply(Concat(axis), *(expand_dims(x, axis) for x in tensors), out=target)
 
@@ -87,7 +111,38 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """A view for each position along `axis`."""
     x = as_tensor(x)
     axis = normalize_axis(axis, x.ndim, "unstack")
-    return tuple(x[(*[slice(None)] * axis, index, ...)] for index in range(x.shape[axis]))
+    return tuple(
+        x[(*[slice(None)] * axis, index, ...)] for index in range(len(x.swapaxes(0, axis)))
+    )
+
+
+@dataclass(frozen=True)
+class SectionSizes(Operator):
+    """The lengths of the pieces that a split into `count` makes of an axis."""
+
+    axis: int
+    count: int
+    callback: Callable[[int], Sequence[int]] | None
+    needs: ClassVar = {...: DepType.SHAPE}
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec((self.count,), np.int64)
+
+    def infer_value(self, *inputs: Spec) -> NDArray[Any] | None:
+        length = inputs[0].shape[self.axis]
+        return None if length is None else np.array(self.sizes(length), np.int64)
+
+    def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
+        return self.infer_value(Spec(inputs[0].shape, inputs[0].dtype))
+
+    def sizes(self, length: int) -> Sequence[int]:
+        if self.callback is None:
+            whole, longer = divmod(length, self.count)
+            return [whole + (piece < longer) for piece in range(self.count)]
+        sizes = integers(list(self.callback(length)), "sizes")
+        if len(sizes) != self.count:
+            raise ValueError(f"split: the callback must return {self.count} lengths, got {sizes}")
+        return sizes
 
 
 def split(
@@ -107,31 +162,27 @@ def split(
     """
     x = as_tensor(inp)
     axis = normalize_axis(axis, x.ndim, "split")
-    length = x.shape[axis]
+    length = lengths_of(x)[axis]
     if (indices_or_sections is None) == (sizes is None):
         raise ValueError("split: give either indices_or_sections or sizes")
-    if sizes is None and np.ndim(indices_or_sections) == 0:  # type: ignore[arg-type]
-        sizes = _section_sizes(operator.index(indices_or_sections), length, callback)  # type: ignore[arg-type]
+    given: Any = sizes if indices_or_sections is None else indices_or_sections
+    is_listed = isinstance(given, list | tuple) or np.ndim(given) > 0
+    if sizes is None and not is_listed:
+        sections = SectionSizes(axis, operator.index(given), callback)
+        if not 1 <= sections.count <= MAX_SECTIONS:
+            raise ValueError(f"split: there must be 1 to {MAX_SECTIONS:,} sections, got {given}")
+        given = apply(sections, x) if isinstance(length, Tensor) else sections.sizes(length)
     elif callback is not None:
         raise ValueError("split: a callback goes with a number of sections")
-    if sizes is None:
-        cuts = [0, *integers(indices_or_sections, "indices"), length]  # type: ignore[arg-type]
-    else:
-        sizes = integers(sizes, "sizes")
-        if sum(sizes) != length or min(sizes, default=0) < 0:
-            raise ValueError(f"split: sizes must not be negative and sum to {length}, got {sizes}")
-        cuts = list(accumulate(sizes, initial=0))
+    numbers = as_lengths(given, "split's sizes or indices")
+    if sizes is None and is_listed:
+        return _between(x, axis, [0, *numbers, None])
+    cuts = list(accumulate(numbers, initial=0))
+    is_broken = reduce(operator.or_, (size < 0 for size in numbers), cuts[-1] != length)
+    listed = "" if isinstance(is_broken, Tensor) else f" {length}, got {numbers}"
+    message = f"split: sizes must not be negative, and must sum to the axis's length{listed}"
+    return _between(x, axis, [unless(is_broken, cut, ValueError, message) for cut in cuts])
+
+
+def _between(x: Tensor, axis: int, cuts: list[Any]) -> list[Tensor]:
     return [x[(*[slice(None)] * axis, slice(*cut))] for cut in pairwise(cuts)]
-
-
-def _section_sizes(
-    count: int, length: int, callback: Callable[[int], Sequence[int]] | None
-) -> Sequence[int]:
-    if not 1 <= count <= MAX_SECTIONS:
-        raise ValueError(f"split: there must be 1 to {MAX_SECTIONS:,} sections, got {count}")
-    if callback is None:
-        return [length // count + (piece < length % count) for piece in range(count)]
-    sizes = list(callback(length))
-    if len(sizes) != count:
-        raise ValueError(f"split: the callback must return {count} lengths, got {sizes}")
-    return sizes

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgbcore._ext.tensor import Tensor
-from mgbcore.ops.gather import as_index, nonzero
+from mgbcore.ops.counting import coordinates
+from mgbcore.ops.gather import as_index, count_true
+from mgbcore.ops.selection import unless
 from mgbcore.ops.selectors import ByIndices, ByMask, Selector, check_mask
+from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.subtensor import Key, subtensor
 from mgbcore.ops.views import moveaxis
 
@@ -18,7 +21,7 @@ _LONGEST_LISTED_MASK = 4096
 
 class Selection(NamedTuple):
     view: Tensor
-    selector: Selector | None = None  # None for a basic key; a mask's count is left at 1
+    selector: Selector | None = None  # None for a basic key
     keys: tuple[Tensor, ...] = ()
 
 
@@ -41,7 +44,7 @@ def select(x: Tensor, entries: Key) -> Selection:
         case [(mask, axis, label)] if mask.dtype.kind == "b" and _is_worth_scanning(mask, axis):
             if position != axis:
                 view = moveaxis(view, range(axis, axis + mask.ndim), range(mask.ndim))
-            return Selection(view, ByMask(position, label, 1), (mask,))
+            return Selection(view, ByMask(position, label), (mask,))
     keys, axes, labels = zip(*(i for array in arrays for i in _indices(view, array)), strict=True)
     rank = max(key.ndim for key in keys)
     return Selection(view, ByIndices.inserted(view.ndim, axes, position, rank, labels), keys)
@@ -120,4 +123,10 @@ def _indices(view: Tensor, array: _Array) -> list[_Array]:
     # NumPy lets an empty axis of a mask cover any length.
     stretched = tuple(own or length for own, length in zip(mask.shape, covered, strict=True))
     check_mask("indexing", stretched, covered, label)
-    return [_Array(key, axis + i, label + i) for i, key in enumerate(nonzero(mask))]
+    count = count_true(mask)
+    for own, length in zip(lengths_of(mask), lengths_of(view)[axis:], strict=False):
+        is_wrong = (own != length) & (own != 0)
+        count = unless(
+            is_wrong, count, IndexError, "indexing: a mask must match the axes it covers"
+        )
+    return [_Array(key, axis + i, label + i) for i, key in enumerate(coordinates(mask, count))]

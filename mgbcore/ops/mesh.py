@@ -8,10 +8,10 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import as_values, copy
-from mgbcore.ops.gather import Gather, as_index
+from mgbcore.ops.gather import Gather, Scatter, ScatterAdd, ScatterSet, as_index
 from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.scatter import Scatter, ScatterAdd, ScatterSet
 from mgbcore.ops.selectors import ByIndices
+from mgbcore.ops.spec import may_be_equal
 from mgbcore.ops.views import dimshuffle
 
 MeshIndex: TypeAlias = Mapping[int, ArrayLike]
@@ -72,7 +72,7 @@ def _select(
     for axis, key in zip(axes, map(as_index, index.values()), strict=True):
         if key.dtype.kind not in "iu":
             raise TypeError(f"{name}: an index must hold integers, got {key.dtype} for axis {axis}")
-        if batched and (axis == 0 or key.ndim != 2 or key.shape[0] != x.shape[0]):
+        if batched and (axis == 0 or key.ndim != 2 or not may_be_equal(key.shape[:1], x.shape[:1])):
             raise ValueError(
                 f"{name}: an index is for an axis after the first, and has shape "
                 f"({x.shape[0]}, M); got {key.shape} for axis {axis}"

@@ -1,78 +1,192 @@
-"""What an operator is, and the registry of all of them."""
+"""What an operator is, and the registry of the built-in ones."""
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from enum import Flag, auto
+from functools import cached_property, partial
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.tensor import Tensor, methods
 from mgbcore._ext.trees import identity
 from mgbcore.device.expression import DType, Region
-from mgbcore.device.kernels import Kernel
+from mgbcore.device.kernels import HostCall, Kernel
+from mgbcore.ops.spec import Lengths, Spec, may_be_equal
 
 ArrayLike: TypeAlias = Any  # whatever `asarray` takes
-Shape: TypeAlias = tuple[int, ...]
 Axes: TypeAlias = int | Sequence[int]
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+Gradients: TypeAlias = Sequence[Tensor | None]
 
 registry: "dict[str, type[Operator]]" = {}
 
 
-class Spec(NamedTuple):
-    """What a shape rule knows of a tensor. It leaves out strides, which never change a result."""
+class DepType(Flag):
+    """What an operator needs of an input before it can run."""
 
-    shape: Shape
-    dtype: DType
+    DEV_VALUE = auto()  # its elements
+    HOST_VALUE = auto()  # its elements, in the shape rule
+    SHAPE = auto()  # its shape alone, so its producer need not run
+    DEV_COMP_ORDER = auto()  # that its producer has run
+    HOST_VALUE_DYNOUT = auto()  # with HOST_VALUE: a new value may move the result, and plan nothing
+    VALUE_ALLOW_EMPTY = auto()  # with a value: it may have no elements
+
+
+ANY_VALUE = DepType.DEV_VALUE | DepType.VALUE_ALLOW_EMPTY
+
+
+class Value(Protocol):
+    """What a shortcut sees of a graph's node."""
+
+    spec: Spec
+    is_contiguous: bool
+    operator: "Operator | None"
+
+    @property
+    def inputs(self) -> "Sequence[Value]": ...
+
+
+# An input that is the result already, or another operator with its inputs.
+Shortcut: TypeAlias = "Value | tuple[Operator, Sequence[Value]] | None"
 
 
 class Operator:
-    """The one definition of an operator, used by eager calls and by graphs alike.
+    """The one definition of an operator, for eager calls, compiled ones and gradients.
 
-    An instance holds the parameters and never changes. Tensors are passed to the rules.
-    A class that only serves as a base is declared with `abstract=True`.
+    A subclass defines `expand`, or `infer` and `compute`, and may define `gradient`. An instance
+    holds the parameters, never changes, and is called with the input tensors.
     """
 
     name: ClassVar[str]
+    inputs: ClassVar[tuple[str, ...]] = ("*inputs",)  # a star marks a group of any size
+    needs: ClassVar[Mapping[Any, DepType]] = {}  # by input name, or `...` for all the others
+
+    def __call__(self, *inputs: ArrayLike) -> Tensor:
+        result: Tensor = methods["_apply"](self, *inputs)
+        return result
+
+    def infer(self, *inputs: Spec) -> Spec:
+        """The shape and dtype rule. All validation happens here."""
+        raise NotImplementedError(f"{self.name} defines neither `expand` nor `infer`")
+
+    def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
+        """The result, from read-only NumPy arrays."""
+        raise NotImplementedError(f"{self.name} defines neither `expand` nor `compute`")
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        """The result, from other operators."""
+        raise NotImplementedError(f"{self.name} has no expansion")
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """A gradient for each input, or None for zero. Broadcasting and casts are undone later."""
+        raise TypeError(f"{self.name} has no gradient. Define one, or use mg.stop_gradient")
+
+    def group_sizes(self, count: int) -> Sequence[int]:
+        """How many of `count` inputs each starred name takes. By default one takes the rest."""
+        starred = sum(name.startswith("*") for name in self.inputs)
+        return [count - len(self.inputs) + 1] * starred
+
+    # The rest is for built-in operators.
+
     out_casting: ClassVar[Casting] = "same_kind"
     casts_into_out: ClassVar[bool] = False  # its kernels take a result of any dtype
+    broadcasts: ClassVar[bool] = True  # so a gradient may be larger than its input
+    gives_scalars: ClassVar[bool] = False  # NumPy would, in place of a 0-d result
+    expands: ClassVar[bool] = False
+    is_plain: ClassVar[bool] = False  # its kernels run as they are, whatever the inputs hold
 
     def __init_subclass__(cls, *, abstract: bool = False) -> None:
         if "name" not in vars(cls):
             cls.name = re.sub("(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
-        if not abstract:
+        cls.expands = cls.expand is not Operator.expand
+        reads_values = any(DepType.HOST_VALUE in need for need in cls.needs.values())
+        cls.is_plain = cls.kernels is not Operator.kernels and not reads_values
+        if unknown := set(cls.needs) - {..., *(name.lstrip("*") for name in cls.inputs)}:
+            raise TypeError(f"{cls.name}: `needs` names {unknown}, which are not in {cls.inputs}")
+        if not abstract and cls.__module__.startswith("mgbcore."):
             registry[cls.name] = cls
 
     @cached_property
     def identity(self) -> Hashable:
-        """Equal for two operators exactly when they compute the same thing."""
+        """Equal for two operators only if they compute the same thing."""
         parts: tuple[object, ...] = (type(self), *map(identity, vars(self).values()))
+        try:
+            hash(parts)
+        except TypeError:
+            return object()
         return parts
+
+    def dependencies(self, count: int) -> list[DepType]:
+        """What it needs of each of `count` inputs."""
+        sizes, others = iter(self.group_sizes(count)), self.needs.get(..., ANY_VALUE)
+        needs = [
+            self.needs.get(name.lstrip("*"), others)
+            for name in self.inputs
+            for _ in range(next(sizes) if name.startswith("*") else 1)
+        ]
+        if len(needs) != count:
+            raise TypeError(f"{self.name}: the inputs are {', '.join(self.inputs)}; got {count}")
+        return needs
+
+    def positions(self, need: DepType, count: int) -> list[int]:
+        """Those of the inputs that have this need, which the default ones do not."""
+        needs = self.dependencies(count) if self.needs else ()
+        return [position for position, own in enumerate(needs) if need in own]
 
     def coerce(self, *operands: ArrayLike) -> Iterable[Tensor]:
         """Makes tensors of the operands, where some are not."""
         return map(as_tensor, operands)
 
-    def infer(self, *inputs: Spec) -> Spec:
-        """The shape and dtype rule. All validation happens here."""
-        raise NotImplementedError(f"{self.name} has no shape rule")
+    def infer_value(self, *inputs: Spec) -> NDArray[Any] | None:
+        """The result, if it follows from the inputs' shapes."""
+        return None
+
+    def bind(self, *values: NDArray[Any]) -> "Operator | None":
+        """The operator with the values of its HOST_VALUE inputs as parameters, if it has a form."""
+        return None
+
+    def plan_key(self, *values: NDArray[Any]) -> Hashable:
+        """Equal for values of the HOST_VALUE inputs that one plan should serve."""
+        return tuple((value.shape, value.tobytes()) for value in values)
+
+    def shortcut(self, *inputs: Value) -> Shortcut:
+        return None
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
         """The format rule: the dense layout of a new result."""
         return TensorLayout(result.shape, result.dtype)
 
+    def is_contiguous(self, *inputs: Value) -> bool:
+        """Whether the result is sure to be row-major, where the inputs' layouts are not known."""
+        return True
+
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        """The kernels that, run in order, write the result."""
-        raise NotImplementedError(f"{self.name} has no kernel")
+        """The kernels that, run in order, write the result. By default they call `compute`."""
+        needs = self.dependencies(len(inputs))
+        sources = [
+            x if DepType.DEV_VALUE in need else x.viewed(TensorLayout(0, x.dtype))
+            for x, need in zip(inputs, needs, strict=True)
+            if need & _RUNS_PRODUCER
+        ]
+        function = partial(_compute_into, self, [x.layout for x in inputs])
+        return [HostCall(result, tuple(sources), function)]
 
     def result_layout(self, *inputs: TensorLayout) -> TensorLayout:
-        result = self.infer(*(Spec(layout.shape, layout.dtype) for layout in inputs))
+        result = self.checked_spec(*[Spec(layout.shape, layout.dtype) for layout in inputs])
         return self.arrange(result, *inputs)
 
-    def check_out(self, result: TensorLayout, out: TensorLayout) -> None:
+    def checked_spec(self, *inputs: Spec) -> Spec:
+        for position, need in enumerate(self.dependencies(len(inputs)) if self.needs else ()):
+            shape = inputs[position].shape
+            if 0 in shape and need & _READS and DepType.VALUE_ALLOW_EMPTY not in need:
+                raise ValueError(f"{self.name}: input {position} must not be empty, got {shape}")
+        return self.infer(*inputs)
+
+    def check_out(self, result: Spec | TensorLayout, out: Spec | TensorLayout) -> None:
         """Raises unless the result may be written to `out`."""
         if not self.fits(result.shape, out.shape):
             raise ValueError(
@@ -80,10 +194,33 @@ class Operator:
                 f"a target of shape {out.shape}"
             )
         check_cast(self.name, result.dtype, out.dtype, self.out_casting)
-        check_target(self.name, out)
+        if isinstance(out, TensorLayout):
+            check_target(self.name, out)
 
-    def fits(self, result: Shape, out: Shape) -> bool:
-        return result == out
+    def fits(self, result: Lengths, out: Lengths) -> bool:
+        return may_be_equal(result, out)
+
+
+_READS = DepType.DEV_VALUE | DepType.HOST_VALUE
+_RUNS_PRODUCER = DepType.DEV_VALUE | DepType.DEV_COMP_ORDER
+
+
+def _compute_into(
+    operator: Operator, layouts: list[TensorLayout], target: Tensor, *sources: Tensor
+) -> None:
+    arrays, given = [], iter(sources)
+    for layout, need in zip(layouts, operator.dependencies(len(layouts)), strict=True):
+        source = next(given) if need & _RUNS_PRODUCER else None
+        is_read = source is not None and DepType.DEV_VALUE in need
+        array = source.numpy() if source is not None and is_read else np.zeros((), layout.dtype)
+        arrays.append(np.broadcast_to(array, layout.shape))
+    result = np.asarray(operator.compute(*arrays))
+    if (result.shape, result.dtype) != (target.shape, target.dtype):
+        raise ValueError(
+            f"{operator.name}: `compute` must return what `infer` gives, which is "
+            f"{target.dtype} {target.shape}; got {result.dtype} {result.shape}"
+        )
+    target[...] = result
 
 
 def check_cast(name: str, source: DType, target: DType, casting: Casting) -> None:
@@ -94,20 +231,3 @@ def check_cast(name: str, source: DType, target: DType, casting: Casting) -> Non
 def check_target(name: str, target: TensorLayout) -> None:
     if not target.is_non_overlapping:
         raise ValueError(f"{name}: a target's elements must not share memory, got {target}")
-
-
-def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
-    lengths = [1] * max(map(len, shapes), default=0)
-    for shape in shapes:
-        for axis, length in enumerate(shape, len(lengths) - len(shape)):
-            if lengths[axis] == 1:
-                lengths[axis] = length
-            elif length not in (1, lengths[axis]):
-                listed = " and ".join(map(str, shapes))
-                raise ValueError(f"{name}: shapes {listed} do not broadcast together")
-    return tuple(lengths)
-
-
-def broadcasts_to(shape: Shape, target: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(length in (1, goal) for length, goal in pairs)

@@ -7,10 +7,11 @@ import numpy as np
 
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Apply, Constant, Region
+from mgbcore.device.expression import Apply, Constant, Region, constant
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
-from mgbcore.ops.operator import ArrayLike, Operator, Spec
+from mgbcore.ops.operator import ArrayLike, Gradients, Operator
+from mgbcore.ops.spec import Spec, total
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 Widths = tuple[tuple[int, int], ...]
@@ -21,22 +22,19 @@ class Pad(Operator):
     widths: Widths
     mode: str
     value: Constant
+    broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
-        ((shape, dtype),) = inputs
+        shape = inputs[0].shape
         for axis, length in enumerate(shape):
             if length == 0 and self.mode != "constant" and any(self.widths[axis]):
                 raise ValueError(f"pad: mode {self.mode!r} cannot extend axis {axis} of {shape}")
         pairs = zip(shape, self.widths, strict=True)
-        return Spec(tuple(before + length + after for length, (before, after) in pairs), dtype)
+        return Spec([total((length, *widths)) for length, widths in pairs], inputs[0].dtype)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         (x,) = inputs
-        # parts[k] is the result with the padding of its first k axes left off.
-        parts = [result]
-        for axis, length in enumerate(x.layout.shape):
-            before = self.widths[axis][0]
-            parts.append(parts[-1].sliced(axis, before, before + length))
+        parts = _parts(result, self.widths)
         kernels = [Map(parts[-1], x)]
         for axis, length in reversed(list(enumerate(x.layout.shape))):
             for target, source in border_copies(self.mode, length, *self.widths[axis]):
@@ -45,18 +43,80 @@ class Pad(Operator):
                 kernels.append(Map(part.sliced(axis, *target), value))
         return kernels
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        if self.mode != "constant":
+            upstream = apply(FoldBorders(self.widths, self.mode), upstream)
+        return [_cropped(upstream, self.widths)]
+
+
+@dataclass(frozen=True)
+class FoldBorders(Operator):
+    """Pad's backward pass: moves each border element onto the one that it is a copy of."""
+
+    widths: Widths
+    mode: str
+    broadcasts = False
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return inputs[0]
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        kernels, parts = [Map(result, inputs[0])], _parts(result, self.widths)
+        for axis, length in enumerate(parts[-1].layout.shape):
+            copies = border_copies(self.mode, length, *self.widths[axis], stretches=False)
+            for target, source in reversed(list(copies)):
+                copy, original = (
+                    parts[axis].sliced(axis, *target),
+                    parts[axis].sliced(axis, *source),
+                )
+                kernels.append(Map(original, Apply(np.add, (original, copy), result.dtype)))
+                kernels.append(Map(copy, constant(0, result.dtype)))
+        return kernels
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [pad(_cropped(upstream, self.widths), self.widths, self.mode)]
+
+
+def _cropped(padded: Tensor, widths: Widths) -> Tensor:
+    return padded[(*(slice(before, -after or None) for before, after in widths), ...)]
+
+
+def _parts(padded: Region, widths: Widths) -> list[Region]:
+    """Part k is the padded region with the borders of its first k axes left off."""
+    parts = [padded]
+    for axis, (before, after) in enumerate(widths):
+        parts.append(parts[-1].sliced(axis, before, padded.layout.shape[axis] - after))
+    return parts
+
 
 def border_copies(
-    mode: str, length: int, before: int, after: int
+    mode: str, length: int, before: int, after: int, *, stretches: bool = True
 ) -> Iterator[tuple[tuple[int, int], tuple[int, ...]]]:
-    """(slice to fill, slice to fill it from) along a padded axis. A constant comes from none."""
+    """(slice to fill, slice to fill it from) along a padded axis. A constant comes from none.
+
+    If it `stretches`, one element may fill a longer slice.
+    """
     low, high, end = before, before + length, before + length + after
     if mode in ("constant", "edge") or length <= 1:
-        if before:
-            yield (0, low), () if mode == "constant" else (low, low + 1)
-        if after:
-            yield (high, end), () if mode == "constant" else (high - 1, high)
+        left, right = (low, low + 1), (high - 1, high)
+        while left[0] > 0:
+            start = 0 if stretches else max(2 * left[0] - left[1], 0)
+            source = (left[0], left[1] if stretches else 2 * left[0] - start)
+            yield (start, left[0]), () if mode == "constant" else source
+            left = start, left[1]
+        while right[1] < end:
+            stop = end if stretches else min(2 * right[1] - right[0], end)
+            source = (right[0] if stretches else 2 * right[1] - stop, right[1])
+            yield (right[1], stop), () if mode == "constant" else source
+            right = right[0], stop
         return
+    yield from _periodic_copies(mode, length, before, after)
+
+
+def _periodic_copies(
+    mode: str, length: int, before: int, after: int
+) -> Iterator[tuple[tuple[int, int], tuple[int, ...]]]:
+    low, high, end = before, before + length, before + length + after
     period = length
     if mode != "wrap":
         mirrored = length - (mode == "reflect")

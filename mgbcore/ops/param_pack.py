@@ -11,6 +11,7 @@ from mgbcore._ext.layout import TensorShape, integers
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops.joining import concat
 from mgbcore.ops.operator import ArrayLike, Axes
+from mgbcore.ops.spec import may_be_equal
 from mgbcore.ops.views import broadcast_to
 
 
@@ -25,7 +26,7 @@ def param_pack_concat(inps: Sequence[ArrayLike], /, offsets: Sequence[int]) -> T
     for x, (begin, end) in zip(tensors, ranges, strict=True):
         if begin > filled:
             pieces.append(broadcast_to(zero, begin - filled).copy())
-        pieces.append(x.reshape(-1))
+        pieces.append(x.reshape(end - begin))
         filled = end
     return concat(pieces)
 
@@ -36,18 +37,20 @@ def param_pack_split(
     """The views of a vector that `param_pack_concat` filled, under these shapes."""
     x, checked = as_tensor(inp), list(map(TensorShape, shapes))
     ranges = _ranges("param_pack_split", offsets, list(map(math.prod, checked)))
-    if x.shape != (ranges[-1][1],):
+    if not may_be_equal(x.shape, (ranges[-1][1],)):
         raise ValueError(f"param_pack_split: needs shape ({ranges[-1][1]},), got {x.shape}")
+    x = x.reshape(ranges[-1][1])
     return [x[slice(*span)].reshape(shape) for span, shape in zip(ranges, checked, strict=True)]
 
 
 def _ranges(name: str, offsets: Sequence[int], sizes: list[int]) -> list[tuple[int, int]]:
     bounds = integers(offsets, "offsets")
-    if not sizes or not all(sizes):
+    if not sizes or 0 in sizes:
         raise ValueError(f"{name}: needs at least one tensor and none empty, got sizes {sizes}")
     ranges = list(pairwise(bounds))[::2]
     is_rising = all(first <= second for first, second in pairwise((0, *bounds)))
-    if len(bounds) % 2 or not is_rising or [end - begin for begin, end in ranges] != sizes:
+    spans = tuple(end - begin for begin, end in ranges)
+    if len(bounds) % 2 or not is_rising or not may_be_equal(spans, tuple(sizes)):
         raise ValueError(
             f"{name}: offsets must be a rising begin and end for each of the sizes {sizes}, "
             f"got {bounds}"

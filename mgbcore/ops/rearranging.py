@@ -13,16 +13,21 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply, current_recorder
-from mgbcore.ops.copies import copy
-from mgbcore.ops.creation import zeros
+from mgbcore.ops.copies import converted, copy, zero_gradient
+from mgbcore.ops.counting import runs, total_repeats
+from mgbcore.ops.creation import positions_like, zeros
 from mgbcore.ops.gather import as_index, take
-from mgbcore.ops.operator import ArrayLike, Axes, Operator, Shape, Spec
-from mgbcore.ops.views import View
+from mgbcore.ops.indexing import add_at
+from mgbcore.ops.operator import ArrayLike, Axes, Gradients, Operator
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.spec import Shape, Spec, may_be_equal, product, stand_in, total
+from mgbcore.ops.views import View, broadcast_to, viewed
 
 
 @dataclass(frozen=True)
 class Roll(Operator):
     shifts: Shape  # one for each axis
+    broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
         return inputs[0]
@@ -38,12 +43,15 @@ class Roll(Operator):
                 ]
         return [Map(*move) for move in moves]
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [apply(Roll(tuple(-shift for shift in self.shifts)), upstream)]
+
 
 def roll(x: ArrayLike, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
     """`x` shifted along `axis`, or in row-major order; what falls off one end enters the other."""
     x = as_tensor(x)
     if axis is None:
-        return roll(x.reshape(-1), shift, axis=0).reshape(x.shape)
+        return roll(x.reshape(-1), shift, axis=0).reshape(lengths_of(x))
     given, axes = integers(shift, "shift"), integers(axis, "axis")
     if len(given) != len(axes) and 1 not in (len(given), len(axes)):
         raise ValueError(f"roll: each axis needs one shift, got {given} for axes {axes}")
@@ -62,11 +70,11 @@ class Repeat(Operator):
 
     outer: Shape
     inner: Shape
+    broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
-        ((shape, dtype),) = inputs
-        factors = zip(self.outer, shape, self.inner, strict=True)
-        return Spec(tuple(outer * length * inner for outer, length, inner in factors), dtype)
+        factors = zip(self.outer, inputs[0].shape, self.inner, strict=True)
+        return Spec(list(map(product, factors)), inputs[0].dtype)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         (x,) = inputs
@@ -78,6 +86,17 @@ class Repeat(Operator):
         shape, strides = zip(*[axis for axis in axes if axis[0] > 1] or [(1, 0)], strict=True)
         source = x.viewed(TensorLayout(shape, x.dtype, strides))
         return [Map(result.viewed(TensorLayout(shape, x.dtype)), source)]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        for axis, length in enumerate(lengths_of(inputs[0])):
+            if (self.outer[axis], self.inner[axis]) != (1, 1):
+                lengths, factors = (
+                    lengths_of(upstream),
+                    (self.outer[axis], length, self.inner[axis]),
+                )
+                upstream = upstream.reshape(*lengths[:axis], *factors, *lengths[axis + 1 :])
+                upstream = upstream.sum((axis, axis + 2))
+        return [upstream]
 
 
 def tile(x: ArrayLike, repetitions: Axes, /) -> Tensor:
@@ -97,17 +116,18 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> T
     axis = normalize_axis(axis or 0, x.ndim, "repeat")
     if counts.dtype.kind not in "iub":
         raise TypeError(f"repeat: repeats must be integers, got {counts.dtype}")
-    if counts.shape not in ((), (1,), (x.shape[axis],)):
+    if counts.shape not in ((), (1,)) and not may_be_equal(counts.shape, (x.shape[axis],)):
         raise ValueError(f"repeat: needs 1 or {x.shape[axis]} repeats, got shape {counts.shape}")
-    values = counts.numpy().astype(np.int64, copy=False)
-    if values.size and values.min() < 0:
-        raise ValueError(f"repeat: repeats must not be negative, got {values.min()}")
-    if values.size == 1:
-        inner = tuple(values.item() if other == axis else 1 for other in range(x.ndim))
+    if counts.size == 1 and not counts._is_traced:
+        if (times := int(counts.item())) < 0:
+            raise ValueError(f"repeat: repeats must not be negative, got {times}")
+        inner = tuple(times if other == axis else 1 for other in range(x.ndim))
         return apply(Repeat((1,) * x.ndim, inner), x)
     if x.ndim == 1 and current_recorder() is None:
-        return as_tensor(np.repeat(x.numpy(), values))  # listing the indices would cost as much
-    return take(x, np.repeat(np.arange(values.size), values), axis=axis)
+        # Listing the indices would cost as much as the whole job.
+        total_repeats(counts := converted(counts, np.int64, copy=False))
+        return as_tensor(np.repeat(x.numpy(), counts.numpy()))
+    return take(x, runs(broadcast_to(counts, [lengths_of(x)[axis]])), axis=axis)
 
 
 @dataclass(frozen=True)
@@ -121,6 +141,10 @@ class Diagonal(View):
         length = min(corner.shape)
         return TensorLayout(length, layout.dtype, sum(corner.stride) if length > 1 else 1), offset
 
+    def infer(self, *inputs: Spec) -> Spec:
+        (x,) = inputs
+        return Spec((None,) if None in x.shape else self.result_layout(stand_in(x)).shape, x.dtype)
+
 
 def diag(inp: ArrayLike, /, k: int = 0) -> Tensor:
     """A square matrix with a vector on its diagonal `k`, or a copy of that diagonal of a matrix."""
@@ -129,7 +153,7 @@ def diag(inp: ArrayLike, /, k: int = 0) -> Tensor:
         return copy(x._apply_view(diagonal))
     if x.ndim != 1:
         raise ValueError(f"diag: needs a vector or a matrix, got shape {x.shape}")
-    matrix = zeros((x.shape[0] + abs(diagonal.k),) * 2, dtype=x.dtype)
+    matrix = zeros((lengths_of(x)[0] + abs(diagonal.k),) * 2, dtype=x.dtype)
     matrix._apply_view(diagonal)[...] = x
     return matrix
 
@@ -141,16 +165,26 @@ class SlidingWindowView(View):
     is_writable = False
 
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
-        shape = list(layout.shape)
+        stride = [*layout.stride, *(layout.stride[axis] for axis in self.axes)]
+        return TensorLayout(
+            self.infer(Spec(layout.shape, layout.dtype)).shape, layout.dtype, stride
+        ), 0
+
+    def infer(self, *inputs: Spec) -> Spec:
+        shape = list(inputs[0].shape)
         for length, axis in zip(self.window, self.axes, strict=True):
-            if not 0 <= length <= shape[axis]:
+            if length < 0 or (shape[axis] is not None and length > shape[axis]):
                 raise ValueError(
                     f"sliding_window_view: a window must fit its axis, "
-                    f"got {self.window} along axes {self.axes} of shape {layout.shape}"
+                    f"got {self.window} along axes {self.axes} of shape {inputs[0].shape}"
                 )
-            shape[axis] -= length - 1
-        stride = [*layout.stride, *(layout.stride[axis] for axis in self.axes)]
-        return TensorLayout([*shape, *self.window], layout.dtype, stride), 0
+            shape[axis] = total((shape[axis], 1 - length))
+        return Spec([*shape, *self.window], inputs[0].dtype)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        gradient = zero_gradient(inputs[0])
+        add_at(gradient.reshape(-1), viewed(positions_like(gradient), self), upstream)
+        return [gradient]
 
 
 def sliding_window_view(x: ArrayLike, /, window_shape: Axes, axis: Axes | None = None) -> Tensor:

@@ -16,11 +16,20 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, DType, Expression, Region, cast, constant
 from mgbcore.device.kernels import Kernel, Map, Reduce
 from mgbcore.ops.apply import apply
-from mgbcore.ops.arithmetic import sqrt
+from mgbcore.ops.arithmetic import conj, sqrt
 from mgbcore.ops.copies import converted
-from mgbcore.ops.creation import OptionalDType
+from mgbcore.ops.creation import OptionalDType, asarray
 from mgbcore.ops.elementwise import refuse_bfloat16
-from mgbcore.ops.operator import ArrayLike, Axes, Operator, Shape, Spec
+from mgbcore.ops.operator import ArrayLike, Axes, DepType, Gradients, Operator
+from mgbcore.ops.selection import maximum, where
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.spec import (
+    Lengths,
+    Shape,
+    Spec,
+    broadcasts_to,
+)
+from mgbcore.ops.views import broadcast_to, expand_dims
 
 _BOOL, _INT64, _FLOAT32, _FLOAT64 = map(np.dtype, "?qfd")
 
@@ -35,6 +44,8 @@ class Reduction(Operator, abstract=True):
     ufunc: ClassVar[np.ufunc]
     finds_position: ClassVar[bool] = False
     of_nothing: ClassVar[int | None] = None
+    gives_scalars = True
+    broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
         shape = inputs[0].shape
@@ -60,6 +71,10 @@ class Reduction(Operator, abstract=True):
         ]
         target = result.viewed(TensorLayout(shape, result.dtype, stride))
         return [Reduce(target, self.expression(*inputs), self.ufunc, self.finds_position)]
+
+    def spread(self, reduced: Tensor) -> Tensor:
+        """A result, or its gradient, with the reduced axes back in place."""
+        return reduced if self.keepdims else expand_dims(reduced, self.axes)
 
     def count(self, x: Region) -> int:
         return math.prod(x.layout.shape[axis] for axis in self.axes)
@@ -97,6 +112,39 @@ class Sum(Reduction):
     ufunc = np.add
     of_nothing = 0
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [broadcast_to(self.spread(upstream), lengths_of(inputs[0]))]
+
+
+class SumLike(Operator):
+    """Undoes broadcasting: sums the first input down to the shape of the second."""
+
+    inputs = ("x", "like")
+    needs: ClassVar = {"like": DepType.SHAPE}
+    broadcasts = False
+
+    def infer(self, *inputs: Spec) -> Spec:
+        x, like = inputs
+        if not broadcasts_to(like.shape, x.shape):
+            raise ValueError(f"a gradient of shape {x.shape} is for no input of shape {like.shape}")
+        return Spec(like.shape, x.dtype)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        x = inputs[0]
+        if not x.layout.size:
+            return [Map(result, constant(0, result.dtype))]
+        target = result.viewed(result.layout.broadcast(x.layout.shape))
+        return [
+            Map(target, x) if x.layout.size == result.layout.size else Reduce(target, x, np.add)
+        ]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [broadcast_to(upstream, lengths_of(inputs[0]))]
+
+
+def sum_like(x: Tensor, like: Tensor) -> Tensor:
+    return apply(SumLike(), converted(x, _working(x.dtype), copy=False), like)
+
 
 def sum(
     x: ArrayLike,
@@ -120,6 +168,17 @@ class Prod(Reduction):
     ufunc = np.multiply
     of_nothing = 1
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """The product of the others, where dividing by the element itself would fail at a zero."""
+        (x,) = inputs
+        factors = where(x == 0, 1, x)
+        others = prod(factors, axis=self.axes, keepdims=True) / factors
+        other_zeros = sum(x == 0, axis=self.axes, keepdims=True) - (x == 0)
+        # A lone other zero stays a factor, so that the second derivative is right too.
+        lone_zero = sum(where(x == 0, x, 0), axis=self.axes, keepdims=True) - where(x == 0, x, 0)
+        zeros = where(other_zeros == 0, 1, where(other_zeros == 1, lone_zero, 0))
+        return [self.spread(upstream) * others * zeros]
+
 
 def prod(
     x: ArrayLike,
@@ -134,7 +193,15 @@ def prod(
     return _reduce(Prod, x, axis, keepdims, _total_dtype(x, dtype))
 
 
-class Max(Reduction):
+class Extreme(Reduction, abstract=True):
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """Tied elements share it equally."""
+        wins = inputs[0] == self.spread(result)
+        winners = sum(wins, axis=self.axes, dtype=upstream.dtype, keepdims=True)
+        return [where(wins, self.spread(upstream) / winners, 0)]
+
+
+class Max(Extreme):
     ufunc = np.maximum
 
 
@@ -144,7 +211,7 @@ def max(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) ->
     return _reduce(Max, x, axis, keepdims, x.dtype)
 
 
-class Min(Reduction):
+class Min(Extreme):
     ufunc = np.minimum
 
 
@@ -215,6 +282,14 @@ class Mean(Reduction):
         quotient = Apply(np.divide, (result, divisor), result.dtype)
         return [*super().kernels(result, *inputs), Map(result, quotient)]
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        lengths = lengths_of(inputs[0])
+        return [broadcast_to(self.divided(upstream, lengths, 0), lengths)]
+
+    def divided(self, upstream: Tensor, lengths: Lengths, correction: float) -> Tensor:
+        count = math.prod(lengths[axis] for axis in self.axes)
+        return self.spread(upstream) / asarray(maximum(count - correction, 0), dtype=upstream.dtype)
+
 
 def mean(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """The average along `axis`, or of everything. Integers and bools give float64."""
@@ -234,6 +309,7 @@ class Var(Mean):
     """The inputs are the values and their mean, with its reduced axes kept."""
 
     correction: float
+    broadcasts = True
 
     def divisor(self, x: Region) -> float:
         return builtins.max(self.count(x) - self.correction, 0)
@@ -244,6 +320,11 @@ class Var(Mean):
         if centre.dtype.kind == "c":
             deviation = Apply(np.absolute, (deviation,), self.dtype)
         return Apply(np.multiply, (deviation, deviation), self.dtype)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """At the mean, the derivative by the mean is zero."""
+        x, centre = inputs
+        return [2 * conj(x - centre) * self.divided(upstream, lengths_of(x), self.correction)]
 
 
 def var(

@@ -9,6 +9,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.ops.copies import copy
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.padding import pad
+from mgbcore.ops.shapes import lengths_of
 
 
 class _Mode(NamedTuple):
@@ -57,6 +58,8 @@ def relayout_format(x: ArrayLike, /, mode: str, *, oc: int = 0, group: int = 1) 
         raise ValueError(f"relayout_format: the mode must be one of {[*_FORWARD, *_INVERSES]}")
     if group < 1 or (group > 1 and name not in ("NCHW_NCHW4", "NCHW4_NCHW")):
         raise ValueError(f"relayout_format: {name} cannot take group={group}")
+    if oc and (rule is not None or "CHWN4" in name):
+        raise ValueError(f"relayout_format: {name} cannot take oc={oc}")
     if "CHWN4" in name and x.shape[-1:] != (4,):
         raise _unfit(name, "a last axis of length 4", x)
     return (
@@ -71,12 +74,15 @@ def _block(name: str, mode: _Mode, x: Tensor, group: int) -> Tensor:
     if group > 1:
         if lengths["c"] % group:
             raise _unfit(name, f"channels that make {group} equal groups", x)
-        runs = x.reshape(lengths["n"], group, lengths["c"] // group, *x.shape[2:])
+        runs = x.reshape(lengths["n"], group, lengths["c"] // group, lengths["h"], lengths["w"])
         runs = pad(runs, [(0, -runs.shape[2] % mode.lanes * (axis == 2)) for axis in range(5)])
         return _block(
-            name, mode, runs.reshape(lengths["n"], math.prod(runs.shape[1:3]), *x.shape[2:]), 1
+            name,
+            mode,
+            runs.reshape(lengths["n"], math.prod(runs.shape[1:3]), lengths["h"], lengths["w"]),
+            1,
         )
-    widths = [(0, -lengths[axis] % mode.lanes * (axis in mode.padded)) for axis in mode.plain]
+    widths = [(0, -lengths[axis] % mode.lanes if axis in mode.padded else 0) for axis in mode.plain]
     pieces: dict[str, int] = {}
     for axis, (_, extra) in zip(mode.plain, widths, strict=True):
         length, is_cut = lengths[axis] + extra, axis.upper() in mode.blocked
@@ -106,7 +112,7 @@ def _unblock(name: str, mode: _Mode, x: Tensor, oc: int, group: int) -> Tensor:
     if not 0 < oc <= lengths["c"] or oc % group or lengths["c"] % (group * mode.lanes):
         raise _unfit(name, f"at least oc={oc} channels, in {group} equal groups of whole blocks", x)
     axis = mode.plain.index("c")
-    before, after = plain.shape[:axis], plain.shape[axis + 1 :]
+    before, after = lengths_of(plain)[:axis], lengths_of(plain)[axis + 1 :]
     runs = plain.reshape(*before, group, lengths["c"] // group, *after)
     return copy(runs[(*[slice(None)] * (axis + 1), slice(oc // group))]).reshape(
         *before, oc, *after
@@ -116,7 +122,7 @@ def _unblock(name: str, mode: _Mode, x: Tensor, oc: int, group: int) -> Tensor:
 def _lengths(name: str, axes: str, x: Tensor) -> dict[str, int]:
     if x.ndim != len(axes):
         raise _unfit(name, f"{len(axes)} axes", x)
-    return dict(zip(axes, x.shape, strict=True))
+    return dict(zip(axes, lengths_of(x), strict=True))
 
 
 def _unfit(name: str, needed: str, x: Tensor) -> ValueError:

@@ -1,23 +1,28 @@
 """Elementwise operators that pick one of their operands."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
 
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Apply, DType, Expression, Primitive
+from mgbcore.device.expression import Apply, Check, DType, Expression, Primitive
 from mgbcore.ops.apply import apply
 from mgbcore.ops.arithmetic import positive
 from mgbcore.ops.elementwise import WEAK_TYPES, Elementwise, Ufunc, binary
-from mgbcore.ops.operator import ArrayLike
+from mgbcore.ops.operator import ArrayLike, Gradients
 
 
 class Maximum(Ufunc):
     """The larger of the two; NaN wins."""
 
     ufunc = np.maximum
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return _shared_by_winners(upstream, result, *inputs)
 
 
 maximum = binary(Maximum())
@@ -28,13 +33,27 @@ class Minimum(Ufunc):
 
     ufunc = np.minimum
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return _shared_by_winners(upstream, result, *inputs)
+
 
 minimum = binary(Minimum())
+
+
+def _shared_by_winners(upstream: Tensor, result: Tensor, x1: Tensor, x2: Tensor) -> Gradients:
+    share = where(x1 == x2, upstream / 2, upstream)
+    return [where(x == result, share, 0) for x in (x1, x2)]
 
 
 class Clip(Ufunc):
     ufunc = clip_ufunc
     favours_scalars = True
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        x, _, high = inputs
+        moved = where(x == result, 0, upstream)
+        is_high = result == high
+        return [where(x == result, upstream, 0), where(is_high, 0, moved), where(is_high, moved, 0)]
 
 
 _CLIP = Clip()
@@ -79,6 +98,9 @@ class Where(Elementwise):
     def expression(self, dtype: DType, *operands: Expression) -> Expression:
         return Apply(Primitive.SELECT, operands, dtype)
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [None, where(inputs[0], upstream, 0), where(inputs[0], 0, upstream)]
+
 
 _WHERE = Where()
 
@@ -88,3 +110,25 @@ def where(
 ) -> Tensor:
     """`x1` where the condition is non-zero, and `x2` elsewhere."""
     return apply(_WHERE, condition, x1, x2, out=out)
+
+
+@dataclass(frozen=True)
+class Require(Elementwise):
+    """An integer, unless the second input says that a rule is broken."""
+
+    check: Check
+
+    def signature(self, *dtypes: DType) -> tuple[DType, ...]:
+        return dtypes[0], np.dtype(bool), dtypes[0]
+
+    def expression(self, dtype: DType, *operands: Expression) -> Expression:
+        return Apply(self.check, operands, dtype)
+
+
+def unless(is_broken: Any, value: Any, error: type[Exception], message: str) -> Any:
+    """`value`, or the error: at once for a bool, and when the graph runs for a traced one."""
+    if isinstance(is_broken, Tensor) and is_broken._is_traced:
+        return apply(Require(Check(error, message)), value, is_broken)
+    if is_broken:
+        raise error(message)
+    return value

@@ -3,14 +3,21 @@
 A selector holds the geometry. The arrays that do the choosing, its *keys*, are operator inputs.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from mgbcore._ext.layout import TensorLayout
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Compact, Gather, Kernel, Lookup, MaskedScatter, Scatter
-from mgbcore.ops.operator import Shape, Spec, broadcast_shapes
+from mgbcore.device.kernels import Gather, Kernel, Lookup, MaskedScatter, Scatter
+from mgbcore.ops.spec import (
+    Lengths,
+    Shape,
+    Spec,
+    broadcast_shapes,
+    may_be_equal,
+)
 
 
 class ByIndices(NamedTuple):
@@ -30,7 +37,7 @@ class ByIndices(NamedTuple):
         walks = (*others[:position], *[None] * rank, *others[position:])
         return cls(axes, walks, len(others) - position, labels)
 
-    def shape(self, name: str, table: Spec, *keys: Spec) -> Shape:
+    def shape(self, name: str, table: Spec, *keys: Spec) -> Lengths:
         for key in keys:
             if key.dtype.kind not in "iu":
                 raise IndexError(f"{name}: an index array must hold integers, got {key.dtype}")
@@ -44,16 +51,18 @@ class ByIndices(NamedTuple):
                 f"and with the axes of shape {table.shape} that they lie along"
             ) from None
 
-    def gather(self, result: Region, table: Region, *keys: Region) -> Kernel:
+    def gather(self, result: Region, table: Region, *keys: Region) -> Sequence[Kernel]:
         sources = self._walked(table, result.layout.shape), *map(self._placed, keys)
-        return Gather(result, sources, self._lookups(table))
+        return Gather(result, sources, self._lookups(table)).or_checks()
 
     def scatter(
         self, ufunc: np.ufunc | None, table: Region, values: Region, *keys: Region
-    ) -> Kernel:
+    ) -> Sequence[Kernel]:
         specs = (Spec(x.layout.shape, x.dtype) for x in (table, *keys))
         target = self._walked(table, self.shape("scatter", *specs))
-        return Scatter(target, (values, *map(self._placed, keys)), self._lookups(table), ufunc)
+        return Scatter(
+            target, (values, *map(self._placed, keys)), self._lookups(table), ufunc
+        ).or_checks()
 
     def _walked(self, table: Region, shape: Shape) -> Region:
         lengths, strides = table.layout.shape, table.layout.stride
@@ -70,34 +79,33 @@ class ByIndices(NamedTuple):
 
 
 class ByMask(NamedTuple):
-    """One mask over the table's axes from `axis` on. They become one axis of `count` elements."""
+    """One mask over the table's axes from `axis` on. They become one axis, of open length."""
 
     axis: int
     label: int  # `axis` as the user counts it
-    count: int  # type: ignore[assignment]
 
-    def shape(self, name: str, table: Spec, *keys: Spec) -> Shape:
+    def shape(self, name: str, table: Spec, *keys: Spec) -> Lengths:
         (mask,) = keys
         end = self.axis + len(mask.shape)
         check_mask(name, mask.shape, table.shape[self.axis : end], self.label)
-        return (*table.shape[: self.axis], self.count, *table.shape[end:])
-
-    def gather(self, result: Region, table: Region, *keys: Region) -> Kernel:
-        return Compact(result, (table, *keys), self.axis)
+        return (*table.shape[: self.axis], None, *table.shape[end:])
 
     def scatter(
         self, ufunc: np.ufunc | None, table: Region, values: Region, *keys: Region
-    ) -> Kernel:
+    ) -> Sequence[Kernel]:
         specs = (Spec(x.layout.shape, x.dtype) for x in (table, *keys))
-        values = values.viewed(values.layout.broadcast(self.shape("scatter", *specs)))
-        return MaskedScatter(table, (values, *keys), self.axis, ufunc)
+        shape = list(self.shape("scatter", *specs))
+        given = (1,) * len(shape) + values.layout.shape
+        shape[self.axis] = given[self.axis - len(shape)]
+        values = values.viewed(values.layout.broadcast(shape))
+        return [MaskedScatter(table, (values, *keys), self.axis, ufunc)]
 
 
 Selector: TypeAlias = ByIndices | ByMask
 
 
 def check_mask(name: str, mask: Shape, covered: Shape, first_axis: int) -> None:
-    if mask != covered:
+    if not may_be_equal(mask, covered):
         raise IndexError(
             f"{name}: a mask of shape {mask} must match the lengths {covered} "
             f"of the axes that it covers, from axis {first_axis} on"

@@ -1,51 +1,87 @@
 """Basic indexing: integers, slices, None and Ellipsis."""
 
 import operator
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
-from mgbcore._ext.layout import TensorLayout
+from numpy.typing import NDArray
+
+from mgbcore._ext.layout import TensorLayout, out_of_bounds, unnamed_axes
 from mgbcore._ext.tensor import Tensor
-from mgbcore.ops.apply import Recorder, current_recorder
-from mgbcore.ops.views import View
+from mgbcore.ops.operator import DepType, Shortcut, Value
+from mgbcore.ops.shapes import ShapeOf, as_length, filled_in, split_lengths
+from mgbcore.ops.spec import Lengths, Shape, Spec, stand_in
+from mgbcore.ops.views import View, viewed
 
 Key: TypeAlias = tuple[Any, ...]
+_LONGEST = 2**62
 
 
 @dataclass(frozen=True)
 class Subtensor(View):
-    """`key` holds the numbers seen while tracing. Those marked in `moving` are inputs on each call.
+    """The numbers of a key are each integer, and the start, stop and step of each slice.
 
-    The numbers of a key are each integer, and the start, stop and step of each slice.
+    Those at the `moving` positions are inputs; the key holds their last values, or 1.
     """
 
     key: Key
-    moving: tuple[int, ...] = ()
+    moving: Shape = ()
+    needs: ClassVar = {"bounds": DepType.HOST_VALUE | DepType.HOST_VALUE_DYNOUT}
 
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
         return layout.subtensor(self.key)
 
-    def locate(self, x: Tensor, *bounds: Tensor) -> Tensor:
-        numbers = _numbers(self.key)
-        for position, bound in zip(self.moving, bounds, strict=True):
-            numbers[position] = operator.index(bound)
-        return x._apply_view(Subtensor(_with_numbers(self.key, numbers)))
+    def bind(self, *values: NDArray[Any]) -> Self:
+        numbers = filled_in(_numbers(self.key), self.moving, values)
+        return type(self)(_with_numbers(self.key, numbers), self.moving)
+
+    def plan_key(self, *values: NDArray[Any]) -> Hashable:
+        """Slices that are equally long, unless an end of the axis cuts them short."""
+        return tuple(
+            (entry.step, len(range(_LONGEST)[entry]))
+            for entry in self.bind(*values).key
+            if isinstance(entry, slice)
+        )
+
+    def infer(self, *inputs: Spec) -> Spec:
+        x, numbers = inputs[0], _numbers(self.key)
+        is_moving = _with_numbers(self.key, [i in self.moving for i in range(len(numbers))])
+        unnamed = unnamed_axes(stand_in(x), self.key)
+        axes = iter(enumerate(x.shape))
+        shape: list[int | None] = []
+        for entry, moves in zip(self.key, is_moving, strict=True):
+            if entry is None or entry is ...:
+                shape += [1] if entry is None else [next(axes)[1] for _ in range(unnamed)]
+                continue
+            axis, length = next(axes)
+            if isinstance(entry, slice):
+                is_open = length is None or moves.start or moves.stop or moves.step
+                shape.append(None if is_open else len(range(length)[entry]))
+            elif not (moves or length is None or -length <= entry < length):
+                raise out_of_bounds(entry, axis, length)
+        return Spec(shape + [length for _, length in axes], x.dtype)
+
+    def shortcut(self, *inputs: Value) -> Shortcut:
+        x = inputs[0]
+        axis = self.key[0] if self.key and self.key[1:] in ((), (...,)) else None
+        if self.moving or type(axis) is not int or x.operator != ShapeOf(None):
+            return None
+        self.infer(x.spec)
+        return ShapeOf(axis % x.spec.shape[0]), x.inputs
 
 
 def subtensor(x: Tensor, key: Key) -> Tensor:
     """The view for a basic key, whose numbers may be 0-d tensors."""
-    numbers, recorder = _numbers(key), current_recorder()
-    moving = {i: n for i, n in enumerate(numbers) if isinstance(n, Tensor) and n._is_traced}
-    fixed = _with_numbers(key, [_fixed(number, recorder) for number in numbers])
-    if recorder is None or not moving:
-        return x._apply_view(Subtensor(fixed))
-    return recorder.record(Subtensor(fixed, tuple(moving)), (x, *moving.values()), None)
+    numbers, moving, bounds = split_lengths(tuple(map(_number, _numbers(key))))
+    numbers = filled_in(numbers, moving, [1] * len(moving))
+    return viewed(x, Subtensor(_with_numbers(key, numbers), moving), *bounds)
 
 
-def _fixed(number: Any, recorder: Recorder | None) -> Any:
-    if isinstance(number, Tensor) and number._is_traced and recorder is not None:
-        number = recorder.peek(number)
-    return number if number is None or number is Ellipsis else operator.index(number)
+def _number(given: Any) -> Any:
+    if isinstance(given, Tensor):
+        return as_length(given, "a slice")
+    return given if given is None or given is Ellipsis else operator.index(given)
 
 
 def _numbers(key: Key) -> list[Any]:
@@ -58,6 +94,6 @@ def _numbers(key: Key) -> list[Any]:
     ]
 
 
-def _with_numbers(key: Key, numbers: list[Any]) -> Key:
+def _with_numbers(key: Key, numbers: Lengths | list[Any]) -> Key:
     take = iter(numbers).__next__
     return tuple(slice(take(), take(), take()) if isinstance(e, slice) else take() for e in key)

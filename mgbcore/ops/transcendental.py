@@ -1,14 +1,23 @@
 """Exponentials, logarithms and trigonometry."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops.arithmetic import sqrt
 from mgbcore.ops.elementwise import Ufunc, binary, unary
+from mgbcore.ops.operator import ArrayLike
 
 
 class Exp(Ufunc):
     """`e ** x`."""
 
     ufunc = np.exp
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return [result]
 
 
 exp = unary(Exp())
@@ -19,6 +28,9 @@ class Expm1(Ufunc):
 
     ufunc = np.expm1
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return [result + 1]
+
 
 expm1 = unary(Expm1())
 
@@ -27,6 +39,10 @@ class Log(Ufunc):
     """The natural logarithm."""
 
     ufunc = np.log
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [1 / x]
 
 
 log = unary(Log())
@@ -37,6 +53,10 @@ class Log1p(Ufunc):
 
     ufunc = np.log1p
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [1 / (1 + x)]
+
 
 log1p = unary(Log1p())
 
@@ -45,6 +65,10 @@ class Log2(Ufunc):
     """The logarithm to base 2."""
 
     ufunc = np.log2
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [1 / (x * math.log(2))]
 
 
 log2 = unary(Log2())
@@ -55,6 +79,10 @@ class Log10(Ufunc):
 
     ufunc = np.log10
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [1 / (x * math.log(10))]
+
 
 log10 = unary(Log10())
 
@@ -63,6 +91,10 @@ class Logaddexp(Ufunc):
     """`log(exp(x1) + exp(x2))`, without overflow."""
 
     ufunc = np.logaddexp
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        x1, x2 = inputs
+        return [exp(x1 - result), exp(x2 - result)]
 
 
 logaddexp = binary(Logaddexp())
@@ -73,6 +105,11 @@ class Hypot(Ufunc):
 
     ufunc = np.hypot
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        x1, x2 = inputs
+        length = result + (result == 0)
+        return [x1 / length, x2 / length]
+
 
 hypot = binary(Hypot())
 
@@ -81,6 +118,10 @@ class Sin(Ufunc):
     """The sine."""
 
     ufunc = np.sin
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [cos(x)]
 
 
 sin = unary(Sin())
@@ -91,6 +132,10 @@ class Cos(Ufunc):
 
     ufunc = np.cos
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [-sin(x)]
+
 
 cos = unary(Cos())
 
@@ -99,6 +144,9 @@ class Tan(Ufunc):
     """The tangent."""
 
     ufunc = np.tan
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return [1 + result * result]
 
 
 tan = unary(Tan())
@@ -109,6 +157,10 @@ class Asin(Ufunc):
 
     ufunc = np.arcsin
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [1 / sqrt(1 - x * x)]
+
 
 asin = unary(Asin())
 
@@ -117,6 +169,10 @@ class Acos(Ufunc):
     """The inverse cosine."""
 
     ufunc = np.arccos
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [-1 / sqrt(1 - x * x)]
 
 
 acos = unary(Acos())
@@ -127,6 +183,10 @@ class Atan(Ufunc):
 
     ufunc = np.arctan
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [1 / (1 + x * x)]
+
 
 atan = unary(Atan())
 
@@ -135,6 +195,11 @@ class Atan2(Ufunc):
     """The angle of the point `(x2, x1)`."""
 
     ufunc = np.arctan2
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        x1, x2 = inputs
+        squares = x1 * x1 + x2 * x2
+        return [x2 / squares, -x1 / squares]
 
 
 atan2 = binary(Atan2())
@@ -145,6 +210,10 @@ class Sinh(Ufunc):
 
     ufunc = np.sinh
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [cosh(x)]
+
 
 sinh = unary(Sinh())
 
@@ -153,6 +222,10 @@ class Cosh(Ufunc):
     """The hyperbolic cosine."""
 
     ufunc = np.cosh
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [sinh(x)]
 
 
 cosh = unary(Cosh())
@@ -163,6 +236,9 @@ class Tanh(Ufunc):
 
     ufunc = np.tanh
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return [1 - result * result]
+
 
 tanh = unary(Tanh())
 
@@ -171,6 +247,10 @@ class Asinh(Ufunc):
     """The inverse hyperbolic sine."""
 
     ufunc = np.arcsinh
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [1 / sqrt(x * x + 1)]
 
 
 asinh = unary(Asinh())
@@ -181,6 +261,10 @@ class Acosh(Ufunc):
 
     ufunc = np.arccosh
 
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [1 / (sqrt(x - 1) * sqrt(x + 1))]
+
 
 acosh = unary(Acosh())
 
@@ -189,6 +273,10 @@ class Atanh(Ufunc):
     """The inverse hyperbolic tangent."""
 
     ufunc = np.arctanh
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        (x,) = inputs
+        return [1 / (1 - x * x)]
 
 
 atanh = unary(Atanh())

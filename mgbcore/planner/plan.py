@@ -1,7 +1,7 @@
 """The plan of a program's memory, as users see it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from mgbcore._ext.layout import TensorLayout
@@ -60,6 +60,32 @@ class MemoryPlan:
             [_step_row(number, step) for number, step in enumerate(self.steps)],
         )
         return f"{summary}\n\n{buffers}\n\n{steps}"
+
+
+def joined_plans(stages: list[MemoryPlan]) -> MemoryPlan:
+    """The plan of stages that run one after another. A name starts with its stage's number."""
+    if len(stages) == 1:
+        return stages[0]
+    buffers: list[PlannedBuffer] = []
+    steps: list[PlannedStep] = []
+    for number, stage in enumerate(stages):
+        for buffer in stage.buffers:
+            is_carried = buffer.role is Role.RESULT and stage is not stages[-1]
+            first, end = (len(steps) + step for step in buffer.lifetime)
+            role = Role.DYNAMIC if is_carried else buffer.role
+            buffers.append(
+                replace(buffer, name=f"{number}.{buffer.name}", role=role, lifetime=(first, end))
+            )
+        for step in stage.steps:
+            writes, *reads = (f"{number}.{name}" for name in (step.writes, *step.reads))
+            steps.append(replace(step, writes=writes, reads=tuple(reads)))
+    return MemoryPlan(
+        tuple(buffers),
+        tuple(steps),
+        max(stage.arena_bytes for stage in stages),
+        max(stage.lower_bound_bytes for stage in stages),
+        sum(stage.unplanned_bytes for stage in stages),
+    )
 
 
 def _buffer_row(buffer: PlannedBuffer) -> tuple[object, ...]:

@@ -42,7 +42,7 @@ def plan_memory(schedule: Schedule) -> tuple[MemoryPlan, dict[int, PlannedBuffer
             writes=planned[kernel.target.buffer].name,
             reads=tuple(dict.fromkeys(planned[source.buffer].name for source in kernel.sources)),
         )
-        for kernel, operators in schedule.steps
+        for kernel, operators, _ in schedule.steps
     )
     plan = MemoryPlan(
         tuple(planned.values()),
@@ -62,7 +62,7 @@ def _lifetimes(schedule: Schedule) -> dict[int, tuple[int, int]]:
         for number, buffer in enumerate(schedule.buffers)
         if buffer.role is Role.INPUT
     }
-    for position, (kernel, _) in enumerate(schedule.steps):
+    for position, (kernel, _, _) in enumerate(schedule.steps):
         for region in (kernel.target, *kernel.sources):
             for number in (region.buffer, schedule.owner(region.buffer)):
                 first, end = lifetimes.get(number, (position, position))

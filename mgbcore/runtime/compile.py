@@ -8,16 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgbcore._ext import trees
-from mgbcore._ext.compiled import CachedFunction, Call, Specialization
-from mgbcore._ext.convert import as_target, as_tensor
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
-from mgbcore.ops.apply import apply, recording
-from mgbcore.ops.copies import COPY, copy
-from mgbcore.ops.operator import check_target
+from mgbcore._ext.compiled import CachedFunction, Call, Specialization, take_apart
 from mgbcore.planner.plan import MemoryPlan
-from mgbcore.runtime.program import Program
-from mgbcore.runtime.randomness import guard_generator, warning_of_global_draws
+from mgbcore.runtime.planned import handed_over
+from mgbcore.runtime.randomness import guard_generator
+from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
 
 
@@ -43,8 +38,9 @@ class CompiledFunction(CachedFunction):
 
     def plan(self, /, *args: Any, **kwargs: Any) -> MemoryPlan:
         """The memory plan for a call with these arguments, which is traced but not run."""
-        program: Program = self._find(args, kwargs).program
-        return program.plan
+        call = take_apart(args, kwargs)
+        runner: Runner = self._find(call).runner
+        return runner.plan(call.tensors)
 
     def cache_info(self) -> CacheInfo:
         cache = self._cache
@@ -57,47 +53,20 @@ class CompiledFunction(CachedFunction):
     def _specialize(self, call: Call) -> Specialization:
         trace = Trace()
         inputs = [
-            trace.add_input(tensor, is_scalar=isinstance(array, np.generic))
+            trace.add_argument(tensor, is_scalar=isinstance(array, np.generic))
             for array, tensor in zip(call.arrays, call.tensors, strict=True)
         ]
         structure = trees.replace_statics(call.structure, guard_generator)
         args, *kwargs = trees.unflatten(structure, inputs)
-        try:
-            with recording(trace), warning_of_global_draws(stacklevel=2):
-                structure, results = trees.flatten(self._function(*args, **dict(*kwargs)))
-                trace.graph.outputs = [trace.node_of(as_tensor(result)) for result in results]
-        finally:
-            trace.release_examples()
-        return Specialization(Program(trace.graph), structure)
-
-    def _run_into(self, specialization: Specialization, inputs: list[Tensor], out: Any) -> Any:
-        program: Program = specialization.program
-        targets = _targets(out, program.results)
-        for target, result in zip(targets, program.executable.run(inputs, targets), strict=True):
-            if result is not target:
-                apply(COPY, result, out=target)
-        return trees.unflatten(specialization.structure, trees.flatten(out)[1])
+        results = trace.call(self._function, args, dict(*kwargs))
+        trace.arguments.clear()
+        runner = Runner(trace.graph)
+        planned = runner.fixed_plan(call.tensors)
+        return Specialization(runner, planned.executable if planned else None, results)
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         structure, values = trees.flatten(self._function(*args, **kwargs))
-        results = [copy(value, "K") for value in values]
-        if out is not None:
-            targets = _targets(out, [result.layout for result in results])
-            results = [apply(COPY, x, out=to) for x, to in zip(results, targets, strict=True)]
-        return trees.unflatten(structure, results)
-
-
-def _targets(out: Any, results: list[TensorLayout]) -> list[Tensor]:
-    targets = [as_target(array, "out") for array in trees.flatten(out)[1]]
-    if len(targets) != len(results):
-        raise ValueError(f"out: {len(results)} arrays are needed, one a result; got {len(targets)}")
-    for target, result in zip(targets, results, strict=True):
-        if target.shape != result.shape:
-            raise ValueError(f"out: a result has shape {result.shape}, got {target.shape}")
-        if target.dtype != result.dtype:
-            raise TypeError(f"out: a result has dtype {result.dtype}, got {target.dtype}")
-        check_target("out", target.layout)
-    return targets
+        return trees.unflatten(structure, handed_over(values, out))
 
 
 def compile(function: Callable[..., Any], /) -> CompiledFunction:

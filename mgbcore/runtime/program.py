@@ -1,51 +1,160 @@
-"""Takes a graph through the passes and the planner to something that runs."""
+"""`trace`: one graph for many shapes, and the program that runs it."""
 
-from mgbcore._ext.executable import Executable
-from mgbcore.device import cpu
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mgbcore._errors import TraceError
+from mgbcore._ext import trees
+from mgbcore._ext.compiled import in_callers_kind
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.dtypes import as_dtype
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import as_device
+from mgbcore.graph.autodiff import replay
 from mgbcore.graph.graph import Graph
-from mgbcore.graph.lowering import lower
-from mgbcore.graph.passes.dead_code import remove_dead_steps
-from mgbcore.graph.passes.fusion import fuse_maps
-from mgbcore.graph.schedule import Role, Schedule
-from mgbcore.planner.forwarding import overwrite_in_place
-from mgbcore.planner.plan import PlannedBuffer
-from mgbcore.planner.planning import plan_memory
+from mgbcore.graph.listing import listing
+from mgbcore.graph.node import InferType, Node
+from mgbcore.ops.apply import current_recorder, recording
+from mgbcore.ops.copies import from_python
+from mgbcore.ops.operator import Operator
+from mgbcore.ops.spec import Lengths, Spec, may_be_equal, stand_in
+from mgbcore.planner.plan import MemoryPlan
+from mgbcore.runtime.planned import handed_over
+from mgbcore.runtime.randomness import guard_generator
+from mgbcore.runtime.runner import Runner
+from mgbcore.runtime.trace import Trace
+from mgbcore.runtime.traced import TracedTensor
 
-PASSES = (remove_dead_steps, fuse_maps, overwrite_in_place)
+
+class InferTypes(NamedTuple):
+    shape: InferType
+    value: InferType
+
+
+class TracedGraph(Graph):
+    """What `trace` returns. Its queries take an input, an output or a tensor of the trace."""
+
+    _parameters: tuple[Any, ...]  # the specs, as they nest
+    _results: tuple[Any, ...]  # how the outputs nest
+
+    @property
+    def operators(self) -> list[Operator]:
+        """Those that the outputs depend on, in order."""
+        return [x.operator for x in self._live_nodes() if x.operator is not None]
+
+    def infer_type(self, x: Node | Tensor, /) -> InferTypes:
+        """When the shape of `x` is known, and when its value is."""
+        return InferTypes(_node(x).shape_type, _node(x).value_type)
+
+    def infer_shape(self, x: Node | Tensor, /) -> Lengths | None:
+        """The shape, if it is the same on every call."""
+        shape = _node(x).spec.shape
+        return None if None in shape else shape
+
+    def infer_value(self, x: Node | Tensor, /) -> NDArray[Any] | None:
+        """The value, if it is small and the same on every call."""
+        value = _node(x).constant
+        return None if value is None else value.numpy().copy()
+
+    def compile(self) -> "Program":
+        return Program(self)
+
+    def __repr__(self) -> str:
+        return listing(self)
+
+
+def _node(x: Node | Tensor) -> Node:
+    if not isinstance(x, Node | TracedTensor):
+        raise TypeError(f"a graph's input, output or traced tensor is needed, got {x!r}")
+    return x if isinstance(x, Node) else x._node
+
+
+def trace(function: Callable[..., Any], /, *specs: Any) -> TracedGraph:
+    """The graph of a function, for all arguments that fit the specs, whatever their strides.
+
+    Specs may nest in tuples, lists and dicts, as the arguments then do.
+    """
+    graph = TracedGraph()
+    with recording(None):
+        recorder = Trace(graph, keeps_gradients=True)
+
+    def argument(value: object) -> object:
+        if not isinstance(value, Spec):
+            return guard_generator(value)
+        as_device(value.device)
+        stand_in(value)
+        return recorder.add_open_input(Spec(value.shape, as_dtype(value.dtype)))
+
+    structure, arrays = trees.flatten(specs)
+    graph._parameters = trees.unflatten(structure, [Spec(np.shape(x), x.dtype) for x in arrays])
+    args = trees.unflatten(trees.replace_statics(trees.flatten(graph._parameters)[0], argument), [])
+    graph._results = recorder.call(function, args, {})
+    return graph
 
 
 class Program:
-    """A graph planned for one set of input layouts."""
+    """A graph, called like its function. It plans again only for shapes that it has not seen."""
 
-    def __init__(self, graph: Graph) -> None:
-        schedule = lower(graph)
-        for rewrite in PASSES:
-            rewrite(schedule)
-        self.plan, buffers = plan_memory(schedule)
-        self.results = [result.layout for result in schedule.results]
-        self.executable = _link(schedule, buffers, self.plan.arena_bytes)
+    def __init__(self, graph: TracedGraph) -> None:
+        self._graph, self._runner = graph, Runner(graph)
+
+    def __call__(self, /, *args: Any, out: Any = None) -> Any:
+        arrays, tensors = self._inputs(args)
+        if current_recorder() is not None:
+            values = replay(self._graph, tensors)
+            results = handed_over([values[x] for x in self._graph.outputs], out)
+        elif out is None:
+            results = in_callers_kind(self._runner.run(tensors), arrays)
+        else:
+            self._runner.run(tensors, out)
+            results = trees.flatten(out)[1]
+        return trees.unflatten(self._graph._results, results)
+
+    def plan(self, /, *args: Any) -> MemoryPlan:
+        """The memory plan for a call with these arguments."""
+        return self._runner.plan(self._inputs(args)[1])
+
+    def _inputs(self, args: tuple[Any, ...]) -> tuple[list[Any], list[Tensor]]:
+        arrays: list[Any] = []
+        tensors: list[Tensor] = []
+        for spec, given in _paired(self._graph._parameters, args):
+            is_python = type(given) in (bool, int, float, complex, list, tuple)
+            if is_python and np.can_cast(np.asarray(given).dtype, spec.dtype, "same_kind"):
+                tensor = from_python(given, spec.dtype)
+            else:
+                tensor = as_tensor(given)
+            if tensor.dtype != spec.dtype or not may_be_equal(tensor.shape, spec.shape):
+                error = ValueError if tensor.dtype == spec.dtype else TypeError
+                raise error(
+                    f"input {len(tensors)} must fit {spec}, got {tensor.dtype} {tensor.shape}"
+                )
+            if tensor._is_traced and current_recorder() is None:
+                raise TraceError("a traced tensor was used outside its compiled function")
+            arrays += [] if is_python else [given]
+            tensors.append(tensor)
+        return arrays, tensors
 
 
-def _link(schedule: Schedule, buffers: dict[int, PlannedBuffer], arena_bytes: int) -> Executable:
-    """Gives each buffer its slot, in the order that Executable expects, and prepares the steps."""
-
-    def having(role: Role) -> list[int]:
-        return [number for number, buffer in buffers.items() if buffer.role is role]
-
-    inputs, constants, views = map(having, (Role.INPUT, Role.CONSTANT, Role.VIEW))
-    results = [result.buffer for result in schedule.results]
-    arena = None
-    slots = {key: slot for slot, key in enumerate([*inputs, *constants, *results, arena, *views])}
-
-    def locate(number: int) -> tuple[int, int]:
-        offset = buffers[number].offset
-        return (slots[number], 0) if offset is None else (slots[arena], offset)
-
-    return Executable(
-        [buffers[number].layout for number in inputs],
-        [schedule.constants[number] for number in constants],
-        [result.layout for result in schedule.results],
-        arena_bytes,
-        len(views),
-        cpu.prepare_stages((step.kernel for step in schedule.steps), locate),
-    )
+def _paired(parameter: Any, given: Any) -> Iterator[tuple[Spec, Any]]:
+    if isinstance(parameter, Spec):
+        yield parameter, given
+    elif (
+        isinstance(parameter, dict) and isinstance(given, dict) and given.keys() == parameter.keys()
+    ):
+        for key, own in parameter.items():
+            yield from _paired(own, given[key])
+    elif (
+        isinstance(parameter, tuple | list)
+        and isinstance(given, tuple | list)
+        and len(given) == len(parameter)
+    ):
+        for pair in zip(parameter, given, strict=True):
+            yield from _paired(*pair)
+    elif isinstance(parameter, dict | tuple | list) or trees.identity(parameter) != trees.identity(
+        given
+    ):
+        got = f"{len(given)} items" if isinstance(given, dict | tuple | list) else repr(given)
+        raise TypeError(f"the program was traced for {parameter!r}, got {got}")

@@ -1,88 +1,168 @@
 """Records the operators that a function applies, as a graph."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from mgbcore._errors import calling_site, locate, raising_site
+from mgbcore._ext import trees
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
-from mgbcore.graph.graph import Graph, Node
-from mgbcore.ops.apply import apply, recording
+from mgbcore.graph.graph import Graph
+from mgbcore.graph.inference import evaluate
+from mgbcore.graph.node import Node
+from mgbcore.ops.apply import attributed_site, current_recorder, expanded, recording
+from mgbcore.ops.gradients import WithGradientOf
 from mgbcore.ops.operator import Operator
-from mgbcore.ops.views import View
-from mgbcore.runtime.traced import TracedScalar, TracedTensor, Variable, write_error
+from mgbcore.ops.spec import Spec
+from mgbcore.ops.views import Alias, View
+from mgbcore.runtime.randomness import warning_of_global_draws
+from mgbcore.runtime.traced import TracedTensor, Variable, traced, write_error
 
 _CAPTURED = "an array that it captured or made with plain NumPy"
 _SHARED_BY_VALUE_BYTES = 256
 
 
 class Trace:
-    def __init__(self) -> None:
-        self.graph = Graph()
+    def __init__(self, graph: Graph | None = None, *, keeps_gradients: bool = False) -> None:
+        outer = current_recorder()
+        self.outer = outer if isinstance(outer, Trace) else None
+        self.graph = Graph() if graph is None else graph
+        self.keeps_gradients: bool = keeps_gradients or bool(outer and outer.keeps_gradients)
+        # What the graph's inputs stand for: arrays, or tensors of the trace around this one.
+        self.arguments: list[Tensor] = []
         self._examples: dict[Node, Tensor] = {}  # values in the call being traced, as needed
         self._captured: dict[Hashable, Node] = {}
 
-    def add_input(self, example: Tensor, *, is_scalar: bool) -> Tensor:
-        node = self.graph.add_input(example.layout)
-        self._examples[node] = example
-        kind: type[TracedTensor] = TracedScalar if is_scalar else TracedTensor
-        return kind._of(Variable(self, self.graph, node, "its argument"))
+    @property
+    def is_open(self) -> bool:
+        trace: Any = current_recorder()
+        while trace is not None and trace is not self:
+            trace = trace.outer
+        return trace is self
+
+    def add_argument(self, argument: Tensor, *, is_scalar: bool = False) -> Tensor:
+        if isinstance(argument, TracedTensor):
+            outer = argument._read()
+            node = self.graph._add_input(
+                outer.spec, outer.layout, is_contiguous=outer.is_contiguous
+            )
+            # Later writes to the argument must not show here.
+            argument = traced(Variable(argument._variable.trace, outer))
+        else:
+            node = self.graph._add_input(Spec(argument.shape, argument.dtype), argument.layout)
+            self._examples[node] = argument
+        self.arguments.append(argument)
+        return traced(Variable(self, node, "its argument"), is_scalar=is_scalar)
+
+    def add_open_input(self, spec: Spec) -> Tensor:
+        layout = None if spec.shape else as_tensor(np.empty((), spec.dtype)).layout
+        return traced(Variable(self, self.graph._add_input(spec, layout), "its argument"))
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
+        """Records the function, whose arrays become the outputs. Returns how they nest."""
+        try:
+            with recording(self), warning_of_global_draws(stacklevel=3):
+                structure, results = trees.flatten(function(*args, **kwargs))
+                self.graph.outputs = [self.node_of(as_tensor(result)) for result in results]
+        except (ValueError, IndexError, TypeError) as error:
+            locate(error, raising_site(error))
+            raise
+        finally:
+            # A traced tensor that escapes must not keep the call's arguments alive.
+            self._examples.clear()
+        return structure
+
+    def add(self, operator: Operator, *inputs: Node, is_bound: bool = False) -> Node:
+        site = attributed_site() or calling_site()
+        return self.graph._add(operator, inputs, site, is_bound=is_bound)
 
     def node_of(self, tensor: Tensor) -> Node:
-        return tensor._read() if isinstance(tensor, TracedTensor) else self._capture(tensor)
+        if not isinstance(tensor, TracedTensor):
+            return self._capture(tensor)
+        node = tensor._read()
+        if tensor._variable.trace is self:
+            return node
+        if node not in self._captured:
+            self._captured[node] = self.node_of(self.add_argument(tensor))
+        return self._captured[node]
 
     def record(self, operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
-        nodes = list(map(self.node_of, inputs))
-        if isinstance(operator, View):
-            viewed = inputs[0]
-            if not isinstance(viewed, TracedTensor):
-                viewed = TracedTensor._of(Variable(self, self.graph, nodes[0], _CAPTURED))
-            return viewed._apply_view(operator, *nodes[1:])
-        result = self.graph.add(operator, *nodes)
+        if operator.expands:
+            result = expanded(operator, inputs)
+            has_rule = type(operator).gradient is not Operator.gradient
+            return WithGradientOf(operator)(result, *inputs) if has_rule else result
+        nodes = [self.node_of(x) for x in inputs]
+        if isinstance(operator, View) and not (isinstance(operator, Alias) and len(nodes) > 1):
+            return self._record_view(operator, inputs[0], nodes)
+        node = self.add(operator, *nodes)
         if out is None:
-            return TracedTensor._of(Variable(self, self.graph, result))
+            is_scalar = operator.gives_scalars and not node.spec.shape
+            return traced(Variable(self, node), is_scalar=is_scalar)
         if not isinstance(out, TracedTensor):
             raise write_error(_CAPTURED)
-        operator.check_out(result.layout, out.layout)
-        out._write(result)
+        operator.check_out(node.spec, out._read().layout or out._read().spec)
+        out._write(node)
         return out
 
-    def peek(self, tensor: Tensor) -> Tensor:
-        wanted = self.node_of(tensor)
+    def _record_view(self, operator: View, viewed: Tensor, nodes: list[Node]) -> Tensor:
+        if not isinstance(viewed, TracedTensor) or viewed._variable.trace is not self:
+            viewed = traced(Variable(self, nodes[0], _CAPTURED))
+        bounds = nodes[1:]
+        # Where the call's own values are at hand, Python gets to see the lengths that they give.
+        examples = [self._peek(x) for x in bounds] if nodes[0].layout is not None else [None]
+        values = [x.numpy() for x in examples if x is not None]
+        if bounds and len(values) == len(examples):
+            return viewed._apply_view(operator.bind(*values), *bounds, is_bound=True)
+        return viewed._apply_view(operator, *bounds)
+
+    def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
+        node = self.node_of(tensor)
+        return None if node.constant is None else node.constant.numpy()
+
+    def _peek(self, wanted: Node) -> Tensor | None:
+        """The value in the call being traced. None if there is no call, or the data shapes it."""
         pending = [wanted]
-        with recording(None):
-            while pending:
-                node = pending.pop()
-                unknown = [x for x in node.inputs if x not in self._examples]
-                if unknown:
-                    pending += [node, *unknown]
-                elif node not in self._examples:
-                    self._examples[node] = self._evaluate(node)
+        while pending:
+            node = pending.pop()
+            if node in self._examples:
+                continue
+            if not node.is_settled:
+                return None
+            if unknown := [x for x in node.inputs if x not in self._examples]:
+                pending += [node, *unknown]
+            elif node.operator is not None:
+                self._examples[node] = evaluate(
+                    node.operator, [self._examples[x] for x in node.inputs]
+                )
+            elif (value := self._example_of_leaf(node)) is not None:
+                self._examples[node] = value
+            else:
+                return None
         return self._examples[wanted]
 
-    def release_examples(self) -> None:
-        """A traced tensor that escapes must not keep the call's arguments alive."""
-        self._examples.clear()
-
-    def _evaluate(self, node: Node) -> Tensor:
-        inputs = [self._examples[x] for x in node.inputs]
-        if node.operator is None:
-            return self.graph.constants[node]
-        if isinstance(node.operator, View):
-            return node.operator.locate(*inputs)
-        return apply(node.operator, *inputs)
+    def _example_of_leaf(self, node: Node) -> Tensor | None:
+        if node.constant is not None or self.outer is None or not self.arguments:
+            return node.constant
+        return self.outer._peek(self.outer.node_of(self.arguments[self.graph.inputs.index(node)]))
 
     def _capture(self, tensor: Tensor) -> Node:
         """A constant with the values that the tensor has now. A read-only one is not copied."""
         array = tensor.numpy()
         by_value = tensor._writable and array.nbytes <= _SHARED_BY_VALUE_BYTES
-        key = array.tobytes() if by_value else array.ctypes.data, tensor.layout, tensor._writable
+        place = array.tobytes() if by_value else array.__array_interface__["data"][0]
+        key = place, tensor.layout, tensor._writable
         known = self._captured.get(key)
         # The traced code may have changed a writable array since it was last used.
-        if known is None or (tensor._writable and not self._holds(known, tensor)):
-            value = as_tensor(np.array(array)) if tensor._writable else tensor
-            known = self._captured[key] = self.graph.add_constant(value)
+        if known is None or (tensor._writable and not by_value and not _holds(known, array)):
+            if tensor._writable:
+                array = np.array(array)
+                array.flags.writeable = False
+            known = self._captured[key] = self.graph._add_constant(as_tensor(array))
         return known
 
-    def _holds(self, constant: Node, tensor: Tensor) -> bool:
-        return self.graph.constants[constant].numpy().tobytes() == tensor.numpy().tobytes()
+
+def _holds(node: Node, array: NDArray[Any]) -> bool:
+    return node.constant is not None and node.constant.numpy().tobytes() == array.tobytes()

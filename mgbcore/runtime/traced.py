@@ -6,20 +6,31 @@ and every view of it sees the new values when it is next read.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from mgbcore._errors import TraceError
 from mgbcore._ext.tensor import Tensor, without_data
-from mgbcore.graph.graph import Graph, Node
+from mgbcore.graph.node import Node
 from mgbcore.ops.apply import Recorder, current_recorder
 from mgbcore.ops.copies import Overwrite
+from mgbcore.ops.operator import Operator
+from mgbcore.ops.spec import product, stand_in
 from mgbcore.ops.views import View
+
+
+class Builder(Recorder, Protocol):
+    """What traced tensors need of their trace."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is being recorded, itself or through a trace inside it."""
+
+    def add(self, operator: Operator, *inputs: Node, is_bound: bool = False) -> Node: ...
 
 
 @dataclass(eq=False)
 class Variable:
-    trace: Recorder
-    graph: Graph
+    trace: Builder
     node: Node
     borrowed_as: str | None = None  # what the memory is, if it is not the function's own
 
@@ -28,6 +39,8 @@ class Origin(NamedTuple):
     parent: "TracedTensor"
     view: View
     bounds: tuple[Node, ...]
+    is_bound: bool  # the view holds the values that its bounds had while tracing
+    is_sure: bool  # to share its parent's memory
 
 
 class TracedTensor(Tensor):
@@ -39,68 +52,116 @@ class TracedTensor(Tensor):
     _node: Node  # its value at the time when the variable held `_version`
     _version: Node
 
-    @classmethod
-    def _of(cls, variable: Variable) -> "TracedTensor":
-        return cls._create(variable, variable.node, None, writable=True)
-
-    @classmethod
-    def _create(
-        cls, variable: Variable, node: Node, origin: Origin | None, *, writable: bool
-    ) -> "TracedTensor":
-        tensor = without_data(cls, node.layout, writable)
-        tensor._variable, tensor._origin = variable, origin
-        tensor._node, tensor._version = node, variable.node
-        return tensor
-
-    def _apply_view(self, operator: View, *bounds: Node) -> "TracedTensor":
-        node = self._variable.graph.add(operator, self._read(), *bounds)
-        writable = self._writable and operator.is_writable
-        origin = Origin(self, operator, bounds)
-        return TracedTensor._create(self._variable, node, origin, writable=writable)
+    def _apply_view(self, operator: View, *bounds: Node, is_bound: bool = False) -> "TracedTensor":
+        viewed = self._read()
+        node = self._variable.trace.add(operator, viewed, *bounds, is_bound=is_bound)
+        if viewed.layout is not None and node.is_settled:
+            is_sure = operator.can_view(viewed.layout)
+        else:
+            is_sure = node is viewed or operator.is_sure_to_alias(viewed)
+        origin = Origin(self, operator, bounds, is_bound, is_sure)
+        return _create(self._variable, node, origin, self._writable and operator.is_writable, False)
 
     def _read(self) -> Node:
-        variable = self._check_in_trace()
+        variable = self._variable
+        if not variable.trace.is_open:
+            raise TraceError(explain_no_data(self, "an operator"))
         stale, tensor = [], self
         while tensor._version is not variable.node and tensor._origin is not None:
             stale.append((tensor, tensor._origin))
             tensor = tensor._origin.parent
         node = variable.node if tensor._origin is None else tensor._node
-        for tensor, (_, view, bounds) in reversed(stale):
-            node = variable.graph.add(view, node, *bounds)
+        for tensor, origin in reversed(stale):
+            _check_aliasing(origin)
+            node = variable.trace.add(origin.view, node, *origin.bounds, is_bound=origin.is_bound)
             tensor._node, tensor._version = node, variable.node
         return node
 
     def _write(self, value: Node) -> None:
-        variable = self._check_in_trace()
+        variable = self._variable
+        if not variable.trace.is_open:
+            raise TraceError(explain_no_data(self, "a write"))
+        if variable.trace is not current_recorder():
+            raise write_error("a tensor from outside the function that is differentiated")
         if variable.borrowed_as is not None:
             raise write_error(variable.borrowed_as)
         chain, origin = [], self._origin
         while origin is not None:
+            _check_aliasing(origin)
             chain.append(origin)
             origin = origin.parent._origin
         chain.reverse()
         operator = Overwrite(
             tuple(link.view for link in chain), tuple(len(link.bounds) for link in chain)
         )
-        bounds = (bound for link in chain for bound in link.bounds)
-        variable.node = variable.graph.add(operator, variable.node, value, *bounds)
-
-    def _check_in_trace(self) -> Variable:
-        if self._variable.trace is not current_recorder():
-            raise TraceError(explain_no_data(self, "an operator"))
-        return self._variable
+        bounds = [bound for link in chain for bound in link.bounds]
+        is_bound = bool(bounds) and all(link.is_bound for link in chain if link.bounds)
+        variable.node = variable.trace.add(
+            operator, variable.node, value, *bounds, is_bound=is_bound
+        )
 
 
-class TracedScalar(TracedTensor):
-    """Stands for a NumPy scalar, which `+=` and its like replace instead of changing."""
+class OpenTensor(TracedTensor):
+    """A traced tensor whose strides, and perhaps some lengths, are not known."""
 
     __slots__ = ()
 
-    def _rebind(self, other: object) -> Any:
-        return NotImplemented
+    @property
+    def _has_layout(self) -> bool:
+        return False
 
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = _rebind
-    __ipow__ = __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = _rebind
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self._node.spec.shape
+
+    @property
+    def size(self) -> Any:
+        return product(self.shape)
+
+    def __len__(self) -> int:
+        if self.shape[:1] == (None,):
+            raise self._unknown("length", "mg.shape_of(x, axis=0)")
+        return super().__len__()
+
+    @property
+    def nbytes(self) -> Any:
+        return product((*self.shape, self.itemsize))
+
+    @property
+    def layout(self) -> Any:
+        raise self._unknown("layout", "the code for any strides")
+
+    strides = format = layout
+
+    def _unknown(self, what: str, remedy: str) -> TraceError:
+        return TraceError(
+            f"the {what} of a tensor of shape {self.shape} is not known while tracing. "
+            f"Write {remedy} instead"
+        )
+
+
+def traced(variable: Variable, *, is_scalar: bool = False) -> TracedTensor:
+    return _create(variable, variable.node, None, True, is_scalar)
+
+
+def _create(
+    variable: Variable, node: Node, origin: Origin | None, writable: bool, is_scalar: bool
+) -> TracedTensor:
+    if node.layout is None:
+        tensor: TracedTensor = without_data(OpenTensor, stand_in(node.spec), writable, is_scalar)
+    else:
+        tensor = without_data(TracedTensor, node.layout, writable, is_scalar)
+    tensor._variable, tensor._origin = variable, origin
+    tensor._node, tensor._version = node, variable.node
+    return tensor
+
+
+def _check_aliasing(origin: Origin) -> None:
+    if not origin.is_sure:
+        raise TraceError(
+            f"whether a {origin.view.name} shares memory depends on strides that are not known "
+            "while tracing, so a write to either side is ambiguous. Write x = x.copy() before it"
+        )
 
 
 def write_error(target: str) -> TraceError:
@@ -112,13 +173,22 @@ def write_error(target: str) -> TraceError:
 
 def explain_no_data(tensor: Tensor, action: str) -> str:
     """Why a tensor's values cannot be had, and what to write instead."""
-    if not isinstance(tensor, TracedTensor) or tensor._variable.trace is not current_recorder():
+    if not isinstance(tensor, TracedTensor) or not tensor._variable.trace.is_open:
         return (
             "a traced tensor was used outside its compiled function, or on another thread. "
             "Return it from the function instead of keeping it"
         )
+    if action == "a truth test":
+        remedy = "np.where(test, a, b) for a branch"
+    elif "NumPy" in action or "buffer" in action:
+        remedy = (
+            "mg.asarray(x) for np.asarray(x), mg.ascontiguous(x) for np.ascontiguousarray(x), "
+            "mg.asarray(table)[x] or mg.take(table, x) to index a plain array, "
+            "and np.zeros(shape, like=x) for an array to write to"
+        )
+    else:
+        remedy = "the code with tensors, or pass a Python number as the argument"
     return (
         f"{action} needs the values of a traced tensor, which exist only when the compiled "
-        "function runs. Write np.where(test, a, b) for a branch, mg.asarray(x) or "
-        "mg.ascontiguous(x) for NumPy's conversions, and pass a Python number for a length"
+        f"function runs. Write {remedy}"
     )

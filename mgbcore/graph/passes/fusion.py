@@ -89,4 +89,4 @@ class _Group:
             values[read] = substitute(definition, lambda source: values.get(source, source))
         value = substitute(kernel.value, self.aligned)
         value = substitute(value, lambda source: values.get(source, source))
-        return Step(replace(kernel, value=value), tuple(self.operators[::-1]))
+        return Step(replace(kernel, value=value), tuple(self.operators[::-1]), self.root.site)

@@ -1,0 +1,67 @@
+"""Adds one graph, and its backward pass, to the trace that is being recorded."""
+
+from collections.abc import Sequence
+
+from mgbcore._errors import locate
+from mgbcore._ext.tensor import Tensor
+from mgbcore.graph.graph import Graph
+from mgbcore.graph.node import Node
+from mgbcore.ops.apply import apply, attributed_to
+from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.reductions import sum_like
+from mgbcore.ops.spec import may_be_equal
+
+
+def replay(graph: Graph, inputs: Sequence[Tensor]) -> dict[Node, Tensor]:
+    """Applies the graph's operators to these inputs. Returns the value of each live node."""
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph._live_nodes():
+        if node.constant is not None:
+            values[node] = node.constant
+        elif node.operator is not None:
+            with attributed_to(node.site):
+                values[node] = apply(node.operator, *(values[x] for x in node.inputs))
+    return values
+
+
+def backward(
+    graph: Graph, values: dict[Node, Tensor], wanted: Sequence[Node], upstream: Sequence[Tensor]
+) -> list[Tensor]:
+    """The gradients of the wanted inputs, given those of the outputs and a replay's values."""
+    nodes, varying = graph._live_nodes(), set(wanted)
+    for node in nodes:
+        if node.spec.dtype.kind not in "biu" and not varying.isdisjoint(node.inputs):
+            varying.add(node)
+    gradients: dict[Node, Tensor] = {}
+
+    def accumulate(node: Node, gradient: Tensor | None, *, may_be_larger: bool) -> None:
+        if gradient is not None and node in varying:
+            gradient = _fitted(gradient, values[node], may_be_larger)
+            gradients[node] = gradients[node] + gradient if node in gradients else gradient
+
+    for output, gradient in zip(graph.outputs, upstream, strict=True):
+        accumulate(output, gradient, may_be_larger=False)
+    for node in reversed(nodes):
+        if node.operator is None or node not in gradients:
+            continue
+        operator, inputs = node.operator, [values[x] for x in node.inputs]
+        try:
+            with attributed_to(node.site):
+                parts = operator.gradient(gradients.pop(node), values[node], *inputs)
+                if isinstance(parts, Tensor):
+                    raise TypeError(f"{operator.name}: `gradient` must return a list, one an input")
+                for x, part in zip(node.inputs, parts, strict=False):
+                    accumulate(x, part, may_be_larger=operator.broadcasts)
+        except (TypeError, ValueError) as error:
+            locate(error, node.site)
+            raise
+    return [gradients[x] if x in gradients else zero_gradient(values[x]) for x in wanted]
+
+
+def _fitted(gradient: Tensor, x: Tensor, may_be_larger: bool) -> Tensor:
+    """Undoes broadcasting and promotion, once for all operators."""
+    if not may_be_equal(gradient.shape, x.shape) or (
+        may_be_larger and (None in x.shape or None in gradient.shape)
+    ):
+        gradient = sum_like(gradient, x)
+    return converted(gradient, x.dtype, copy=False)

@@ -1,0 +1,137 @@
+"""Static inference: a node's shape and small value, while building and for each new call."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.tensor import Tensor
+from mgbcore.graph.node import InferType, Node
+from mgbcore.ops.apply import apply, recording
+from mgbcore.ops.binding import bound, without
+from mgbcore.ops.operator import DepType, Operator
+from mgbcore.ops.spec import Spec, holding, product
+
+# A larger value is not worth keeping as a constant, nor computing on the host.
+MAX_FOLDED_SIZE = 1024
+
+
+def infer_node(operator: Operator, inputs: tuple[Node, ...], *, is_bound: bool) -> Node:
+    """With `is_bound`, the operator holds its bounds already, and each call checks the lengths."""
+    node = Node(inputs[0].spec if inputs else Spec((), bool), None, operator, inputs)
+    if not (is_bound or operator.is_plain):
+        node.host_inputs = tuple(operator.positions(DepType.HOST_VALUE, len(inputs)))
+    layouts = [x.layout for x in inputs if x.layout is not None]
+    node.is_settled = len(layouts) == len(inputs) and not node.host_inputs
+    if node.is_settled:
+        node.layout = operator.result_layout(*layouts)
+        node.spec = Spec(node.layout.shape, node.layout.dtype)
+        node.is_contiguous = node.layout.is_contiguous
+        node.stage = max([x.stage for x in inputs], default=0)
+    else:
+        _infer_open(node, operator)
+    _infer_value(node, operator)
+    return node
+
+
+def _infer_open(node: Node, operator: Operator) -> None:
+    specs = [x.spec for x in node.inputs]
+    types = [x.shape_type for x in node.inputs]
+    stages = [x.stage for x in node.inputs]
+    for position in node.host_inputs:
+        x = node.inputs[position]
+        types.append(x.value_type)
+        if x.constant is not None:
+            specs[position] = holding(x.constant.numpy())
+        elif x.operator is not None and not x.is_on_host:
+            stages.append(x.stage + 1)
+    node.spec, node.stage = operator.checked_spec(*specs), max(stages)
+    node.is_contiguous = operator.is_contiguous(*node.inputs)
+    if None in node.spec.shape:
+        node.shape_type = max(InferType.RT_STATIC, *types)
+    elif node.is_contiguous and not node.host_inputs:
+        node.layout = TensorLayout(node.spec.shape, node.spec.dtype)
+
+
+def _infer_value(node: Node, operator: Operator) -> None:
+    size = product(node.spec.shape)
+    if size is None or size > MAX_FOLDED_SIZE:
+        return
+    shapes_only = operator.positions(DepType.SHAPE, len(node.inputs))
+    read = without(node.inputs, shapes_only) if shapes_only else node.inputs
+    node.is_on_host = all(x.is_on_host for x in read)
+    # Of values that come from the inputs, only integers can shape a result.
+    if node.is_on_host or node.spec.dtype.kind in "iu":
+        types = [x.value_type for x in read] + [node.inputs[i].shape_type for i in shapes_only]
+        node.value_type = max(InferType.RT_STATIC, node.shape_type, *types)
+    if node.is_on_host and all(x.constant is not None for x in read):
+        value = operator.infer_value(*(x.spec for x in node.inputs))
+        if value is not None:
+            node.constant = as_tensor(value)
+        elif node.is_settled:
+            tensors = [_or_stand_in(x.constant, x.layout) for x in node.inputs]
+            node.constant = evaluate(operator, tensors)
+        if node.constant is not None:
+            node.value_type = InferType.CONST
+
+
+def _or_stand_in(value: Tensor | None, layout: TensorLayout | None) -> Tensor:
+    """An operator that needs only the shape of an input reads nothing of this one."""
+    if value is not None:
+        return value
+    assert layout is not None
+    item = np.zeros(1, layout.dtype)
+    strides = [stride * item.itemsize for stride in layout.stride]
+    return as_tensor(np.lib.stride_tricks.as_strided(item, layout.shape, strides, writeable=False))
+
+
+def evaluate(operator: Operator, inputs: Sequence[Tensor]) -> Tensor:
+    with recording(None):
+        return apply(operator, *inputs)
+
+
+class Facts(NamedTuple):
+    """What a node is in one call."""
+
+    operator: Operator  # with its host inputs bound
+    layout: TensorLayout
+    value: Tensor | None  # if it is computed on the host
+
+
+class Inference:
+    """Infers nodes for the layouts of a call. Where a node's inputs are as before, so is it."""
+
+    def __init__(self) -> None:
+        self._last: dict[Node, tuple[object, Facts]] = {}
+
+    def facts(self, node: Node, layouts: list[TensorLayout], values: dict[Node, Tensor]) -> Facts:
+        known = [values.get(x) for x in node.inputs] if node.host_inputs or node.is_on_host else []
+        key = layouts, [None if x is None else x.numpy().tobytes() for x in known]
+        last = self._last.get(node)
+        if last is None or last[0] != key:
+            last = self._last[node] = key, _infer_for_call(node, layouts, values)
+        return last[1]
+
+
+def _infer_for_call(node: Node, layouts: list[TensorLayout], values: dict[Node, Tensor]) -> Facts:
+    operator, positions = node.operator, list(node.host_inputs)
+    assert operator is not None
+    inputs = list(zip(node.inputs, layouts, strict=True))
+    if positions:
+        operator = bound(operator, positions, host_values(node, values))
+        inputs, layouts = without(inputs, positions), without(layouts, positions)
+    if not node.is_on_host:
+        return Facts(operator, operator.result_layout(*layouts), None)
+    known = operator.infer_value(*(Spec(layout.shape, layout.dtype) for layout in layouts))
+    if known is None:
+        value = evaluate(operator, [_or_stand_in(values.get(x), layout) for x, layout in inputs])
+    else:
+        value = as_tensor(known)
+    return Facts(operator, value.layout, value)
+
+
+def host_values(node: Node, values: dict[Node, Tensor]) -> list[NDArray[Any]]:
+    return [values[node.inputs[position]].numpy() for position in node.host_inputs]

@@ -1,0 +1,64 @@
+"""Cuts a graph where a shape depends on a computed value. Within a stage all shapes are static."""
+
+from dataclasses import dataclass, field
+
+from mgbcore.graph.graph import Graph
+from mgbcore.graph.inference import Inference
+from mgbcore.graph.node import Node
+from mgbcore.ops.views import View
+
+
+@dataclass
+class Stage:
+    inputs: list[Node]  # the graph's inputs and earlier stages' outputs
+    nodes: list[Node]
+    outputs: list[Node]
+    waiting: list[Node]  # the nodes whose shapes depend on values that are known only in a call
+    inference: Inference = field(default_factory=Inference)
+
+
+def awaited(node: Node) -> list[Node]:
+    inputs = (node.inputs[position] for position in node.host_inputs)
+    return [x for x in inputs if not x.is_on_host]
+
+
+def cut_into_stages(graph: Graph) -> list[Stage]:
+    nodes = graph._live_nodes()
+    last = max((node.stage for node in nodes), default=0)
+    if last == 0:
+        body = [node for node in nodes if node.operator or node.constant is not None]
+        return [Stage(graph.inputs, body, graph.outputs, list(filter(awaited, body)))]
+    # A node is computed as late as can be, where it may still fuse with its readers.
+    home = dict.fromkeys(graph.outputs, last) | dict.fromkeys(graph._checks, 0)
+    for node in reversed(nodes):
+        for x in node.inputs:
+            home[x] = min(home.get(x, last), home[node])
+        for x in awaited(node):
+            home[x] = min(home[x], home[node] - 1)
+    stages: list[Stage] = []
+    wanted: dict[Node, None] = {}  # by later stages
+    for number in reversed(range(last + 1)):
+        outputs = [x for x in wanted if home[x] == number and x.operator is not None]
+        outputs = graph.outputs if number == last else outputs
+        stages.append(_stage(number, nodes, outputs, [] if number else graph._checks, home))
+        wanted |= dict.fromkeys(stages[-1].inputs)
+        wanted |= dict.fromkeys(x for node in stages[-1].waiting for x in awaited(node))
+    stages[-1].inputs = graph.inputs
+    return stages[::-1]
+
+
+def _stage(
+    number: int, nodes: list[Node], outputs: list[Node], checks: list[Node], home: dict[Node, int]
+) -> Stage:
+    needed, inputs, body = {*outputs, *checks}, [], []
+    for node in reversed(nodes):
+        if node not in needed:
+            continue
+        # What costs nothing is made again by each stage that needs it.
+        is_free = node.constant is not None or node.is_on_host or isinstance(node.operator, View)
+        if is_free or (node.operator is not None and home[node] == number):
+            body.append(node)
+            needed.update(node.inputs)
+        else:
+            inputs.append(node)
+    return Stage(inputs[::-1], body[::-1], outputs, list(filter(awaited, body)))

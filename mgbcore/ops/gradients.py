@@ -1,0 +1,34 @@
+"""Operators that put a gradient of the user's in place of the one that a result would have."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops.operator import Gradients, Operator
+from mgbcore.ops.views import Alias
+
+
+@dataclass(frozen=True)
+class WithGradientOf(Alias):
+    """The inputs are an expansion's result, then those of the operator that was expanded."""
+
+    operator: Operator
+    broadcasts = True
+
+    @property
+    def identity(self) -> object:
+        return type(self), self.operator.identity
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [None, *self.operator.gradient(upstream, result, *inputs[1:])]
+
+
+@dataclass(frozen=True)
+class WithPullback(Alias):
+    """The inputs are a result, then whatever `pullback(upstream, *those)` gives gradients for."""
+
+    pullback: Callable[..., Gradients]
+    broadcasts = True
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [None, *self.pullback(upstream, *inputs[1:])]

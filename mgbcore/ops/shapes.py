@@ -1,0 +1,108 @@
+"""Shapes as tensors, and lengths that may be tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mgbcore._errors import TraceError
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.layout import integers, normalize_axis
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops.apply import apply, current_recorder
+from mgbcore.ops.operator import ArrayLike, DepType, Operator, Shortcut, Value
+from mgbcore.ops.spec import Lengths, Shape, Spec, broadcast_shapes
+
+
+@dataclass(frozen=True)
+class ShapeOf(Operator):
+    axis: int | None
+    needs: ClassVar = {...: DepType.SHAPE}
+
+    def infer(self, *inputs: Spec) -> Spec:
+        ndim = len(broadcast_shapes(self.name, *(x.shape for x in inputs)))
+        return Spec((ndim,) if self.axis is None else (), np.int64)
+
+    def infer_value(self, *inputs: Spec) -> NDArray[Any] | None:
+        shape = broadcast_shapes(self.name, *(x.shape for x in inputs))
+        wanted = shape if self.axis is None else shape[self.axis : self.axis + 1]
+        if None in wanted:
+            return None
+        return np.array(wanted if self.axis is None else wanted[0], np.int64)
+
+    def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
+        return self.infer_value(*(Spec(x.shape, x.dtype) for x in inputs))
+
+    def shortcut(self, *inputs: Value) -> Shortcut:
+        sources = [shape_source(x.operator, x.inputs[1:]) or x for x in inputs]
+        sources = [x for x in sources if x.spec.shape] or sources[:1]
+        return None if sources == list(inputs) else (self, sources)
+
+
+def shape_of(*xs: ArrayLike, axis: int | None = None) -> Tensor:
+    """The shape that the tensors broadcast to, or its length along `axis`, as an int64 tensor."""
+    tensors = list(map(as_tensor, xs))
+    if not tensors:
+        raise TypeError("shape_of: at least one tensor is needed")
+    if axis is not None:
+        axis = normalize_axis(axis, max(x.ndim for x in tensors), "shape_of")
+    return apply(ShapeOf(axis), *tensors)
+
+
+def lengths_of(x: Tensor) -> Lengths:
+    """The shape, with a 0-d tensor for each open length. Arithmetic works on both kinds."""
+    return tuple(shape_of(x, axis=axis) if n is None else n for axis, n in enumerate(x.shape))
+
+
+def shape_source(operator: Operator | None, lengths: Sequence[Value]) -> Value | None:
+    """The tensor whose shape an operator was given as its target, if there is one."""
+    shape: Lengths = getattr(operator, "shape", ())
+    moving: Shape = getattr(operator, "moving", ())
+    if not (shape and lengths):
+        return None
+    source = lengths[0].inputs[:1]
+    for axis, length in zip(moving, lengths, strict=True):
+        if length.operator != ShapeOf(axis) or length.inputs != source:
+            return None
+    open_shape = tuple(None if axis in moving else length for axis, length in enumerate(shape))
+    return source[0] if source[0].spec.shape == open_shape else None
+
+
+def as_lengths(values: Any, name: str) -> Lengths:
+    """One integer or several, as ints, and as 0-d tensors where a trace does not know them yet."""
+    if current_recorder() is None:
+        return integers(values, name)
+    if isinstance(values, Tensor) and values._is_traced:
+        values = [values[index, ...] for index in range(len(values))] if values.ndim else [values]
+    if not isinstance(values, list | tuple):
+        return integers(values, name)
+    return tuple(as_length(value, name) for value in values)
+
+
+def as_length(value: Any, name: str) -> Any:
+    recorder = current_recorder()
+    if value is None and recorder is not None:
+        raise TraceError(
+            f"{name} holds None, a length that is not known while tracing. "
+            "Write mg.shape_of(x, axis=i) for x.shape[i], or use -1 in a reshape"
+        )
+    if not (isinstance(value, Tensor) and value._is_traced and recorder is not None):
+        return integers([value], name)[0]
+    if value.ndim or value.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, got {value!r}")
+    known = recorder.constant_value(value)
+    return value if known is None else int(known)
+
+
+def split_lengths(lengths: Lengths) -> tuple[Lengths, Shape, list[Tensor]]:
+    """The lengths with None for each tensor, the positions of the tensors, and the tensors."""
+    moving = tuple(i for i, length in enumerate(lengths) if isinstance(length, Tensor))
+    fixed = tuple(None if i in moving else n for i, n in enumerate(lengths)) if moving else lengths
+    return fixed, moving, [lengths[position] for position in moving]
+
+
+def filled_in(numbers: Sequence[Any], positions: Shape, values: Sequence[Any]) -> Lengths:
+    replacements = dict(zip(positions, map(int, values), strict=True))
+    return tuple(replacements.get(position, number) for position, number in enumerate(numbers))

@@ -1,0 +1,210 @@
+"""`grad` and its kin. The backward pass is a graph too, fused and planned with the forward one."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mgbcore._ext import trees
+from mgbcore._ext.compiled import in_callers_kind
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.layout import integers
+from mgbcore._ext.tensor import Tensor
+from mgbcore.graph.autodiff import backward, replay
+from mgbcore.ops.apply import current_recorder
+from mgbcore.ops.copies import copy, zero_gradient
+from mgbcore.ops.creation import ones_like
+from mgbcore.ops.gradients import WithPullback
+from mgbcore.ops.operator import Gradients
+from mgbcore.ops.spec import may_be_equal
+from mgbcore.runtime.randomness import guard_generator
+from mgbcore.runtime.runner import Runner
+from mgbcore.runtime.trace import Trace
+
+
+class _Differentiated:
+    """A function's graph for one call. The first inputs are the arrays to differentiate by."""
+
+    def __init__(
+        self, function: Callable[..., Any], chosen: Sequence[Any], others: Sequence[Any] = ()
+    ) -> None:
+        """The function takes the chosen arguments, then the others."""
+        trace = Trace(keeps_gradients=True)
+        structure = trees.replace_statics(trees.flatten(tuple(chosen))[0], _as_differentiable)
+        self.structure, self.arrays = trees.flatten(
+            trees.unflatten(structure, trees.flatten(tuple(chosen))[1])
+        )
+        inputs = [trace.add_argument(_as_differentiable(as_tensor(x))) for x in self.arrays]
+        structure, arrays = trees.flatten(tuple(others))
+        fixed = [trace.add_argument(as_tensor(array)) for array in arrays]
+        others = trees.unflatten(trees.replace_statics(structure, guard_generator), fixed)
+        args = *trees.unflatten(self.structure, inputs), *others
+        self.results = trace.call(function, args, {})
+        self.graph, self.arguments = trace.graph, trace.arguments
+
+    def run(self, build: Callable[..., list[Tensor]], *extra: Tensor) -> list[Any]:
+        """`build(arguments, extra)`, recorded in the active trace or else compiled and run."""
+        if current_recorder() is not None:
+            return [copy(x, "K") for x in build(self.arguments, extra)]
+        trace, tensors = Trace(), [*self.arguments, *extra]
+        inputs, count = list(map(trace.add_argument, tensors)), len(self.arguments)
+        trace.call(build, (inputs[:count], inputs[count:]), {})
+        return in_callers_kind(Runner(trace.graph).run(tensors), self.arrays)
+
+    def outputs(self, arguments: Sequence[Tensor], extra: Sequence[Tensor]) -> list[Tensor]:
+        values = replay(self.graph, arguments)
+        return [values[x] for x in self.graph.outputs]
+
+    def gradients(self, arguments: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
+        values = replay(self.graph, arguments)
+        upstream = upstream or [ones_like(values[x]) for x in self.graph.outputs]
+        return backward(self.graph, values, self.graph.inputs[: len(self.arrays)], upstream)
+
+
+def _as_differentiable(value: Any) -> Any:
+    if value is None:
+        return None
+    tensor = as_tensor(value)
+    if tensor.dtype.kind not in "fc":
+        raise TypeError(
+            f"grad: an argument to differentiate by must hold floats, got {tensor.dtype}. "
+            "An index or a shape has no gradient: leave it out of argnums"
+        )
+    return tensor
+
+
+def _derivative(
+    function: Callable[..., Any], argnums: int | Sequence[int], *, with_value: bool
+) -> Callable[..., Any]:
+    numbers = integers(argnums, "argnums")
+
+    @functools.wraps(function, updated=())
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        places = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
+        if len(set(places)) != len(numbers):
+            raise ValueError(f"grad: argnums must be distinct ones of {len(args)}, got {argnums}")
+        rest = {place: value for place, value in enumerate(args) if place not in places}
+
+        def reordered(*given: Any) -> Any:
+            *chosen, rest, kwargs = given
+            merged = rest | dict(zip(places, chosen, strict=True))
+            return function(*(merged[place] for place in range(len(args))), **kwargs)
+
+        call = _Differentiated(reordered, [args[place] for place in places], [rest, kwargs])
+        specs = [x.spec for x in call.graph.outputs]
+        if len(call.results) != 1 or specs[0].shape or specs[0].dtype.kind != "f":
+            raise TypeError(
+                f"grad: the function must return one 0-d float, got {specs}. An index or a shape "
+                "has no gradient; for other results, use mg.vjp"
+            )
+        results = call.run(
+            lambda *xs: call.gradients(*xs) + (call.outputs(*xs) if with_value else [])
+        )
+        gradients = trees.unflatten(call.structure, results)
+        gradients = gradients if isinstance(argnums, Sequence) else gradients[0]
+        return (results[-1], gradients) if with_value else gradients
+
+    return derivative
+
+
+def grad(function: Callable[..., Any], /, argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """The gradient of a function with a 0-d float result, by the arguments at `argnums`.
+
+    Those may nest in tuples, lists and dicts. Each call traces anew, unless it is compiled.
+    """
+    return _derivative(function, argnums, with_value=False)
+
+
+def value_and_grad(
+    function: Callable[..., Any], /, argnums: int | Sequence[int] = 0
+) -> Callable[..., Any]:
+    """As `grad`, but the new function returns (value, gradient)."""
+    return _derivative(function, argnums, with_value=True)
+
+
+def vjp(function: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The function's result, and a pullback from its gradient to a tuple of the arguments'."""
+    call = _Differentiated(function, args)
+    results = trees.unflatten(call.results, call.run(call.outputs))
+    # The pullback computes the forward pass again, from the arguments as they are now.
+    call.arguments = [x if x._is_traced else as_tensor(x.numpy().copy("K")) for x in call.arguments]
+
+    def pullback(upstream: Any) -> Any:
+        structure, arrays = trees.flatten(upstream)
+        numbers = trees.replace_statics(structure, lambda x: x if x is None else as_tensor(x))
+        given = list(map(as_tensor, trees.flatten(trees.unflatten(numbers, arrays))[1]))
+        shapes = [x.spec.shape for x in call.graph.outputs]
+        if len(given) != len(shapes) or not all(
+            map(may_be_equal, (x.shape for x in given), shapes)
+        ):
+            raise ValueError(
+                f"vjp: the results have shapes {shapes}, got {[x.shape for x in given]}"
+            )
+        return trees.unflatten(call.structure, call.run(call.gradients, *given))
+
+    return results, pullback
+
+
+class CustomVjp:
+    """A function with a gradient of its own, which `defvjp` supplies."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+        """`forward(*args)` returns (result, residuals).
+
+        `backward(residuals, the result's gradient)` returns a tuple with each argument's gradient,
+        or None for zero.
+        """
+        self._rules = forward, backward
+
+    def __call__(self, *args: Any) -> Any:
+        recorder = current_recorder()
+        if recorder is None or not recorder.keeps_gradients:
+            return self._function(*args)
+        if self._rules is None:
+            raise TypeError(f"custom_vjp: call defvjp on {self._function!r} before differentiating")
+        result, residuals = self._rules[0](*args)
+        rule, (structure, results) = self._rules[1], trees.flatten(result)
+        saved_structure, saved = trees.flatten(residuals)
+        counts = [len(trees.flatten(argument)[1]) for argument in args]
+
+        def pullback(which: int, upstream: Tensor, *inputs: Tensor) -> Gradients:
+            """For one result; gradients are linear, so those of several results add up."""
+            outputs, kept = (
+                inputs[sum(counts) :][: len(results)],
+                inputs[sum(counts) + len(results) :],
+            )
+            given = [upstream if i == which else zero_gradient(x) for i, x in enumerate(outputs)]
+            parts = rule(
+                trees.unflatten(saved_structure, list(kept)), trees.unflatten(structure, given)
+            )
+            return _flattened(parts, counts)
+
+        inputs = *trees.flatten(args)[1], *results, *saved
+        attached = [
+            WithPullback(functools.partial(pullback, which))(x, *inputs)
+            for which, x in enumerate(results)
+        ]
+        return trees.unflatten(structure, attached)
+
+
+def _flattened(parts: Any, counts: list[int]) -> Gradients:
+    if isinstance(parts, tuple | list) and len(parts) == len(counts):
+        gradients = [
+            trees.flatten(part)[1] if part is not None and count else [None] * count
+            for part, count in zip(parts, counts, strict=True)
+        ]
+        if list(map(len, gradients)) == counts:
+            return [None if x is None else as_tensor(x) for part in gradients for x in part]
+    raise TypeError(
+        f"custom_vjp: the backward rule must return a tuple of {len(counts)} gradients "
+        f"that nest as the arguments do, got {parts!r}"
+    )
+
+
+def custom_vjp(function: Callable[..., Any], /) -> CustomVjp:
+    """Lets `defvjp(forward, backward)` replace the gradient of a function."""
+    return CustomVjp(function)

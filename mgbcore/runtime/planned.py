@@ -1,0 +1,90 @@
+"""Takes a schedule through the passes and the planner to something that runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mgbcore._ext import trees
+from mgbcore._ext.convert import as_target
+from mgbcore._ext.executable import Executable
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device import cpu
+from mgbcore.graph.passes.dead_code import remove_dead_steps
+from mgbcore.graph.passes.fusion import fuse_maps
+from mgbcore.graph.schedule import Role, Schedule
+from mgbcore.ops.apply import apply
+from mgbcore.ops.copies import COPY, copy
+from mgbcore.ops.operator import check_target
+from mgbcore.ops.spec import may_be_equal
+from mgbcore.planner.forwarding import overwrite_in_place
+from mgbcore.planner.plan import PlannedBuffer
+from mgbcore.planner.planning import plan_memory
+
+PASSES = (remove_dead_steps, fuse_maps, overwrite_in_place)
+
+
+class Planned:
+    """A stage of a graph, planned for one set of input layouts."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        for rewrite in PASSES:
+            rewrite(schedule)
+        self.plan, buffers = plan_memory(schedule)
+        self.results = [result.layout for result in schedule.results]
+        self.executable = _link(schedule, buffers, self.plan.arena_bytes)
+
+    def run(self, inputs: list[Tensor], out: Any) -> list[Tensor]:
+        if out is None:
+            return self.executable.run(inputs, None)
+        targets = _targets(out, self.results)
+        for target, result in zip(targets, self.executable.run(inputs, targets), strict=True):
+            if result is not target:
+                apply(COPY, result, out=target)
+        return targets
+
+
+def handed_over(values: list[Any], out: Any) -> list[Tensor]:
+    """The results of a call that a trace has taken in, as tensors that the caller owns."""
+    results = [copy(value, "K") for value in values]
+    if out is None:
+        return results
+    return [apply(COPY, x, out=to) for x, to in zip(results, _targets(out, results), strict=True)]
+
+
+def _targets(out: Any, results: Sequence[TensorLayout | Tensor]) -> list[Tensor]:
+    targets = [as_target(array, "out") for array in trees.flatten(out)[1]]
+    if len(targets) != len(results):
+        raise ValueError(f"out: {len(results)} arrays are needed, one a result; got {len(targets)}")
+    for target, result in zip(targets, results, strict=True):
+        if not may_be_equal(target.shape, result.shape):
+            raise ValueError(f"out: a result has shape {result.shape}, got {target.shape}")
+        if target.dtype != result.dtype:
+            raise TypeError(f"out: a result has dtype {result.dtype}, got {target.dtype}")
+        if target._has_layout:
+            check_target("out", target.layout)
+    return targets
+
+
+def _link(schedule: Schedule, buffers: dict[int, PlannedBuffer], arena_bytes: int) -> Executable:
+    """Gives each buffer its slot, in the order that Executable expects, and prepares the steps."""
+
+    def having(role: Role) -> list[int]:
+        return [number for number, buffer in buffers.items() if buffer.role is role]
+
+    inputs, constants, views = map(having, (Role.INPUT, Role.CONSTANT, Role.VIEW))
+    results = [result.buffer for result in schedule.results]
+    arena = None
+    slots = {key: slot for slot, key in enumerate([*inputs, *constants, *results, arena, *views])}
+
+    def locate(number: int) -> tuple[int, int]:
+        offset = buffers[number].offset
+        return (slots[number], 0) if offset is None else (slots[arena], offset)
+
+    return Executable(
+        [buffers[number].layout for number in inputs],
+        [schedule.constants[number] for number in constants],
+        [result.layout for result in schedule.results],
+        arena_bytes,
+        len(views),
+        cpu.prepare_stages([(step.kernel, step.site) for step in schedule.steps], locate),
+    )

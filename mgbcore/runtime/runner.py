@@ -1,0 +1,80 @@
+"""Runs a graph on any inputs that fit it: a stage at a time, each planned once for its shapes."""
+
+from typing import Any
+
+from mgbcore._errors import StaleProgramError
+from mgbcore._ext.cache import BoundedCache
+from mgbcore._ext.tensor import Tensor
+from mgbcore.graph.graph import Graph
+from mgbcore.graph.inference import host_values
+from mgbcore.graph.lowering import lower
+from mgbcore.graph.node import Node
+from mgbcore.graph.stages import Stage, awaited, cut_into_stages
+from mgbcore.planner.plan import MemoryPlan, joined_plans
+from mgbcore.runtime.planned import Planned
+
+MAX_PLANS = 256
+
+
+class Runner:
+    def __init__(self, graph: Graph) -> None:
+        self._inputs, self._stages = graph.inputs, cut_into_stages(graph)
+        self._plans = BoundedCache(MAX_PLANS)
+        self._last_use = {
+            x: stage
+            for stage in self._stages
+            for x in (*stage.inputs, *(x for node in stage.waiting for x in awaited(node)))
+        }
+
+    def fixed_plan(self, tensors: list[Tensor]) -> Planned | None:
+        """The one plan for all calls with these layouts, if their values cannot change it."""
+        first, *others = self._stages
+        if others or first.waiting:
+            return None
+        return self._planned(first, dict(zip(self._inputs, tensors, strict=True)))
+
+    def run(self, tensors: list[Tensor], out: Any = None) -> list[Tensor]:
+        values = self._run_to_last_stage(tensors, [])
+        return self._run_stage(self._stages[-1], values, out)
+
+    def plan(self, tensors: list[Tensor]) -> MemoryPlan:
+        """Runs all but the last stage, whose shapes depend on what they compute."""
+        plans: list[Planned] = []
+        values = self._run_to_last_stage(tensors, plans)
+        plans.append(self._planned(self._stages[-1], values))
+        return joined_plans([planned.plan for planned in plans])
+
+    def _run_to_last_stage(self, tensors: list[Tensor], plans: list[Planned]) -> dict[Node, Tensor]:
+        values = dict(zip(self._inputs, tensors, strict=True))
+        for stage in self._stages[:-1]:
+            plans.append(self._planned(stage, values))
+            values.update(zip(stage.outputs, self._run_stage(stage, values, None), strict=True))
+            values = {x: value for x, value in values.items() if self._last_use.get(x) is not stage}
+        return values
+
+    def _run_stage(self, stage: Stage, values: dict[Node, Tensor], out: Any) -> list[Tensor]:
+        inputs = [values[x] for x in stage.inputs]
+        try:
+            return self._planned(stage, values).run(inputs, out)
+        except StaleProgramError:
+            if not stage.waiting:
+                raise
+        return self._planned(stage, values, anew=True).run(inputs, out)
+
+    def _planned(self, stage: Stage, values: dict[Node, Tensor], *, anew: bool = False) -> Planned:
+        layouts = [values[x].layout for x in stage.inputs]
+        key = id(stage), *layouts, *(_plan_key(node, values) for node in stage.waiting)
+        planned: Planned | None = None if anew else self._plans.get(key)
+        if planned is None:
+            known = {x: values[x] for node in stage.waiting for x in awaited(node)}
+            planned = Planned(lower(stage, layouts, known))
+            self._plans.put(key, planned)
+        return planned
+
+
+def _plan_key(node: Node, values: dict[Node, Tensor]) -> object:
+    assert node.operator is not None
+    waited_for = awaited(node)
+    if len(waited_for) == len(node.host_inputs):
+        return node.operator.plan_key(*host_values(node, values))
+    return tuple((values[x].shape, values[x].numpy().tobytes()) for x in waited_for)

@@ -1,0 +1,347 @@
+"""Graphs over open shapes: inference, dependencies, shortcuts and programs."""
+
+from typing import ClassVar
+
+import numpy as np
+import pytest
+
+import mgbcore as mg
+from mgbcore.graph import DepType, InferType
+from mgbcore.runtime import runner
+from tests.support import assert_like_numpy, assert_same, ramp
+
+ROWS, INDEX = mg.Spec((None, 3), float), mg.Spec((), np.int64)
+
+
+class Spy(mg.Operator):
+    """Doubles its input, and counts the calls of its rules."""
+
+    def __init__(self):
+        self.calls = []
+
+    def infer(self, x):
+        self.calls.append("infer")
+        return x
+
+    def compute(self, x):
+        self.calls.append("compute")
+        return x * 2
+
+
+def names(function, *specs):
+    return [operator.name for operator in mg.trace(function, *specs).operators]
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    made, planned = [], runner.Planned
+    monkeypatch.setattr(runner, "Planned", lambda schedule: made.append(1) or planned(schedule))
+    return made
+
+
+def test_one_trace_serves_many_shapes_and_plans_each_once(plans):
+    def function(x):
+        half = mg.shape_of(x, axis=0) // 2
+        y = mg.zeros((half * 2, 3))
+        y[:half] = x[:half] / half
+        return {"y": y.reshape(-1), "mean": x.T.reshape(3, -1).mean(1)}
+
+    program = mg.trace(function, ROWS).compile()
+    for x in (ramp(4, 3), ramp(7, 3), ramp(4, 3) + 1, ramp(3, 4).T):
+        got, want = program(x), function(mg.asarray(x))
+        assert type(got["y"]) is np.ndarray
+        assert_same(got["y"], want["y"])
+        assert_same(got["mean"], x.mean(0))
+    assert len(plans) == 3
+
+
+def test_a_new_offset_moves_a_view_and_plans_nothing(plans):
+    program = mg.trace(lambda x, i, j: x[i:j] * 2, ROWS, INDEX, INDEX).compile()
+    for bounds, planned in [((0, 2), 1), ((3, 5), 1), ((1, 4), 2), ((2, 4), 2), ((5, 7), 3)]:
+        assert_same(program(ramp(6, 3), *bounds), ramp(6, 3)[slice(*bounds)] * 2)
+        assert len(plans) == planned
+
+
+def test_targets_and_sizes_may_be_tensors():
+    def function(x, shape, size):
+        first, rest = mg.split(x.reshape(shape), sizes=[size, shape[0] - size])
+        return first, mg.broadcast_to(rest[0], shape[::-1][::-1])
+
+    traced = mg.trace(function, ROWS, mg.Spec((2,), int), INDEX).compile()
+    for run in (traced, mg.compile(function)):
+        for shape, size in [((6, 2), 1), ((3, 4), 2), ((3, 4), 0)]:
+            first, stretched = run(ramp(4, 3), np.array(shape), np.int64(size))
+            assert_same(first, ramp(*shape)[:size])
+            assert_same(stretched, np.broadcast_to(ramp(*shape)[size], shape))
+        with pytest.raises(ValueError, match="must not be negative"):
+            run(ramp(4, 3), np.array([3, 4]), np.int64(5))
+
+
+def test_a_callback_is_called_again_only_for_a_new_length():
+    lengths = []
+
+    def callback(length):
+        lengths.append(length)
+        return [1, length - 1]
+
+    def function(x, other):
+        return *mg.split(x, 2, callback=callback), other + 1
+
+    program = mg.trace(function, ROWS, ROWS).compile()
+    for rows, other in [(4, 1), (4, 2), (6, 2)]:
+        assert program(ramp(rows, 3), ramp(other, 3))[1].shape == (rows - 1, 3)
+    assert lengths == [4, 6]
+
+
+def test_an_unchanged_result_stops_the_ripple():
+    spy = Spy()
+    program = mg.trace(lambda x: spy(x.max(0) + x[0]), ROWS).compile()
+    program(ramp(2, 3))
+    spy.calls.clear()
+    assert_same(program(ramp(5, 3)), np.array([24.0, 28, 32]))
+    assert spy.calls == ["compute"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[x[:, 0] > 3].sum(0) + x,
+        lambda x: (lambda y: y[y.sum(1) < 30] - y.sum(0))(x[x[:, 1] > 1]),
+        lambda x: np.nonzero(x % 2),
+        lambda x: x[x[:, 0] > 3, [1]],
+        lambda x: np.bincount((x[x > 4] % 5).astype(int), minlength=2),
+        lambda x: np.repeat(x, x[:, 0].astype(int), 0),
+        lambda x: np.concatenate([x[x < 3], np.zeros_like(x[x > 7])]),
+        lambda x: x[x > 99].max(),
+    ],
+)
+def test_shapes_that_depend_on_the_data(function):
+    for rows in (0, 1, 5):
+        assert_like_numpy(function, ramp(rows, 3))
+    program = mg.trace(function, ROWS).compile()
+    assert_like_numpy(lambda x: program(x) if isinstance(x, mg.Tensor) else function(x), ramp(6, 3))
+
+
+def test_a_plan_with_a_mask_has_dynamic_buffers():
+    plan = mg.compile(lambda x: x[x > 2] * 2).plan(ramp(6))
+    assert [step.kernel for step in plan.steps] == ["map", "reduce", "compact", "map"]
+    assert sum(buffer.role == "dynamic" for buffer in plan.buffers) == 2
+
+
+def test_infer_types():
+    def function(x, n):
+        return mg.shape_of(x, axis=1) * 2, mg.shape_of(x), n + 1, x[:n], x.sum(0), x[x > 0]
+
+    graph = mg.trace(function, ROWS, INDEX)
+    const, static, dynamic = InferType
+    assert list(map(graph.infer_type, graph.outputs)) == [
+        (const, const), (const, static), (const, static), (static, dynamic), (const, dynamic),
+        (dynamic, dynamic),
+    ]  # fmt: skip
+    assert list(map(graph.infer_shape, graph.outputs)) == [(), (2,), (), None, (3,), None]
+    assert graph.infer_value(graph.outputs[0]) == 6
+    assert graph.infer_value(graph.outputs[1]) is None
+
+
+def test_a_producer_whose_shape_alone_is_needed_never_runs():
+    spy = Spy()
+    program = mg.trace(lambda x: mg.zeros_like(spy(x)) + mg.shape_of(spy(x))[0], ROWS).compile()
+    assert_same(program(ramp(2, 3)), np.full((2, 3), 2.0))
+    assert "compute" not in spy.calls
+
+
+def test_what_an_operator_needs_of_each_input():
+    class Resized(mg.Operator):
+        inputs = ("x", "like", "after", "*lengths")
+        needs: ClassVar = {
+            "x": DepType.DEV_VALUE,
+            "like": DepType.SHAPE,
+            "after": DepType.DEV_COMP_ORDER,
+            ...: DepType.HOST_VALUE,
+        }
+
+        def infer(self, x, like, after, *lengths):
+            given = [None if n.value is None else int(n.value) for n in lengths]
+            return mg.Spec([like.shape[0], *given], x.dtype)
+
+        def compute(self, x, like, after, *lengths):
+            return np.resize(x, (len(like), *map(int, lengths)))
+
+    unread, earlier = Spy(), Spy()
+
+    def function(x, n):
+        return Resized()(x, unread(x), earlier(x), 2, n + 1)
+
+    want = np.resize(ramp(2, 3), (2, 2, 4))
+    for run in (mg.compile(function), mg.trace(function, ROWS, INDEX).compile()):
+        assert_same(run(ramp(2, 3), np.int64(3)), want)
+        with pytest.raises(ValueError, match="resized: input 0 must not be empty"):
+            run(ramp(0, 3), np.int64(3))
+    assert (unread.calls.count("compute"), earlier.calls.count("compute")) == (0, 2)
+    assert_same(function(ramp(2, 3), 3), want)
+
+
+def test_needs_are_mapped_over_groups_of_any_size():
+    class Grouped(mg.Operator):
+        inputs = ("*first", "middle", "*last")
+        needs: ClassVar = {"middle": DepType.HOST_VALUE, "last": DepType.HOST_VALUE}
+
+        def __init__(self, *sizes):
+            self.sizes = sizes
+
+        def group_sizes(self, count):
+            return self.sizes
+
+    assert Grouped(3, 2).positions(DepType.HOST_VALUE, 6) == [3, 4, 5]
+    assert Grouped(0, 0).positions(DepType.HOST_VALUE, 1) == [0]
+    with pytest.raises(TypeError, match="needs"):
+        type("Misspelt", (mg.Operator,), {"inputs": ("x",), "needs": {"y": DepType.SHAPE}})
+
+
+def test_operators_of_ones_own():
+    class Softplus(mg.Operator):
+        def expand(self, x):
+            return mg.log1p(mg.exp(x))
+
+    class Cumulative(mg.Operator):
+        def infer(self, x):
+            return x
+
+        def compute(self, x):
+            return np.cumsum(x, 0)
+
+        def gradient(self, upstream, result, x):
+            return [self(upstream[::-1])[::-1]]
+
+    def loss(x):
+        return Cumulative()(Softplus()(x)).sum()
+
+    x = np.zeros((2, 3))
+    for run in (loss, mg.compile(loss), mg.trace(loss, ROWS).compile()):
+        assert float(run(x)) == pytest.approx(9 * np.log(2))
+    assert mg.grad(loss)(x).tolist() == [[1] * 3, [0.5] * 3]
+    with pytest.raises(TypeError, match="spy has no gradient"):
+        mg.grad(lambda x: Spy()(x).sum())(x)
+    with pytest.raises(ValueError, match="must return what `infer` gives"):
+        Cumulative()(np.ones(2, np.int8))
+
+
+@pytest.mark.parametrize(
+    ("function", "want"),
+    [
+        (lambda x, y: mg.exp(x) + mg.exp(x), ["exp", "add"]),
+        (lambda x, y: (x * 0.0, x * -0.0, x * 0.0), ["multiply"] * 2),
+        (lambda x, y: [mg.exp(x), x][1], []),
+        (lambda x, y: mg.broadcast_to(x.reshape(mg.shape_of(x)), mg.shape_of(x)), []),
+        (lambda x, y: mg.concat([x.copy()]), ["copy"]),
+        (lambda x, y: mg.shape_of(mg.exp(x).reshape(mg.shape_of(y))), ["shape_of"]),
+        (lambda x, y: mg.shape_of(mg.broadcast_to(x, mg.shape_of(y))), ["shape_of"]),
+        (lambda x, y: x.T.T, []),
+        (lambda x, y: x + mg.sqrt(mg.arange(3.0) * 2), ["add"]),
+        (lambda x, y: mg.sqrt(mg.ones(5000)), ["full_like", "sqrt"]),
+    ],
+)
+def test_what_a_graph_keeps(function, want):
+    assert names(function, ROWS, ROWS) == want
+
+
+def test_faults_that_other_graph_layers_had():
+    def folded(function, *specs):
+        graph = mg.trace(function, *specs)
+        return graph.infer_value(graph.outputs[0]).tolist()
+
+    assert folded(lambda: mg.concat([[[1, 2]], [[3]]], axis=-1)) == [[1, 2, 3]]
+    assert folded(lambda: mg.arange(4)[-10:2]) == [0, 1]
+    assert folded(lambda: mg.expand_dims(mg.arange(2), -1)) == [[0], [1]]
+    assert folded(lambda: mg.dimshuffle(mg.ones((3, 1)), (0,))) == [1, 1, 1]
+    with pytest.raises(ValueError, match="distinct axis"):
+        folded(lambda: mg.dimshuffle(mg.arange(3)[:2], (0, 0)))
+    one_axis = mg.trace(lambda y: mg.shape_of(mg.broadcast_to(1, mg.shape_of(y, axis=0))), ROWS)
+    assert one_axis.compile()(ramp(2, 3)).tolist() == [2]
+
+    def two_splits(x):
+        first = mg.param_pack_split(x, [0, 1, 1, 4], [(1,), (3,)])
+        return first + mg.param_pack_split(x, [0, 2, 2, 4], [(2,), (2,)])
+
+    assert [x.tolist() for x in mg.compile(two_splits)(ramp(4))] == [[0], [1, 2, 3], [0, 1], [2, 3]]
+    assert not mg.TensorLayout((2, 2), float, (1, -1)).is_non_overlapping
+
+
+def test_a_write_through_a_reshape_of_unknown_strides_is_refused():
+    def function(x, order):
+        y = (x + 1).copy(order)
+        y.reshape(-1)[0] = -1
+        return y
+
+    with pytest.raises(mg.TraceError, match=r"x\.copy"):
+        mg.trace(function, ROWS, "K")
+    assert mg.trace(function, ROWS, "C").compile()(ramp(3, 2).T, "C")[0, 0] == -1
+
+
+def test_a_program_checks_its_arguments():
+    program, out = mg.trace(lambda d: d["x"] + 1, {"x": ROWS}).compile(), np.zeros((2, 3))
+    assert program({"x": ramp(2, 3)}, out=out) is out
+    assert_same(out, ramp(2, 3) + 1)
+    for given, error in [
+        ({"x": ramp(2, 4)}, ValueError),
+        ({"x": ramp(3)}, ValueError),
+        ({"x": np.ones((2, 3), "f4")}, TypeError),
+        ({"y": ramp(2, 3)}, TypeError),
+    ]:
+        with pytest.raises(error, match="Spec"):
+            program(given)
+    with pytest.raises(ValueError, match="negative"):
+        mg.trace(lambda x: x, mg.Spec((-1,), float))
+
+
+def test_errors_name_the_users_line():
+    def function(x, y, i):
+        total = x + y
+        return total[i]
+
+    line = r"\n  at .*test_graph.py:\d+: "
+    program = mg.trace(function, ROWS, ROWS, mg.Spec((None,), int)).compile()
+    for run in (program, mg.compile(function)):
+        with pytest.raises(
+            ValueError, match=r"add: shapes \(2, 3\) and \(4, 3\).*" + line + "total ="
+        ):
+            run(ramp(2, 3), ramp(4, 3), np.array([0]))
+        with pytest.raises(IndexError, match="index 2 .*" + line + "return total"):
+            run(ramp(2, 3), ramp(2, 3), np.array([2]))
+    with pytest.raises(ValueError, match="add: shapes"):
+        mg.trace(function, ROWS, mg.Spec((None, 4), float), INDEX)
+
+
+@pytest.mark.parametrize(
+    ("function", "remedy"),
+    [
+        (lambda x, i: 1 if x.sum() > 0 else 0, "np.where"),
+        (lambda x, i: np.asarray(x), "mg.asarray(x)"),
+        (lambda x, i: np.ascontiguousarray(x), "mg.ascontiguous"),
+        (lambda x, i: ramp(4)[i], "mg.asarray(table)[x]"),
+        (lambda x, i: ramp(4)[i, ...], "mg.asarray(table)[x]"),
+        (lambda x, i: np.take(ramp(4), i), "mg.take"),
+        (lambda x, i: np.add.at(ramp(4), i, 1), "like=x"),
+        (lambda x, i: np.add.at(ramp(4, 4), (i, i), 1), "like=x"),
+        (lambda x, i: ramp(4, 3).__setitem__(0, x[0]), "like=x"),
+        (lambda x, i: np.median(x), "outside the compiled function"),
+        (lambda x, i: x.reshape(x.shape[0], -1), "mg.shape_of"),
+        (lambda x, i: len(x), "mg.shape_of"),
+    ],
+)
+def test_what_cannot_be_traced_says_what_to_write(function, remedy):
+    with pytest.raises((TypeError, ValueError, IndexError)) as caught:
+        mg.trace(function, ROWS, mg.Spec((2,), int))
+    error = caught.value.__cause__ or caught.value
+    assert type(error) is mg.TraceError
+    assert remedy in str(error)
+
+
+def test_a_graph_prints_as_a_listing():
+    assert str(mg.trace(lambda x: (x * 2).T, ROWS)).splitlines() == [
+        "graph(%0: float64[?, 3]):",
+        "    %1: float64[] = 2.0",
+        "    %2: float64[?, 3] = multiply(%0, %1)",
+        "    %3: float64[3, ?] = permute_dims(%2, axes=(1, 0))",
+        "    return %3",
+    ]
