@@ -1,4 +1,4 @@
-"""Seeded random programs give the same values in NumPy, eager and compiled."""
+"""Seeded random programs give the same bits in NumPy, eager and compiled."""
 
 import numpy as np
 from hypothesis import given, settings
@@ -97,7 +97,8 @@ class Program:
             # Integers sum to the same bits in any order.
             whole = np.clip(x, -999, 999).astype("i4")
             reduce = pick(self.rng, [x.max, x.min, whole.sum, whole.sum])
-            self.keep(reduce(axis, keepdims=keepdims).astype(x.dtype).copy())
+            # Adding 0 hides which of two zeros an extreme has found.
+            self.keep((reduce(axis, keepdims=keepdims) + 0).astype(x.dtype).copy())
             if keepdims:
                 self.keep((x - self.values[-1][0]).copy())
 
@@ -140,4 +141,4 @@ def test_numpy_eager_and_compiled_agree(rng):
     with mg.num_threads(pick(rng, [1, 3])):
         for got in (function(*map(mg.asarray, inputs)), mg.compile(function)(*inputs)):
             for ours, theirs in zip(got, want, strict=True):
-                np.testing.assert_array_equal(ours, theirs, strict=True)
+                assert_same(ours, theirs)

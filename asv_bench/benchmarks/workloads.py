@@ -98,3 +98,13 @@ INDEXING = {
         lambda x: np.pad(x, PAD_WIDTHS, "reflect"),
     ),
 }
+
+
+def twenty_operators(images):
+    x = images[:, 8:-8, ::-1].transpose(0, 3, 1, 2).astype(np.float32, order="C")
+    x = (x / 255 - MEAN) / STD
+    x = np.where(x > 0, x, x * 0.1)
+    grey = x.mean(1, keepdims=True)
+    centred = x - grey
+    contrast = np.sqrt((centred * centred).sum(1, keepdims=True) + 1e-6)
+    return np.concatenate([np.clip(centred / contrast, -1, 1), np.tanh(grey)], 1)
