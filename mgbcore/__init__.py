@@ -1,8 +1,9 @@
 """A tensor core that runs NumPy code at the speed of memory, in one planned arena."""
 
 from mgbcore._errors import TraceError
+from mgbcore._ext.arenas import empty_cache
 from mgbcore._ext.layout import TensorLayout, TensorShape
-from mgbcore._ext.pool import empty_cache, memory_stats
+from mgbcore._ext.pool import memory_stats
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device
 from mgbcore.device.threads import get_num_threads, num_threads, set_num_threads

@@ -5,6 +5,9 @@ from hypothesis import HealthCheck, settings
 
 from mgbcore._ext import simd
 from mgbcore.ops.apply import apply
+from mgbcore.planner.planning import allocate
+from mgbcore.planner.verifier import verify
+from mgbcore.runtime import planned
 
 settings.register_profile(
     "seeded",
@@ -26,3 +29,15 @@ def level(request):
     yield request.param
     simd.limit_level(before)
     apply.cache.clear()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def every_plan_is_verified():
+    def verified(schedule):
+        allocation = allocate(schedule)
+        verify(schedule, allocation)
+        return allocation
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planned, "allocate", verified)
+        yield

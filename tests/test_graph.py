@@ -35,7 +35,7 @@ def names(function, *specs):
 @pytest.fixture
 def plans(monkeypatch):
     made, planned = [], runner.Planned
-    monkeypatch.setattr(runner, "Planned", lambda schedule: made.append(1) or planned(schedule))
+    monkeypatch.setattr(runner, "Planned", lambda *args: made.append(1) or planned(*args))
     return made
 
 

@@ -1,12 +1,12 @@
-import itertools
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from hypothesis import given
 
 import mgbcore as mg
-from mgbcore.planner.placement import place
-from tests.support import assert_same, ramp, rngs
+from mgbcore.planner import forwarding, planning
+from mgbcore.planner.verifier import UnsafePlanError
+from tests.support import assert_same, ramp
 from tests.test_compile import normalize
 
 
@@ -78,13 +78,93 @@ def test_a_long_chain_needs_no_recursion():
     assert len(checked_plan(function, ramp(5)).steps) <= 101
 
 
-@given(rngs)
-def test_placed_buffers_never_overlap(rng):
-    starts = rng.integers(0, 20, 30)
-    ends, sizes = starts + rng.integers(1, 8, 30), rng.integers(1, 500, 30)
-    offsets, size, lower_bound = place(starts.tolist(), ends.tolist(), sizes.tolist(), alignment=16)
-    assert lower_bound <= size >= max(offsets + sizes)
-    assert not any(offset % 16 for offset in offsets)
-    for a, b in itertools.combinations(range(30), 2):
-        if starts[a] < ends[b] and starts[b] < ends[a]:
-            assert offsets[a] + sizes[a] <= offsets[b] or offsets[b] + sizes[b] <= offsets[a]
+def test_a_map_overwrites_what_nothing_else_will_read():
+    plan = checked_plan(lambda x: np.sqrt(np.take(x, [3, 0, 1], 0).T + 1), ramp(4, 6))
+    assert plan.arena_bytes == 0
+    assert [(x.role, x.base) for x in plan.buffers if x.base] == [("overwritten", "r0")]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_producers_write_into_their_slice(axis):
+    def function(x):
+        shared = np.tanh(x)
+        pieces = [shared, x.take([1, 0, 2, 2], axis), shared * shared, x.max(axis, keepdims=True)]
+        return np.pad(np.concatenate(pieces, axis), 1)
+
+    plan = checked_plan(function, ramp(4, 4))
+    assert plan.arena_bytes == 0
+    assert "copy" not in [step.kernel for step in plan.steps]
+
+
+def test_steps_are_ordered_to_lower_the_peak():
+    def function(x):
+        large = [x.take(np.arange(400) % n, 0) for n in (2, 3, 4, 5)]
+        return [part.max(0) for part in large]
+
+    assert checked_plan(function, ramp(5, 8)).arena_bytes == 400 * 8 * 8
+
+
+def test_a_cheap_value_is_computed_again_and_a_dear_one_is_kept():
+    def function(x, first):
+        y = first(x)
+        return y.max(), y.min()
+
+    x = ramp(300, 300)
+    assert mg.compile(function).plan(x, np.negative).arena_bytes == 0
+    assert mg.compile(function).plan(x, np.tanh).arena_bytes == x.nbytes
+
+
+def test_each_copy_has_its_reason():
+    def function(x):
+        y = x.T.reshape(-1)
+        z = y.copy()
+        z[[1, 2]] = y.take([0, 5])
+        return x[0], z, y.take([1])
+
+    text = str(mg.compile(function).plan(ramp(4, 6)))
+    for reason in ("allow no view", "may not overwrite the old values", "memory of its own"):
+        assert reason in text
+
+
+def two_temporaries(x):
+    return x.take([0, 1], 0).max(0) + x.take([1, 2], 0).T.take([0], 0).max()
+
+
+def test_a_call_allocates_only_its_results():
+    compiled, out = mg.compile(two_temporaries), np.empty(500)
+    large, small = ramp(3, 500), ramp(3, 40)
+    compiled(large)
+    compiled.plan(small)
+    before = mg.memory_stats().allocations
+    compiled(large, out=out)
+    assert mg.memory_stats().allocations == before
+    compiled(small)  # in the same arena
+    assert mg.memory_stats().allocations == before + 1
+    mg.empty_cache()
+    assert not compiled._arenas.idle
+
+
+def test_the_picture_is_well_formed_and_keeps_names_as_text():
+    class Odd(mg.Operator):
+        name = "<script>&"
+
+        def infer(self, x):
+            return x
+
+    plan = mg.compile(lambda x: two_temporaries(Odd()(x))).plan(ramp(3, 500))
+    titles = [element.text for element in ElementTree.fromstring(plan._repr_svg_()).iter()]
+    assert "t0 float64[3, 500] 12.0 kB" in titles
+    assert "<script>" not in plan.to_svg()
+
+
+@pytest.mark.parametrize("sabotage", ["offsets", "overwrite"])
+def test_the_verifier_refuses_a_broken_plan(sabotage, monkeypatch):
+    if sabotage == "offsets":
+        place = planning.place
+        monkeypatch.setattr(
+            planning, "place", lambda *a, **k: place(*a, **k)._replace(offsets=[0] * len(a[0]))
+        )
+    else:
+        monkeypatch.setattr(forwarding, "_same_or_apart", lambda source, target: True)
+    with pytest.raises(UnsafePlanError, match={"offsets": "overlaps"}.get(sabotage, "overwrites")):
+        mg.compile(lambda x: x.take([1, 0], 0).T + x.take([0, 0], 0) * x.take([1], 0))(ramp(2, 2))

@@ -1,10 +1,15 @@
 """Seeded random programs give the same bits in NumPy, eager and compiled."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 
 import mgbcore as mg
+from mgbcore.graph.passes import banding, fusion, ordering
 from tests.support import (
+    assert_same,
     pick,
     random_basic_key,
     random_shape,
@@ -127,9 +132,7 @@ class Program:
         return None
 
 
-@settings(max_examples=settings().max_examples * 4)
-@given(rngs)
-def test_numpy_eager_and_compiled_agree(rng):
+def random_case(rng):
     shape = random_shape(rng, pick(rng, [30, 200, 200, 200, 40_000]), 4) or (3,)
     inputs = [strided(rng, shape, pick(rng, DTYPES), random_values) for _ in range(2)]
     seed, length = rng.integers(2**32), rng.integers(1, 30)
@@ -137,8 +140,47 @@ def test_numpy_eager_and_compiled_agree(rng):
     def function(*xs):
         return Program(seed, xs).run(length)
 
-    want = function(*inputs)
+    with np.errstate(all="ignore"):
+        return function, inputs, function(*inputs)
+
+
+def assert_all_same(got, want):
+    for ours, theirs in zip(got, want, strict=True):
+        assert_same(ours, theirs)
+
+
+@pytest.fixture(params=["as shipped", "for tiny tensors"])
+def thresholds(request, monkeypatch):
+    """Small programs then take the paths that otherwise only large ones do."""
+    if request.param == "for tiny tensors":
+        monkeypatch.setattr(banding, "_BAND_BYTES", 100)
+        monkeypatch.setattr(banding, "_LARGEST_BAND_BYTES", 300)
+        monkeypatch.setattr(banding, "_SMALLEST_BANDED_BYTES", 1)
+        monkeypatch.setattr(fusion, "_SMALLEST_RECOMPUTED_BYTES", 1)
+        monkeypatch.setattr(ordering, "_WORTH_ORDERING_BYTES", 1)
+
+
+@settings(max_examples=settings().max_examples * 3)
+@given(rngs)
+def test_numpy_eager_and_compiled_agree(thresholds, rng):
+    function, inputs, want = random_case(rng)
+    compiled = mg.compile(function)
     with mg.num_threads(pick(rng, [1, 3])):
-        for got in (function(*map(mg.asarray, inputs)), mg.compile(function)(*inputs)):
-            for ours, theirs in zip(got, want, strict=True):
-                assert_same(ours, theirs)
+        assert_all_same(function(*map(mg.asarray, inputs)), want)
+        assert_all_same(compiled(*inputs), want)
+        for arena in compiled._arenas.idle:
+            arena[...] = rng.integers(0, 256, arena.shape, np.uint8)
+        assert_all_same(compiled(*inputs), want)
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(rngs)
+def test_eight_threads_share_one_function(thresholds, rng):
+    function, inputs, _ = random_case(rng)
+    compiled = mg.compile(function)
+    calls = [[(x * number).astype(x.dtype) for x in inputs] for number in range(8)] * 3
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda arrays: compiled(*arrays), calls))
+    with np.errstate(all="ignore"):
+        for arrays, got in zip(calls, results, strict=True):
+            assert_all_same(got, function(*arrays))

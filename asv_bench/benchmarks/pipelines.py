@@ -1,26 +1,29 @@
 import mgbcore as mg
 
-from .workloads import PHOTOS, normalize, random_array
+from .workloads import PIPELINES
 
 
-class Normalize:
-    def setup(self):
-        self.images = random_array(PHOTOS, "u1")
-        self.compiled = mg.compile(normalize)
-        self.plan = self.compiled.plan(self.images)
+class Pipeline:
+    params = tuple(PIPELINES)
+    param_names = ("pipeline",)
 
-    def time_call(self):
-        self.compiled(self.images)
+    def setup(self, pipeline):
+        make, self.function = PIPELINES[pipeline]
+        self.arrays, self.compiled = make(), mg.compile(self.function)
+        self.plan = self.compiled.plan(*self.arrays)
 
-    def time_trace_and_plan(self):
-        mg.compile(normalize).plan(self.images)
+    def time_call(self, pipeline):
+        self.compiled(*self.arrays)
 
-    def track_arena_bytes(self):
+    def time_trace_and_plan(self, pipeline):
+        mg.compile(self.function).plan(*self.arrays)
+
+    def track_arena_bytes(self, pipeline):
         return self.plan.arena_bytes
 
     track_arena_bytes.unit = "bytes"
 
-    def track_steps(self):
+    def track_steps(self, pipeline):
         return len(self.plan.steps)
 
     track_steps.unit = "steps"

@@ -108,3 +108,68 @@ def twenty_operators(images):
     centred = x - grey
     contrast = np.sqrt((centred * centred).sum(1, keepdims=True) + 1e-6)
     return np.concatenate([np.clip(centred / contrast, -1, 1), np.tanh(grey)], 1)
+
+
+def augment(images, top, left, mirror):
+    """Each photo with a crop of its own, perhaps mirrored, then normalised."""
+    steps = np.arange(224)
+    columns = left[:, None] + np.where(mirror[:, None], 223 - steps, steps)
+    rows = top[:, None] + steps
+    crops = images[np.arange(len(images))[:, None, None], rows[:, :, None], columns[:, None, :]]
+    return (crops.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255 - MEAN) / STD
+
+
+def message_passing(features, source, target, weight):
+    total = np.zeros_like(features)
+    np.add.at(total, target, features[source] * weight[:, None])
+    return np.maximum(total + features, 0)
+
+
+def embedding_bag(table, ids, weight):
+    return (table[ids] * weight[:, :, None]).sum(1)
+
+
+def birds_eye_view(points):
+    """The mean point of each ground cell."""
+    near = points[(np.abs(points[:, 0]) < 40) & (np.abs(points[:, 1]) < 40)]
+    cell = ((near[:, :2] + 40) * 6).astype(np.int32)
+    total = np.zeros((481, 481, 4), np.float32, like=points)
+    count = np.zeros((481, 481), np.float32, like=points)
+    np.add.at(total, (cell[:, 0], cell[:, 1]), near)
+    np.add.at(count, (cell[:, 0], cell[:, 1]), np.float32(1))
+    return (total / np.maximum(count, 1)[:, :, None]).transpose(2, 0, 1).copy()
+
+
+def standardize(x):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / ((centred * centred).mean(-1, keepdims=True) + 1e-6) ** 0.5
+
+
+def _crops():
+    top, left, mirror = random_indices(33, (3, PHOTOS[0]))
+    return [random_array(PHOTOS, "u1"), top, left, mirror % 2 == 0]
+
+
+def _graph(nodes=100_000, edges=600_000):
+    rng = np.random.default_rng(1)
+    hubs_first = (rng.random(edges) ** 3 * nodes).astype(np.int64)
+    sources, targets = random_indices(nodes, edges), rng.permutation(nodes)[hubs_first]
+    return [random_array((nodes, 64)), sources, targets, random_array(edges)]
+
+
+def _bags(rows=500_000, shape=(16_384, 32)):
+    return [random_array((rows, 64)), random_indices(rows, shape), random_array(shape)]
+
+
+# name: (makes the arrays, NumPy code)
+PIPELINES = {
+    "normalize": (lambda: [random_array(PHOTOS, "u1")], normalize),
+    "augment": (_crops, augment),
+    "message_passing": (_graph, message_passing),
+    "embedding_bag": (_bags, embedding_bag),
+    "birds_eye_view": (
+        lambda: [np.random.default_rng(0).laplace(0, 9, (1_000_000, 4)).astype("f4")],
+        birds_eye_view,
+    ),
+    "standardize": (lambda: [random_array((16_384, 768))], standardize),
+}

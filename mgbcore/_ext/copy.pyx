@@ -27,15 +27,15 @@ cdef struct Route:
 
 @cython.final
 cdef class CopyKernel(TiledKernel):
-    """CopyKernel(target, source): layouts of one dtype over memory that does not overlap."""
+    """CopyKernel(target, source, nbytes): layouts of one dtype, whose elements do not overlap."""
 
     cdef Route* routes  # by variant
 
-    def __init__(self, TensorLayout target not None, TensorLayout source not None):
+    def __init__(self, TensorLayout target not None, TensorLayout source not None, nbytes):
         cdef Route* route
         cdef Box box
         cdef int variant
-        TiledKernel.__init__(self, target, [source])
+        TiledKernel.__init__(self, target, [source], nbytes)
         cdef bint transposes = self.tiling.transposes()
         cdef Py_ssize_t tile_bytes = TILE_BYTES
         if transposes and self.streams:

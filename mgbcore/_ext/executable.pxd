@@ -1,9 +1,12 @@
 cimport cython
 
+from mgbcore._ext.arenas cimport Arenas
+
 
 @cython.final
 cdef class Executable:
     cdef list constants, inputs, results, stages
     cdef Py_ssize_t arena_bytes, slot_count
+    cdef Arenas arenas
 
     cpdef list run(self, list inputs, list outs)

@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Self, final
 
 from mgbcore._errors import Site
+from mgbcore._ext.arenas import Arenas
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.steps import KernelRun
 from mgbcore._ext.tensor import Tensor
@@ -26,5 +27,6 @@ class Executable:
         arena_bytes: int,
         bound_slots: int,
         stages: list[KernelRun | HostStep],
+        arenas: Arenas,
     ) -> Self: ...
     def run(self, inputs: list[Tensor], outs: list[Tensor] | None) -> list[Tensor]: ...

@@ -6,11 +6,14 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
 
+from mgbcore._ext.convert cimport as_tensor
 from mgbcore._ext.kernel cimport zeroed
 from mgbcore._ext.layout cimport TensorLayout
-from mgbcore._ext.pool cimport Block, allocate
 from mgbcore._ext.steps cimport KernelRun
 from mgbcore._ext.tensor cimport Tensor, may_overlap, new_tensor, uninitialized
+
+# A host step needs an owner even for an empty temporary.
+cdef Tensor NO_ARENA = as_tensor(bytearray(1))
 
 
 @cython.final
@@ -46,17 +49,18 @@ cdef class HostStep:
 
 @cython.final
 cdef class Executable:
-    """Executable(inputs, constants, results, arena_bytes, bound_slots, stages)
+    """Executable(inputs, constants, results, arena_bytes, bound_slots, stages, arenas)
 
     Slots are numbered: inputs, constants, results, the arena, then those that host steps bind.
     `inputs` and `results` are layouts. Each call has its own arena, so threads may share this.
     """
 
     def __cinit__(
-        self, list inputs, list constants, list results, arena_bytes, bound_slots, list stages
+        self, list inputs, list constants, list results, arena_bytes, bound_slots, list stages,
+        Arenas arenas not None,
     ):
         self.inputs, self.constants, self.results, self.stages = inputs, constants, results, stages
-        self.arena_bytes = arena_bytes
+        self.arena_bytes, self.arenas = arena_bytes, arenas
         self.slot_count = len(inputs) + len(constants) + len(results) + 1 + bound_slots
 
     cpdef list run(self, list inputs, list outs):
@@ -64,8 +68,7 @@ cdef class Executable:
         cdef list owners = inputs + self.constants
         cdef Py_ssize_t first_result = len(owners), index
         cdef TensorLayout layout
-        cdef Block arena
-        cdef Tensor owner
+        cdef Tensor owner, arena = NO_ARENA
         if [(<Tensor?>tensor).layout for tensor in inputs] != self.inputs:
             raise ValueError(f"the program was planned for inputs {self.inputs}")
         for index, layout in enumerate(self.results):
@@ -73,12 +76,11 @@ cdef class Executable:
                 owners.append(outs[index])
             else:
                 owners.append(uninitialized(layout))
-        if self.arena_bytes or len(self.stages) != 1 or not isinstance(self.stages[0], KernelRun):
-            # A host step needs an owner even for an empty temporary.
-            arena = allocate(self.arena_bytes)
-            owners.append(new_tensor(arena, arena.data, None, True))
         cdef char** slots = <char**>zeroed(self.slot_count, sizeof(char*))
         try:
+            if self.arena_bytes:
+                arena = self.arenas.take(self.arena_bytes)
+            owners.append(arena)
             for index, owner in enumerate(owners):
                 slots[index] = owner.data
             owners += [None] * (self.slot_count - len(owners))
@@ -90,6 +92,8 @@ cdef class Executable:
                 PyErr_CheckSignals()
         finally:
             PyMem_Free(slots)
+            if arena is not NO_ARENA:
+                self.arenas.idle.append(arena)
         return owners[first_result:first_result + len(self.results)]
 
 

@@ -12,4 +12,5 @@ class MapKernel(TiledKernel):
         target: TensorLayout,
         sources: list[TensorLayout],
         instructions: Sequence[tuple[InnerLoop | tuple[type[Exception], str], Sequence[int], int]],
+        nbytes: int,
     ) -> None: ...

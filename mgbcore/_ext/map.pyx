@@ -30,16 +30,16 @@ cdef struct Store:
 
 @cython.final
 cdef class MapKernel(TiledKernel):
-    """MapKernel(target, sources, an evaluator's instructions). A source may be the target."""
+    """MapKernel(target, sources, instructions, nbytes). A source may be the target."""
 
     cdef Evaluator evaluator
     cdef const Instruction* last
     cdef Store* stores  # by variant
 
-    def __init__(self, TensorLayout target not None, list sources, list instructions):
+    def __init__(self, TensorLayout target not None, list sources, list instructions, nbytes):
         cdef list sizes = item_sizes(sources, instructions)
         cdef int variant
-        TiledKernel.__init__(self, target, sources)
+        TiledKernel.__init__(self, target, sources, nbytes)
         # A lone instruction has no registers between it and the next to keep in L1.
         is_roomy = self.tiling.transposes() or len(instructions) == 1
         self.cut((ROOMY_REGISTER_BYTES if is_roomy else REGISTER_BYTES) // max(sizes))

@@ -1,5 +1,7 @@
 /* Every OpenMP and pthread call of the library, with stand-ins for a build without OpenMP. */
 #include <pthread.h>
+#include <sched.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 #ifdef _OPENMP
@@ -10,9 +12,11 @@ enum { MGB_OPENMP = _OPENMP };
  * them first lets parent and child each start a new team when they next need one. */
 static void dismiss_team(void) { omp_pause_resource_all(omp_pause_soft); }
 static void mgb_survive_fork(void) { pthread_atfork(dismiss_team, NULL, NULL); }
+#define mgb_in_team omp_in_parallel
 #else
 enum { MGB_OPENMP = 0 };
 static void mgb_survive_fork(void) {}
+#define mgb_in_team() 0
 #endif
 
 /* An atomic maximum over statuses that start at 0. */
@@ -28,21 +32,35 @@ static _Thread_local int mgb_thread_limit;
 /* threadpoolctl recognises the library by this symbol. */
 __attribute__((visibility("default"))) const int mgbcore_thread_pool = 1;
 
-static pthread_key_t scratch_key;
-static _Thread_local char *scratch;
-static _Thread_local size_t scratch_bytes;
+static inline intptr_t count_up(intptr_t *counter) {
+    return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL);
+}
 
-static int mgb_create_scratch_key(void) { return pthread_key_create(&scratch_key, free); }
+/* Yielding lets the thread that is waited for run, if the two share a core. */
+static void wait_until(const intptr_t *counter, intptr_t value) {
+    for (unsigned spins = 0; __atomic_load_n(counter, __ATOMIC_ACQUIRE) != value; spins++)
+        if (spins > 20000) sched_yield();
+}
 
-/* Aligned memory of the calling thread, valid until its next call and freed when it ends. */
-static char *mgb_scratch(size_t nbytes) {
-    if (!scratch || nbytes > scratch_bytes) {
+/* A kernel's tiles, and the workspace of the bands that it may be running in. */
+enum { MGB_TILES, MGB_WORKSPACE, MGB_SCRATCH_KINDS };
+static pthread_key_t scratch_keys[MGB_SCRATCH_KINDS];
+static _Thread_local struct { char *start; size_t nbytes; } scratch[MGB_SCRATCH_KINDS];
+
+static int mgb_create_scratch_keys(void) {
+    return pthread_key_create(&scratch_keys[MGB_TILES], free) ||
+           pthread_key_create(&scratch_keys[MGB_WORKSPACE], free);
+}
+
+/* Aligned memory of the calling thread, valid until it asks for more and freed when it ends. */
+static char *mgb_scratch(int kind, size_t nbytes) {
+    if (!scratch[kind].start || nbytes > scratch[kind].nbytes) {
         void *grown;
         if (posix_memalign(&grown, 4096, nbytes + 1)) return NULL;
-        free(scratch);
-        pthread_setspecific(scratch_key, grown);
-        scratch = grown;
-        scratch_bytes = nbytes;
+        free(scratch[kind].start);
+        pthread_setspecific(scratch_keys[kind], grown);
+        scratch[kind].start = grown;
+        scratch[kind].nbytes = nbytes;
     }
-    return scratch;
+    return scratch[kind].start;
 }

@@ -3,11 +3,14 @@
 from cython.parallel cimport prange
 
 cdef extern from "threads.h" nogil:
-    enum: MGB_OPENMP
+    enum: MGB_OPENMP, MGB_TILES, MGB_WORKSPACE
+    bint mgb_in_team()
+    intptr_t count_up(intptr_t* counter)
+    void wait_until(const intptr_t* counter, intptr_t value)
     int mgb_thread_limit
     void mgb_survive_fork()
-    int mgb_create_scratch_key()
-    char* mgb_scratch(size_t nbytes)
+    int mgb_create_scratch_keys()
+    char* mgb_scratch(int kind, size_t nbytes)
     void raise_to(int* highest, int status)
 
 cdef enum:
@@ -21,7 +24,7 @@ OPENMP_VERSION = MGB_OPENMP
 cdef int process_limit = 1
 
 mgb_survive_fork()
-if mgb_create_scratch_key():
+if mgb_create_scratch_keys():
     raise OSError("the process has run out of thread-local keys")
 
 
@@ -30,7 +33,7 @@ cdef inline int current_limit() noexcept nogil:
 
 
 cdef int team_size(double work) noexcept nogil:
-    if not MGB_OPENMP or work < 2 * WORK_PER_THREAD:
+    if not MGB_OPENMP or work < 2 * WORK_PER_THREAD or mgb_in_team():
         return 1
     return <int>min(work / WORK_PER_THREAD, <double>current_limit())
 
@@ -54,7 +57,23 @@ cdef inline Py_ssize_t share(Py_ssize_t parts, Py_ssize_t chunk, Py_ssize_t chun
 
 
 cdef char* thread_scratch(size_t nbytes) noexcept nogil:
-    return mgb_scratch(nbytes)
+    return mgb_scratch(MGB_TILES, nbytes)
+
+
+cdef char* thread_workspace(size_t nbytes) noexcept nogil:
+    return mgb_scratch(MGB_WORKSPACE, nbytes)
+
+
+cdef Py_ssize_t take_turn(Turns* turns) noexcept nogil:
+    return count_up(&turns.taken)
+
+
+cdef void wait_for_turn(Turns* turns, Py_ssize_t turn) noexcept nogil:
+    wait_until(&turns.ended, turn)
+
+
+cdef void end_turn(Turns* turns) noexcept nogil:
+    count_up(&turns.ended)
 
 
 def get_limit():

@@ -17,14 +17,14 @@ cdef struct Run:
 
 
 cdef class TiledKernel(Kernel):
-    def __init__(self, TensorLayout target not None, list sources not None):
-        """Sources are broadcast to the target's shape, which must not be empty."""
+    def __init__(self, TensorLayout target not None, list sources not None, Py_ssize_t nbytes):
+        """Sources are broadcast to the target, which is not empty and is part of `nbytes`."""
         cdef TensorLayout source
         if target.size == 0:
             raise ValueError("an empty target needs no kernel")
         self.tiling = Tiling([target] + [source.broadcast(target.dims()) for source in sources])
         self.operand_count = self.tiling.operand_count
-        self.streams = routines().stream and target.size * target.itemsize >= STREAMED_BYTES
+        self.streams = routines().stream and nbytes >= STREAMED_BYTES
 
     cdef int cut(self, Py_ssize_t elements) except -1:
         self.tiling.cut(elements)

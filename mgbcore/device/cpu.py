@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from mgbcore._errors import Site, StaleProgramError
+from mgbcore._ext.bands import BandsKernel
 from mgbcore._ext.copy import CopyKernel
 from mgbcore._ext.executable import HostStep
 from mgbcore._ext.kernel import Kernel as PreparedKernel
+from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.map import MapKernel
 from mgbcore._ext.reduce import ReduceKernel
 from mgbcore._ext.steps import KernelRun
@@ -22,6 +24,7 @@ from mgbcore.device.cpu_indexing import (
 from mgbcore.device.expression import Apply, Primitive, Region
 from mgbcore.device.instructions import assemble
 from mgbcore.device.kernels import (
+    Bands,
     CheckIndices,
     Compact,
     Coordinates,
@@ -60,21 +63,25 @@ def prepare_run(steps: Iterable[tuple[Kernel, Site]], locate: Locate) -> KernelR
     ])  # fmt: skip
 
 
-def _prepare(kernel: Kernel) -> PreparedKernel:
+def _prepare(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
+    """`nbytes` is the size of the result that the kernel writes a part of."""
     target, sources = kernel.target.layout, [source.layout for source in kernel.sources]
+    nbytes = target.size * target.dtype.itemsize if nbytes is None else nbytes
     match kernel:
-        case Map(value=Region()):
-            return CopyKernel(target, *sources)
         case Map():
-            return MapKernel(target, sources, assemble(kernel))
+            if kernel.operations:
+                return MapKernel(target, sources, assemble(kernel), nbytes)
+            return CopyKernel(target, sources[0], nbytes)
+        case Bands():
+            return _prepare_bands(kernel)
         case Reduce():
             return _prepare_reduce(kernel)
         case Gather() | Scatter():
-            return prepare_indexed(kernel)
+            return prepare_indexed(kernel, nbytes)
         case CheckIndices():
             return prepare_check(kernel)
         case Compact() | MaskedScatter():
-            return prepare_masked(kernel)
+            return prepare_masked(kernel, nbytes)
         case Coordinates():
             return prepare_coordinates(kernel)
     raise TypeError(f"a {kernel.name} runs only inside a compiled function")
@@ -93,6 +100,48 @@ def _prepare_reduce(kernel: Reduce) -> ReduceKernel:
     return ReduceKernel(
         target, sources, assemble(kernel), kernel.ufunc, value.dtype, kernel.finds_position
     )
+
+
+def _prepare_bands(bands: Bands) -> BandsKernel:
+    outer = {buffer: position for position, buffer in enumerate(bands.buffers)}
+    # The gap keeps workspaces aligned, and off the same cache sets.
+    sizes = [nbytes // 64 * 64 + 320 for nbytes in bands.workspaces.values()]
+    starts = dict(zip(bands.workspaces, accumulate(sizes, initial=0), strict=False))
+    full, ragged = divmod(bands.lengths[-1], bands.band)
+    extents = [1] * (len(bands.lengths) - 1) + [bands.band]
+    writers = [member for member in bands.members if member.kernel.target.buffer in outer]
+    members = []
+    for kernel, axes, site in bands.members:
+        loop, operands = kernel.target.layout, []
+        for region in (kernel.target, *kernel.sources):
+            item, stride = region.dtype.itemsize, region.aligned(loop).layout.stride
+            is_outer = region.buffer in outer
+            steps = [stride[a] * n * item * is_outer for a, n in zip(axes, extents, strict=True)]
+            offset = region.offset * item + starts.get(region.buffer, 0)
+            operands.append((outer.get(region.buffer), offset, steps))
+        # Only a result that one member writes alone may go past the caches.
+        is_sole = len(writers) == 1 and kernel is writers[0].kernel
+        nbytes = loop.size * loop.dtype.itemsize if is_sole else 0
+        prepared = [
+            _prepare(_cropped(kernel, axes, [*extents[:-1], rows]), nbytes)
+            for rows in ((bands.band, ragged) if ragged else (bands.band,))
+        ]
+        members.append((prepared[0], prepared[-1], operands, site))
+    counts = [*bands.lengths[:-1], full + bool(ragged)]
+    is_ordered = isinstance(bands.members[-1].kernel, Scatter)
+    return BandsKernel(len(outer), counts, members, sum(sizes), is_ordered)
+
+
+def _cropped(kernel: Kernel, axes: tuple[int, ...], extents: list[int]) -> Kernel:
+    loop, places = kernel.target.layout, {}
+    shape = list(loop.shape)
+    for axis, extent in zip(axes, extents, strict=True):
+        shape[axis] = extent
+    for number, region in enumerate((kernel.target, *kernel.sources)):
+        # Regions that were distinct must stay so, or the operands would no longer line up.
+        layout = TensorLayout(shape, region.dtype, region.aligned(loop).layout.stride)
+        places[region] = Region(number, layout)
+    return kernel.relocated(places)
 
 
 def _place(region: Region, locate: Locate) -> tuple[int, int]:

@@ -19,7 +19,7 @@ from mgbcore.device.kernels import (
 )
 
 
-def prepare_indexed(kernel: Gather | Scatter) -> IndexedKernel:
+def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> IndexedKernel:
     shape, lookups = kernel.target.layout.shape, list(kernel.lookups)
     target, source, *indices = (x.layout.broadcast(shape) for x in (kernel.target, *kernel.sources))
     moving = [
@@ -29,7 +29,9 @@ def prepare_indexed(kernel: Gather | Scatter) -> IndexedKernel:
     ]
     split = _start_of_row(target, source, most=len(shape) - max(moving, default=-1) - 1)
     layouts = [_axes(layout, range(split)) for layout in (target, source, *indices)]
-    return IndexedKernel(layouts, lookups, _mover(kernel, _row(target, split), _row(source, split)))
+    return IndexedKernel(
+        layouts, lookups, _mover(kernel, nbytes, _row(target, split), _row(source, split))
+    )
 
 
 def prepare_check(kernel: CheckIndices) -> IndexedKernel:
@@ -40,7 +42,7 @@ def prepare_check(kernel: CheckIndices) -> IndexedKernel:
     return IndexedKernel([nowhere, nowhere, index], list(kernel.lookups), None)
 
 
-def prepare_masked(kernel: Compact | MaskedScatter) -> CompactKernel:
+def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> CompactKernel:
     target, (source, mask) = kernel.target.layout, (x.layout for x in kernel.sources)
     table, dense = (source, target) if isinstance(kernel, Compact) else (target, source)
     masked = range(kernel.axis, kernel.axis + mask.ndim)
@@ -54,7 +56,7 @@ def prepare_masked(kernel: Compact | MaskedScatter) -> CompactKernel:
         _axes(dense, [kernel.axis]),
         _axes(table_rest, range(split)),
         _axes(dense_rest, range(split)),
-        _mover(kernel, *(rows[::-1] if isinstance(kernel, Compact) else rows)),
+        _mover(kernel, nbytes, *(rows[::-1] if isinstance(kernel, Compact) else rows)),
     )
 
 
@@ -80,10 +82,13 @@ def _start_of_row(one: TensorLayout, other: TensorLayout, most: int) -> int:
 
 
 def _mover(
-    kernel: Gather | Scatter | Compact | MaskedScatter, target: TensorLayout, source: TensorLayout
+    kernel: Gather | Scatter | Compact | MaskedScatter,
+    nbytes: int,
+    target: TensorLayout,
+    source: TensorLayout,
 ) -> RowMover:
     if isinstance(kernel, Gather | Compact):
-        return RowReader(source, target, kernel.target.layout.size * target.dtype.itemsize)
+        return RowReader(source, target, nbytes)
     stored, ufunc = target.dtype, kernel.ufunc
     if ufunc is None:
         return RowWriter(target, source, cast_loops(source.dtype, stored), None, [])

@@ -100,8 +100,7 @@ def _loops(part: Apply) -> list[InnerLoop]:
             return [loops.constant_loop(item, part.dtype)]
         case Primitive.SELECT:
             return [loops.select_loop(part.dtype)]
-        case Primitive.SPREAD | Check():
-            return [loops.spread_loop(part.dtype)]
+    return [loops.spread_loop(part.dtype)]  # all that is left of a spread, and of a check
 
 
 def cast_loops(source: DType, target: DType) -> list[InnerLoop]:

@@ -5,34 +5,28 @@ Each writes one `target` region and reads its `sources`.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from mgbcore._errors import Site
+from mgbcore._ext.expression import substitute, take_apart
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Apply, Check, Expression, Region, cast, substitute, walk
-
-Relocate: TypeAlias = Callable[[Region], Region]
+from mgbcore.device.expression import Check, Expression, Region, cast
 
 MAX_MAP_SOURCES = 31
 MAX_MAP_OPERATIONS = 64
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evaluating:
     """A kernel that computes an expression, broadcast to the shape of its target."""
 
     target: Region
     value: Expression
 
-    @cached_property
-    def sources(self) -> tuple[Region, ...]:
-        return tuple(part for part in walk(self.value) if isinstance(part, Region))
-
-    @cached_property
-    def operations(self) -> tuple[Apply, ...]:
-        return tuple(part for part in walk(self.value) if isinstance(part, Apply))
+    def __post_init__(self) -> None:
+        self.sources, self.operations = take_apart(self.value)
 
     @property
     def can_fail(self) -> bool:
@@ -42,23 +36,22 @@ class Evaluating:
     def is_empty(self) -> bool:
         return not self.target.layout.size
 
-    def relocated(self, relocate: Relocate) -> Self:
-        return replace(self, target=relocate(self.target), value=substitute(self.value, relocate))
+    def relocated(self, places: dict[Region, Region]) -> Self:
+        target = places.get(self.target, self.target)
+        return replace(self, target=target, value=substitute(self.value, dict(places)))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Map(Evaluating):
     """Stores the value, cast to the target's dtype. With no operation it is a copy."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "value", cast(self.value, self.target.dtype))
-
-    @property
-    def name(self) -> str:
-        return "map" if isinstance(self.value, Apply) else "copy"
+        self.value = cast(self.value, self.target.dtype)
+        self.sources, self.operations = take_apart(self.value)
+        self.name = "map" if self.operations else "copy"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reduce(Evaluating):
     """Combines the values that meet in one element: the target has stride 0 along reduced axes.
 
@@ -70,7 +63,7 @@ class Reduce(Evaluating):
     name = "reduce"
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Explicit:
     """A kernel that lists its sources."""
 
@@ -81,9 +74,9 @@ class _Explicit:
     def is_empty(self) -> bool:
         return not self.target.layout.size
 
-    def relocated(self, relocate: Relocate) -> Self:
-        sources = tuple(map(relocate, self.sources))
-        return replace(self, target=relocate(self.target), sources=sources)
+    def relocated(self, places: dict[Region, Region]) -> Self:
+        target, *sources = (places.get(x, x) for x in (self.target, *self.sources))
+        return replace(self, target=target, sources=tuple(sources))
 
 
 class Lookup(NamedTuple):
@@ -94,7 +87,7 @@ class Lookup(NamedTuple):
     stride: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Indexed(_Explicit):
     """The sources are the other side of the move, then the indices. All broadcast to the target.
 
@@ -113,7 +106,7 @@ class Indexed(_Explicit):
         return [CheckIndices(self.target, (other, index), (lookup,)) for index, lookup in pairs]
 
 
-@dataclass(frozen=True)
+@dataclass
 class CheckIndices(Indexed):
     """Has one index, and moves nothing."""
 
@@ -124,14 +117,14 @@ class CheckIndices(Indexed):
         return False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Gather(Indexed):
     """The first source is the table."""
 
     name = "gather"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scatter(Indexed):
     """The target is the table. It stores the values, or combines them with it, in row-major order.
 
@@ -142,7 +135,7 @@ class Scatter(Indexed):
     name = "scatter"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Compact(_Explicit):
     """The sources are a table and a mask over its axes from `axis` on, which become one."""
 
@@ -150,7 +143,7 @@ class Compact(_Explicit):
     name = "compact"
 
 
-@dataclass(frozen=True)
+@dataclass
 class MaskedScatter(_Explicit):
     """The reverse of Compact. The sources are the mask's values, of which one may serve all, and
     the mask. It writes nothing if their number is wrong.
@@ -161,7 +154,7 @@ class MaskedScatter(_Explicit):
     name = "masked scatter"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Coordinates(_Explicit):
     """Stores, for each true entry of the mask that is its source, the position along `axis`."""
 
@@ -169,7 +162,28 @@ class Coordinates(_Explicit):
     name = "coordinates"
 
 
-@dataclass(frozen=True)
+class Member(NamedTuple):
+    kernel: "Kernel"
+    axes: tuple[int, ...]  # of its loop, one for each level
+    site: Site
+
+
+@dataclass
+class Bands(_Explicit):
+    """Runs its members in order on each band: one position of every level, and `band` of the last.
+
+    The target and the sources stand for whole buffers. A workspace holds just the current band.
+    """
+
+    buffers: tuple[int, ...]  # the numbers that the members know the target and the sources by
+    members: tuple[Member, ...]
+    lengths: tuple[int, ...]
+    band: int
+    workspaces: dict[int, int]  # a buffer -> its bytes
+    name = "bands"
+
+
+@dataclass
 class HostCall(_Explicit):
     """Calls Python with the target and the sources as tensors."""
 
@@ -177,7 +191,7 @@ class HostCall(_Explicit):
     name = "host call"
 
 
-@dataclass(frozen=True)
+@dataclass
 class MovingView(_Explicit):
     """Finds on each call where a view of the first source lies. It writes no memory.
 
@@ -201,6 +215,7 @@ Kernel: TypeAlias = (
     | Compact
     | MaskedScatter
     | Coordinates
+    | Bands
     | HostCall
     | MovingView
 )

@@ -29,6 +29,7 @@ def _definition(node: Node, names: dict[Node, str]) -> str:
     parameters = [
         f"{name}={value}"
         for name, value in vars(node.operator).items()
-        if name != "identity" and not (value is None or (isinstance(value, tuple) and not value))
+        if name not in ("identity", "reason")
+        and not (value is None or (isinstance(value, tuple) and not value))
     ]
     return f"{node.operator.name}({', '.join([*(names[x] for x in node.inputs), *parameters])})"

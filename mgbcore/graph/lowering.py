@@ -10,13 +10,16 @@ from mgbcore.graph.node import Node
 from mgbcore.graph.schedule import Role, Schedule, Step
 from mgbcore.graph.stages import Stage, awaited
 from mgbcore.ops.binding import without
+from mgbcore.ops.copies import NO_VIEW
 from mgbcore.ops.operator import DepType, Operator
 from mgbcore.ops.views import Alias, View
+
+_KEPT = "an update may not overwrite the old values"
 
 
 def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) -> Schedule:
     """`known` has the values that the stage's shapes wait for."""
-    schedule, values = Schedule(), dict(known)
+    schedule, values = Schedule(len(layouts)), dict(known)
     regions = {
         node: schedule.add_buffer(layout, Role.INPUT)
         for node, layout in zip(stage.inputs, layouts, strict=True)
@@ -57,14 +60,19 @@ def _lower_node(
     names = (operator.name,)
     if not isinstance(operator, View):
         result = schedule.add_buffer(layout, Role.TEMPORARY)
-        for kernel in operator.kernels(result, *inputs):
-            schedule.steps.append(Step(kernel, names, node.site))
+        schedule.buffers[result.buffer].is_written_once = operator.writes_once
+        kernels = operator.kernels(result, *inputs)
+        for kernel in kernels:
+            is_whole = len(kernels) > 1 and kernel is kernels[0] and kernel.target == result
+            schedule.steps.append(
+                Step(kernel, names, node.site, _KEPT if is_whole else operator.reason)
+            )
         schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         return result
     viewed, *bounds = inputs
     if not operator.can_view(viewed.layout):
         copy = schedule.add_buffer(TensorLayout(viewed.layout.shape, viewed.dtype), Role.TEMPORARY)
-        schedule.steps.append(Step(Map(copy, viewed), names, node.site))
+        schedule.steps.append(Step(Map(copy, viewed), names, node.site, NO_VIEW))
         schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         viewed = copy
     if not bounds or isinstance(operator, Alias):
@@ -84,5 +92,7 @@ def _as_result(schedule: Schedule, value: Region) -> Region:
     shape = value.layout.shape
     layout = axes.dense(shape, value.dtype, axes.common_order(shape, [value.layout]))
     result = schedule.add_buffer(layout, Role.RESULT)
-    schedule.steps.append(Step(Map(result, value), ("return",), None))
+    schedule.steps.append(
+        Step(Map(result, value), ("return",), None, "a result needs memory of its own")
+    )
     return result

@@ -16,35 +16,48 @@ class Role(StrEnum):
     CONSTANT = "constant"
     RESULT = "result"
     TEMPORARY = "temporary"
-    DYNAMIC = "dynamic"  # from the pool, because it outlives the stage that planned it
+    OVERWRITTEN = "overwritten"  # a temporary whose memory a later buffer takes over in place
+    WORKSPACE = "workspace"  # one band of a temporary, which each thread has for itself
     VIEW = "view"  # of another buffer, at an offset found on each call
+    DYNAMIC = "dynamic"  # from the pool, because it outlives the stage that planned it
 
 
-@dataclass
+@dataclass(slots=True)
 class Buffer:
     layout: TensorLayout
     role: Role
-    base: int | None = None  # the buffer that owns a view's memory
+    viewed: int | None = None  # the buffer that a view is of
+    base: int | None = None  # the buffer that owns its memory, if that is another
+    is_written_once: bool = False  # no step writes an element that another has written
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.size * self.layout.dtype.itemsize
+
+    def shrink_to_workspace(self, size: int) -> None:
+        self.layout, self.role = TensorLayout(size, self.layout.dtype), Role.WORKSPACE
 
 
 class Step(NamedTuple):
     kernel: Kernel
     operators: tuple[str, ...]  # the names of those whose work it does
     site: Site
+    reason: str = ""  # for a copy
 
 
 @dataclass
 class Schedule:
     """Until the planner shares memory, a buffer is complete before another operator reads it."""
 
+    input_count: int
     buffers: list[Buffer] = field(default_factory=list)  # the inputs come first
     steps: list[Step] = field(default_factory=list)
     constants: dict[int, Tensor] = field(default_factory=dict)
     results: list[Region] = field(default_factory=list)
     unplanned_bytes: int = 0
 
-    def add_buffer(self, layout: TensorLayout, role: Role, base: int | None = None) -> Region:
-        self.buffers.append(Buffer(layout, role, base))
+    def add_buffer(self, layout: TensorLayout, role: Role, viewed: int | None = None) -> Region:
+        self.buffers.append(Buffer(layout, role, viewed, viewed))
         return Region(len(self.buffers) - 1, layout)
 
     def add_constant(self, value: Tensor) -> Region:
@@ -61,6 +74,8 @@ class Schedule:
         return (
             buffer.role is Role.TEMPORARY
             and region.offset == 0
-            and layout.size == buffer.layout.size
-            and layout.is_non_overlapping
+            and (
+                layout is buffer.layout
+                or (layout.size == buffer.layout.size and layout.is_non_overlapping)
+            )
         )

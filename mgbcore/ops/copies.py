@@ -44,6 +44,7 @@ class Copy(Operator):
 
     dtype: DType | None = None
     order: Shape | str = "C"  # axes, or one of NumPy's letters
+    reason: str = "the code asks for new memory"
     out_casting = "unsafe"
     casts_into_out = True
     broadcasts = False
@@ -75,6 +76,7 @@ class Copy(Operator):
 
 
 COPY = Copy()
+NO_VIEW = "the strides allow no view"
 
 
 class Item(Copy):
@@ -171,7 +173,7 @@ def reshape(x: ArrayLike, /, shape: Axes | Tensor, *, copy: bool | None = None) 
     if is_known and tensor.layout.try_reshape(lengths) is None:
         if copy is False:
             raise ValueError(f"reshape: {tensor.layout} takes shape {lengths} only through a copy")
-        copy = True
+        tensor, copy = apply(Copy(reason=NO_VIEW), tensor), False
     return Reshape.of(apply(COPY, tensor) if copy else tensor, lengths)
 
 
@@ -234,6 +236,7 @@ class Overwrite(Operator):
 
     views: tuple[View, ...]
     bound_counts: tuple[int, ...]
+    reason = "stores an assigned value"
     inputs = ("original", "value", "*bounds")
     needs: ClassVar = {"bounds": DepType.HOST_VALUE | DepType.HOST_VALUE_DYNOUT}
 
@@ -291,6 +294,7 @@ class Overwrite(Operator):
 class FullLike(Copy):
     """The second input, broadcast to the shape of the first and stored in `order` of it."""
 
+    reason: str = "fills new memory"
     inputs = ("like", "value")
     needs: ClassVar = {"like": DepType.SHAPE}
     broadcasts = True

@@ -32,7 +32,8 @@ MAX_SECTIONS = 1 << 24
 @dataclass(frozen=True)
 class Concat(Operator):
     axis: int
-    casts_into_out = True
+    casts_into_out = writes_once = True
+    reason = "a piece that was not computed in its place"
     broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:

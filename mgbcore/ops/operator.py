@@ -96,6 +96,8 @@ class Operator:
     casts_into_out: ClassVar[bool] = False  # its kernels take a result of any dtype
     broadcasts: ClassVar[bool] = True  # so a gradient may be larger than its input
     gives_scalars: ClassVar[bool] = False  # NumPy would, in place of a 0-d result
+    writes_once: ClassVar[bool] = False  # its kernels write parts that do not meet
+    reason = "stores its result"  # why a kernel of it that only copies is needed
     expands: ClassVar[bool] = False
     is_plain: ClassVar[bool] = False  # its kernels run as they are, whatever the inputs hold
 

@@ -22,6 +22,8 @@ class Pad(Operator):
     widths: Widths
     mode: str
     value: Constant
+    writes_once = True
+    reason = "fills the middle or a border"
     broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:

@@ -1,38 +1,41 @@
 """The plan of a program's memory, as users see it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from mgbcore._ext.layout import TensorLayout
 from mgbcore.device.device import Device
 from mgbcore.device.expression import DType
 from mgbcore.graph.schedule import Role
+from mgbcore.planner import picture
 
 _MAX_ROWS = 40
 
 
-@dataclass(frozen=True)
-class PlannedBuffer:
+class PlannedBuffer(NamedTuple):
     name: str
     role: Role
     layout: TensorLayout
     device: Device
-    nbytes: int  # 0 for a view
-    offset: int | None  # in the arena, for a temporary
+    alignment: int
+    nbytes: int  # 0 for a view, and for each thread for a workspace
+    offset: int | None  # if it lies in the arena
     lifetime: tuple[int, int]  # its first step, and the one after its last
+    base: str | None  # the buffer whose memory it lies in, if that is another
 
     @property
     def dtype(self) -> DType:
         return self.layout.dtype
 
 
-@dataclass(frozen=True)
-class PlannedStep:
+class PlannedStep(NamedTuple):
     kernel: str
     operators: tuple[str, ...]
     writes: str  # buffers, by name
     reads: tuple[str, ...]
+    reason: str  # for a copy
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,12 +48,26 @@ class MemoryPlan:
     lower_bound_bytes: int  # the most bytes of temporaries alive at once
     unplanned_bytes: int  # with a fresh buffer for every operator
 
-    def __repr__(self) -> str:
-        summary = (
+    def to_svg(self) -> str:
+        """A picture of the buffers over the steps, against their offsets and coloured by role."""
+        boxes = [
+            picture.Box(_label(x), x.role, x.lifetime, x.offset, x.nbytes) for x in self.buffers
+        ]
+        steps = [step.kernel for step in self.steps]
+        return picture.draw(
+            self._summary(), boxes, steps, (self.arena_bytes, _size(self.arena_bytes))
+        )
+
+    _repr_svg_ = to_svg
+
+    def _summary(self) -> str:
+        return (
             f"{len(self.steps)} step{'s' * (len(self.steps) != 1)}, "
             f"arena {_size(self.arena_bytes)} (lower bound {_size(self.lower_bound_bytes)}), "
             f"unplanned {_size(self.unplanned_bytes)}"
         )
+
+    def __repr__(self) -> str:
         buffers = _table(
             ("buffer", "role", "dtype", "shape", "stride", "device", "size", "offset", "steps"),
             list(map(_buffer_row, self.buffers)),
@@ -59,7 +76,7 @@ class MemoryPlan:
             ("step", "kernel", "writes", "reads", "operators"),
             [_step_row(number, step) for number, step in enumerate(self.steps)],
         )
-        return f"{summary}\n\n{buffers}\n\n{steps}"
+        return f"{self._summary()}\n\n{buffers}\n\n{steps}"
 
 
 def joined_plans(stages: list[MemoryPlan]) -> MemoryPlan:
@@ -74,11 +91,16 @@ def joined_plans(stages: list[MemoryPlan]) -> MemoryPlan:
             first, end = (len(steps) + step for step in buffer.lifetime)
             role = Role.DYNAMIC if is_carried else buffer.role
             buffers.append(
-                replace(buffer, name=f"{number}.{buffer.name}", role=role, lifetime=(first, end))
+                buffer._replace(
+                    name=f"{number}.{buffer.name}",
+                    role=role,
+                    lifetime=(first, end),
+                    base=buffer.base and f"{number}.{buffer.base}",
+                )
             )
         for step in stage.steps:
             writes, *reads = (f"{number}.{name}" for name in (step.writes, *step.reads))
-            steps.append(replace(step, writes=writes, reads=tuple(reads)))
+            steps.append(step._replace(writes=writes, reads=tuple(reads)))
     return MemoryPlan(
         tuple(buffers),
         tuple(steps),
@@ -98,15 +120,26 @@ def _buffer_row(buffer: PlannedBuffer) -> tuple[object, ...]:
         buffer.layout.stride,
         buffer.device,
         _size(buffer.nbytes),
-        "-" if buffer.offset is None else buffer.offset,
+        f"in {buffer.base}" if buffer.base else "-" if buffer.offset is None else buffer.offset,
         f"{first}-{end - 1}" if end > first + 1 else first,
     )
+
+
+def _label(buffer: PlannedBuffer) -> str:
+    inside = f" in {buffer.base}" if buffer.base else ""
+    return f"{buffer.name} {buffer.dtype}{list(buffer.layout.shape)} {_size(buffer.nbytes)}{inside}"
 
 
 def _step_row(number: int, step: PlannedStep) -> tuple[object, ...]:
     runs = [(name, len(list(run))) for name, run in groupby(step.operators)]
     operators = [name if count == 1 else f"{name} x{count}" for name, count in runs]
-    return number, step.kernel, step.writes, _listed(step.reads), _listed(operators)
+    return (
+        number,
+        step.kernel,
+        step.writes,
+        _listed(step.reads),
+        _listed(operators) + (f": {step.reason}" if step.reason else ""),
+    )
 
 
 def _listed(names: Sequence[str], most: int = 8) -> str:

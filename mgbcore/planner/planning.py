@@ -1,76 +1,99 @@
 """Finds each buffer's lifetime, and lays the temporaries out in the arena."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from mgbcore.device.device import CPU
-from mgbcore.graph.schedule import Buffer, Role, Schedule
+from mgbcore.device.kernels import Bands
+from mgbcore.graph.schedule import Role, Schedule
 from mgbcore.planner.placement import place
 from mgbcore.planner.plan import MemoryPlan, PlannedBuffer, PlannedStep
 
 ALIGNMENT = 64
+_PREFIXES = {role: role[0] for role in Role}
 
 
-def plan_memory(schedule: Schedule) -> tuple[MemoryPlan, dict[int, PlannedBuffer]]:
-    """The plan, and its buffers by their numbers in the schedule. Unused ones are left out."""
-    lifetimes = _lifetimes(schedule)
-    temporaries = [n for n in lifetimes if schedule.buffers[n].role is Role.TEMPORARY]
+class Allocation(NamedTuple):
+    lifetimes: dict[int, list[int]]  # of the buffers in use: [first step, the one after the last]
+    offsets: dict[int, int]  # of those that own part of the arena
+    arena_bytes: int
+    lower_bound_bytes: int
+
+
+def allocate(schedule: Schedule) -> Allocation:
+    lifetimes, buffers = _lifetimes(schedule), schedule.buffers
+    # Memory is held from the first use of any buffer that lies in it to the last.
+    held: dict[int, tuple[int, int]] = {}
+    for number, (first, end) in lifetimes.items():
+        owner = schedule.owner(number)
+        if buffers[owner].role is Role.TEMPORARY:
+            earliest, latest = held.get(owner, (first, end))
+            held[owner] = min(first, earliest), max(end, latest)
     placement = place(
-        [lifetimes[number][0] for number in temporaries],
-        [lifetimes[number][1] for number in temporaries],
-        [_nbytes(schedule.buffers[number]) for number in temporaries],
+        [first for first, _ in held.values()],
+        [end for _, end in held.values()],
+        [buffers[number].nbytes for number in held],
         alignment=ALIGNMENT,
     )
-    offsets = dict(zip(temporaries, placement.offsets, strict=True))
-    seen: Counter[Role] = Counter()
-    planned = {}
-    for number in sorted(lifetimes):
-        buffer = schedule.buffers[number]
-        planned[number] = PlannedBuffer(
-            name=f"{buffer.role[0]}{seen[buffer.role]}",
-            role=buffer.role,
-            layout=buffer.layout,
-            device=CPU,
-            nbytes=_nbytes(buffer),
-            offset=offsets.get(number),
-            lifetime=lifetimes[number],
-        )
-        seen[buffer.role] += 1
-    steps = tuple(
-        PlannedStep(
-            kernel.name,
-            operators,
-            writes=planned[kernel.target.buffer].name,
-            reads=tuple(dict.fromkeys(planned[source.buffer].name for source in kernel.sources)),
-        )
-        for kernel, operators, _ in schedule.steps
-    )
-    plan = MemoryPlan(
-        tuple(planned.values()),
-        steps,
-        placement.size,
-        placement.lower_bound,
-        schedule.unplanned_bytes,
-    )
-    return plan, planned
+    offsets = dict(zip(held, placement.offsets, strict=True))
+    return Allocation(lifetimes, offsets, placement.size, placement.lower_bound)
 
 
-def _lifetimes(schedule: Schedule) -> dict[int, tuple[int, int]]:
-    """A buffer lives from the first step that touches it, or a view of it, through the last."""
-    whole_call = 0, len(schedule.steps)
-    lifetimes = {
-        number: whole_call
-        for number, buffer in enumerate(schedule.buffers)
-        if buffer.role is Role.INPUT
-    }
-    for position, (kernel, _, _) in enumerate(schedule.steps):
-        for region in (kernel.target, *kernel.sources):
-            for number in (region.buffer, schedule.owner(region.buffer)):
-                first, end = lifetimes.get(number, (position, position))
-                lifetimes[number] = first, max(end, position + 1)
+def _lifetimes(schedule: Schedule) -> dict[int, list[int]]:
+    lifetimes: dict[int, list[int]] = {}
+    for position, step in enumerate(schedule.steps):
+        kernel = step.kernel
+        numbers = [kernel.target.buffer] + [source.buffer for source in kernel.sources]
+        for number in [*numbers, *kernel.workspaces] if type(kernel) is Bands else numbers:
+            lifetimes.setdefault(number, [position, 0])[1] = position + 1
+    count = len(schedule.steps)
+    for number in range(schedule.input_count):
+        lifetimes[number] = [0, count]
     for result in schedule.results:
-        lifetimes[result.buffer] = lifetimes.get(result.buffer, whole_call)[0], whole_call[1]
+        lifetimes.setdefault(result.buffer, [0, 0])[1] = count
     return lifetimes
 
 
-def _nbytes(buffer: Buffer) -> int:
-    return 0 if buffer.role is Role.VIEW else buffer.layout.size * buffer.layout.dtype.itemsize
+def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
+    seen: Counter[Role] = Counter()
+    names = {}
+    for number in sorted({*allocation.lifetimes, *allocation.offsets}):
+        role = schedule.buffers[number].role
+        names[number] = f"{_PREFIXES[role]}{seen[role]}"
+        seen[role] += 1
+    buffers = []
+    for number, name in names.items():
+        buffer, owner = schedule.buffers[number], schedule.owner(number)
+        first, end = allocation.lifetimes.get(number, (0, 0))
+        is_foreign = schedule.buffers[owner].role in (Role.INPUT, Role.CONSTANT)
+        is_view = buffer.role is Role.VIEW
+        buffers.append(
+            PlannedBuffer(
+                name=name,
+                role=buffer.role,
+                layout=buffer.layout,
+                device=CPU,
+                alignment=buffer.layout.dtype.alignment if is_foreign or is_view else ALIGNMENT,
+                nbytes=0 if is_view else buffer.nbytes,
+                offset=None if is_view else allocation.offsets.get(owner),
+                lifetime=(first, end),
+                base=None if owner == number else names.get(owner),
+            )
+        )
+    steps = [
+        PlannedStep(
+            kernel.name,
+            operators,
+            names[kernel.target.buffer],
+            tuple(dict.fromkeys([names[source.buffer] for source in kernel.sources])),
+            reason if kernel.name == "copy" else "",
+        )
+        for kernel, operators, _, reason in schedule.steps
+    ]
+    return MemoryPlan(
+        tuple(buffers),
+        tuple(steps),
+        allocation.arena_bytes,
+        allocation.lower_bound_bytes,
+        schedule.unplanned_bytes,
+    )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgbcore._ext import trees
+from mgbcore._ext.arenas import Arenas
 from mgbcore._ext.compiled import CachedFunction, Call, Specialization, take_apart
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.planned import handed_over
@@ -28,7 +29,7 @@ class CompiledFunction(CachedFunction):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function, self._arenas = function, Arenas()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -49,6 +50,7 @@ class CompiledFunction(CachedFunction):
     def cache_clear(self) -> None:
         """Forgets all programs, so that the next call traces again and captures anew."""
         self._cache.clear()
+        self._arenas.idle.clear()
 
     def _specialize(self, call: Call) -> Specialization:
         trace = Trace()
@@ -60,7 +62,7 @@ class CompiledFunction(CachedFunction):
         args, *kwargs = trees.unflatten(structure, inputs)
         results = trace.call(self._function, args, dict(*kwargs))
         trace.arguments.clear()
-        runner = Runner(trace.graph)
+        runner = Runner(trace.graph, self._arenas)
         planned = runner.fixed_plan(call.tensors)
         return Specialization(runner, planned.executable if planned else None, results)
 

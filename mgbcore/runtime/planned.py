@@ -1,37 +1,52 @@
 """Takes a schedule through the passes and the planner to something that runs."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from mgbcore._ext import trees
+from mgbcore._ext.arenas import Arenas
 from mgbcore._ext.convert import as_target
 from mgbcore._ext.executable import Executable
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device import cpu
+from mgbcore.graph.passes.banding import form_bands
 from mgbcore.graph.passes.dead_code import remove_dead_steps
 from mgbcore.graph.passes.fusion import fuse_maps
+from mgbcore.graph.passes.ordering import order_steps
 from mgbcore.graph.schedule import Role, Schedule
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import COPY, copy
 from mgbcore.ops.operator import check_target
 from mgbcore.ops.spec import may_be_equal
-from mgbcore.planner.forwarding import overwrite_in_place
-from mgbcore.planner.plan import PlannedBuffer
-from mgbcore.planner.planning import plan_memory
+from mgbcore.planner.forwarding import overwrite_in_place, write_into_slices
+from mgbcore.planner.plan import MemoryPlan
+from mgbcore.planner.planning import Allocation, allocate, describe
 
-PASSES = (remove_dead_steps, fuse_maps, overwrite_in_place)
+PASSES = (
+    remove_dead_steps,
+    fuse_maps,
+    order_steps,
+    form_bands,
+    write_into_slices,
+    overwrite_in_place,
+)
 
 
 class Planned:
     """A stage of a graph, planned for one set of input layouts."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, arenas: Arenas) -> None:
         for rewrite in PASSES:
             rewrite(schedule)
-        self.plan, buffers = plan_memory(schedule)
+        self._schedule, self._allocation = schedule, allocate(schedule)
         self.results = [result.layout for result in schedule.results]
-        self.executable = _link(schedule, buffers, self.plan.arena_bytes)
+        self.executable = _link(schedule, self._allocation, arenas)
+
+    @cached_property
+    def plan(self) -> MemoryPlan:
+        return describe(self._schedule, self._allocation)
 
     def run(self, inputs: list[Tensor], out: Any) -> list[Tensor]:
         if out is None:
@@ -65,26 +80,25 @@ def _targets(out: Any, results: Sequence[TensorLayout | Tensor]) -> list[Tensor]
     return targets
 
 
-def _link(schedule: Schedule, buffers: dict[int, PlannedBuffer], arena_bytes: int) -> Executable:
+def _link(schedule: Schedule, allocation: Allocation, arenas: Arenas) -> Executable:
     """Gives each buffer its slot, in the order that Executable expects, and prepares the steps."""
-
-    def having(role: Role) -> list[int]:
-        return [number for number, buffer in buffers.items() if buffer.role is role]
-
-    inputs, constants, views = map(having, (Role.INPUT, Role.CONSTANT, Role.VIEW))
+    buffers, inputs = schedule.buffers, range(schedule.input_count)
+    constants = [number for number in schedule.constants if number in allocation.lifetimes]
+    views = [number for number in allocation.lifetimes if buffers[number].role is Role.VIEW]
     results = [result.buffer for result in schedule.results]
     arena = None
     slots = {key: slot for slot, key in enumerate([*inputs, *constants, *results, arena, *views])}
 
     def locate(number: int) -> tuple[int, int]:
-        offset = buffers[number].offset
-        return (slots[number], 0) if offset is None else (slots[arena], offset)
+        owner = number if number in slots else schedule.owner(number)
+        return (slots[owner], 0) if owner in slots else (slots[arena], allocation.offsets[owner])
 
     return Executable(
         [buffers[number].layout for number in inputs],
         [schedule.constants[number] for number in constants],
         [result.layout for result in schedule.results],
-        arena_bytes,
+        allocation.arena_bytes,
         len(views),
         cpu.prepare_stages([(step.kernel, step.site) for step in schedule.steps], locate),
+        arenas,
     )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mgbcore._errors import StaleProgramError
+from mgbcore._ext.arenas import Arenas
 from mgbcore._ext.cache import BoundedCache
 from mgbcore._ext.tensor import Tensor
 from mgbcore.graph.graph import Graph
@@ -17,7 +18,8 @@ MAX_PLANS = 256
 
 
 class Runner:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, arenas: Arenas | None = None) -> None:
+        self._arenas = Arenas() if arenas is None else arenas
         self._inputs, self._stages = graph.inputs, cut_into_stages(graph)
         self._plans = BoundedCache(MAX_PLANS)
         self._last_use = {
@@ -67,7 +69,7 @@ class Runner:
         planned: Planned | None = None if anew else self._plans.get(key)
         if planned is None:
             known = {x: values[x] for node in stage.waiting for x in awaited(node)}
-            planned = Planned(lower(stage, layouts, known))
+            planned = Planned(lower(stage, layouts, known), self._arenas)
             self._plans.put(key, planned)
         return planned
 

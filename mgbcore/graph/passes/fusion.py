@@ -1,92 +1,135 @@
-"""Computes a map inside the one map or reduction that reads it, so that its buffer never exists.
+"""Computes a map inside the maps and reductions that read it, so that its buffer never exists.
 
 Steps are visited last to first. By the time a producer is reached, all of its readers have found
 their groups, so it can join when they are all in one and read it alike, through whatever view.
+A cheap one may join several, if that moves fewer bytes.
 """
 
 from collections import Counter, defaultdict
 from dataclasses import replace
 
 from mgbcore._ext.compose import compose
-from mgbcore._ext.layout import TensorLayout
-from mgbcore.device.expression import Expression, Region, substitute
+from mgbcore._ext.expression import substitute
+from mgbcore.device.expression import Expression, Region, is_cheap
 from mgbcore.device.kernels import MAX_MAP_OPERATIONS, MAX_MAP_SOURCES, Evaluating, Map
 from mgbcore.graph.schedule import Schedule, Step
 
+_MOST_REPEATED_OPERATIONS = 3
+_SMALLEST_RECOMPUTED_BYTES = 64 << 10  # a smaller buffer stays in the cache anyway
+
 
 def fuse_maps(schedule: Schedule) -> None:
-    writers = Counter(step.kernel.target.buffer for step in schedule.steps)
-    readers: defaultdict[int, set[tuple[_Group, Region]]] = defaultdict(set)
+    writers = Counter([step.kernel.target.buffer for step in schedule.steps])
+    producers = {
+        step.kernel.target.buffer: step.kernel
+        for step in schedule.steps
+        if type(step.kernel) is Map
+        and writers[step.kernel.target.buffer] == 1
+        and schedule.is_whole_temporary(step.kernel.target)
+    }
+    readers: defaultdict[int, _Reads] = defaultdict(dict)
     groups: list[_Group] = []
     for step in reversed(schedule.steps):
-        target = step.kernel.target
-        sources = None
-        if len(readers[target.buffer]) == writers[target.buffer] == 1:
-            [(group, read)] = readers[target.buffer]
-            if schedule.is_whole_temporary(target):
-                sources = group.absorb(step, read)
-        if sources is None:
-            group = _Group(step)
-            groups.append(group)
-            sources = group.sources
-        for source in sources:
-            readers[source.buffer].add((group, source))
+        buffer = step.kernel.target.buffer
+        joined = _join(step, readers[buffer], producers) if buffer in producers else None
+        if joined is None:
+            groups.append(_Group(step))
+            joined = [(groups[-1], source) for source in groups[-1].sources]
+        for read in joined:
+            readers[read[1].buffer][read] = None
     schedule.steps = [group.as_step() for group in reversed(groups)]
+
+
+def _join(
+    step: Step, reads: "_Reads", producers: dict[int, Map]
+) -> "list[tuple[_Group, Region]] | None":
+    """Puts the step into every group that reads it, or into none. Returns their new reads."""
+    producer = producers[step.kernel.target.buffer]
+    if len(reads) != 1 and not _is_worth_repeating(producer, reads, producers):
+        return None
+    moves = []
+    for group, read in reads:
+        if (moved := group.sources_for(producer, read)) is None:
+            return None
+        moves.append((group, read, moved))
+    for group, read, moved in moves:
+        group.absorb(step, producer, read, moved)
+    return [(group, source) for group, _, moved in moves for source in moved.values()]
+
+
+def _is_worth_repeating(producer: Map, reads: "_Reads", producers: dict[int, Map]) -> bool:
+    """Counts the maps that feed the producer too, since they would be repeated with it."""
+    stored, times = _bytes(producer.target), len(reads)
+    if stored < _SMALLEST_RECOMPUTED_BYTES or len({group for group, _ in reads}) < max(times, 2):
+        return False
+    pending, operations, loaded = [producer], 0, 0
+    while pending and operations <= _MOST_REPEATED_OPERATIONS:
+        kernel = pending.pop()
+        if not all(map(is_cheap, kernel.operations)):
+            return False
+        operations += len(kernel.operations) or 1
+        for source in kernel.sources:
+            if source.buffer in producers and _bytes(source) >= _SMALLEST_RECOMPUTED_BYTES:
+                pending.append(producers[source.buffer])
+            else:
+                loaded += _bytes(source)
+    is_less = times * loaded < loaded + (times + 1) * stored
+    return is_less and operations <= _MOST_REPEATED_OPERATIONS
+
+
+def _bytes(region: Region) -> int:
+    low, high = region.layout.span
+    return min(high - low, region.layout.size) * region.dtype.itemsize
 
 
 class _Group:
     """A step, and the maps that are computed inside it."""
 
     def __init__(self, root: Step) -> None:
-        self.root = root
+        self.root, kernel = root, root.kernel
         self.operators = list(root.operators[::-1])
         # What each absorbed read stands for; a later entry never uses an earlier one.
-        self.definitions: dict[Region, Expression] = {}
-        self.sources = set(map(self.aligned, root.kernel.sources))
-        self.operation_count = (
-            len(root.kernel.operations) if isinstance(root.kernel, Evaluating) else 0
-        )
+        self.definitions: list[tuple[Region, Map, dict[Region, Region]]] = []
+        self.operations_left = -1
+        self.sources = set(kernel.sources)
+        if isinstance(kernel, Evaluating):
+            self.aligned = {x: x.aligned(kernel.target.layout) for x in kernel.sources}
+            self.sources = set(self.aligned.values())
+            self.operations_left = MAX_MAP_OPERATIONS - len(kernel.operations)
 
-    def aligned(self, source: Region) -> Region:
-        """The source as the root's loop sees it, in a form that is equal for equal reads."""
-        if not isinstance(self.root.kernel, Evaluating):
-            return source
-        layout = source.layout.broadcast(self.root.kernel.target.layout.shape)
-        shape = layout.shape
-        stride = [step if n > 1 else 0 for n, step in zip(shape, layout.stride, strict=True)]
-        return source.viewed(TensorLayout(shape, layout.dtype, stride))
-
-    def absorb(self, step: Step, read: Region) -> set[Region] | None:
-        """Takes in the producer of `read` and returns its sources; None if it stays apart."""
-        producer = step.kernel
-        if not (isinstance(self.root.kernel, Evaluating) and isinstance(producer, Map)):
-            return None
+    def sources_for(self, producer: Map, read: Region) -> dict[Region, Region] | None:
+        """Where the group would read each of the producer's sources; None if it cannot."""
         # A value that is read more than once is cheaper to keep than to compute again.
-        if not read.layout.is_non_overlapping:
+        if len(producer.operations) > self.operations_left or not read.layout.is_non_overlapping:
             return None
-        stored = producer.target.layout
-        moved: dict[Region, Region] = {}
+        stored, moved = producer.target.layout, {}
         for source in producer.sources:
-            seen = compose(read.layout, read.offset, stored, source.layout.broadcast(stored.shape))
+            seen = compose(read.layout, read.offset, stored, source.aligned(stored).layout)
             if seen is None:
                 return None
             moved[source] = source.viewed(*seen)
-        sources = (self.sources - {read}).union(moved.values())
-        operation_count = self.operation_count + len(producer.operations)
-        if len(sources) > MAX_MAP_SOURCES or operation_count > MAX_MAP_OPERATIONS:
-            return None
-        self.sources, self.operation_count = sources, operation_count
-        self.definitions[read] = substitute(producer.value, moved.__getitem__)
+        return moved if len(self.sources.union(moved.values())) - 1 <= MAX_MAP_SOURCES else None
+
+    def absorb(self, step: Step, producer: Map, read: Region, moved: dict[Region, Region]) -> None:
+        self.sources.discard(read)
+        self.sources.update(moved.values())
+        self.operations_left -= len(producer.operations)
+        self.definitions.append((read, producer, moved))
         self.operators += step.operators[::-1]
-        return set(moved.values())
 
     def as_step(self) -> Step:
         kernel = self.root.kernel
-        if not isinstance(kernel, Evaluating) or not self.definitions:
+        if not (self.definitions and isinstance(kernel, Evaluating)):
             return self.root
         values: dict[Region, Expression] = {}
-        for read, definition in reversed(self.definitions.items()):
-            values[read] = substitute(definition, lambda source: values.get(source, source))
-        value = substitute(kernel.value, self.aligned)
-        value = substitute(value, lambda source: values.get(source, source))
-        return Step(replace(kernel, value=value), tuple(self.operators[::-1]), self.root.site)
+
+        def resolved(value: Expression, moved: dict[Region, Region]) -> Expression:
+            return substitute(value, {old: values.get(new, new) for old, new in moved.items()})
+
+        for read, producer, moved in reversed(self.definitions):
+            values[read] = resolved(producer.value, moved)
+        fused = replace(kernel, value=resolved(kernel.value, self.aligned))
+        return Step(fused, tuple(self.operators[::-1]), self.root.site, self.root.reason)
+
+
+_Reads = dict[tuple[_Group, Region], None]

@@ -1,0 +1,11 @@
+cimport cython
+
+from mgbcore._ext.tensor cimport Tensor
+
+
+@cython.final
+cdef class Arenas:
+    cdef readonly list idle
+    cdef object __weakref__
+
+    cdef Tensor take(self, Py_ssize_t nbytes)

@@ -1,0 +1,198 @@
+"""Fuses kernels that one expression cannot: they run together, a band of their loops at a time.
+
+Bands are cut along the outermost axes of the temporaries between the kernels, which then shrink to
+one band each and stay in the cache. A group grows from its last step towards its producers.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from mgbcore._ext.bands import MAX_BAND_LEVELS
+from mgbcore.device.expression import Region
+from mgbcore.device.kernels import Bands, Evaluating, Gather, Kernel, Member, Reduce, Scatter
+from mgbcore.graph.schedule import Role, Schedule, Step
+
+_BAND_BYTES = 64 << 10  # of the largest region
+_LARGEST_BAND_BYTES = 512 << 10
+_SMALLEST_BANDED_BYTES = 1 << 20
+_MOST_BUFFERS = 96
+_MOST_MEMBERS = 64
+
+
+class _Group(NamedTuple):
+    lengths: tuple[int, ...]  # of the levels
+    axes: dict[int, tuple[int, ...]]  # a step's position -> its loop's axis for each level
+    local: dict[int, int]  # a buffer -> its elements for one position of the innermost level
+
+
+def form_bands(schedule: Schedule) -> None:
+    if all(_loop_bytes(step.kernel) < _SMALLEST_BANDED_BYTES for step in schedule.steps):
+        return
+    former, steps = _Former(schedule), []
+    taken: set[int] = set()
+    for position in reversed(range(len(schedule.steps))):
+        if position not in taken:
+            group = former.group_from(position)
+            steps.append(schedule.steps[position] if group is None else former.step_of(group))
+            taken.update(() if group is None else group.axes)
+    schedule.steps = steps[::-1]
+
+
+def _loop_bytes(kernel: Kernel) -> int:
+    widest = max([region.dtype.itemsize for region in (kernel.target, *kernel.sources[:1])])
+    return kernel.target.layout.size * widest
+
+
+class _Former:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.kernels = schedule, [step.kernel for step in schedule.steps]
+        self.writers: defaultdict[int, list[int]] = defaultdict(list)
+        self.readers: defaultdict[int, set[int]] = defaultdict(set)
+        for position, kernel in enumerate(self.kernels):
+            self.writers[kernel.target.buffer].append(position)
+            for source in kernel.sources:
+                self.readers[source.buffer].add(position)
+
+    def group_from(self, last: int) -> _Group | None:
+        """The group with the fewest levels whose bands fit the cache."""
+        for depth in range(1, MAX_BAND_LEVELS + 1):
+            group = self._start(last, depth)
+            if group is None:
+                return None
+            self._grow(group)
+            largest = max(_loop_bytes(self.kernels[position]) for position in group.axes)
+            if len(group.axes) < 2 or largest < _SMALLEST_BANDED_BYTES:
+                return None
+            if largest // math.prod(group.lengths) <= _LARGEST_BAND_BYTES:
+                return group
+        return None
+
+    def _start(self, last: int, depth: int) -> _Group | None:
+        kernel = self.kernels[last]
+        writers, loop = self.writers[kernel.target.buffer], kernel.target.layout
+        if last != writers[-1] or not isinstance(kernel, Evaluating | Gather | Scatter):
+            return None
+        if len(writers) > 1 and not isinstance(kernel, Scatter):
+            stored = self.schedule.buffers[kernel.target.buffer].layout
+            levels = sorted(zip(stored.stride, stored.shape, strict=True), reverse=True)
+            levels = [(stride, length) for stride, length in levels if length > 1][:depth]
+            group = _Group(tuple(length for _, length in levels), {}, {})
+            strides = tuple(stride for stride, _ in levels)
+            is_joined = len(levels) == depth and self._join(group, kernel.target.buffer, strides)
+            return group if is_joined else None
+        axes = [axis for axis, length in enumerate(loop.shape) if length > 1]
+        made = [x for x in kernel.sources if x.buffer in self.writers]
+        # A scatter must keep its order. Others follow the largest temporary that they read.
+        if made and not isinstance(kernel, Scatter):
+            largest = max(made, key=lambda x: self.schedule.buffers[x.buffer].nbytes)
+            stride = largest.aligned(loop).layout.stride
+            axes = sorted((axis for axis in axes if stride[axis]), key=lambda axis: -stride[axis])
+        axes = axes[:depth]
+        if len(axes) < depth or (type(kernel) is Reduce and not all(loop.stride[a] for a in axes)):
+            return None
+        return _Group(tuple(loop.shape[axis] for axis in axes), {last: tuple(axes)}, {})
+
+    def _grow(self, group: _Group) -> None:
+        """Buffers are tried from the last written back, when all that read them have been."""
+        pending: list[tuple[int, int]] = []
+        seen = {self.kernels[position].target.buffer for position in group.axes}
+        joined = list(group.axes)
+        while True:
+            for buffer in {x.buffer for p in joined for x in self.kernels[p].sources} - seen:
+                seen.add(buffer)
+                if self.schedule.buffers[buffer].role is Role.TEMPORARY and buffer in self.writers:
+                    heapq.heappush(pending, (-self.writers[buffer][-1], buffer))
+            if not pending:
+                return
+            _, buffer = heapq.heappop(pending)
+            joined = self.writers[buffer] if self._localize(group, buffer) else []
+
+    def _localize(self, group: _Group, buffer: int) -> bool:
+        readers = self.readers[buffer].difference(self.writers[buffer])
+        if not readers <= group.axes.keys():
+            return False
+        strides, size = [], self.schedule.buffers[buffer].layout.size
+        for length in group.lengths:
+            strides.append(size // length)
+            size = 0 if size % length else size // length
+        fits = size and all(self._stays_in_band(p, group.axes[p], buffer, strides) for p in readers)
+        if not (fits and self._join(group, buffer, tuple(strides))):
+            return False
+        group.local[buffer] = size
+        return True
+
+    def _join(self, group: _Group, buffer: int, strides: tuple[int, ...]) -> bool:
+        """Adds all the steps that write a buffer whose levels have these strides, or none."""
+        members = [*group.axes, *self.writers[buffer]]
+        if len(members) > _MOST_MEMBERS:
+            return False
+        if len({x.buffer for p in members for x in self.kernels[p].sources}) > _MOST_BUFFERS:
+            return False
+        found = {}
+        for position in self.writers[buffer]:
+            kernel = self.kernels[position]
+            own = list(zip(kernel.target.layout.stride, kernel.target.layout.shape, strict=True))
+            levels = list(zip(strides, group.lengths, strict=True))
+            if not isinstance(kernel, Evaluating | Gather) or not set(levels) <= set(own):
+                return False
+            found[position] = tuple(map(own.index, levels))
+            if not self._stays_in_band(position, found[position], buffer, list(strides)):
+                return False
+        group.axes.update(found)
+        return True
+
+    def _stays_in_band(
+        self, position: int, axes: tuple[int, ...], buffer: int, strides: list[int]
+    ) -> bool:
+        """Whether each band of a step touches only that band of the buffer."""
+        kernel = self.kernels[position]
+        for number, region in enumerate((kernel.target, *kernel.sources)):
+            if region.buffer == buffer:
+                seen = region.aligned(kernel.target.layout).layout
+                reaches = [
+                    (length - 1) * stride
+                    for axis, (length, stride) in enumerate(
+                        zip(seen.shape, seen.stride, strict=True)
+                    )
+                    if axis not in axes
+                ]
+                if isinstance(kernel, Gather) and number == 1:
+                    reaches += [(lookup.length - 1) * lookup.stride for lookup in kernel.lookups]
+                low = region.offset + sum(reach for reach in reaches if reach < 0)
+                high = region.offset + sum(reach for reach in reaches if reach > 0)
+                if (
+                    [seen.stride[axis] for axis in axes] != strides
+                    or low < 0
+                    or high >= strides[-1]
+                ):
+                    return False
+        return True
+
+    def step_of(self, group: _Group) -> Step:
+        positions = sorted(group.axes)
+        steps = [self.schedule.steps[position] for position in positions]
+        largest = max(_loop_bytes(step.kernel) for step in steps) // math.prod(group.lengths)
+        band = min(max(_BAND_BYTES // largest, 1), group.lengths[-1])
+        for buffer, size in group.local.items():
+            self.schedule.buffers[buffer].shrink_to_workspace(band * size)
+        used = [
+            steps[-1].kernel.target.buffer,
+            *(x.buffer for s in steps for x in s.kernel.sources),
+        ]
+        outer = tuple(buffer for buffer in dict.fromkeys(used) if buffer not in group.local)
+        target, *sources = (Region(x, self.schedule.buffers[x].layout) for x in outer)
+        pairs = zip(positions, steps, strict=True)
+        kernel = Bands(
+            target,
+            tuple(sources),
+            outer,
+            tuple(Member(step.kernel, group.axes[position], step.site) for position, step in pairs),
+            group.lengths,
+            band,
+            {buffer: self.schedule.buffers[buffer].nbytes for buffer in group.local},
+        )
+        return Step(
+            kernel, tuple(name for step in steps for name in step.operators), steps[-1].site
+        )

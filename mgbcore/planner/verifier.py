@@ -1,0 +1,91 @@
+"""Proves a plan safe by replaying it on the addresses alone. The tests run it on every plan."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from itertools import pairwise
+
+from mgbcore.device.expression import Region
+from mgbcore.device.kernels import Map
+from mgbcore.graph.schedule import Role, Schedule
+from mgbcore.planner.planning import ALIGNMENT, Allocation
+
+_FOREIGN = (Role.INPUT, Role.CONSTANT)
+
+
+class UnsafePlanError(Exception):
+    pass
+
+
+def verify(schedule: Schedule, allocation: Allocation) -> None:
+    """Works out each buffer's uses afresh, and so trusts none of the planner's lifetimes."""
+    uses: defaultdict[int, list[int]] = defaultdict(list)
+    for position, step in enumerate(schedule.steps):
+        if schedule.buffers[schedule.owner(step.kernel.target.buffer)].role in _FOREIGN:
+            _require(step.kernel.name == "move view", f"step {position} writes the caller's memory")
+        for region in (step.kernel.target, *step.kernel.sources):
+            viewed = schedule.buffers[region.buffer].viewed
+            uses[region.buffer if viewed is None else viewed].append(position)
+    tenants: defaultdict[int, list[int]] = defaultdict(list)
+    for number in uses:
+        tenants[schedule.owner(number)].append(number)
+    for numbers in tenants.values():
+        _check_overwrites(schedule, sorted(numbers, key=lambda n: (uses[n][0], n)), uses)
+    spans = {
+        owner: (min(uses[n][0] for n in numbers), max(uses[n][-1] for n in numbers))
+        for owner, numbers in tenants.items()
+        if schedule.buffers[owner].role is Role.TEMPORARY
+    }
+    _check_arena(schedule, allocation, spans)
+
+
+def _require(condition: object, failure: str) -> None:
+    if not condition:
+        raise UnsafePlanError(failure)
+
+
+def _check_overwrites(schedule: Schedule, numbers: list[int], uses: dict[int, list[int]]) -> None:
+    """Buffers that share memory follow one another, and meet only in an elementwise step."""
+    for old, new in pairwise(numbers):
+        last, failure = uses[old][-1], f"buffer {new} overwrites buffer {old} while it is in use"
+        _require(schedule.buffers[old].nbytes == schedule.buffers[new].nbytes, failure)
+        _require(last <= uses[new][0], failure)
+        kernel = schedule.steps[last].kernel
+        for source in kernel.sources if last == uses[new][0] else ():
+            if old in (source.buffer, schedule.buffers[source.buffer].viewed):
+                _require(type(kernel) is Map and source.buffer == old, failure)
+                _require(not _clash(source, kernel.target), failure)
+
+
+def _clash(source: Region, target: Region) -> bool:
+    """Whether one element's write may land on what another element reads."""
+    read, written = source.aligned(target.layout), target.aligned(target.layout)
+    if (read.offset, read.layout) == (written.offset, written.layout):
+        return False
+    (low, high), (start, stop) = (
+        [x.offset + end for end in x.layout.span] for x in (read, written)
+    )
+    return low < stop and start < high
+
+
+def _check_arena(
+    schedule: Schedule, allocation: Allocation, spans: dict[int, tuple[int, int]]
+) -> None:
+    """Sweeps through the steps with the live byte ranges in order."""
+    events = [(first, 0, n) for n, (first, _) in spans.items()]
+    events += [(last, 1, n) for n, (_, last) in spans.items()]
+    alive: list[tuple[int, int]] = []
+    for _, is_leaving, number in sorted(events):
+        start = allocation.offsets[number]
+        stop = start + schedule.buffers[number].nbytes
+        if start == stop:
+            continue
+        index = bisect_left(alive, (start, stop))
+        if is_leaving:
+            del alive[index]
+            continue
+        _require(start % ALIGNMENT == 0 <= start, f"buffer {number} is misaligned")
+        _require(stop <= allocation.arena_bytes, f"buffer {number} lies outside the arena")
+        neighbours = alive[max(index - 1, 0) : index + 1]
+        is_free = all(high <= start or stop <= low for low, high in neighbours)
+        _require(is_free, f"buffer {number} overlaps another that is alive")
+        alive.insert(index, (start, stop))
