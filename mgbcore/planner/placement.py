@@ -1,9 +1,20 @@
 """Gives buffers offsets in one arena, so that no two that are alive together overlap."""
 
+import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
+
+from mgbcore._ext.lifetimes import Lifetimes
+from mgbcore._ext.search import search_lower
+from mgbcore._ext.skyline import pack_skyline
+
+Integers: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
+
+# Counted in steps of the search and never in seconds, so that plans repeat.
+SEARCH_BUDGETS = {"fast": 1_000_000, "thorough": 800_000_000}
 
 
 class Placement(NamedTuple):
@@ -13,24 +24,37 @@ class Placement(NamedTuple):
 
 
 def place(
-    starts: Sequence[int], ends: Sequence[int], sizes: Sequence[int], *, alignment: int = 1
+    starts: Integers,
+    ends: Integers,
+    sizes: Integers,
+    *,
+    alignment: int = 1,
+    effort: Literal["fast", "thorough"] = "fast",
 ) -> Placement:
-    """Places the largest first, each in the tightest gap. A buffer lives during [start, end)."""
-    rounded = [-(-size // alignment) * alignment for size in sizes]
-    if sum(rounded) >= 2**63:
-        raise MemoryError(f"unable to plan {sum(rounded):,} bytes of temporaries")
-    start, end, size = (np.array(values, np.int64) for values in (starts, ends, rounded))
-    offset, placed = np.zeros_like(size), np.zeros(len(size), bool)
-    for buffer in np.argsort(-size, kind="stable"):
-        rivals = np.flatnonzero(placed & (start < end[buffer]) & (start[buffer] < end))
-        rivals = rivals[np.argsort(offset[rivals])]
-        floors = np.maximum.accumulate(np.concatenate([[0], offset[rivals] + size[rivals]]))
-        gaps = np.append(offset[rivals], np.iinfo(np.int64).max) - floors
-        fitting = np.flatnonzero(gaps >= size[buffer])
-        offset[buffer], placed[buffer] = floors[fitting[gaps[fitting].argmin()]], True
-    change = np.zeros(end.max(initial=0) + 1, np.int64)
-    np.add.at(change, start, size)
-    np.subtract.at(change, end, size)
-    return Placement(
-        offset.tolist(), int((offset + size).max(initial=0)), int(change.cumsum().max())
+    """Packs buffers that live during [start, end) into as small an arena as it can find.
+
+    Sizes are rounded up to the alignment. A buffer with no size or an empty lifetime takes no
+    room and gets offset 0. If a greedy packing misses the lower bound, a search goes on for a few
+    milliseconds ("fast") or about a second ("thorough"). Equal inputs give equal placements.
+    """
+    if not isinstance(effort, str) or effort not in SEARCH_BUDGETS:
+        raise ValueError(f"place: effort must be 'fast' or 'thorough'; got {effort!r}")
+    try:
+        alignment = operator.index(alignment)
+    except TypeError:
+        raise TypeError(f"place: alignment must be an integer; got {alignment!r}") from None
+    if alignment < 1:
+        raise ValueError(f"place: alignment must be at least 1; got {alignment}")
+    lifetimes = Lifetimes(
+        _items(starts, "starts"), _items(ends, "ends"), _items(sizes, "sizes"), alignment
     )
+    pack_skyline(lifetimes)
+    search_lower(lifetimes, SEARCH_BUDGETS[effort])
+    return Placement(lifetimes.placed_offsets(), lifetimes.size, lifetimes.lower_bound)
+
+
+def _items(values: Integers, name: str) -> tuple[object, ...]:
+    try:
+        return tuple(values)
+    except TypeError:
+        raise TypeError(f"place: {name} must be a sequence of integers; got {values!r}") from None

@@ -1,0 +1,3 @@
+from mgbcore._ext.lifetimes import Lifetimes
+
+def pack_skyline(lifetimes: Lifetimes) -> None: ...
