@@ -4,9 +4,10 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given
 
 import mgbcore as mg
-from tests.support import assert_same, run_python
+from tests.support import assert_same, pick, random_shape, rngs, run_python, strided
 
 RNG = np.random.default_rng(0)
 TABLE = RNG.random((5003, 70), np.float32)
@@ -38,6 +39,7 @@ def last_write_wins(table, ids, weights):
 
 EXACT = {
     "scatter add": message_passing,
+    "scatter add of a map": lambda x, ids, w: message_passing(x, ids, w.astype(float)),
     "scatter set": last_write_wins,
     "gather, transpose": lambda x, ids, _: x[ids].transpose(0, 2, 1).astype(float, order="C") + 1,
     "gather, max": lambda x, ids, weights: (x[ids] * weights[..., None]).max(1),
@@ -46,6 +48,7 @@ EXACT = {
     "concat": lambda x, *_: np.concatenate([x, x[:, :1] * 2, x.min(1, keepdims=True)], 1),
 }
 ROUNDED = {"softmax": softmax, "standardize": standardize}
+ROUNDED["bags"] = lambda x, ids, weights: (weights[..., None] * x[ids]).sum(1)
 
 
 @pytest.mark.parametrize("name", EXACT | ROUNDED)
@@ -58,11 +61,11 @@ def test_no_large_temporary_exists(name):
         assert_same(results[-1], function(*arrays) if name in EXACT else results[0])
     np.testing.assert_allclose(results[0], function(*arrays), 1e-5, 1e-5)
     plan = compiled.plan(*arrays)
-    assert "bands" in [step.kernel for step in plan.steps]
+    assert {"bands", "add rows"} & {step.kernel for step in plan.steps}
     assert plan.arena_bytes < 120_000
 
 
-@pytest.mark.parametrize("name", ["scatter add", "gather, max"])
+@pytest.mark.parametrize("name", ["scatter add", "scatter set", "gather, max"])
 @pytest.mark.parametrize("row", [0, 700, -1])
 def test_an_error_in_one_band_leaves_the_function_usable(name, row):
     compiled, bad = mg.compile(EXACT[name]), IDS.copy()
@@ -71,6 +74,35 @@ def test_an_error_in_one_band_leaves_the_function_usable(name, row):
         with pytest.raises(IndexError, match=r"index 6000 .*\n  at .*test_bands"):
             compiled(TABLE, bad, WEIGHTS)
         assert_same(compiled(TABLE, IDS, WEIGHTS), EXACT[name](TABLE, IDS, WEIGHTS))
+
+
+@given(rngs)
+def test_sums_of_gathered_rows_in_any_arrangement(level, rng):
+    def whole_numbers(rng, shape, dtype):
+        return rng.integers(-9, 9, shape).astype(dtype)
+
+    dtype, points = pick(rng, ["f4", "f8"]), random_shape(rng, pick(rng, [99, 5000]), 3) or (1,)
+    row = pick(rng, [(8,), (37,), (3, 5), (1, 16), (2,)])
+    table, ids, weights = (
+        strided(rng, shape, kind, whole_numbers)
+        if rng.random() < 0.2
+        else whole_numbers(rng, shape, kind)
+        for shape, kind in [((9, *row), dtype), (points, pick(rng, "bq")), (points, dtype)]
+    )
+    axis = tuple(range(rng.integers(len(points)), len(points) + rng.integers(-1, 2)))
+    is_weighted = rng.random() < 0.7
+
+    def rows(table, ids, weights):
+        return table[ids] * weights[(..., *[None] * len(row))] if is_weighted else table[ids]
+
+    def scattered(table, ids, weights):
+        total = table.copy()
+        np.add.at(total, ids[::-1].copy(), rows(table, ids, weights))
+        return total
+
+    with mg.num_threads(pick(rng, [1, 3])):
+        for function in (lambda *xs: rows(*xs).sum(axis) + 0, scattered):
+            assert_same(mg.compile(function)(table, ids, weights), function(table, ids, weights))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -117,9 +117,7 @@ def test_a_cheap_value_is_computed_again_and_a_dear_one_is_kept():
 def test_each_copy_has_its_reason():
     def function(x):
         y = x.T.reshape(-1)
-        z = y.copy()
-        z[[1, 2]] = y.take([0, 5])
-        return x[0], z, y.take([1])
+        return x[0], mg.mesh_set(x, {0: [1]}, 0), y.take([1])
 
     text = str(mg.compile(function).plan(ramp(4, 6)))
     for reason in ("allow no view", "may not overwrite the old values", "memory of its own"):

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mgbcore._ext.layout import TensorLayout
 
@@ -16,3 +17,6 @@ def dense(shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int]) -> T
 def kept_order(layout: TensorLayout) -> tuple[int, ...]: ...
 def common_order(shape: Sequence[int], layouts: Sequence[TensorLayout]) -> tuple[int, ...]: ...
 def format_of(layout: TensorLayout) -> str: ...
+def elementwise_layout(
+    layouts: tuple[TensorLayout, ...], dtype: DTypeLike
+) -> TensorLayout | None: ...

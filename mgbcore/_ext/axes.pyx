@@ -95,6 +95,27 @@ def common_order(shape, layouts):
     return tuple(order)
 
 
+def elementwise_layout(tuple layouts not None, dtype):
+    """That of a ufunc's result over these operands, or None if they do not broadcast."""
+    cdef TensorLayout layout, result = new_layout(dtype_code(dtype))
+    cdef bint are_row_major = True
+    cdef int axis, own
+    for _ in range(max([(<TensorLayout?>layout).ndim for layout in layouts])):
+        result.append(1, 0)
+    for layout in layouts:
+        are_row_major &= layout.contiguous()
+        for own in range(layout.ndim):
+            axis = own + result.ndim - layout.ndim
+            if result.lengths[axis] == 1:
+                result.lengths[axis] = layout.lengths[own]
+            elif layout.lengths[own] != 1 and layout.lengths[own] != result.lengths[axis]:
+                return None
+    if not are_row_major:
+        return dense(result.dims(), dtype, common_order(result.dims(), layouts))
+    result.make_row_major()
+    return result.sealed()
+
+
 cdef int lies_inside(list operands, int axis, int other) except -2:
     """1 if all that move along both axes take shorter steps along `axis`; 0 if there are none."""
     cdef TensorLayout layout

@@ -52,6 +52,23 @@ cdef class Region:
             stretched.append(loop.lengths[axis], layout.strides[own] if is_moving else 0)
         return self.viewed(stretched.sealed())
 
+    def stays_in_band(
+        self, TensorLayout loop not None, tuple axes, tuple strides, Py_ssize_t low, Py_ssize_t high
+    ):
+        """Whether it has these strides along some axes of a loop, and the others, with an extra
+        reach from `low` to `high`, keep it inside the last of those strides.
+        """
+        cdef TensorLayout seen = (<Region>self.aligned(loop)).layout
+        cdef Py_ssize_t reach
+        cdef int axis
+        for axis in range(seen.ndim):
+            reach = (seen.lengths[axis] - 1) * seen.strides[axis]
+            if axis not in axes:
+                low, high = low + min(reach, 0), high + max(reach, 0)
+            elif seen.strides[axis] != strides[axes.index(axis)]:
+                return False
+        return self.offset + low >= 0 and self.offset + high < strides[-1]
+
 
 @cython.final
 cdef class Apply:
@@ -69,6 +86,16 @@ def take_apart(root):
     cdef dict regions = {}, operations = {}
     collect(root, regions, operations)
     return tuple(regions), tuple(operations)
+
+
+def count_readers(tuple operations not None):
+    """How often each value is an argument of these operations."""
+    cdef dict counts = {}
+    cdef Apply operation
+    for operation in operations:
+        for argument in operation.arguments:
+            counts[argument] = counts.get(argument, 0) + 1
+    return counts
 
 
 # These two recurse only as deep as one kernel has operations.

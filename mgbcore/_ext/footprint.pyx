@@ -14,18 +14,23 @@ cdef enum:
 
 @cython.final
 cdef class Footprint:
-    """Footprint(tiling): every line of the large sources, and the target's partial lines.
+    """Footprint(tiling, distances=None)
 
-    A streamed run that starts or ends inside a line writes that line through the cache.
+    Every line of the large sources, and the target's partial lines.
+
+    A streamed run that starts or ends inside a line writes that line through the cache. With
+    `distances`, the lines lie so many bytes further on in each source, and 0 leaves one out.
     """
 
-    def __cinit__(self, Tiling tiling not None):
+    def __cinit__(self, Tiling tiling not None, list distances=None):
         cdef Box box
         cdef int operand, position
         for operand in range(1, tiling.operand_count):
-            if not tiling.is_cached(operand):
-                box = tiling.box(PACKED, operand, 0)
+            if distances[operand - 1] if distances else not tiling.is_cached(operand):
+                box, first = tiling.box(PACKED, operand, 0), self.count
                 add_runs(self, operand, &box, LINE)
+                for position in range(first, self.count if distances else 0):
+                    self.lines[position].offset += distances[operand - 1]
         self.source_lines = self.count
         box = tiling.box(PACKED, TARGET, 0)
         self.runs_are_aligned = add_runs(self, TARGET, &box, 0) % LINE == 0

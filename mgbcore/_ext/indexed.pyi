@@ -12,4 +12,5 @@ class IndexedKernel(Kernel):
         layouts: list[TensorLayout],
         lookups: Sequence[tuple[int, int, int]],
         mover: RowMover | None,
+        is_atomic: bool,
     ) -> None: ...

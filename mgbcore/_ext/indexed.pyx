@@ -10,14 +10,14 @@ import numpy as np
 cimport cython
 from cpython.mem cimport PyMem_Free
 from cpython.ref cimport PyObject
-from libc.stdint cimport intptr_t, uint32_t
+from libc.stdint cimport intptr_t
 from libc.string cimport memcpy, memset
 
 from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel, zeroed
 from mgbcore._ext.layout cimport TensorLayout, out_of_bounds
 from mgbcore._ext.move cimport Box, Move, prepare_move, run_move
 from mgbcore._ext.rows cimport FAR, MAX_DISTANCE, NEAR, WINDOW, RowMover
-from mgbcore._ext.simd cimport LINE, Batch, Lookahead, LookupLoop, routines
+from mgbcore._ext.simd cimport LINE, Batch, Lookahead, LookupLoop, Routines, routines
 from mgbcore._ext.tensor cimport new_tensor
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 from mgbcore._ext.tiling cimport MAX_OPERANDS, PACKED, Axis, Tiling
@@ -30,13 +30,14 @@ cdef enum:
     SHORTEST_LONE_AXIS = 128
     TILE_BYTES = 256 << 10
     CACHED_BYTES = 512 << 10
-    OWNED_SHIFT = 12  # a thread owns whole pages
     # The lists of offsets in scratch space.
     FIXED = 0
     OFFSETS = 1
     PLACES = 2
     KEPT = 3
-    LISTS = 4
+    ALL_PLACES = 4
+    OWNED = 5
+    LISTS = 6
 
 cdef struct Lookup:
     LookupLoop loop
@@ -61,24 +62,27 @@ cdef struct Run:
 
 @cython.final
 cdef class IndexedKernel(Kernel):
-    """IndexedKernel(layouts, lookups, mover)
+    """IndexedKernel(layouts, lookups, mover, is_atomic)
 
     The layouts are over the points: the target's, the source's, then each index's. A lookup is
-    (axis, length, stride) in the table. With no mover the indices are only checked.
+    (axis, length, stride) in the table. With no mover the indices are only checked. A scatter
+    that `is_atomic` writes nothing if an index is bad.
     """
 
     cdef Tiling tiling
     cdef RowMover mover
     cdef Lookup* lookups
     cdef int lookup_count, table, dense
-    cdef bint scatters
+    cdef const Routines* level
+    cdef bint scatters, is_atomic
     cdef intptr_t volumes[2]
     cdef intptr_t window_start, window_bytes  # what a tile reads all over, from its base
     cdef intptr_t list_length, most_owners
     cdef size_t scratch_bytes
     cdef list indices
 
-    def __init__(self, list layouts not None, list lookups not None, RowMover mover):
+    def __init__(self, list layouts not None, list lookups not None, RowMover mover, is_atomic):
+        self.level, self.is_atomic = routines(), is_atomic
         self.tiling, self.mover = Tiling(layouts, in_order=True), mover
         self.operand_count, self.lookup_count = len(layouts), len(lookups)
         self.indices = list(zip(layouts[FIRST_INDEX:], lookups, strict=True))
@@ -159,13 +163,11 @@ cdef class IndexedKernel(Kernel):
         cdef int threads = team_size(self.work), status
         if not self.scatters or self.tiling.tiles == 1:
             return run_parts(run_chunk, &run, self.tiling.tiles, threads)
-        # A bad index must leave the target as it was.
-        run.moves = False
-        status = run_parts(
-            run_chunk, &run, self.tiling.tiles, team_size(4.0 * self.tiling.tiles * self.volumes[0])
-        )
-        if status != DONE:
-            return status
+        if self.is_atomic:
+            run.moves, checkers = False, team_size(4.0 * self.tiling.tiles * self.volumes[0])
+            status = run_parts(run_chunk, &run, self.tiling.tiles, checkers)
+            if status != DONE:
+                return status
         # Updates of one row stay on one thread, in order: either tiles along the outermost axis
         # never meet, or each thread goes through all the points and takes the rows that it owns.
         run.moves = True
@@ -190,6 +192,8 @@ cdef class IndexedKernel(Kernel):
         if not lists:
             return OUT_OF_MEMORY
         self.tiling.list_offsets(self.table, lists + FIXED * self.list_length)
+        if run.owners > 1:
+            self.tiling.list_offsets(self.dense, lists + ALL_PLACES * self.list_length)
         cdef bint is_valid = self.locate(first, run.operands, &cursors[first % 3])
         for tile in range(first, last):
             cursor, following = &cursors[tile % 3], &cursors[(tile + 1) % 3]
@@ -266,33 +270,33 @@ cdef class IndexedKernel(Kernel):
     cdef inline void keep_owned(
         self, Batch* batch, intptr_t* lists, size_t owner, size_t owners
     ) noexcept nogil:
-        """Pages are dealt out by a hash, which spreads skewed targets as well as it can be done."""
         cdef intptr_t* kept = lists + KEPT * self.list_length
         cdef intptr_t* places = lists + PLACES * self.list_length
-        cdef const intptr_t* offsets = batch.offsets
-        cdef intptr_t count = 0, point, offset, dense_row = self.mover.rows.dense_row
-        cdef size_t table = <size_t>batch.table, hashed
-        for point in range(batch.count):
-            offset = offsets[point]
-            kept[count], places[count] = offset, point * dense_row
-            hashed = <uint32_t>(((table + offset) >> OWNED_SHIFT) * 0x9e3779b1U)
-            count += (hashed * owners) >> 32 == owner
+        cdef char* is_owned = <char*>(lists + OWNED * self.list_length)
+        self.level.mark_owned(is_owned, batch.table, batch.offsets, batch.count, owner, owners)
+        self.level.keep_true(places, lists + ALL_PLACES * self.list_length, is_owned, batch.count)
+        cdef intptr_t count = self.level.keep_true(kept, batch.offsets, is_owned, batch.count)
         memset(kept + count, 0, MAX_DISTANCE * sizeof(intptr_t))
         memset(places + count, 0, MAX_DISTANCE * sizeof(intptr_t))
         batch.offsets, batch.places, batch.count = kept, places, count
 
     cdef object error(self, int status, char** operands):
-        cdef TensorLayout layout
-        cdef int index
         if status == OUT_OF_MEMORY:
             return Kernel.error(self, status, operands)
-        for index, (layout, (axis, length, _)) in enumerate(self.indices):
-            values = new_tensor(self, operands[FIRST_INDEX + index], layout, False).to_numpy()
-            values = values[tuple([slice(None if step else 1) for step in layout.stride] + [...])]
-            is_bad = (values < -length) | (values >= length)
-            if is_bad.any():
-                return out_of_bounds(values.flat[np.argmax(is_bad)], axis, length)
-        return IndexError("an index was out of bounds, and then changed while it was in use")
+        return bad_index_error(self.indices, operands + FIRST_INDEX)
+
+
+cdef object bad_index_error(list indices, char** operands):
+    """For the first bad value of these (layout, lookup) pairs."""
+    cdef TensorLayout layout
+    cdef int index
+    for index, (layout, (axis, length, _)) in enumerate(indices):
+        values = new_tensor(indices, operands[index], layout, False).to_numpy()
+        values = values[tuple([slice(None if step else 1) for step in layout.stride] + [...])]
+        is_bad = (values < -length) | (values >= length)
+        if is_bad.any():
+            return out_of_bounds(values.flat[np.argmax(is_bad)], axis, length)
+    return IndexError("an index was out of bounds, and then changed while it was in use")
 
 
 cdef int run_chunk(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:

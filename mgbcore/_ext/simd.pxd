@@ -64,6 +64,18 @@ cdef extern from "simd/routines.h" nogil:
 
     ctypedef void (*RowLoop "mgb_row_loop")(const Batch*, const Rows*) noexcept
 
+    ctypedef struct WeightedRows "mgb_weighted_rows":
+        char* target
+        const char* table
+        const char* weights
+        const intptr_t* to
+        const intptr_t* origin
+        const intptr_t* points
+        intptr_t count, length, distance, prefetched
+        int target_is_far
+
+    ctypedef void (*WeightedLoop "mgb_weighted_loop")(const WeightedRows*) noexcept
+
     ctypedef struct Fold "mgb_fold":
         intptr_t outer, count, inner
 
@@ -85,6 +97,10 @@ cdef extern from "simd/routines.h" nogil:
         LookupLoop lookup[MGB_DTYPES]
         intptr_t (*count_true)(const char*, intptr_t) noexcept nogil
         intptr_t (*keep_true)(intptr_t*, const intptr_t*, const char*, intptr_t) noexcept nogil
+        void (*mark_owned)(
+            char*, const char*, const intptr_t*, intptr_t, intptr_t, intptr_t
+        ) noexcept nogil
+        WeightedLoop add_weighted[MGB_DTYPES]
         RowLoop load_rows, store_rows, add_doubles_to_floats
         RowLoop update_rows[COMBINATIONS][MGB_DTYPES]
         Folder fold[COMBINATIONS][MGB_DTYPES]

@@ -17,10 +17,11 @@ cdef struct Visit:
 cdef class TiledKernel(Kernel):
     cdef Tiling tiling
     cdef Footprint footprint
-    cdef bint streams
+    cdef bint streams, looks_past_run
     cdef size_t scratch_bytes
 
     cdef int cut(self, Py_ssize_t elements) except -1
+    cpdef prefetch_at(self, list distances)
     cdef int run_tile(self, Visit* visit) noexcept nogil
     cdef int run_tiles(
         self, char** operands, bint streams, Py_ssize_t first, Py_ssize_t last

@@ -3,4 +3,5 @@ from typing_extensions import disjoint_base
 from mgbcore._ext.kernel import Kernel
 
 @disjoint_base
-class TiledKernel(Kernel): ...
+class TiledKernel(Kernel):
+    def prefetch_at(self, distances: list[int]) -> None: ...

@@ -32,6 +32,10 @@ cdef class TiledKernel(Kernel):
             self.footprint = Footprint(self.tiling)
         return 0
 
+    cpdef prefetch_at(self, list distances):
+        """Prefetches so many bytes past each source's tile, or not for 0: in the next band."""
+        self.footprint, self.looks_past_run = Footprint(self.tiling, distances), True
+
     cdef int run(self, char** operands) noexcept nogil:
         cdef Run run = Run(<PyObject*>self, operands, self.streams)
         cdef int operand
@@ -61,8 +65,10 @@ cdef class TiledKernel(Kernel):
             visit.ahead = Lookahead(NULL, NULL, NULL, 0, 0)
             if tile + 1 < last:
                 next_variant = self.tiling.locate(tile + 1, operands, corners[(tile + 1) % 3])
-                if streams:
-                    visit.ahead = self.footprint.lookahead(corners[(tile + 1) % 3])
+            if self.looks_past_run:
+                visit.ahead = self.footprint.lookahead(visit.corners)
+            elif streams and tile + 1 < last:
+                visit.ahead = self.footprint.lookahead(corners[(tile + 1) % 3])
             status = self.run_tile(&visit)
             if status != DONE:
                 break

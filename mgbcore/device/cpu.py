@@ -15,7 +15,9 @@ from mgbcore._ext.map import MapKernel
 from mgbcore._ext.reduce import ReduceKernel
 from mgbcore._ext.steps import KernelRun
 from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.tiled import TiledKernel
 from mgbcore.device.cpu_indexing import (
+    prepare_add_rows,
     prepare_check,
     prepare_coordinates,
     prepare_indexed,
@@ -24,6 +26,7 @@ from mgbcore.device.cpu_indexing import (
 from mgbcore.device.expression import Apply, Primitive, Region
 from mgbcore.device.instructions import assemble
 from mgbcore.device.kernels import (
+    AddRows,
     Bands,
     CheckIndices,
     Compact,
@@ -78,6 +81,8 @@ def _prepare(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
             return _prepare_reduce(kernel)
         case Gather() | Scatter():
             return prepare_indexed(kernel, nbytes)
+        case AddRows():
+            return prepare_add_rows(kernel)
         case CheckIndices():
             return prepare_check(kernel)
         case Compact() | MaskedScatter():
@@ -126,6 +131,8 @@ def _prepare_bands(bands: Bands) -> BandsKernel:
             _prepare(_cropped(kernel, axes, [*extents[:-1], rows]), nbytes)
             for rows in ((bands.band, ragged) if ragged else (bands.band,))
         ]
+        if isinstance(prepared[0], TiledKernel) and nbytes:
+            prepared[0].prefetch_at([steps[-1] for _, _, steps in operands[1:]])
         members.append((prepared[0], prepared[-1], operands, site))
     counts = [*bands.lengths[:-1], full + bool(ragged)]
     is_ordered = isinstance(bands.members[-1].kernel, Scatter)

@@ -8,8 +8,10 @@ from mgbcore._ext.compact import CompactKernel
 from mgbcore._ext.indexed import IndexedKernel
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.rows import RowMover, RowReader, RowWriter
+from mgbcore._ext.weighted import WeightedRowsKernel
 from mgbcore.device.instructions import cast_loops, ufunc_loop
 from mgbcore.device.kernels import (
+    AddRows,
     CheckIndices,
     Compact,
     Coordinates,
@@ -29,9 +31,14 @@ def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> IndexedKernel:
     ]
     split = _start_of_row(target, source, most=len(shape) - max(moving, default=-1) - 1)
     layouts = [_axes(layout, range(split)) for layout in (target, source, *indices)]
-    return IndexedKernel(
-        layouts, lookups, _mover(kernel, nbytes, _row(target, split), _row(source, split))
-    )
+    mover = _mover(kernel, nbytes, _row(target, split), _row(source, split))
+    return IndexedKernel(layouts, lookups, mover, isinstance(kernel, Scatter) and kernel.is_atomic)
+
+
+def prepare_add_rows(kernel: AddRows) -> WeightedRowsKernel:
+    indices = [index.layout for index in kernel.sources[1 : 1 + len(kernel.lookups)]]
+    is_weighted = len(kernel.sources) > 1 + len(indices)
+    return WeightedRowsKernel(kernel.row, indices, list(kernel.lookups), is_weighted, kernel.group)
 
 
 def prepare_check(kernel: CheckIndices) -> IndexedKernel:
@@ -39,7 +46,7 @@ def prepare_check(kernel: CheckIndices) -> IndexedKernel:
     # A repeated axis needs one look.
     index = index.subtensor(tuple(slice(None if stride else 1) for stride in index.stride))[0]
     nowhere = TensorLayout(index.shape, bool, [0] * index.ndim)
-    return IndexedKernel([nowhere, nowhere, index], list(kernel.lookups), None)
+    return IndexedKernel([nowhere, nowhere, index], list(kernel.lookups), None, False)
 
 
 def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> CompactKernel:

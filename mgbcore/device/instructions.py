@@ -1,6 +1,5 @@
 """Assembles a map's expression into the instructions that the CPU's map kernel runs."""
 
-from collections import Counter
 from functools import lru_cache
 from itertools import count, pairwise
 from typing import TypeAlias
@@ -8,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mgbcore._ext import loops, simd
+from mgbcore._ext.expression import count_readers
 from mgbcore._ext.loops import InnerLoop
 from mgbcore.device.expression import Apply, Check, Constant, DType, Expression, Primitive, Region
 from mgbcore.device.kernels import Evaluating
@@ -62,7 +62,7 @@ def assemble(kernel: Evaluating) -> list[Instruction]:
 
 def _chains(operations: tuple[Apply, ...]) -> dict[Expression, list[tuple[str, Expression]]]:
     """The links of each chain of float arithmetic, under its last value. The others have none."""
-    readers = Counter(argument for part in operations for argument in part.arguments)
+    readers = count_readers(operations)
     chains: dict[Expression, list[tuple[str, Expression]]] = {}
 
     def leading_to(value: Expression) -> list[tuple[str, Expression]]:
@@ -121,19 +121,18 @@ def _share_registers(instructions: list[Instruction], source_count: int) -> list
     """Uses few registers, so that a tile stays in L1. A result never shares an argument's."""
     if not instructions:
         return []
-    readers = Counter(value for _, arguments, _ in instructions for value in arguments)
+    last_reader = {value: i for i, entry in enumerate(instructions) for value in entry[1]}
     registers = {value: value for value in range(source_count + 1)}
     registers[instructions[-1][2]] = _RESULT
     fresh = count(source_count + 1)
     free: list[int] = []
-    for _, arguments, result in instructions:
+    shared: list[Instruction] = []
+    for position, (action, arguments, result) in enumerate(instructions):
         if result not in registers:
             registers[result] = free.pop() if free else next(fresh)
+        shared.append((action, tuple(map(registers.__getitem__, arguments)), registers[result]))
         for value in arguments:
-            readers[value] -= 1
-            if not readers[value] and value > source_count:
+            if value > source_count and last_reader.get(value) == position:
+                del last_reader[value]
                 free.append(registers[value])
-    return [
-        (action, tuple(registers[value] for value in arguments), registers[result])
-        for action, arguments, result in instructions
-    ]
+    return shared

@@ -11,6 +11,7 @@ import numpy as np
 
 from mgbcore._errors import Site
 from mgbcore._ext.expression import substitute, take_apart
+from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Check, Expression, Region, cast
 
@@ -128,11 +129,26 @@ class Gather(Indexed):
 class Scatter(Indexed):
     """The target is the table. It stores the values, or combines them with it, in row-major order.
 
-    It writes nothing if an index is out of range.
+    If it `is_atomic`, it writes nothing when an index is out of range.
     """
 
     ufunc: np.ufunc | None
+    is_atomic: bool = True
     name = "scatter"
+
+
+@dataclass
+class AddRows(_Explicit):
+    """Adds dense rows of a table, in order, into rows of the target.
+
+    The sources are the table, a dense index for each lookup, and perhaps a dense weight for each
+    row. A second lookup is in the target; without it, each `group` of rows is summed into one.
+    """
+
+    lookups: tuple[Lookup, ...]
+    row: TensorLayout
+    group: int
+    name = "add rows"
 
 
 @dataclass
@@ -215,6 +231,7 @@ Kernel: TypeAlias = (
     | Compact
     | MaskedScatter
     | Coordinates
+    | AddRows
     | Bands
     | HostCall
     | MovingView

@@ -108,8 +108,12 @@ class Inference:
         self._last: dict[Node, tuple[object, Facts]] = {}
 
     def facts(self, node: Node, layouts: list[TensorLayout], values: dict[Node, Tensor]) -> Facts:
-        known = [values.get(x) for x in node.inputs] if node.host_inputs or node.is_on_host else []
-        key = layouts, [None if x is None else x.numpy().tobytes() for x in known]
+        key: object = layouts
+        if node.host_inputs or node.is_on_host:
+            key = (
+                layouts,
+                [x.numpy().tobytes() for x in map(values.get, node.inputs) if x is not None],
+            )
         last = self._last.get(node)
         if last is None or last[0] != key:
             last = self._last[node] = key, _infer_for_call(node, layouts, values)
@@ -119,6 +123,8 @@ class Inference:
 def _infer_for_call(node: Node, layouts: list[TensorLayout], values: dict[Node, Tensor]) -> Facts:
     operator, positions = node.operator, list(node.host_inputs)
     assert operator is not None
+    if not (positions or node.is_on_host):
+        return Facts(operator, operator.result_layout(*layouts), None)
     inputs = list(zip(node.inputs, layouts, strict=True))
     if positions:
         operator = bound(operator, positions, host_values(node, values))

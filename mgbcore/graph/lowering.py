@@ -5,7 +5,7 @@ from mgbcore._ext import axes
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Map, MovingView
+from mgbcore.device.kernels import Map, MovingView, Scatter
 from mgbcore.graph.node import Node
 from mgbcore.graph.schedule import Role, Schedule, Step
 from mgbcore.graph.stages import Stage, awaited
@@ -63,6 +63,8 @@ def _lower_node(
         schedule.buffers[result.buffer].is_written_once = operator.writes_once
         kernels = operator.kernels(result, *inputs)
         for kernel in kernels:
+            if isinstance(kernel, Scatter):
+                kernel.is_atomic = False  # nobody sees a temporary after an error
             is_whole = len(kernels) > 1 and kernel is kernels[0] and kernel.target == result
             schedule.steps.append(
                 Step(kernel, names, node.site, _KEPT if is_whole else operator.reason)

@@ -46,8 +46,9 @@ class Elementwise(Operator, abstract=True):
         shape = broadcast_shapes(self.name, *(x.shape for x in inputs))
         return Spec(shape, self.signature(*(x.dtype for x in inputs))[-1])
 
-    def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
-        return rules.dense(result.shape, result.dtype, rules.common_order(result.shape, inputs))
+    def result_layout(self, *inputs: TensorLayout) -> TensorLayout:
+        layout = rules.elementwise_layout(inputs, self.signature(*[x.dtype for x in inputs])[-1])
+        return super().result_layout(*inputs) if layout is None else layout  # the rule will raise
 
     def is_contiguous(self, *inputs: Value) -> bool:
         return all(x.is_contiguous or len(x.spec.shape) <= 1 for x in inputs)
@@ -65,11 +66,11 @@ class Elementwise(Operator, abstract=True):
         return broadcasts_to(result, out)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        *dtypes, result_dtype = self.signature(*(x.dtype for x in inputs))
+        *dtypes, result_dtype = self.signature(*[x.dtype for x in inputs])
         operands = list(map(cast, inputs, dtypes))
-        for position, x in enumerate(inputs):
-            is_scalar = x.layout.ndim == 0 or x.layout.size == 1 < result.layout.size
-            if self.favours_scalars and position and not is_scalar:
+        for position in range(1, len(inputs)) if self.favours_scalars else ():
+            layout = inputs[position].layout
+            if not (layout.ndim == 0 or layout.size == 1 < result.layout.size):
                 operands[position] = Apply(
                     Primitive.SPREAD, (operands[position],), dtypes[position]
                 )

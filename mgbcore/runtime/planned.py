@@ -15,6 +15,7 @@ from mgbcore.graph.passes.banding import form_bands
 from mgbcore.graph.passes.dead_code import remove_dead_steps
 from mgbcore.graph.passes.fusion import fuse_maps
 from mgbcore.graph.passes.ordering import order_steps
+from mgbcore.graph.passes.weighted_rows import fuse_weighted_rows
 from mgbcore.graph.schedule import Role, Schedule
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import COPY, copy
@@ -27,6 +28,7 @@ from mgbcore.planner.planning import Allocation, allocate, describe
 PASSES = (
     remove_dead_steps,
     fuse_maps,
+    fuse_weighted_rows,
     order_steps,
     form_bands,
     write_into_slices,

@@ -47,6 +47,8 @@ const mgb_routines LEVEL_TABLE = {
     .lookup = LOOKUP_TABLE,
     .count_true = count_true,
     .keep_true = keep_true,
+    .mark_owned = mark_owned,
+    .add_weighted = {[MGB_FLOAT32] = add_weighted_float, [MGB_FLOAT64] = add_weighted_double},
     .load_rows = load_rows,
     .store_rows = store_rows,
     .update_rows = UPDATE_TABLE,

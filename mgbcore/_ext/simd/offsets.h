@@ -56,3 +56,12 @@ ROUTINE intptr_t keep_true(intptr_t *restrict kept, const intptr_t *restrict off
     for (; at < count; at++) kept[total] = offsets[at], total += mask[at] != 0;
     return total;
 }
+
+/* Pages are dealt out to threads by a hash, which spreads skewed targets as well as can be done. */
+ROUTINE void mark_owned(char *restrict is_owned, const char *table, const intptr_t *restrict offsets,
+                        intptr_t count, intptr_t owner, intptr_t owners) {
+    for (intptr_t i = 0; i < count; i++) {
+        const uint32_t page = ((uintptr_t)table + offsets[i]) >> 12;
+        is_owned[i] = (page * 0x9e3779b1U >> 16) * (uint32_t)owners >> 16 == (uint32_t)owner;
+    }
+}

@@ -72,6 +72,18 @@ typedef struct {
 
 typedef void (*mgb_row_loop)(const mgb_batch *batch, const mgb_rows *rows);
 
+/* Adds the table's row at origin[i], times weights[points[i]] if there are weights, to the target's
+ * at to[i]. The lists of offsets must be readable for `distance` entries past their end. */
+typedef struct {
+    char *target;
+    const char *table, *weights;
+    const intptr_t *to, *origin, *points;
+    intptr_t count, length, distance, prefetched;
+    int target_is_far;
+} mgb_weighted_rows;
+
+typedef void (*mgb_weighted_loop)(const mgb_weighted_rows *rows);
+
 typedef struct {
     intptr_t outer, count, inner;
 } mgb_fold;
@@ -99,6 +111,9 @@ typedef struct {
     mgb_lookup lookup[MGB_DTYPES];
     intptr_t (*count_true)(const char *mask, intptr_t count);
     intptr_t (*keep_true)(intptr_t *kept, const intptr_t *offsets, const char *mask, intptr_t count);
+    void (*mark_owned)(char *is_owned, const char *table, const intptr_t *offsets, intptr_t count,
+                       intptr_t owner, intptr_t owners);
+    mgb_weighted_loop add_weighted[MGB_DTYPES];
     mgb_row_loop load_rows, store_rows, add_doubles_to_floats;
     mgb_row_loop update_rows[MGB_COMBINATIONS][MGB_DTYPES];
     mgb_folder fold[MGB_COMBINATIONS][MGB_DTYPES];

@@ -103,3 +103,20 @@ DEFINE_WIDE_UPDATE(add_doubles_to_floats, SUM, FLOAT32, FLOAT64)
 
 #define UPDATE_ENTRY(op, type) [MGB_##op][MGB_##type] = update_##op##_##type,
 #define UPDATE_TABLE {EACH_UPDATE(UPDATE_ENTRY) BORROWED(update, SUM, MAX)}
+
+/* Multiplying by 1 changes nothing that the addition would not. */
+#define DEFINE_WEIGHTED(type)                                                                     \
+    ROUTINE void add_weighted_##type(const mgb_weighted_rows *given) {                            \
+        const mgb_weighted_rows rows = *given;                                                    \
+        for (intptr_t i = 0; i < rows.count; i++) {                                               \
+            type *restrict to = (type *)(rows.target + rows.to[i]);                               \
+            const type *restrict from = (const type *)(rows.table + rows.origin[i]);              \
+            const type weight = rows.weights ? ((const type *)rows.weights)[rows.points[i]] : 1;  \
+            prefetch_row(rows.table, rows.origin[i + rows.distance], rows.prefetched);            \
+            if (rows.target_is_far)                                                               \
+                prefetch_row(rows.target, rows.to[i + rows.distance], rows.prefetched);           \
+            for (intptr_t k = 0; k < rows.length; k++) to[k] += from[k] * weight;                 \
+        }                                                                                         \
+    }
+DEFINE_WEIGHTED(float)
+DEFINE_WEIGHTED(double)

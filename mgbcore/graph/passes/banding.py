@@ -7,6 +7,8 @@ one band each and stay in the cache. A group grows from its last step towards it
 import heapq
 import math
 from collections import defaultdict
+from itertools import accumulate
+from operator import floordiv
 from typing import NamedTuple
 
 from mgbcore._ext.bands import MAX_BAND_LEVELS
@@ -15,9 +17,9 @@ from mgbcore.device.kernels import Bands, Evaluating, Gather, Kernel, Member, Re
 from mgbcore.graph.schedule import Role, Schedule, Step
 
 _BAND_BYTES = 64 << 10  # of the largest region
-_LARGEST_BAND_BYTES = 512 << 10
+_LARGEST_BAND_BYTES = 768 << 10
 _SMALLEST_BANDED_BYTES = 1 << 20
-_MOST_BUFFERS = 96
+_MOST_SOURCES = 96
 _MOST_MEMBERS = 64
 
 
@@ -41,13 +43,16 @@ def form_bands(schedule: Schedule) -> None:
 
 
 def _loop_bytes(kernel: Kernel) -> int:
-    widest = max([region.dtype.itemsize for region in (kernel.target, *kernel.sources[:1])])
+    widest = kernel.target.dtype.itemsize
+    if kernel.sources:
+        widest = max(widest, kernel.sources[0].dtype.itemsize)
     return kernel.target.layout.size * widest
 
 
 class _Former:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.kernels = schedule, [step.kernel for step in schedule.steps]
+        self.loop_bytes = list(map(_loop_bytes, self.kernels))
         self.writers: defaultdict[int, list[int]] = defaultdict(list)
         self.readers: defaultdict[int, set[int]] = defaultdict(set)
         for position, kernel in enumerate(self.kernels):
@@ -62,8 +67,13 @@ class _Former:
             if group is None:
                 return None
             self._grow(group)
-            largest = max(_loop_bytes(self.kernels[position]) for position in group.axes)
-            if len(group.axes) < 2 or largest < _SMALLEST_BANDED_BYTES:
+            largest = max(map(self.loop_bytes.__getitem__, group.axes))
+            # With no workspace, only the parts of one large result gain by sharing the cache.
+            is_large = self.schedule.buffers[self.kernels[last].target.buffer].nbytes >= largest
+            if (
+                not (group.local or (is_large and len(group.axes) > 1))
+                or largest < _SMALLEST_BANDED_BYTES
+            ):
                 return None
             if largest // math.prod(group.lengths) <= _LARGEST_BAND_BYTES:
                 return group
@@ -113,12 +123,11 @@ class _Former:
         readers = self.readers[buffer].difference(self.writers[buffer])
         if not readers <= group.axes.keys():
             return False
-        strides, size = [], self.schedule.buffers[buffer].layout.size
-        for length in group.lengths:
-            strides.append(size // length)
-            size = 0 if size % length else size // length
+        size = self.schedule.buffers[buffer].layout.size
+        strides = tuple(accumulate(group.lengths, floordiv, initial=size))[1:]
+        size = 0 if size % math.prod(group.lengths) else strides[-1]
         fits = size and all(self._stays_in_band(p, group.axes[p], buffer, strides) for p in readers)
-        if not (fits and self._join(group, buffer, tuple(strides))):
+        if not (fits and self._join(group, buffer, strides)):
             return False
         group.local[buffer] = size
         return True
@@ -128,7 +137,7 @@ class _Former:
         members = [*group.axes, *self.writers[buffer]]
         if len(members) > _MOST_MEMBERS:
             return False
-        if len({x.buffer for p in members for x in self.kernels[p].sources}) > _MOST_BUFFERS:
+        if sum(len(self.kernels[position].sources) for position in members) > _MOST_SOURCES:
             return False
         found = {}
         for position in self.writers[buffer]:
@@ -138,35 +147,24 @@ class _Former:
             if not isinstance(kernel, Evaluating | Gather) or not set(levels) <= set(own):
                 return False
             found[position] = tuple(map(own.index, levels))
-            if not self._stays_in_band(position, found[position], buffer, list(strides)):
+            if not self._stays_in_band(position, found[position], buffer, strides):
                 return False
         group.axes.update(found)
         return True
 
     def _stays_in_band(
-        self, position: int, axes: tuple[int, ...], buffer: int, strides: list[int]
+        self, position: int, axes: tuple[int, ...], buffer: int, strides: tuple[int, ...]
     ) -> bool:
         """Whether each band of a step touches only that band of the buffer."""
         kernel = self.kernels[position]
         for number, region in enumerate((kernel.target, *kernel.sources)):
             if region.buffer == buffer:
-                seen = region.aligned(kernel.target.layout).layout
-                reaches = [
-                    (length - 1) * stride
-                    for axis, (length, stride) in enumerate(
-                        zip(seen.shape, seen.stride, strict=True)
-                    )
-                    if axis not in axes
-                ]
-                if isinstance(kernel, Gather) and number == 1:
-                    reaches += [(lookup.length - 1) * lookup.stride for lookup in kernel.lookups]
-                low = region.offset + sum(reach for reach in reaches if reach < 0)
-                high = region.offset + sum(reach for reach in reaches if reach > 0)
-                if (
-                    [seen.stride[axis] for axis in axes] != strides
-                    or low < 0
-                    or high >= strides[-1]
-                ):
+                lookups = kernel.lookups if type(kernel) is Gather and number == 1 else ()
+                low = high = 0
+                for _, length, stride in lookups:
+                    reach = (length - 1) * stride
+                    low, high = low + min(reach, 0), high + max(reach, 0)
+                if not region.stays_in_band(kernel.target.layout, axes, strides, low, high):
                     return False
         return True
 

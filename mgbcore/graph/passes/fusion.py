@@ -87,7 +87,7 @@ class _Group:
 
     def __init__(self, root: Step) -> None:
         self.root, kernel = root, root.kernel
-        self.operators = list(root.operators[::-1])
+        self.operators, self.reason = list(root.operators[::-1]), root.reason
         # What each absorbed read stands for; a later entry never uses an earlier one.
         self.definitions: list[tuple[Region, Map, dict[Region, Region]]] = []
         self.operations_left = -1
@@ -116,6 +116,7 @@ class _Group:
         self.operations_left -= len(producer.operations)
         self.definitions.append((read, producer, moved))
         self.operators += step.operators[::-1]
+        self.reason = step.reason
 
     def as_step(self) -> Step:
         kernel = self.root.kernel
@@ -129,7 +130,7 @@ class _Group:
         for read, producer, moved in reversed(self.definitions):
             values[read] = resolved(producer.value, moved)
         fused = replace(kernel, value=resolved(kernel.value, self.aligned))
-        return Step(fused, tuple(self.operators[::-1]), self.root.site, self.root.reason)
+        return Step(fused, tuple(self.operators[::-1]), self.root.site, self.reason)
 
 
 _Reads = dict[tuple[_Group, Region], None]

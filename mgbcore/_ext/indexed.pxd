@@ -1,0 +1,1 @@
+cdef object bad_index_error(list indices, char** operands)
