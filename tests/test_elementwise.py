@@ -208,3 +208,21 @@ def test_chains_of_float_arithmetic_round_at_every_link(level, rng):
     with np.errstate(all="ignore"):
         want = function(x, y)
     assert_same(mg.compile(function)(x, y), want, any_nan=True)
+
+
+@pytest.mark.parametrize("shape", [(37, 300), (5, 9, 257), (3, 5000), (2900, 771)])
+def test_one_value_for_each_long_row(level, shape):
+    rng = np.random.default_rng(0)
+    x, column = rng.random(shape, "f4"), rng.random((*shape[:-1], 2), "f4")[..., ::-2]
+
+    def function(x, column):
+        return (
+            (x - column) / column,
+            np.sqrt(column * x + 1),
+            (column - x).max(-1),
+            column + x[::-1],
+        )
+
+    for got, want in zip(mg.compile(function)(x, column), function(x, column), strict=True):
+        assert_same(got, want)
+    assert_same(mg.add(column, 1, out=np.empty_like(x)), np.broadcast_to(column + 1, shape))

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport intptr_t
 
 from mgbcore._ext.move cimport Move
-from mgbcore._ext.simd cimport MAX_LINKS, Chain, ChainLoop, Loop
+from mgbcore._ext.simd cimport MAX_LINKS, Chain, ChainLoop, Lookahead, Loop
 from mgbcore._ext.tiled cimport Visit
 from mgbcore._ext.tiling cimport Tiling
 
@@ -20,6 +20,7 @@ cdef struct Instruction:
     Chain chain
     int arity
     bint uniform
+    bint by_rows  # it is a chain with a source that is one item for each row of the tile
     int registers[MAX_ARITY + 1]  # the arguments, then the result
     intptr_t steps[MAX_ARITY + 1]
 
@@ -36,9 +37,15 @@ cdef class Evaluator:
     cdef size_t register_bytes, scratch_bytes
     cdef Load* loads  # by variant, then operand
     cdef list actions
+    cdef intptr_t row_length  # of a tile that is whole rows, if any source is read by rows
+    cdef intptr_t row_steps[MAX_REGISTERS]  # not 0 for such a source
 
     cdef void load(self, Visit* visit, char** registers) noexcept nogil
     cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil
+    cdef void run_chain(
+        self, const Instruction* instruction, char** registers, char* target, intptr_t first,
+        intptr_t count, bint streams, Lookahead* ahead,
+    ) noexcept nogil
     cdef object error(self, int status)
 
 

@@ -10,6 +10,9 @@ from mgbcore._ext.move cimport Box, prepare_move, run_move
 from mgbcore._ext.simd cimport LINE, advance, pace
 from mgbcore._ext.tiling cimport PACKED
 
+cdef enum:
+    SHORTEST_ROW = 256
+
 
 @cython.final
 cdef class Evaluator:
@@ -28,6 +31,7 @@ cdef class Evaluator:
         # The gap keeps registers off the same cache sets, and apart in NumPy's overlap tests.
         self.register_bytes = (tiling.volume(0) * widest // LINE + 3) * LINE
         self.scratch_bytes = self.register_count * self.register_bytes
+        find_row_sources(self, tiling, instructions)
         prepare_instructions(self, tiling, instructions)
         prepare_loads(self, tiling)
 
@@ -57,20 +61,37 @@ cdef class Evaluator:
         for index in range(count):
             instruction = &self.instructions[index]
             items = 1 if instruction.uniform else volume
+            if instruction.chain_function:
+                target = registers[instruction.registers[instruction.arity]]
+                self.run_chain(instruction, registers, target, 0, items, False, &visit.ahead)
+                continue
             for position in range(instruction.arity + 1):
                 arguments[position] = registers[instruction.registers[position]]
-            if instruction.chain_function:
-                instruction.chain_function(
-                    arguments[instruction.arity], arguments, &instruction.chain, 0, items, False,
-                    &visit.ahead,
-                )
-                continue
             advance(&visit.ahead, items)
             if instruction.function:
                 instruction.function(arguments, &items, instruction.steps, instruction.data)
             elif memchr(arguments[0], True, items):
                 return index + 1
         return DONE
+
+    cdef void run_chain(
+        self, const Instruction* instruction, char** registers, char* target, intptr_t first,
+        intptr_t count, bint streams, Lookahead* ahead,
+    ) noexcept nogil:
+        """Writes the values of whole rows of the tile, from item `first` on."""
+        cdef char* arguments[MAX_ARITY]
+        cdef intptr_t length = self.row_length if instruction.by_rows else count
+        cdef intptr_t row = first // length if instruction.by_rows else 0, end = first + count
+        cdef int position, register
+        while first < end:
+            for position in range(instruction.arity):
+                register = instruction.registers[position]
+                arguments[position] = registers[register] + row * self.row_steps[register]
+            instruction.chain_function(
+                target, arguments, &instruction.chain, first, length, streams, ahead
+            )
+            target += length * instruction.steps[instruction.arity]
+            first, row = first + length, row + 1
 
     cdef object error(self, int status):
         kind, message = self.actions[status - 1]
@@ -83,6 +104,27 @@ cdef list item_sizes(list sources, list instructions):
     return [value.dtype.itemsize for value in values]
 
 
+cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
+    """A source that repeats along long rows, and that only chains read, need not be spread."""
+    cdef Box box
+    cdef int operand
+    if tiling.ndim < 2 or tiling.axes[tiling.ndim - 1].ragged_bit:
+        return
+    spread = {
+        register
+        for action, arguments, _ in instructions
+        if not (isinstance(action, InnerLoop) and (<InnerLoop>action).chain_function != NULL)
+        for register in arguments
+    }
+    for operand in range(1, tiling.operand_count if instructions else 0):
+        box = tiling.box(PACKED, operand, 0)
+        if box.ndim != 2 or box.axes[1].source or box.axes[1].length < SHORTEST_ROW:
+            continue
+        if operand not in spread and tiling.axes[tiling.ndim - 1].extent > 1:
+            evaluator.row_length = box.axes[1].length
+            evaluator.row_steps[operand] = box.axes[0].source
+
+
 cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions):
     cdef intptr_t steps[MAX_REGISTERS]
     cdef Instruction* instruction = <Instruction*>zeroed(len(instructions), sizeof(Instruction))
@@ -91,12 +133,14 @@ cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions)
     evaluator.instructions = instruction
     for operand in range(1, tiling.operand_count):
         steps[operand] = tiling.itemsizes[operand] * (not tiling.is_uniform(operand))
+        steps[operand] *= not evaluator.row_steps[operand]
     for action, arguments, result in instructions:
         instruction.arity, instruction.uniform = len(arguments), True
         for position in range(instruction.arity):
             instruction.registers[position] = arguments[position]
             instruction.steps[position] = steps[instruction.registers[position]]
-            instruction.uniform &= instruction.steps[position] == 0
+            instruction.by_rows |= evaluator.row_steps[instruction.registers[position]] != 0
+            instruction.uniform &= instruction.steps[position] == 0 and not instruction.by_rows
         if isinstance(action, InnerLoop):
             loop = action
             instruction.function, instruction.data = loop.function, loop.data
@@ -118,6 +162,7 @@ cdef prepare_loads(Evaluator evaluator, Tiling tiling):
         for operand in range(1, tiling.operand_count):
             load = &evaluator.loads[variant * tiling.operand_count + operand]
             load.needed = not (tiling.is_uniform(operand) or tiling.is_dense(operand, variant))
+            load.needed &= not evaluator.row_steps[operand]
             if load.needed:
                 box = tiling.box(PACKED, operand, variant)
                 prepare_move(&load.move, &box, False)

@@ -4,7 +4,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport intptr_t
 
-from mgbcore._ext.evaluator cimport MAX_ARITY, MAX_REGISTERS, Evaluator, Instruction, item_sizes
+from mgbcore._ext.evaluator cimport MAX_REGISTERS, Evaluator, Instruction, item_sizes
 from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, zeroed
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.move cimport Box, Move, offsets_at, prepare_move, run_move, simplify
@@ -88,17 +88,12 @@ cdef class MapKernel(TiledKernel):
     cdef inline void chain_into_target(
         self, Visit* visit, char** registers, const Store* store
     ) noexcept nogil:
-        cdef char* arguments[MAX_ARITY]
         cdef intptr_t run
-        cdef int position
-        for position in range(self.last.arity):
-            arguments[position] = registers[self.last.registers[position]]
         pace(&visit.ahead, 1, store.volume)
         for run in range(store.volume // store.run_length):
-            self.last.chain_function(
-                visit.corners[TARGET] + offsets_at(&store.runs, run).target, arguments,
-                &self.last.chain, run * store.run_length, store.run_length, visit.streams,
-                &visit.ahead,
+            self.evaluator.run_chain(
+                self.last, registers, visit.corners[TARGET] + offsets_at(&store.runs, run).target,
+                run * store.run_length, store.run_length, visit.streams, &visit.ahead,
             )
 
     cdef object error(self, int status, char** operands):

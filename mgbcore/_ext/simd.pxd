@@ -71,8 +71,7 @@ cdef extern from "simd/routines.h" nogil:
         const intptr_t* to
         const intptr_t* origin
         const intptr_t* points
-        intptr_t count, length, distance, prefetched
-        int target_is_far
+        intptr_t count, length, distance, prefetched, group
 
     ctypedef void (*WeightedLoop "mgb_weighted_loop")(const WeightedRows*) noexcept
 

@@ -17,7 +17,7 @@ cdef struct Visit:
 cdef class TiledKernel(Kernel):
     cdef Tiling tiling
     cdef Footprint footprint
-    cdef bint streams, looks_past_run
+    cdef bint streams, reads_far, looks_past_run
     cdef size_t scratch_bytes
 
     cdef int cut(self, Py_ssize_t elements) except -1

@@ -25,10 +25,12 @@ cdef class TiledKernel(Kernel):
         self.tiling = Tiling([target] + [source.broadcast(target.dims()) for source in sources])
         self.operand_count = self.tiling.operand_count
         self.streams = routines().stream and nbytes >= STREAMED_BYTES
+        for source in sources:
+            self.reads_far |= (source.high - source.low) * source.itemsize >= STREAMED_BYTES
 
     cdef int cut(self, Py_ssize_t elements) except -1:
         self.tiling.cut(elements)
-        if self.streams:
+        if self.streams or self.reads_far:
             self.footprint = Footprint(self.tiling)
         return 0
 
@@ -67,7 +69,7 @@ cdef class TiledKernel(Kernel):
                 next_variant = self.tiling.locate(tile + 1, operands, corners[(tile + 1) % 3])
             if self.looks_past_run:
                 visit.ahead = self.footprint.lookahead(visit.corners)
-            elif streams and tile + 1 < last:
+            elif self.footprint is not None and tile + 1 < last:
                 visit.ahead = self.footprint.lookahead(corners[(tile + 1) % 3])
             status = self.run_tile(&visit)
             if status != DONE:

@@ -62,8 +62,10 @@ cdef class WeightedRowsKernel(Kernel):
         cdef int index
         self.level, self.indices = routines(), list(zip(indices, lookups, strict=True))
         self.loop, self.is_weighted = self.level.add_weighted[row.code], is_weighted
-        if self.loop == NULL or not (1 <= len(indices) <= 2 and 1 <= group <= TILE_POINTS):
-            raise ValueError(f"no routine adds {row} by {len(indices)} indices, {group} at a time")
+        if self.loop == NULL or row.size * row.itemsize < 32:
+            raise ValueError(f"no routine adds rows of {row}")
+        if not (1 <= len(indices) <= 2 and 1 <= group <= TILE_POINTS):
+            raise ValueError(f"no routine adds rows by {len(indices)} indices, {group} at a time")
         self.operand_count, self.scatters = 2 + len(indices) + is_weighted, len(indices) == 2
         self.row_length, self.item, self.row_bytes = row.size, row.itemsize, row.size * row.itemsize
         self.points, self.group = indices[0].size, group
@@ -96,7 +98,6 @@ cdef class WeightedRowsKernel(Kernel):
         memset(lists, 0, sizeof(Lists))
         for point in range(self.tile_points):
             lists.counting[point] = point
-            lists.rows[1][point] = point // self.group * self.row_bytes
         for tile in range(first, last):
             if not self.run_tile(run, tile * self.tile_points, lists, owner):
                 return BAD_INDEX
@@ -110,7 +111,7 @@ cdef class WeightedRowsKernel(Kernel):
         cdef WeightedRows rows = WeightedRows(
             run.operands[TARGET], run.operands[TABLE], NULL,
             &lists.rows[1][0], &lists.rows[0][0], &lists.counting[0], count, self.row_length,
-            BYTES_IN_FLIGHT // (prefetched + LINE), prefetched, self.scatters,
+            BYTES_IN_FLIGHT // (prefetched + LINE), prefetched, self.group,
         )
         cdef const Lookup* lookup
         cdef int index
@@ -125,7 +126,7 @@ cdef class WeightedRowsKernel(Kernel):
             rows.weights = run.operands[self.operand_count - 1] + start * self.item
         if not self.scatters:
             rows.target += start // self.group * self.row_bytes
-            memset(rows.target, 0, count // self.group * self.row_bytes)
+            rows.to = NULL
         elif run.owners > 1:
             self.level.mark_owned(lists.is_owned, rows.target, rows.to, count, owner, run.owners)
             self.level.keep_true(lists.kept[0], rows.origin, lists.is_owned, count)

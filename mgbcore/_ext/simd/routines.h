@@ -73,13 +73,13 @@ typedef struct {
 typedef void (*mgb_row_loop)(const mgb_batch *batch, const mgb_rows *rows);
 
 /* Adds the table's row at origin[i], times weights[points[i]] if there are weights, to the target's
- * at to[i]. The lists of offsets must be readable for `distance` entries past their end. */
+ * at to[i]. Without `to`, the sum of each `group` of rows, of 32 bytes or more, is the target's next
+ * row. The lists of offsets must be readable for `distance` entries past their end. */
 typedef struct {
     char *target;
     const char *table, *weights;
     const intptr_t *to, *origin, *points;
-    intptr_t count, length, distance, prefetched;
-    int target_is_far;
+    intptr_t count, length, distance, prefetched, group;
 } mgb_weighted_rows;
 
 typedef void (*mgb_weighted_loop)(const mgb_weighted_rows *rows);

@@ -104,17 +104,42 @@ DEFINE_WIDE_UPDATE(add_doubles_to_floats, SUM, FLOAT32, FLOAT64)
 #define UPDATE_ENTRY(op, type) [MGB_##op][MGB_##type] = update_##op##_##type,
 #define UPDATE_TABLE {EACH_UPDATE(UPDATE_ENTRY) BORROWED(update, SUM, MAX)}
 
-/* Multiplying by 1 changes nothing that the addition would not. */
+/* Multiplying by 1 changes nothing that the addition would not. A group is summed in registers, a
+ * strip of columns at a time; the last strip is shifted back over the one before it. */
 #define DEFINE_WEIGHTED(type)                                                                     \
+    INLINE void sum_groups_##type(const mgb_weighted_rows rows, const int parts) {                \
+        typedef type some __attribute__((vector_size(32), aligned(4), may_alias));                \
+        const intptr_t size = rows.length * sizeof(type), strip = parts * sizeof(some);           \
+        char *target = rows.target;                                                               \
+        for (intptr_t first = 0; first < rows.count; first += rows.group, target += size)         \
+            for (intptr_t left = 0; left < size; left += strip) {                                 \
+                const intptr_t at = within(left, strip, size);                                    \
+                some sum[8] = {0};                                                                \
+                for (intptr_t i = first; i < first + rows.group; i++) {                           \
+                    const some *from = (const some *)(rows.table + rows.origin[i] + at);          \
+                    const type weight = rows.weights ? ((const type *)rows.weights)[i] : 1;       \
+                    prefetch_row(rows.table + at, rows.origin[i + rows.distance], strip);         \
+                    UNROLLED for (int k = 0; k < parts; k++) sum[k] += from[k] * weight;          \
+                }                                                                                 \
+                UNROLLED for (int k = 0; k < parts; k++) ((some *)(target + at))[k] = sum[k];     \
+            }                                                                                     \
+    }                                                                                             \
     ROUTINE void add_weighted_##type(const mgb_weighted_rows *given) {                            \
         const mgb_weighted_rows rows = *given;                                                    \
+        const intptr_t parts = rows.length * sizeof(type) / 32;                                   \
+        if (!rows.to) {                                                                           \
+            if (parts >= 8) sum_groups_##type(rows, 8);                                           \
+            else if (parts >= 4) sum_groups_##type(rows, 4);                                      \
+            else if (parts >= 2) sum_groups_##type(rows, 2);                                      \
+            else sum_groups_##type(rows, 1);                                                      \
+            return;                                                                               \
+        }                                                                                         \
         for (intptr_t i = 0; i < rows.count; i++) {                                               \
             type *restrict to = (type *)(rows.target + rows.to[i]);                               \
             const type *restrict from = (const type *)(rows.table + rows.origin[i]);              \
             const type weight = rows.weights ? ((const type *)rows.weights)[rows.points[i]] : 1;  \
             prefetch_row(rows.table, rows.origin[i + rows.distance], rows.prefetched);            \
-            if (rows.target_is_far)                                                               \
-                prefetch_row(rows.target, rows.to[i + rows.distance], rows.prefetched);           \
+            prefetch_row(rows.target, rows.to[i + rows.distance], rows.prefetched);               \
             for (intptr_t k = 0; k < rows.length; k++) to[k] += from[k] * weight;                 \
         }                                                                                         \
     }
