@@ -60,21 +60,60 @@ def sliced(shape, dtype, key):
     return calls
 
 
-def normalize():
-    images = random_array(workloads.PHOTOS, "u1")
-    mean, std = torch.from_numpy(workloads.MEAN), torch.from_numpy(workloads.STD)
-    cropped = torch.from_numpy(images)[:, 16:-16, 16:-16].permute(0, 3, 1, 2)
+MEAN, STD = torch.from_numpy(workloads.MEAN), torch.from_numpy(workloads.STD)
 
-    def in_jax(x):
-        planes = x[:, 16:-16, 16:-16].transpose(0, 3, 1, 2).astype(np.float32)
-        return (planes / 255 - workloads.MEAN) / workloads.STD
 
-    return {
-        "mgbcore": partial(mg.compile(workloads.normalize), images),
-        "NumPy": partial(workloads.normalize, images),
-        "PyTorch": lambda: (cropped.contiguous().float() / 255 - mean) / std,
-        "JAX": jitted(in_jax, images),
+def normalized_in_torch(crops):
+    return (crops.permute(0, 3, 1, 2).contiguous().float() / 255 - MEAN) / STD
+
+
+def normalized_in_jax(crops):
+    return (crops.transpose(0, 3, 1, 2).astype(np.float32) / 255 - workloads.MEAN) / workloads.STD
+
+
+def birds_eye_view_in_torch(points):
+    near = points[(points[:, 0].abs() < 40) & (points[:, 1].abs() < 40)]
+    cell = ((near[:, :2] + 40) * 6).long()
+    flat = cell[:, 0] * 481 + cell[:, 1]
+    total = torch.zeros(481 * 481, 4).index_add_(0, flat, near)
+    count = torch.bincount(flat, minlength=481 * 481).clamp(min=1)
+    return (total / count[:, None]).T.reshape(4, 481, 481).contiguous()
+
+
+# name: (in PyTorch, in JAX)
+PIPELINES = {
+    "normalize": (
+        lambda x: normalized_in_torch(x[:, 16:-16, 16:-16]),
+        lambda x: normalized_in_jax(x[:, 16:-16, 16:-16]),
+    ),
+    "augment": (
+        lambda *xs: normalized_in_torch(workloads.cropped(torch, *xs)),
+        lambda *xs: normalized_in_jax(workloads.cropped(jnp, *xs)),
+    ),
+    "message_passing": (
+        lambda x, s, t, w: (torch.zeros_like(x).index_add_(0, t, x[s] * w[:, None]) + x).relu(),
+        lambda x, s, t, w: jnp.maximum(jnp.zeros_like(x).at[t].add(x[s] * w[:, None]) + x, 0),
+    ),
+    "embedding_bag": (
+        lambda x, i, w: torch.nn.functional.embedding_bag(i, x, mode="sum", per_sample_weights=w),
+        workloads.embedding_bag,
+    ),
+    "birds_eye_view": (birds_eye_view_in_torch, None),
+    "standardize": (workloads.standardize, workloads.standardize),
+}
+
+
+def pipeline(name):
+    (make, in_numpy), (in_torch, in_jax) = workloads.PIPELINES[name], PIPELINES[name]
+    arrays = make()
+    tensors = list(map(torch.from_numpy, arrays))
+    calls = {
+        "mgbcore": partial(mg.compile(in_numpy), *arrays),
+        "NumPy": partial(in_numpy, *arrays),
+        "PyTorch": partial(in_torch, *tensors),
+        "torch.compile": partial(torch.compile(in_torch), *tensors),
     }
+    return calls | ({"JAX": jitted(in_jax, *arrays)} if in_jax else {})
 
 
 # name: (in PyTorch, which may use `out`; in JAX, whose updates include a copy of the target)
@@ -135,7 +174,7 @@ GROUPS = {
     "copy": {name: partial(permutation, *case) for name, case in workloads.PERMUTATIONS.items()}
     | {name: partial(sliced, *case) for name, case in workloads.SLICES.items()},
     "index": {name: partial(indexing, name) for name in INDEXING},
-    "pipeline": {"normalize": normalize},
+    "pipeline": {name: partial(pipeline, name) for name in PIPELINES},
 }
 
 
@@ -153,7 +192,9 @@ def best_times(calls):
 
 
 def compare(name, calls):
-    np.testing.assert_array_equal(np.asarray(calls["mgbcore"]()), calls["NumPy"](), strict=True)
+    rounding = 1e-5 * (name in ("embedding_bag", "standardize"))  # they sum floats
+    got, want = np.asarray(calls["mgbcore"]()), calls["NumPy"]()
+    np.testing.assert_allclose(got, want, rounding, rounding, strict=True)
     times = best_times(calls)
     ours = times.pop("mgbcore")
     peer = min(times, key=times.get)

@@ -30,6 +30,16 @@ def test_image_batch_on_a_folder(tmp_path):
     assert run_image_batch(tmp_path).stdout.startswith("1 photographs")
 
 
+def test_message_passing(tmp_path):
+    command = [sys.executable, ROOT / "examples/message_passing.py", "--svg", tmp_path / "plan.svg"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "equals NumPy's" in done.stdout, done.stderr
+    assert (tmp_path / "plan.svg").read_text() == (ROOT / "docs/plan.svg").read_text()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_in_the_docs_runs(page):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+    exec(
+        "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)),
+        {"__name__": __name__},
+    )

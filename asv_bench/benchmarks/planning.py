@@ -8,16 +8,20 @@ from .workloads import twenty_operators
 
 
 class TwentyOperators:
-    def setup(self):
-        self.images = np.empty((8, 2000, 224, 3), np.uint8)
-        self.program = mg.trace(twenty_operators, mg.Spec((8, None, 224, 3), np.uint8)).compile()
-        # More heights than the program keeps plans for.
-        self.heights = itertools.cycle(range(200, 2000))
+    # The wider images are large enough for bands.
+    params = (16, 224)
+    param_names = ("width",)
 
-    def time_trace_and_plan(self):
+    def setup(self, width):
+        self.images = np.empty((8, 600, width, 3), np.uint8)
+        self.program = mg.trace(twenty_operators, mg.Spec((8, None, width, 3), np.uint8)).compile()
+        # More heights than the program keeps plans for.
+        self.heights = itertools.cycle(range(200, 600))
+
+    def time_trace_and_plan(self, width):
         mg.compile(twenty_operators).plan(self.images[:, :224])
 
-    def time_new_shape(self):
+    def time_new_shape(self, width):
         self.program.plan(self.images[:, : next(self.heights)])
 
 

@@ -110,13 +110,17 @@ def twenty_operators(images):
     return np.concatenate([np.clip(centred / contrast, -1, 1), np.tanh(grey)], 1)
 
 
-def augment(images, top, left, mirror):
-    """Each photo with a crop of its own, perhaps mirrored, then normalised."""
-    steps = np.arange(224)
-    columns = left[:, None] + np.where(mirror[:, None], 223 - steps, steps)
+def cropped(xp, images, top, left, mirror):
+    """Each photo with a crop of its own, perhaps mirrored."""
+    steps = xp.arange(224)
     rows = top[:, None] + steps
-    crops = images[np.arange(len(images))[:, None, None], rows[:, :, None], columns[:, None, :]]
-    return (crops.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255 - MEAN) / STD
+    columns = left[:, None] + xp.where(mirror[:, None], 223 - steps, steps)
+    return images[xp.arange(len(images))[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+
+def augment(*arrays):
+    planes = cropped(np, *arrays).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+    return (planes / 255 - MEAN) / STD
 
 
 def message_passing(features, source, target, weight):

@@ -95,7 +95,7 @@ def _prepare(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
 def _prepare_reduce(kernel: Reduce) -> ReduceKernel:
     """The loop follows the memory of the largest source."""
     target, value = kernel.target.layout, kernel.value
-    sources = [source.layout.broadcast(target.shape) for source in kernel.sources]
+    sources = [source.aligned(target).layout for source in kernel.sources]
     main = max(sources, key=lambda layout: layout.span[1] - layout.span[0], default=target)
     steps = [abs(stride) or math.inf for stride in main.stride]
     order = sorted(range(target.ndim), key=steps.__getitem__, reverse=True)

@@ -249,6 +249,11 @@ class Overwrite(Operator):
         views = (view.bind(*own) if own else view for view, own in self._chain(values))
         return replace(self, views=tuple(views))
 
+    def shortcut(self, *inputs: Value) -> Shortcut:
+        original, value = inputs[:2]
+        is_alike = value.spec == original.spec and value.is_contiguous and original.is_contiguous
+        return value if is_alike and not self.views and None not in value.spec.shape else None
+
     def plan_key(self, *values: NDArray[Any]) -> Hashable:
         return None  # with run-time bounds, its kernels find the place on each call
 

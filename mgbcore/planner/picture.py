@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mgbcore.graph.schedule import Role
 
 _WIDTH, _LEFT, _RIGHT, _TOP = 760, 76, 16, 58
-_ARENA_HEIGHT, _ROW_HEIGHT, _MOST_ROWS = 240, 17, 14
+_ARENA_HEIGHT, _ROW_HEIGHT, _MOST_ROWS = 200, 17, 14
 _CHARACTER_WIDTH = 6.6
 _COLOURS = {
     Role.INPUT: "#9ecae9",
@@ -32,7 +32,9 @@ class Box(NamedTuple):
 def draw(title: str, boxes: Sequence[Box], steps: Sequence[str], arena: tuple[int, str]) -> str:
     """`arena` is its size in bytes and in words. What lies outside it gets rows below."""
     step_width = (_WIDTH - _LEFT - _RIGHT) / max(len(steps), 1)
-    arena_height = _ARENA_HEIGHT if arena[0] else 0
+    # An arena that is small beside the other buffers should look it.
+    share = arena[0] / max(arena[0], 1, *(box.nbytes for box in boxes))
+    arena_height = max(round(_ARENA_HEIGHT * share), 48) if arena[0] else 0
     parts = [_text(_LEFT, 20, title, 'font-size="13" font-weight="bold"'), *_legend(boxes)]
     if arena_height:
         parts += [

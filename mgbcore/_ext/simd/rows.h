@@ -77,21 +77,25 @@ ROW_MOVER(store_rows) { copy_rows(*given, *shape, 1); }
     INLINE void name##_item(char *row, const char *partner) {                                     \
         *(type##_t *)row = op##_##wide(*(type##_t *)row, *(const wide##_t *)partner);             \
     }                                                                                             \
-    INLINE void name##_row(char *row, const char *partner, const mgb_rows *rows) {                \
+    INLINE void name##_run(char *row, const char *partner, const intptr_t length) {               \
         type##_t *restrict to = (type##_t *)row;                                                  \
         const wide##_t *restrict from = (const wide##_t *)partner;                                \
-        if (rows->table_step != sizeof *to || rows->dense_step != sizeof *from)                   \
+        ROLLED for (intptr_t k = 0; k < length; k++) to[k] = op##_##wide(to[k], from[k]);    \
+    }                                                                                             \
+    INLINE void name##_row(char *row, const char *partner, const mgb_rows *rows) {                \
+        if (rows->table_step == sizeof(type##_t) && rows->dense_step == sizeof(wide##_t))         \
+            name##_run(row, partner, rows->length);                                               \
+        else                                                                                      \
             for (intptr_t k = 0; k < rows->length; k++)                                           \
                 name##_item(row + k * rows->table_step, partner + k * rows->dense_step);          \
-        else if (rows->length == 4)                                                               \
-            for (intptr_t k = 0; k < 4; k++) to[k] = op##_##wide(to[k], from[k]);                 \
-        else                                                                                      \
-            for (intptr_t k = 0; k < rows->length; k++) to[k] = op##_##wide(to[k], from[k]);      \
     }                                                                                             \
     ROW_MOVER(name) {                                                                             \
         const mgb_batch batch = *given;                                                           \
         const mgb_rows rows = *shape;                                                             \
         if (rows.length == 1) EACH_ROW(name##_item(row, partner))                                 \
+        else if (rows.length == 4 && rows.table_step == sizeof(type##_t) &&                       \
+                 rows.dense_step == sizeof(wide##_t) && sizeof(wide##_t) == 4)                    \
+            EACH_FAR_ROW(1, name##_run(row, partner, 4))                                          \
         else EACH_FAR_ROW(rows.prefetched, name##_row(row, partner, &rows))                       \
     }
 #define DEFINE_UPDATE(op, type) DEFINE_WIDE_UPDATE(update_##op##_##type, op, type, type)

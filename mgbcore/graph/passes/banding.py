@@ -62,6 +62,10 @@ class _Former:
 
     def group_from(self, last: int) -> _Group | None:
         """The group with the fewest levels whose bands fit the cache."""
+        kernel = self.kernels[last]
+        is_alone = len(self.writers[kernel.target.buffer]) == 1
+        if is_alone and not any(self._is_own(source.buffer, last) for source in kernel.sources):
+            return None
         for depth in range(1, MAX_BAND_LEVELS + 1):
             group = self._start(last, depth)
             if group is None:
@@ -79,6 +83,10 @@ class _Former:
                 return group
         return None
 
+    def _is_own(self, buffer: int, last: int) -> bool:
+        """Whether a buffer is made for steps up to the last, and not needed after that."""
+        return buffer in self.writers and max(self.readers[buffer]) <= last
+
     def _start(self, last: int, depth: int) -> _Group | None:
         kernel = self.kernels[last]
         writers, loop = self.writers[kernel.target.buffer], kernel.target.layout
@@ -93,7 +101,7 @@ class _Former:
             is_joined = len(levels) == depth and self._join(group, kernel.target.buffer, strides)
             return group if is_joined else None
         axes = [axis for axis, length in enumerate(loop.shape) if length > 1]
-        made = [x for x in kernel.sources if x.buffer in self.writers]
+        made = [x for x in kernel.sources if self._is_own(x.buffer, last)]
         # A scatter must keep its order. Others follow the largest temporary that they read.
         if made and not isinstance(kernel, Scatter):
             largest = max(made, key=lambda x: self.schedule.buffers[x.buffer].nbytes)
