@@ -56,7 +56,7 @@ $(addprefix $(VENV)/.,examples test bench peers): $(VENV)/.%: $(VENV)/.installed
 
 # A copy of the sources is built with AddressSanitizer and UBSan, which Python must load first.
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
-KERNEL_TESTS = copy elementwise gather scatter joining rearranging reductions random_programs
+KERNEL_TESTS = copy elementwise gather scatter joining rearranging reductions random_programs bands placement
 
 sanitize: $(VENV)/.built $(VENV)/.test
 	mkdir -p build/sanitized

@@ -194,3 +194,28 @@ def test_the_backward_pass_is_fused():
 def test_what_has_no_gradient(function, argument, message):
     with pytest.raises(TypeError, match=message):
         mg.grad(function)(argument)
+
+
+def test_an_update_of_a_slice_whose_length_changes():
+    def loss(x, start):
+        y = x.copy()
+        y[start:] *= 2
+        return y.sum()
+
+    compiled = mg.compile(mg.grad(loss))
+    for start in map(np.int64, (1, 2)):
+        for gradient in (compiled, mg.grad(loss)):
+            assert gradient(ramp(3), start).tolist() == [1] * start + [2] * (3 - start)
+
+
+def test_a_forward_rule_may_call_its_own_function():
+    @mg.custom_vjp
+    def scaled(parts, factor=1.0):
+        return (parts["a"] + parts["b"]) * factor
+
+    scaled.defvjp(
+        lambda parts, factor: (scaled(parts, factor), factor),
+        lambda factor, upstream: ({"b": upstream * 7, "a": upstream * factor}, None),
+    )
+    gradient = mg.grad(lambda parts: scaled(parts, factor=3.0))({"a": 1.0, "b": 1.0})
+    assert (float(gradient["a"]), float(gradient["b"])) == (3, 7)

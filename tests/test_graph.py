@@ -1,5 +1,6 @@
 """Graphs over open shapes: inference, dependencies, shortcuts and programs."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -345,3 +346,72 @@ def test_a_graph_prints_as_a_listing():
         "    %3: float64[3, ?] = permute_dims(%2, axes=(1, 0))",
         "    return %3",
     ]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: (x - x[x > 1].max())[i:],
+        lambda x, i: x[:i] + mg.arange(i),
+        lambda x, i: np.split(x, [i])[1] / x[x > 1].size,
+    ],
+)
+def test_run_time_bounds_beside_data_dependent_shapes(function):
+    compiled = mg.compile(function)
+    for bound in map(np.int64, (1, 3, 2)):
+        assert_same(compiled(ramp(4), bound), function(mg.asarray(ramp(4)), bound))
+
+
+def test_an_open_size_is_no_truth_value():
+    with pytest.raises(mg.TraceError):
+        mg.compile(lambda x: x if x[x > 2].size else -x)(ramp(4))
+
+
+def test_dicts_of_results_pair_up_by_key():
+    def function(x):
+        return {"a": x * 2, "b": x * 100}
+
+    for run in (mg.compile(function), mg.trace(function, ROWS).compile()):
+        out = {"b": np.zeros((1, 3)), "a": np.zeros((1, 3))}
+        run(ramp(1, 3), out=out)
+        assert out["a"].tolist() == [[0, 2, 4]]
+        with pytest.raises(ValueError, match="keys"):
+            run(ramp(1, 3), out={"a": out["a"], "c": out["b"]})
+    pullback = mg.vjp(function, ramp(1))[1]
+    assert pullback({"b": np.zeros(1), "a": np.ones(1)})[0].tolist() == [2]
+
+
+def test_operators_differ_by_their_slots_and_their_attributes_names():
+    @dataclass(frozen=True, slots=True)
+    class Scaled(mg.Operator):
+        factor: float
+
+        def infer(self, x):
+            return x
+
+    class Named(mg.Operator):
+        __slots__ = ("hidden",)
+
+        def __init__(self, hidden, **attributes):
+            self.hidden = hidden
+            vars(self).update(attributes)
+
+        def infer(self, x):
+            return x
+
+    operators = [Scaled(2.0), Scaled(3.0), Scaled(2.0), Named(0, a=2), Named(0, b=2), Named(1, a=2)]
+    assert len(names(lambda x: [operator(x) for operator in operators], ROWS)) == 5
+
+
+def test_rules_that_return_the_wrong_thing():
+    def operator(**rules):
+        return type(
+            "Odd", (mg.Operator,), {"infer": lambda _, x: x, "compute": lambda _, x: x} | rules
+        )()
+
+    with pytest.raises(TypeError, match="odd: `infer` must return a Spec"):
+        operator(infer=lambda _, x: (x.shape, x.dtype))(ramp(2))
+    with pytest.raises(ValueError, match="odd: known inputs"):
+        operator(infer=lambda _, x: ROWS)(ramp(2))
+    with pytest.raises(TypeError, match="odd: `gradient` must return a list of 1"):
+        mg.grad(operator(gradient=lambda *_: []))(1.0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mgbcore._errors import StaleProgramError
 from mgbcore._ext import eager
-from mgbcore._ext.trees import flatten
+from mgbcore._ext.trees import flatten, keyed_like
 
 cimport cython
 cimport numpy as cnp
@@ -106,6 +106,7 @@ cdef class CachedFunction:
 
     cdef object run(self, Specialization specialization, Call call, out):
         if out is not None:
+            out = keyed_like(specialization.structure, out)
             specialization.runner.run(call.tensors, out)
             return unflatten(specialization.structure, flatten(out)[1])
         if specialization.executable is None:

@@ -88,6 +88,22 @@ def take_apart(root):
     return tuple(regions), tuple(operations)
 
 
+def structure_of(tuple regions not None, tuple operations not None):
+    """Equal for expressions that differ only in where their regions lie, scalars apart."""
+    cdef dict numbers = {}
+    cdef list parts = []
+    cdef Region region
+    cdef Apply operation
+    for region in regions:
+        numbers[region] = len(numbers)
+        parts.append((region.layout.code, region.layout.low == 0 and region.layout.high == 1))
+    for operation in operations:
+        arguments = tuple([numbers[argument] for argument in operation.arguments])
+        numbers[operation] = len(numbers)
+        parts.append((operation.operation, operation.dtype, arguments))
+    return tuple(parts)
+
+
 def count_readers(tuple operations not None):
     """How often each value is an argument of these operations."""
     cdef dict counts = {}

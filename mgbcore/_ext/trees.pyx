@@ -6,6 +6,7 @@ its length or keys, then its items. Any other value is STATIC, its identity, the
 
 import struct
 from collections import OrderedDict
+from itertools import repeat
 
 import numpy as np
 
@@ -109,6 +110,24 @@ cpdef object unflatten(tuple structure, list arrays):
     if len(structure) == 1:
         return arrays[0]
     return rebuild(iter(structure), iter(arrays))
+
+
+def keyed_like(tuple structure not None, given):
+    """`given` with its dicts in the key order of the structure's, so that their arrays pair up."""
+    if not any([token is dict or token is OrderedDict for token in structure]):
+        return given
+    return reordered(rebuild(iter(structure), repeat(None)), given)
+
+
+cdef object reordered(model, given):
+    if isinstance(model, dict) and isinstance(given, dict):
+        if not given.keys() <= model.keys():
+            raise ValueError(f"the keys must be among {list(model)}, got {list(given)}")
+        return {key: reordered(model[key], given[key]) for key in model if key in given}
+    if isinstance(model, (tuple, list)) and isinstance(given, (tuple, list)):
+        if len(model) == len(given):
+            return [reordered(own, item) for own, item in zip(model, given)]
+    return given
 
 
 def replace_statics(tuple structure not None, replace):

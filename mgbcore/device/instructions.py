@@ -7,7 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from mgbcore._ext import loops, simd
-from mgbcore._ext.expression import count_readers
+from mgbcore._ext.cache import BoundedCache
+from mgbcore._ext.expression import count_readers, structure_of
 from mgbcore._ext.loops import InnerLoop
 from mgbcore.device.expression import Apply, Check, Constant, DType, Expression, Primitive, Region
 from mgbcore.device.kernels import Evaluating
@@ -27,9 +28,20 @@ _LINKS: dict[object, tuple[str, str]] = {
     np.divide: ("divide", "divide into"),
 }
 ufunc_loop = lru_cache(maxsize=1024)(loops.ufunc_loop)
+_assembled = BoundedCache(1024)
 
 
 def assemble(kernel: Evaluating) -> list[Instruction]:
+    """The list is shared: a new shape for a known expression finds its instructions ready."""
+    key = simd.current_level(), structure_of(kernel.sources, kernel.operations)
+    instructions: list[Instruction] | None = _assembled.get(key)
+    if instructions is None:
+        instructions = _assemble(kernel)
+        _assembled.put(key, instructions)
+    return instructions
+
+
+def _assemble(kernel: Evaluating) -> list[Instruction]:
     values: dict[Expression, int] = {source: i for i, source in enumerate(kernel.sources, 1)}
     numbers = count(len(values) + 1)
     instructions: list[Instruction] = []

@@ -206,6 +206,10 @@ class HostCall(_Explicit):
     function: Callable[..., object]
     name = "host call"
 
+    @property
+    def is_empty(self) -> bool:
+        return False  # it may have bounds to check
+
 
 @dataclass
 class MovingView(_Explicit):

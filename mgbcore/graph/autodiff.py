@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from mgbcore._errors import locate
+from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
 from mgbcore.ops.apply import apply, attributed_to
 from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.operator import Operator
 from mgbcore.ops.reductions import sum_like
 from mgbcore.ops.spec import may_be_equal
 
@@ -36,7 +38,7 @@ def backward(
 
     def accumulate(node: Node, gradient: Tensor | None, *, may_be_larger: bool) -> None:
         if gradient is not None and node in varying:
-            gradient = _fitted(gradient, values[node], may_be_larger)
+            gradient = _fitted(as_tensor(gradient), values[node], may_be_larger)
             gradients[node] = gradients[node] + gradient if node in gradients else gradient
 
     for output, gradient in zip(graph.outputs, upstream, strict=True):
@@ -48,14 +50,23 @@ def backward(
         try:
             with attributed_to(node.site):
                 parts = operator.gradient(gradients.pop(node), values[node], *inputs)
-                if isinstance(parts, Tensor):
-                    raise TypeError(f"{operator.name}: `gradient` must return a list, one an input")
+                _check_parts(operator, parts, len(inputs))
                 for x, part in zip(node.inputs, parts, strict=False):
                     accumulate(x, part, may_be_larger=operator.broadcasts)
         except (TypeError, ValueError) as error:
             locate(error, node.site)
             raise
     return [gradients[x] if x in gradients else zero_gradient(values[x]) for x in wanted]
+
+
+def _check_parts(operator: Operator, parts: object, count: int) -> None:
+    """A built-in rule may leave off the zeros at the end."""
+    is_built_in = type(operator).__module__.startswith("mgbcore.")
+    if not (isinstance(parts, list | tuple) and (is_built_in or len(parts) == count)):
+        raise TypeError(
+            f"{operator.name}: `gradient` must return a list of {count}, one for each input; "
+            f"got {parts!r}"
+        )
 
 
 def _fitted(gradient: Tensor, x: Tensor, may_be_larger: bool) -> Tensor:

@@ -60,15 +60,14 @@ def _lower_node(
     names = (operator.name,)
     if not isinstance(operator, View):
         result = schedule.add_buffer(layout, Role.TEMPORARY)
-        schedule.buffers[result.buffer].is_written_once = operator.writes_once
+        schedule.buffers[-1].is_written_once = operator.writes_once
         kernels = operator.kernels(result, *inputs)
+        reason = _KEPT if len(kernels) > 1 and kernels[0].target == result else operator.reason
         for kernel in kernels:
-            if isinstance(kernel, Scatter):
+            if type(kernel) is Scatter:
                 kernel.is_atomic = False  # nobody sees a temporary after an error
-            is_whole = len(kernels) > 1 and kernel is kernels[0] and kernel.target == result
-            schedule.steps.append(
-                Step(kernel, names, node.site, _KEPT if is_whole else operator.reason)
-            )
+            schedule.steps.append(Step(kernel, names, node.site, reason))
+            reason = operator.reason
         schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         return result
     viewed, *bounds = inputs

@@ -29,7 +29,7 @@ def cut_into_stages(graph: Graph) -> list[Stage]:
         body = [node for node in nodes if node.operator or node.constant is not None]
         return [Stage(graph.inputs, body, graph.outputs, list(filter(awaited, body)))]
     # A node is computed as late as can be, where it may still fuse with its readers.
-    home = dict.fromkeys(graph.outputs, last) | dict.fromkeys(graph._checks, 0)
+    home = dict.fromkeys(graph.outputs, last) | {x: x.stage for x in graph._checks}
     for node in reversed(nodes):
         for x in node.inputs:
             home[x] = min(home.get(x, last), home[node])
@@ -40,7 +40,8 @@ def cut_into_stages(graph: Graph) -> list[Stage]:
     for number in reversed(range(last + 1)):
         outputs = [x for x in wanted if home[x] == number and x.operator is not None]
         outputs = graph.outputs if number == last else outputs
-        stages.append(_stage(number, nodes, outputs, [] if number else graph._checks, home))
+        checks = [x for x in graph._checks if x.stage == number]
+        stages.append(_stage(number, nodes, outputs, checks, home))
         wanted |= dict.fromkeys(stages[-1].inputs)
         wanted |= dict.fromkeys(x for node in stages[-1].waiting for x in awaited(node))
     stages[-1].inputs = graph.inputs

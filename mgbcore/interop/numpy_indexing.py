@@ -77,7 +77,7 @@ def _array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> lis
 
 @implements(np.split)
 def _split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    if np.ndim(indices_or_sections):
+    if isinstance(indices_or_sections, list | tuple) or np.ndim(indices_or_sections):
         return joining.split(ary, indices_or_sections, axis)
     return joining.split(ary, indices_or_sections, axis, callback=_EqualSizes(indices_or_sections))
 

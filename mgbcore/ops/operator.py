@@ -115,7 +115,9 @@ class Operator:
     @cached_property
     def identity(self) -> Hashable:
         """Equal for two operators only if they compute the same thing."""
-        parts: tuple[object, ...] = (type(self), *map(identity, vars(self).values()))
+        state = object.__getstate__(self)  # its dict, and any slots
+        own: Any = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
+        parts = type(self), *own, *map(identity, own.values())
         try:
             hash(parts)
         except TypeError:
@@ -179,6 +181,8 @@ class Operator:
 
     def result_layout(self, *inputs: TensorLayout) -> TensorLayout:
         result = self.checked_spec(*[Spec(layout.shape, layout.dtype) for layout in inputs])
+        if None in result.shape:
+            raise ValueError(f"{self.name}: known inputs must give a known shape, got {result}")
         return self.arrange(result, *inputs)
 
     def checked_spec(self, *inputs: Spec) -> Spec:
@@ -186,7 +190,10 @@ class Operator:
             shape = inputs[position].shape
             if 0 in shape and need & _READS and DepType.VALUE_ALLOW_EMPTY not in need:
                 raise ValueError(f"{self.name}: input {position} must not be empty, got {shape}")
-        return self.infer(*inputs)
+        result = self.infer(*inputs)
+        if not isinstance(result, Spec):
+            raise TypeError(f"{self.name}: `infer` must return a Spec, got {result!r}")
+        return result
 
     def check_out(self, result: Spec | TensorLayout, out: Spec | TensorLayout) -> None:
         """Raises unless the result may be written to `out`."""

@@ -11,14 +11,14 @@ from mgbcore._ext.layout import TensorShape, integers
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops.joining import concat
 from mgbcore.ops.operator import ArrayLike, Axes
-from mgbcore.ops.spec import may_be_equal
+from mgbcore.ops.spec import may_be_equal, product
 from mgbcore.ops.views import broadcast_to
 
 
 def param_pack_concat(inps: Sequence[ArrayLike], /, offsets: Sequence[int]) -> Tensor:
     """A vector with tensor `i` at [offsets[2i], offsets[2i + 1]), and zeros in the gaps."""
     tensors = list(map(as_tensor, inps))
-    ranges = _ranges("param_pack_concat", offsets, [x.size for x in tensors])
+    ranges = _ranges("param_pack_concat", offsets, [product(x.shape) for x in tensors])
     dtypes = dict.fromkeys(str(x.dtype) for x in tensors)
     if len(dtypes) > 1:
         raise TypeError(f"param_pack_concat: tensors need one dtype, got {', '.join(dtypes)}")
@@ -43,7 +43,7 @@ def param_pack_split(
     return [x[slice(*span)].reshape(shape) for span, shape in zip(ranges, checked, strict=True)]
 
 
-def _ranges(name: str, offsets: Sequence[int], sizes: list[int]) -> list[tuple[int, int]]:
+def _ranges(name: str, offsets: Sequence[int], sizes: list[int | None]) -> list[tuple[int, int]]:
     bounds = integers(offsets, "offsets")
     if not sizes or 0 in sizes:
         raise ValueError(f"{name}: needs at least one tensor and none empty, got sizes {sizes}")

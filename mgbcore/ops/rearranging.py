@@ -118,7 +118,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> T
         raise TypeError(f"repeat: repeats must be integers, got {counts.dtype}")
     if counts.shape not in ((), (1,)) and not may_be_equal(counts.shape, (x.shape[axis],)):
         raise ValueError(f"repeat: needs 1 or {x.shape[axis]} repeats, got shape {counts.shape}")
-    if counts.size == 1 and not counts._is_traced:
+    if not counts._is_traced and counts.size == 1:
         if (times := int(counts.item())) < 0:
             raise ValueError(f"repeat: repeats must not be negative, got {times}")
         inner = tuple(times if other == axis else 1 for other in range(x.ndim))

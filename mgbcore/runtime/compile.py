@@ -68,7 +68,7 @@ class CompiledFunction(CachedFunction):
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         structure, values = trees.flatten(self._function(*args, **kwargs))
-        return trees.unflatten(structure, handed_over(values, out))
+        return trees.unflatten(structure, handed_over(values, trees.keyed_like(structure, out)))
 
 
 def compile(function: Callable[..., Any], /) -> CompiledFunction:

@@ -1,7 +1,9 @@
 """`grad` and its kin. The backward pass is a graph too, fused and planned with the forward one."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from mgbcore._ext import trees
@@ -19,6 +21,8 @@ from mgbcore.ops.spec import may_be_equal
 from mgbcore.runtime.randomness import guard_generator
 from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
+
+_in_forward_rule: ContextVar[tuple[object, ...]] = ContextVar("mgbcore.custom_vjp", default=())
 
 
 class _Differentiated:
@@ -129,7 +133,7 @@ def vjp(function: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[[Any
     call.arguments = [x if x._is_traced else as_tensor(x.numpy().copy("K")) for x in call.arguments]
 
     def pullback(upstream: Any) -> Any:
-        structure, arrays = trees.flatten(upstream)
+        structure, arrays = trees.flatten(trees.keyed_like(call.results, upstream))
         numbers = trees.replace_statics(structure, lambda x: x if x is None else as_tensor(x))
         given = list(map(as_tensor, trees.flatten(trees.unflatten(numbers, arrays))[1]))
         shapes = [x.spec.shape for x in call.graph.outputs]
@@ -156,18 +160,31 @@ class CustomVjp:
         """`forward(*args)` returns (result, residuals).
 
         `backward(residuals, the result's gradient)` returns a tuple with each argument's gradient,
-        or None for zero.
+        or None for zero. The only traced tensors that it may use are those that it is given.
         """
         self._rules = forward, backward
 
-    def __call__(self, *args: Any) -> Any:
+    def _no_rule(self, residuals: Any, upstream: Any) -> Any:
+        raise TypeError(f"custom_vjp: call defvjp on {self._function!r} before differentiating")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         recorder = current_recorder()
-        if recorder is None or not recorder.keeps_gradients:
-            return self._function(*args)
-        if self._rules is None:
-            raise TypeError(f"custom_vjp: call defvjp on {self._function!r} before differentiating")
-        result, residuals = self._rules[0](*args)
-        rule, (structure, results) = self._rules[1], trees.flatten(result)
+        # A forward rule usually calls the function itself.
+        if recorder is None or not recorder.keeps_gradients or self in _in_forward_rule.get():
+            return self._function(*args, **kwargs)
+        if kwargs:
+            bound = inspect.signature(self._function).bind(*args, **kwargs)
+            bound.apply_defaults()
+            if bound.kwargs:
+                raise TypeError(f"custom_vjp: rules take arguments by position, got {bound.kwargs}")
+            args = bound.args
+        forward, rule = self._rules or (lambda *xs: (self._function(*xs), None), self._no_rule)
+        token = _in_forward_rule.set((*_in_forward_rule.get(), self))
+        try:
+            result, residuals = forward(*args)
+        finally:
+            _in_forward_rule.reset(token)
+        structure, results = trees.flatten(result)
         saved_structure, saved = trees.flatten(residuals)
         counts = [len(trees.flatten(argument)[1]) for argument in args]
 
@@ -181,7 +198,7 @@ class CustomVjp:
             parts = rule(
                 trees.unflatten(saved_structure, list(kept)), trees.unflatten(structure, given)
             )
-            return _flattened(parts, counts)
+            return _flattened(trees.keyed_like(trees.flatten(args)[0], parts), counts)
 
         inputs = *trees.flatten(args)[1], *results, *saved
         attached = [

@@ -103,6 +103,7 @@ class Program:
 
     def __call__(self, /, *args: Any, out: Any = None) -> Any:
         arrays, tensors = self._inputs(args)
+        out = trees.keyed_like(self._graph._results, out)
         if current_recorder() is not None:
             values = replay(self._graph, tensors)
             results = handed_over([values[x] for x in self._graph.outputs], out)

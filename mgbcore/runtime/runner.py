@@ -21,6 +21,7 @@ class Runner:
     def __init__(self, graph: Graph, arenas: Arenas | None = None) -> None:
         self._arenas = Arenas() if arenas is None else arenas
         self._inputs, self._stages = graph.inputs, cut_into_stages(graph)
+        self._has_checks, self._is_fresh = bool(graph._checks), True
         self._plans = BoundedCache(MAX_PLANS)
         self._last_use = {
             x: stage
@@ -36,8 +37,14 @@ class Runner:
         return self._planned(first, dict(zip(self._inputs, tensors, strict=True)))
 
     def run(self, tensors: list[Tensor], out: Any = None) -> list[Tensor]:
-        values = self._run_to_last_stage(tensors, [])
-        return self._run_stage(self._stages[-1], values, out)
+        may_be_stale, self._is_fresh = self._has_checks and not self._is_fresh, False
+        try:
+            return self._run_stage(self._stages[-1], self._run_to_last_stage(tensors, []), out)
+        except (ValueError, IndexError) as error:
+            # Lengths fixed while tracing may clash with new ones before their checks can run.
+            if may_be_stale:
+                raise StaleProgramError(str(error)) from error
+            raise
 
     def plan(self, tensors: list[Tensor]) -> MemoryPlan:
         """Runs all but the last stage, whose shapes depend on what they compute."""

@@ -15,7 +15,7 @@ from mgbcore.graph.inference import evaluate
 from mgbcore.graph.node import Node
 from mgbcore.ops.apply import attributed_site, current_recorder, expanded, recording
 from mgbcore.ops.gradients import WithGradientOf
-from mgbcore.ops.operator import Operator
+from mgbcore.ops.operator import DepType, Operator
 from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import Alias, View
 from mgbcore.runtime.randomness import warning_of_global_draws
@@ -97,7 +97,9 @@ class Trace:
         nodes = [self.node_of(x) for x in inputs]
         if isinstance(operator, View) and not (isinstance(operator, Alias) and len(nodes) > 1):
             return self._record_view(operator, inputs[0], nodes)
-        node = self.add(operator, *nodes)
+        moving = [nodes[i] for i in operator.positions(DepType.HOST_VALUE_DYNOUT, len(nodes))]
+        bound = self._bound_as_called(operator, nodes[0], moving) if moving else None
+        node = self.add(bound or operator, *nodes, is_bound=bound is not None)
         if out is None:
             is_scalar = operator.gives_scalars and not node.spec.shape
             return traced(Variable(self, node), is_scalar=is_scalar)
@@ -110,13 +112,16 @@ class Trace:
     def _record_view(self, operator: View, viewed: Tensor, nodes: list[Node]) -> Tensor:
         if not isinstance(viewed, TracedTensor) or viewed._variable.trace is not self:
             viewed = traced(Variable(self, nodes[0], _CAPTURED))
-        bounds = nodes[1:]
-        # Where the call's own values are at hand, Python gets to see the lengths that they give.
-        examples = [self._peek(x) for x in bounds] if nodes[0].layout is not None else [None]
-        values = [x.numpy() for x in examples if x is not None]
-        if bounds and len(values) == len(examples):
-            return viewed._apply_view(operator.bind(*values), *bounds, is_bound=True)
-        return viewed._apply_view(operator, *bounds)
+        bound = self._bound_as_called(operator, nodes[0], nodes[1:]) if nodes[1:] else None
+        if isinstance(bound, View):
+            return viewed._apply_view(bound, *nodes[1:], is_bound=True)
+        return viewed._apply_view(operator, *nodes[1:])
+
+    def _bound_as_called(self, operator: Operator, x: Node, bounds: list[Node]) -> Operator | None:
+        """Where the call's own values are at hand, Python gets to see the lengths they give."""
+        examples = map(self._peek, bounds) if x.layout is not None else ()
+        values = [example.numpy() for example in examples if example is not None]
+        return operator.bind(*values) if len(values) == len(bounds) else None
 
     def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
         node = self.node_of(tensor)

@@ -5,6 +5,7 @@ what would be one block of memory. A write gives the variable a new node, so the
 and every view of it sees the new values when it is next read.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +15,8 @@ from mgbcore.graph.node import Node
 from mgbcore.ops.apply import Recorder, current_recorder
 from mgbcore.ops.copies import Overwrite
 from mgbcore.ops.operator import Operator
-from mgbcore.ops.spec import product, stand_in
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.spec import stand_in
 from mgbcore.ops.views import View
 
 
@@ -116,7 +118,8 @@ class OpenTensor(TracedTensor):
 
     @property
     def size(self) -> Any:
-        return product(self.shape)
+        """A tensor while it is open, since None would pass for 0 in a truth test."""
+        return math.prod(lengths_of(self))
 
     def __len__(self) -> int:
         if self.shape[:1] == (None,):
@@ -125,7 +128,7 @@ class OpenTensor(TracedTensor):
 
     @property
     def nbytes(self) -> Any:
-        return product((*self.shape, self.itemsize))
+        return self.size * self.itemsize
 
     @property
     def layout(self) -> Any:

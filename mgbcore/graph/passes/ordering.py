@@ -26,7 +26,7 @@ def order_steps(schedule: Schedule) -> None:
             peak = max(peak, held + hunger[x])
         hunger[buffer] = max(peak - sizes.get(buffer, 0), held)
     order = _depth_first(inputs)
-    if _peak(order, inputs, sizes) < _peak(list(writers), inputs, sizes):
+    if order != list(writers) and _peak(order, inputs, sizes) < _peak(list(writers), inputs, sizes):
         schedule.steps = [step for buffer in order for step in writers[buffer]]
 
 
