@@ -68,6 +68,7 @@ from mgbcore.ops.dtypes import (
 )
 from mgbcore.ops.formats import from_format
 from mgbcore.ops.gather import take, take_along_axis
+from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.indexing import add_at, max_at, min_at
 from mgbcore.ops.joining import concat, split, stack, unstack
 from mgbcore.ops.logic import (
@@ -111,17 +112,15 @@ from mgbcore.ops.reductions import (
     argmin,
     count_nonzero,
     max,
-    mean,
     min,
     prod,
-    std,
     sum,
-    var,
 )
 from mgbcore.ops.relayout import relayout_format
 from mgbcore.ops.selection import clip, maximum, minimum, where
 from mgbcore.ops.shapes import shape_of
 from mgbcore.ops.spec import Spec
+from mgbcore.ops.statistics import mean, std, var
 from mgbcore.ops.transcendental import (
     acos,
     acosh,
@@ -155,7 +154,6 @@ from mgbcore.ops.views import (
     moveaxis,
     permute_dims,
     squeeze,
-    stop_gradient,
 )
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.compile import compile

@@ -3,7 +3,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import mgbcore as mg
-from mgbcore.ops import gradients, views
+from mgbcore.ops import gradients
 from mgbcore.ops.elementwise import UFUNCS
 from mgbcore.ops.operator import Operator, registry
 from mgbcore.ops.padding import MODES, FoldBorders
@@ -139,7 +139,7 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
     never_float |= {"any", "all", "argmax", "argmin", "nonzero", "require", "runs"}
     without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins"}
     assert set(registry) - covered - never_float - without_float_inputs == set()
-    assert {views.StopGradient.name, gradients.WithPullback.name} <= covered
+    assert {gradients.StopGradient.name, gradients.WithPullback.name} <= covered
 
 
 def test_nested_arguments_closures_and_kinds():

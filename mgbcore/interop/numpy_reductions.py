@@ -9,7 +9,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.dtypes import as_dtype
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import implements
-from mgbcore.ops import arithmetic, copies, reductions
+from mgbcore.ops import arithmetic, copies, reductions, statistics
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.operator import ArrayLike, Axes
 
@@ -56,7 +56,7 @@ def _implement_total(ours: _Reduce, theirs: Callable[..., Any]) -> None:
 def _mean(x: Tensor, axis: Axes | None, dtype: OptionalDType, keepdims: bool) -> Any:
     if dtype is not None and as_dtype(dtype).kind in "biu":
         return NotImplemented
-    return reductions.mean_in(None if dtype is None else as_dtype(dtype), x, axis, keepdims)
+    return statistics.mean_in(None if dtype is None else as_dtype(dtype), x, axis, keepdims)
 
 
 _implement_total(reductions.sum, np.sum)
@@ -83,7 +83,7 @@ def _implement_spread(theirs: Callable[..., Any], finish: Callable[[Tensor], Ten
         if ddof and correction is not None:
             raise ValueError(f"{theirs.__name__}: give ddof or correction, not both")
         ddof = ddof if correction is None else correction
-        result = finish(reductions.variance_in(wanted, x, axis, ddof, keepdims))
+        result = finish(statistics.variance_in(wanted, x, axis, ddof, keepdims))
         return _stored(copies.converted(result, wanted) if wanted == np.float16 else result, out)
 
 

@@ -1,11 +1,11 @@
 """Copies and casts, and the functions that copy only when they must."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from mgbcore._ext import axes as rules
 from mgbcore._ext.convert import as_target, as_tensor
@@ -14,7 +14,7 @@ from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device, as_device
 from mgbcore.device.expression import DType, Region
-from mgbcore.device.kernels import HostCall, Kernel, Map
+from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import (
     ArrayLike,
@@ -35,7 +35,7 @@ from mgbcore.ops.spec import (
     broadcasts_to,
     may_be_equal,
 )
-from mgbcore.ops.views import AsContiguous, Reshape, View, squeeze, viewed
+from mgbcore.ops.views import Alias, Reshape, squeeze, viewed
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,19 @@ def is_stored_in(order: Shape, layout: TensorLayout) -> bool:
 def copy(x: ArrayLike, /, order: str | None = "C") -> Tensor:
     """The same values in new memory."""
     return apply(COPY if order == "C" else Copy(order=as_order(order)), x)
+
+
+class AsContiguous(Alias):
+    """Stands for `ascontiguous` where the input's strides are not known yet."""
+
+    def can_view(self, layout: TensorLayout) -> bool:
+        return layout.is_contiguous
+
+    def is_sure_to_alias(self, x: Value) -> bool:
+        return x.is_contiguous
+
+    def is_contiguous(self, *inputs: Value) -> bool:
+        return True
 
 
 def ascontiguous(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
@@ -225,74 +238,6 @@ def without_surplus_axes(value: Tensor, ndim: int) -> Tensor:
     """In an assignment NumPy allows a value more axes than the target, if they have length 1."""
     surplus = value.shape[: max(value.ndim - ndim, 0)]
     return squeeze(value, range(len(surplus))) if set(surplus) == {1} else value
-
-
-@dataclass(frozen=True)
-class Overwrite(Operator):
-    """A tensor with a value written through a chain of views: the pure form of an assignment.
-
-    The inputs are the tensor, the value, and the run-time bounds of each view in turn.
-    """
-
-    views: tuple[View, ...]
-    bound_counts: tuple[int, ...]
-    reason = "stores an assigned value"
-    inputs = ("original", "value", "*bounds")
-    needs: ClassVar = {"bounds": DepType.HOST_VALUE | DepType.HOST_VALUE_DYNOUT}
-
-    def _chain(self, bounds: Sequence[Any]) -> Iterator[tuple[View, Sequence[Any]]]:
-        for view, count in zip(self.views, self.bound_counts, strict=True):
-            yield view, bounds[:count]
-            bounds = bounds[count:]
-
-    def bind(self, *values: NDArray[Any]) -> Operator:
-        views = (view.bind(*own) if own else view for view, own in self._chain(values))
-        return replace(self, views=tuple(views))
-
-    def shortcut(self, *inputs: Value) -> Shortcut:
-        original, value = inputs[:2]
-        is_alike = value.spec == original.spec and value.is_contiguous and original.is_contiguous
-        return value if is_alike and not self.views and None not in value.spec.shape else None
-
-    def plan_key(self, *values: NDArray[Any]) -> Hashable:
-        return None  # with run-time bounds, its kernels find the place on each call
-
-    def is_contiguous(self, *inputs: Value) -> bool:
-        return inputs[0].is_contiguous
-
-    def infer(self, *inputs: Spec) -> Spec:
-        return inputs[0]
-
-    def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
-        original = inputs[0]
-        if original.span == (0, original.size) and original.is_non_overlapping:
-            return original
-        return rules.dense(result.shape, result.dtype, rules.kept_order(original))
-
-    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        original, value, *bounds = inputs
-        if bounds:
-            return [Map(result, original), HostCall(result, (value, *bounds), self._write)]
-        part = result
-        for view in self.views:
-            part = part.viewed(*view.view(part.layout))
-        COPY.check_out(value.layout, part.layout)
-        kept = [Map(result, original)] if part.layout.size < result.layout.size else []
-        return [*kept, Map(part, value)]
-
-    def _write(self, part: Tensor, value: Tensor, *bounds: Tensor) -> None:
-        for view, own in self._chain(bounds):
-            part = view.locate(part, *own)
-        apply(COPY, value, out=part)
-
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        # The views may hold only for the original's layout.
-        kept = part = apply(FullLike(upstream.dtype, "K"), result, upstream)
-        for view, own in self._chain(inputs[2:]):
-            part = viewed(part, view, *own)
-        written = copy(part)
-        part[...] = 0
-        return [kept, written]
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
-"""Operators that put a gradient of the user's in place of the one that a result would have."""
+"""Operators that replace the gradient that a result would have."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
-from mgbcore.ops.operator import Gradients, Operator
+from mgbcore.ops.operator import ArrayLike, Gradients, Operator
 from mgbcore.ops.views import Alias
 
 
@@ -32,3 +33,13 @@ class WithPullback(Alias):
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         return [None, *self.pullback(upstream, *inputs[1:])]
+
+
+class StopGradient(Alias):
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return []
+
+
+def stop_gradient(x: ArrayLike, /) -> Tensor:
+    """A view of `x` that gradients treat as a constant."""
+    return as_tensor(x)._apply_view(StopGradient())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import Flag, auto
 from functools import cached_property, partial
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,12 +117,12 @@ class Operator:
         """Equal for two operators only if they compute the same thing."""
         state = object.__getstate__(self)  # its dict, and any slots
         own: Any = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
-        parts = type(self), *own, *map(identity, own.values())
+        parts: Any = type(self), *own, *map(identity, own.values())
         try:
             hash(parts)
         except TypeError:
             return object()
-        return parts
+        return cast(Hashable, parts)
 
     def dependencies(self, count: int) -> list[DepType]:
         """What it needs of each of `count` inputs."""

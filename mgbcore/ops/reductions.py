@@ -1,6 +1,5 @@
 """Reductions over any axes. A float sum is pairwise along every axis, not only the innermost."""
 
-import builtins
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,25 +12,23 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.dtypes import as_dtype
 from mgbcore._ext.layout import TensorLayout, normalize_axis
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Apply, DType, Expression, Region, cast, constant
+from mgbcore.device.expression import DType, Expression, Region, cast, constant
 from mgbcore.device.kernels import Kernel, Map, Reduce
 from mgbcore.ops.apply import apply
-from mgbcore.ops.arithmetic import conj, sqrt
 from mgbcore.ops.copies import converted
-from mgbcore.ops.creation import OptionalDType, asarray
+from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import refuse_bfloat16
 from mgbcore.ops.operator import ArrayLike, Axes, DepType, Gradients, Operator
-from mgbcore.ops.selection import maximum, where
+from mgbcore.ops.selection import where
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import (
-    Lengths,
     Shape,
     Spec,
     broadcasts_to,
 )
 from mgbcore.ops.views import broadcast_to, expand_dims
 
-_BOOL, _INT64, _FLOAT32, _FLOAT64 = map(np.dtype, "?qfd")
+_BOOL, _INT64, _FLOAT32 = map(np.dtype, "?qf")
 
 
 @dataclass(frozen=True)
@@ -72,33 +69,33 @@ class Reduction(Operator, abstract=True):
         target = result.viewed(TensorLayout(shape, result.dtype, stride))
         return [Reduce(target, self.expression(*inputs), self.ufunc, self.finds_position)]
 
-    def spread(self, reduced: Tensor) -> Tensor:
+    def spread(self, x: Tensor) -> Tensor:
         """A result, or its gradient, with the reduced axes back in place."""
-        return reduced if self.keepdims else expand_dims(reduced, self.axes)
+        return x if self.keepdims else expand_dims(x, self.axes)
 
     def count(self, x: Region) -> int:
         return math.prod(x.layout.shape[axis] for axis in self.axes)
 
 
-def _reduce(
+def reduced(
     kind: type[Reduction], x: Tensor, axis: Axes | None, keepdims: bool, dtype: DType
 ) -> Tensor:
-    operator = kind(_axes(kind.name, x, axis), bool(keepdims), _working(dtype))
-    return _rounded(apply(operator, x), dtype)
+    operator = kind(reduced_axes(kind.name, x, axis), bool(keepdims), working_dtype(dtype))
+    return rounded(apply(operator, x), dtype)
 
 
-def _axes(name: str, x: Tensor, axis: Axes | None) -> Shape:
+def reduced_axes(name: str, x: Tensor, axis: Axes | None) -> Shape:
     # NumPy lets a 0-d array be reduced along its "first" or "last" axis.
     if axis is None or (x.ndim == 0 and axis in (0, -1)):
         return tuple(range(x.ndim))
     return tuple(sorted(normalize_axes(axis, x.ndim, name)))
 
 
-def _working(dtype: DType) -> DType:
+def working_dtype(dtype: DType) -> DType:
     return _FLOAT32 if dtype.char == "e" else dtype
 
 
-def _rounded(result: Tensor, dtype: DType) -> Tensor:
+def rounded(result: Tensor, dtype: DType) -> Tensor:
     return converted(result, dtype) if dtype.char == "e" else result
 
 
@@ -143,7 +140,7 @@ class SumLike(Operator):
 
 
 def sum_like(x: Tensor, like: Tensor) -> Tensor:
-    return apply(SumLike(), converted(x, _working(x.dtype), copy=False), like)
+    return apply(SumLike(), converted(x, working_dtype(x.dtype), copy=False), like)
 
 
 def sum(
@@ -156,7 +153,7 @@ def sum(
 ) -> Tensor:
     """The sum along `axis`, or of everything. Integers and bools are summed in 64 bits."""
     x = as_tensor(x)
-    return _reduce(Sum, x, axis, keepdims, _total_dtype(x, dtype))
+    return reduced(Sum, x, axis, keepdims, _total_dtype(x, dtype))
 
 
 def count_nonzero(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
@@ -190,7 +187,7 @@ def prod(
 ) -> Tensor:
     """The product along `axis`, or of everything. Integers and bools are multiplied in 64 bits."""
     x = as_tensor(x)
-    return _reduce(Prod, x, axis, keepdims, _total_dtype(x, dtype))
+    return reduced(Prod, x, axis, keepdims, _total_dtype(x, dtype))
 
 
 class Extreme(Reduction, abstract=True):
@@ -208,7 +205,7 @@ class Max(Extreme):
 def max(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """The largest value along `axis`; NaN wins."""
     x = as_tensor(x)
-    return _reduce(Max, x, axis, keepdims, x.dtype)
+    return reduced(Max, x, axis, keepdims, x.dtype)
 
 
 class Min(Extreme):
@@ -218,7 +215,7 @@ class Min(Extreme):
 def min(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """The smallest value along `axis`; NaN wins."""
     x = as_tensor(x)
-    return _reduce(Min, x, axis, keepdims, x.dtype)
+    return reduced(Min, x, axis, keepdims, x.dtype)
 
 
 class Any(Reduction):
@@ -228,7 +225,7 @@ class Any(Reduction):
 
 def any(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """Whether some element along `axis` is not zero."""
-    return _reduce(Any, as_tensor(x), axis, keepdims, _BOOL)
+    return reduced(Any, as_tensor(x), axis, keepdims, _BOOL)
 
 
 class All(Reduction):
@@ -238,7 +235,7 @@ class All(Reduction):
 
 def all(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """Whether no element along `axis` is zero."""
-    return _reduce(All, as_tensor(x), axis, keepdims, _BOOL)
+    return reduced(All, as_tensor(x), axis, keepdims, _BOOL)
 
 
 class Argmax(Reduction):
@@ -264,89 +261,7 @@ def argmin(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) 
 def _position(kind: type[Reduction], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     if axis is None or x.ndim == 0:
         axes = (normalize_axis(axis or 0, 1, kind.name),)
-        position = apply(kind(axes, False, _working(x.dtype)), x.reshape(-1))
+        position = apply(kind(axes, False, working_dtype(x.dtype)), x.reshape(-1))
         return position.reshape((1,) * x.ndim) if keepdims else position
     axes = (normalize_axis(axis, x.ndim, kind.name),)
-    return apply(kind(axes, bool(keepdims), _working(x.dtype)), x)
-
-
-class Mean(Reduction):
-    ufunc = np.add
-    of_nothing = 0
-
-    def divisor(self, x: Region) -> float:
-        return self.count(x)
-
-    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        divisor = constant(self.divisor(inputs[0]), result.dtype)
-        quotient = Apply(np.divide, (result, divisor), result.dtype)
-        return [*super().kernels(result, *inputs), Map(result, quotient)]
-
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        lengths = lengths_of(inputs[0])
-        return [broadcast_to(self.divided(upstream, lengths, 0), lengths)]
-
-    def divided(self, upstream: Tensor, lengths: Lengths, correction: float) -> Tensor:
-        count = math.prod(lengths[axis] for axis in self.axes)
-        return self.spread(upstream) / asarray(maximum(count - correction, 0), dtype=upstream.dtype)
-
-
-def mean(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    """The average along `axis`, or of everything. Integers and bools give float64."""
-    return mean_in(None, as_tensor(x), axis, keepdims)
-
-
-def mean_in(dtype: DType | None, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
-    return _reduce(Mean, x, axis, keepdims, _inexact(x.dtype if dtype is None else dtype))
-
-
-def _inexact(dtype: DType) -> DType:
-    return _FLOAT64 if dtype.kind in "biu" else dtype
-
-
-@dataclass(frozen=True)
-class Var(Mean):
-    """The inputs are the values and their mean, with its reduced axes kept."""
-
-    correction: float
-    broadcasts = True
-
-    def divisor(self, x: Region) -> float:
-        return builtins.max(self.count(x) - self.correction, 0)
-
-    def expression(self, *inputs: Region) -> Expression:
-        x, centre = inputs
-        deviation = Apply(np.subtract, (cast(x, centre.dtype), centre), centre.dtype)
-        if centre.dtype.kind == "c":
-            deviation = Apply(np.absolute, (deviation,), self.dtype)
-        return Apply(np.multiply, (deviation, deviation), self.dtype)
-
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """At the mean, the derivative by the mean is zero."""
-        x, centre = inputs
-        return [2 * conj(x - centre) * self.divided(upstream, lengths_of(x), self.correction)]
-
-
-def var(
-    x: ArrayLike, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
-) -> Tensor:
-    """The sum of squared deviations from the mean, over the count less `correction`."""
-    x = as_tensor(x)
-    return _rounded(variance_in(None, x, axis, correction, keepdims), x.dtype)
-
-
-def std(
-    x: ArrayLike, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
-) -> Tensor:
-    """The square root of `var`."""
-    x = as_tensor(x)
-    return _rounded(sqrt(variance_in(None, x, axis, correction, keepdims)), x.dtype)
-
-
-def variance_in(
-    dtype: DType | None, x: Tensor, axis: Axes | None, correction: float, keepdims: bool
-) -> Tensor:
-    """The variance in float32 or wider."""
-    axes, working = _axes("var", x, axis), _working(_inexact(x.dtype if dtype is None else dtype))
-    centre = apply(Mean(axes, True, working), x)
-    return apply(Var(axes, bool(keepdims), np.finfo(working).dtype, float(correction)), x, centre)
+    return apply(kind(axes, bool(keepdims), working_dtype(x.dtype)), x)

@@ -343,26 +343,3 @@ class Alias(View, abstract=True):
 
     def is_contiguous(self, *inputs: Value) -> bool:
         return inputs[0].is_contiguous
-
-
-class StopGradient(Alias):
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        return []
-
-
-def stop_gradient(x: ArrayLike, /) -> Tensor:
-    """A view of `x` that gradients treat as a constant."""
-    return as_tensor(x)._apply_view(StopGradient())
-
-
-class AsContiguous(Alias):
-    """Stands for `ascontiguous` where the input's strides are not known yet."""
-
-    def can_view(self, layout: TensorLayout) -> bool:
-        return layout.is_contiguous
-
-    def is_sure_to_alias(self, x: Value) -> bool:
-        return x.is_contiguous
-
-    def is_contiguous(self, *inputs: Value) -> bool:
-        return True

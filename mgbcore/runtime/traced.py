@@ -13,7 +13,7 @@ from mgbcore._errors import TraceError
 from mgbcore._ext.tensor import Tensor, without_data
 from mgbcore.graph.node import Node
 from mgbcore.ops.apply import Recorder, current_recorder
-from mgbcore.ops.copies import Overwrite
+from mgbcore.ops.assignment import Overwrite
 from mgbcore.ops.operator import Operator
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import stand_in

@@ -1,0 +1,94 @@
+"""Assignment as a pure operator, which is how a trace records it."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+from mgbcore._ext import axes as rules
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Region
+from mgbcore.device.kernels import HostCall, Kernel, Map
+from mgbcore.ops.apply import apply
+from mgbcore.ops.copies import COPY, FullLike, copy
+from mgbcore.ops.operator import (
+    DepType,
+    Gradients,
+    Operator,
+    Shortcut,
+    Value,
+)
+from mgbcore.ops.spec import (
+    Spec,
+)
+from mgbcore.ops.views import View, viewed
+
+
+@dataclass(frozen=True)
+class Overwrite(Operator):
+    """A tensor with a value written through a chain of views: the pure form of an assignment.
+
+    The inputs are the tensor, the value, and the run-time bounds of each view in turn.
+    """
+
+    views: tuple[View, ...]
+    bound_counts: tuple[int, ...]
+    reason = "stores an assigned value"
+    inputs = ("original", "value", "*bounds")
+    needs: ClassVar = {"bounds": DepType.HOST_VALUE | DepType.HOST_VALUE_DYNOUT}
+
+    def _chain(self, bounds: Sequence[Any]) -> Iterator[tuple[View, Sequence[Any]]]:
+        for view, count in zip(self.views, self.bound_counts, strict=True):
+            yield view, bounds[:count]
+            bounds = bounds[count:]
+
+    def bind(self, *values: NDArray[Any]) -> Operator:
+        views = (view.bind(*own) if own else view for view, own in self._chain(values))
+        return replace(self, views=tuple(views))
+
+    def shortcut(self, *inputs: Value) -> Shortcut:
+        original, value = inputs[:2]
+        is_alike = value.spec == original.spec and value.is_contiguous and original.is_contiguous
+        return value if is_alike and not self.views and None not in value.spec.shape else None
+
+    def plan_key(self, *values: NDArray[Any]) -> Hashable:
+        return None  # with run-time bounds, its kernels find the place on each call
+
+    def is_contiguous(self, *inputs: Value) -> bool:
+        return inputs[0].is_contiguous
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return inputs[0]
+
+    def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
+        original = inputs[0]
+        if original.span == (0, original.size) and original.is_non_overlapping:
+            return original
+        return rules.dense(result.shape, result.dtype, rules.kept_order(original))
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        original, value, *bounds = inputs
+        if bounds:
+            return [Map(result, original), HostCall(result, (value, *bounds), self._write)]
+        part = result
+        for view in self.views:
+            part = part.viewed(*view.view(part.layout))
+        COPY.check_out(value.layout, part.layout)
+        kept = [Map(result, original)] if part.layout.size < result.layout.size else []
+        return [*kept, Map(part, value)]
+
+    def _write(self, part: Tensor, value: Tensor, *bounds: Tensor) -> None:
+        for view, own in self._chain(bounds):
+            part = view.locate(part, *own)
+        apply(COPY, value, out=part)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        # The views may hold only for the original's layout.
+        kept = part = apply(FullLike(upstream.dtype, "K"), result, upstream)
+        for view, own in self._chain(inputs[2:]):
+            part = viewed(part, view, *own)
+        written = copy(part)
+        part[...] = 0
+        return [kept, written]

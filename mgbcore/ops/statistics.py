@@ -1,0 +1,108 @@
+"""Means and variances."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Apply, DType, Expression, Region, cast, constant
+from mgbcore.device.kernels import Kernel, Map
+from mgbcore.ops.apply import apply
+from mgbcore.ops.arithmetic import conj, sqrt
+from mgbcore.ops.creation import asarray
+from mgbcore.ops.operator import ArrayLike, Axes, Gradients
+from mgbcore.ops.reductions import Reduction, reduced, reduced_axes, rounded, working_dtype
+from mgbcore.ops.selection import maximum
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.spec import (
+    Lengths,
+)
+from mgbcore.ops.views import broadcast_to
+
+
+class Mean(Reduction):
+    ufunc = np.add
+    of_nothing = 0
+
+    def divisor(self, x: Region) -> float:
+        return self.count(x)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        divisor = constant(self.divisor(inputs[0]), result.dtype)
+        quotient = Apply(np.divide, (result, divisor), result.dtype)
+        return [*super().kernels(result, *inputs), Map(result, quotient)]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        lengths = lengths_of(inputs[0])
+        return [broadcast_to(self.divided(upstream, lengths, 0), lengths)]
+
+    def divided(self, upstream: Tensor, lengths: Lengths, correction: float) -> Tensor:
+        count = math.prod(lengths[axis] for axis in self.axes)
+        return self.spread(upstream) / asarray(maximum(count - correction, 0), dtype=upstream.dtype)
+
+
+def mean(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The average along `axis`, or of everything. Integers and bools give float64."""
+    return mean_in(None, as_tensor(x), axis, keepdims)
+
+
+def mean_in(dtype: DType | None, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    return reduced(Mean, x, axis, keepdims, _inexact(x.dtype if dtype is None else dtype))
+
+
+def _inexact(dtype: DType) -> DType:
+    return np.dtype(np.float64) if dtype.kind in "biu" else dtype
+
+
+@dataclass(frozen=True)
+class Var(Mean):
+    """The inputs are the values and their mean, with its reduced axes kept."""
+
+    correction: float
+    broadcasts = True
+
+    def divisor(self, x: Region) -> float:
+        return max(self.count(x) - self.correction, 0)
+
+    def expression(self, *inputs: Region) -> Expression:
+        x, centre = inputs
+        deviation = Apply(np.subtract, (cast(x, centre.dtype), centre), centre.dtype)
+        if centre.dtype.kind == "c":
+            deviation = Apply(np.absolute, (deviation,), self.dtype)
+        return Apply(np.multiply, (deviation, deviation), self.dtype)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """At the mean, the derivative by the mean is zero."""
+        x, centre = inputs
+        return [2 * conj(x - centre) * self.divided(upstream, lengths_of(x), self.correction)]
+
+
+def var(
+    x: ArrayLike, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """The sum of squared deviations from the mean, over the count less `correction`."""
+    x = as_tensor(x)
+    return rounded(variance_in(None, x, axis, correction, keepdims), x.dtype)
+
+
+def std(
+    x: ArrayLike, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """The square root of `var`."""
+    x = as_tensor(x)
+    return rounded(sqrt(variance_in(None, x, axis, correction, keepdims)), x.dtype)
+
+
+def variance_in(
+    dtype: DType | None, x: Tensor, axis: Axes | None, correction: float, keepdims: bool
+) -> Tensor:
+    """The variance in float32 or wider."""
+    axes, working = (
+        reduced_axes("var", x, axis),
+        working_dtype(_inexact(x.dtype if dtype is None else dtype)),
+    )
+    centre = apply(Mean(axes, True, working), x)
+    return apply(Var(axes, bool(keepdims), np.finfo(working).dtype, float(correction)), x, centre)
