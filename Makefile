@@ -24,7 +24,8 @@ lint: $(VENV)/.built $(VENV)/.test
 
 types: $(VENV)/.built $(VENV)/.test
 	$(BIN)/mypy
-	$(BIN)/stubtest --allowlist tests/stubtest_allowlist.txt --ignore-unused-allowlist mgbcore._ext
+	$(BIN)/stubtest --mypy-config-file pyproject.toml --allowlist tests/stubtest_allowlist.txt \
+		--ignore-unused-allowlist mgbcore._ext
 
 bench: $(VENV)/.built $(VENV)/.bench
 	$(BIN)/asv machine --yes
