@@ -1,14 +1,22 @@
 """Looks through a buffer that need not exist: the address arithmetic behind fusion."""
 
+from mgbcore._ext.expression cimport Region
 from mgbcore._ext.layout cimport MAX_AXES, TensorLayout, sort_by_stride
 
 
-def compose(
-    TensorLayout view not None,
-    Py_ssize_t offset,
-    TensorLayout stored not None,
-    TensorLayout source not None,
-):
+def seen_through(Region read not None, TensorLayout stored not None, tuple sources not None):
+    """For each source of a map that wrote `stored`, where `read` would find it; None if nowhere."""
+    cdef dict moved = {}
+    cdef Region source
+    for source in sources:
+        seen = compose(read.layout, read.offset, stored, source.aligned(stored).layout)
+        if seen is None:
+            return None
+        moved[source] = source.viewed(seen[0], seen[1])
+    return moved
+
+
+cpdef tuple compose(TensorLayout view, Py_ssize_t offset, TensorLayout stored, TensorLayout source):
     """Where a view of a buffer finds its elements, had they been left where they came from.
 
     Each element of the buffer, laid out densely as `stored`, came from the same position of

@@ -10,10 +10,6 @@ from mgbcore._ext.layout cimport TensorLayout
 cdef class Region:
     """Region(buffer, layout, offset in elements=0). In an expression it stands for its values."""
 
-    cdef readonly Py_ssize_t buffer, offset
-    cdef readonly TensorLayout layout
-    cdef readonly object dtype
-
     def __cinit__(self, Py_ssize_t buffer, TensorLayout layout not None, Py_ssize_t offset=0):
         self.buffer, self.layout, self.offset, self.dtype = buffer, layout, offset, layout.dtype
 
@@ -42,7 +38,7 @@ cdef class Region:
         layout, offset = self.layout.subtensor((slice(None),) * axis + (slice(*bounds),))
         return self.viewed(layout, offset)
 
-    def aligned(self, TensorLayout loop not None):
+    cpdef Region aligned(self, TensorLayout loop):
         """As a loop over that shape sees it, in a form that is equal for equal reads."""
         cdef TensorLayout layout = self.layout, stretched = layout.blank()
         cdef int axis, own
@@ -58,7 +54,7 @@ cdef class Region:
         """Whether it has these strides along some axes of a loop, and the others, with an extra
         reach from `low` to `high`, keep it inside the last of those strides.
         """
-        cdef TensorLayout seen = (<Region>self.aligned(loop)).layout
+        cdef TensorLayout seen = self.aligned(loop).layout
         cdef Py_ssize_t reach
         cdef int axis
         for axis in range(seen.ndim):

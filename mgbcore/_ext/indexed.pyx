@@ -30,6 +30,7 @@ cdef enum:
     SHORTEST_LONE_AXIS = 128
     TILE_BYTES = 256 << 10
     CACHED_BYTES = 512 << 10
+    SHARED_BYTES = 2 << 20
     # The lists of offsets in scratch space.
     FIXED = 0
     OFFSETS = 1
@@ -156,7 +157,7 @@ cdef class IndexedKernel(Kernel):
             WINDOW if is_window else FAR if whole > CACHED_BYTES else NEAR,
         )
         # Each owner reads all the indices, which only slow rows repay.
-        self.most_owners = 4 + row_bytes // 16 if whole > CACHED_BYTES or row_bytes >= LINE else 1
+        self.most_owners = 4 + row_bytes // 16 if whole > SHARED_BYTES or row_bytes >= LINE else 1
 
     cdef int run(self, char** operands) noexcept nogil:
         cdef Run run = Run(<PyObject*>self, operands, self.mover is not None, 1, 1)

@@ -339,6 +339,12 @@ cdef too_large(TensorLayout layout):
 
 cdef tuple as_integers(values, str name):
     """One integer or a sequence of them, as a tuple of ints."""
+    if isinstance(values, tuple) or type(values) is list:
+        for value in values:
+            if type(value) is not int:
+                break
+        else:
+            return tuple(values)
     if isinstance(values, (int, str)) or not hasattr(values, "__len__"):
         values = (values,)
     elif getattr(values, "ndim", 1) == 0 and not isinstance(values, tuple):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import accumulate, groupby
 
 from mgbcore._errors import Site, StaleProgramError
@@ -68,10 +67,11 @@ def prepare_run(steps: Iterable[tuple[Kernel, Site]], locate: Locate) -> KernelR
 
 def _prepare(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
     """`nbytes` is the size of the result that the kernel writes a part of."""
-    target, sources = kernel.target.layout, [source.layout for source in kernel.sources]
+    target = kernel.target.layout
     nbytes = target.size * target.dtype.itemsize if nbytes is None else nbytes
     match kernel:
         case Map():
+            sources = [source.layout for source in kernel.sources]
             if kernel.operations:
                 return MapKernel(target, sources, assemble(kernel), nbytes)
             return CopyKernel(target, sources[0], nbytes)
@@ -100,8 +100,9 @@ def _prepare_reduce(kernel: Reduce) -> ReduceKernel:
     steps = [abs(stride) or math.inf for stride in main.stride]
     order = sorted(range(target.ndim), key=steps.__getitem__, reverse=True)
     if not sources or not main.is_non_overlapping:
-        kernel = replace(kernel, value=Apply(Primitive.SPREAD, (value,), value.dtype))
-    target, *sources = (layout.dimshuffle(order) for layout in (target, *sources))
+        kernel = kernel.having(kernel.target, Apply(Primitive.SPREAD, (value,), value.dtype))
+    if order != sorted(order):
+        target, *sources = (layout.dimshuffle(order) for layout in (target, *sources))
     return ReduceKernel(
         target, sources, assemble(kernel), kernel.ufunc, value.dtype, kernel.finds_position
     )

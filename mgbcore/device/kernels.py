@@ -39,7 +39,10 @@ class Evaluating:
 
     def relocated(self, places: dict[Region, Region]) -> Self:
         target = places.get(self.target, self.target)
-        return replace(self, target=target, value=substitute(self.value, dict(places)))
+        return self.having(target, substitute(self.value, dict(places)))
+
+    def having(self, target: Region, value: Expression) -> Self:
+        return type(self)(target, value)
 
 
 @dataclass
@@ -47,7 +50,8 @@ class Map(Evaluating):
     """Stores the value, cast to the target's dtype. With no operation it is a copy."""
 
     def __post_init__(self) -> None:
-        self.value = cast(self.value, self.target.dtype)
+        if self.value.dtype is not self.target.dtype:
+            self.value = cast(self.value, self.target.dtype)
         self.sources, self.operations = take_apart(self.value)
         self.name = "map" if self.operations else "copy"
 
@@ -62,6 +66,9 @@ class Reduce(Evaluating):
     ufunc: np.ufunc
     finds_position: bool = False
     name = "reduce"
+
+    def having(self, target: Region, value: Expression) -> Self:
+        return type(self)(target, value, self.ufunc, self.finds_position)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Map, MovingView, Scatter
 from mgbcore.graph.node import Node
-from mgbcore.graph.schedule import Role, Schedule, Step
+from mgbcore.graph.schedule import TEMPORARY, Role, Schedule, Step
 from mgbcore.graph.stages import Stage, awaited
 from mgbcore.ops.binding import without
 from mgbcore.ops.copies import NO_VIEW
@@ -24,14 +24,13 @@ def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) 
         node: schedule.add_buffer(layout, Role.INPUT)
         for node, layout in zip(stage.inputs, layouts, strict=True)
     }
-    node = None
+    node, facts_of = None, stage.inference.facts
     try:
         for node in stage.nodes:
             inputs = [regions[x] for x in node.inputs]
             operator, layout, value = node.operator, node.layout, node.constant
             if not node.is_settled or (node.is_on_host and value is None):
-                facts = stage.inference.facts(node, [x.layout for x in inputs], values)
-                operator, layout, value = facts
+                operator, layout, value = facts_of(node, [x.layout for x in inputs], values)
                 if node.host_inputs and not _moves(node):
                     inputs = without(inputs, list(node.host_inputs))
             if value is not None:
@@ -59,7 +58,7 @@ def _lower_node(
 ) -> Region:
     names = (operator.name,)
     if not isinstance(operator, View):
-        result = schedule.add_buffer(layout, Role.TEMPORARY)
+        result = schedule.add_buffer(layout, TEMPORARY)
         schedule.buffers[-1].is_written_once = operator.writes_once
         kernels = operator.kernels(result, *inputs)
         reason = _KEPT if len(kernels) > 1 and kernels[0].target == result else operator.reason
@@ -72,7 +71,7 @@ def _lower_node(
         return result
     viewed, *bounds = inputs
     if not operator.can_view(viewed.layout):
-        copy = schedule.add_buffer(TensorLayout(viewed.layout.shape, viewed.dtype), Role.TEMPORARY)
+        copy = schedule.add_buffer(TensorLayout(viewed.layout.shape, viewed.dtype), TEMPORARY)
         schedule.steps.append(Step(Map(copy, viewed), names, node.site, NO_VIEW))
         schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         viewed = copy

@@ -22,6 +22,9 @@ class Role(StrEnum):
     DYNAMIC = "dynamic"  # from the pool, because it outlives the stage that planned it
 
 
+TEMPORARY = Role.TEMPORARY  # looking up a member costs as much as a call
+
+
 @dataclass(slots=True)
 class Buffer:
     layout: TensorLayout
@@ -72,7 +75,7 @@ class Schedule:
         """Whether the region is all of a temporary, its axes in any order but none reversed."""
         buffer, layout = self.buffers[region.buffer], region.layout
         return (
-            buffer.role is Role.TEMPORARY
+            buffer.role is TEMPORARY
             and region.offset == 0
             and (
                 layout is buffer.layout

@@ -1,16 +1,15 @@
 """Finds each buffer's lifetime, and lays the temporaries out in the arena."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from mgbcore.device.device import CPU
 from mgbcore.device.kernels import Bands
-from mgbcore.graph.schedule import Role, Schedule
+from mgbcore.graph.schedule import TEMPORARY, Role, Schedule
 from mgbcore.planner.placement import place
 from mgbcore.planner.plan import MemoryPlan, PlannedBuffer, PlannedStep
 
 ALIGNMENT = 64
-_PREFIXES = {role: role[0] for role in Role}
+_FOREIGN = (Role.INPUT, Role.CONSTANT)
 
 
 class Allocation(NamedTuple):
@@ -26,7 +25,7 @@ def allocate(schedule: Schedule) -> Allocation:
     held: dict[int, tuple[int, int]] = {}
     for number, (first, end) in lifetimes.items():
         owner = schedule.owner(number)
-        if buffers[owner].role is Role.TEMPORARY:
+        if buffers[owner].role is TEMPORARY:
             earliest, latest = held.get(owner, (first, end))
             held[owner] = min(first, earliest), max(end, latest)
     placement = place(
@@ -55,18 +54,17 @@ def _lifetimes(schedule: Schedule) -> dict[int, list[int]]:
 
 
 def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
-    seen: Counter[Role] = Counter()
-    names = {}
+    names, counts = {}, dict.fromkeys(Role, 0)
     for number in sorted({*allocation.lifetimes, *allocation.offsets}):
         role = schedule.buffers[number].role
-        names[number] = f"{_PREFIXES[role]}{seen[role]}"
-        seen[role] += 1
+        names[number] = f"{role[0]}{counts[role]}"
+        counts[role] += 1
     buffers = []
     for number, name in names.items():
         buffer, owner = schedule.buffers[number], schedule.owner(number)
         first, end = allocation.lifetimes.get(number, (0, 0))
-        is_foreign = schedule.buffers[owner].role in (Role.INPUT, Role.CONSTANT)
-        is_view = buffer.role is Role.VIEW
+        is_foreign = schedule.buffers[owner].role in _FOREIGN
+        is_view = buffer.viewed is not None
         buffers.append(
             PlannedBuffer(
                 name=name,

@@ -63,13 +63,17 @@ class _Former:
     def group_from(self, last: int) -> _Group | None:
         """The group with the fewest levels whose bands fit the cache."""
         kernel = self.kernels[last]
-        is_alone = len(self.writers[kernel.target.buffer]) == 1
-        if is_alone and not any(self._is_own(source.buffer, last) for source in kernel.sources):
+        *earlier, final = self.writers[kernel.target.buffer]
+        if last != final or not (
+            earlier or any(self._is_own(x.buffer, last) for x in kernel.sources)
+        ):
             return None
         for depth in range(1, MAX_BAND_LEVELS + 1):
             group = self._start(last, depth)
             if group is None:
                 return None
+            if self.loop_bytes[last] // math.prod(group.lengths) > _LARGEST_BAND_BYTES:
+                continue
             self._grow(group)
             largest = max(map(self.loop_bytes.__getitem__, group.axes))
             # With no workspace, only the parts of one large result gain by sharing the cache.
@@ -90,7 +94,7 @@ class _Former:
     def _start(self, last: int, depth: int) -> _Group | None:
         kernel = self.kernels[last]
         writers, loop = self.writers[kernel.target.buffer], kernel.target.layout
-        if last != writers[-1] or not isinstance(kernel, Evaluating | Gather | Scatter):
+        if not isinstance(kernel, Evaluating | Gather | Scatter):
             return None
         if len(writers) > 1 and not isinstance(kernel, Scatter):
             stored = self.schedule.buffers[kernel.target.buffer].layout
@@ -145,7 +149,7 @@ class _Former:
         members = [*group.axes, *self.writers[buffer]]
         if len(members) > _MOST_MEMBERS:
             return False
-        if sum(len(self.kernels[position].sources) for position in members) > _MOST_SOURCES:
+        if sum([len(self.kernels[position].sources) for position in members]) > _MOST_SOURCES:
             return False
         found = {}
         for position in self.writers[buffer]:
@@ -179,7 +183,7 @@ class _Former:
     def step_of(self, group: _Group) -> Step:
         positions = sorted(group.axes)
         steps = [self.schedule.steps[position] for position in positions]
-        largest = max(_loop_bytes(step.kernel) for step in steps) // math.prod(group.lengths)
+        largest = max(map(self.loop_bytes.__getitem__, positions)) // math.prod(group.lengths)
         band = min(max(_BAND_BYTES // largest, 1), group.lengths[-1])
         for buffer, size in group.local.items():
             self.schedule.buffers[buffer].shrink_to_workspace(band * size)

@@ -5,13 +5,12 @@ their groups, so it can join when they are all in one and read it alike, through
 A cheap one may join several, if that moves fewer bytes.
 """
 
-from collections import Counter, defaultdict
-from dataclasses import replace
+from collections import defaultdict
 
-from mgbcore._ext.compose import compose
+from mgbcore._ext.compose import seen_through
 from mgbcore._ext.expression import substitute
 from mgbcore.device.expression import Expression, Region, is_cheap
-from mgbcore.device.kernels import MAX_MAP_OPERATIONS, MAX_MAP_SOURCES, Evaluating, Map
+from mgbcore.device.kernels import MAX_MAP_OPERATIONS, MAX_MAP_SOURCES, Evaluating, Kernel, Map
 from mgbcore.graph.schedule import Schedule, Step
 
 _MOST_REPEATED_OPERATIONS = 3
@@ -19,13 +18,13 @@ _SMALLEST_RECOMPUTED_BYTES = 64 << 10  # a smaller buffer stays in the cache any
 
 
 def fuse_maps(schedule: Schedule) -> None:
-    writers = Counter([step.kernel.target.buffer for step in schedule.steps])
+    written: dict[int, Kernel | None] = {}  # by the one kernel that writes it, if just one does
+    for kernel, _, _, _ in schedule.steps:
+        written[kernel.target.buffer] = None if kernel.target.buffer in written else kernel
     producers = {
-        step.kernel.target.buffer: step.kernel
-        for step in schedule.steps
-        if type(step.kernel) is Map
-        and writers[step.kernel.target.buffer] == 1
-        and schedule.is_whole_temporary(step.kernel.target)
+        buffer: kernel
+        for buffer, kernel in written.items()
+        if type(kernel) is Map and schedule.is_whole_temporary(kernel.target)
     }
     readers: defaultdict[int, _Reads] = defaultdict(dict)
     groups: list[_Group] = []
@@ -102,13 +101,10 @@ class _Group:
         # A value that is read more than once is cheaper to keep than to compute again.
         if len(producer.operations) > self.operations_left or not read.layout.is_non_overlapping:
             return None
-        stored, moved = producer.target.layout, {}
-        for source in producer.sources:
-            seen = compose(read.layout, read.offset, stored, source.aligned(stored).layout)
-            if seen is None:
-                return None
-            moved[source] = source.viewed(*seen)
-        return moved if len(self.sources.union(moved.values())) - 1 <= MAX_MAP_SOURCES else None
+        moved = seen_through(read, producer.target.layout, producer.sources)
+        if moved is None or len(self.sources.union(moved.values())) - 1 > MAX_MAP_SOURCES:
+            return None
+        return moved
 
     def absorb(self, step: Step, producer: Map, read: Region, moved: dict[Region, Region]) -> None:
         self.sources.discard(read)
@@ -129,7 +125,7 @@ class _Group:
 
         for read, producer, moved in reversed(self.definitions):
             values[read] = resolved(producer.value, moved)
-        fused = replace(kernel, value=resolved(kernel.value, self.aligned))
+        fused = kernel.having(kernel.target, resolved(kernel.value, self.aligned))
         return Step(fused, tuple(self.operators[::-1]), self.root.site, self.reason)
 
 

@@ -1,6 +1,6 @@
 """Orders the steps so that fewer bytes of temporaries are alive at once."""
 
-from mgbcore.graph.schedule import Role, Schedule, Step
+from mgbcore.graph.schedule import TEMPORARY, Schedule, Step
 
 _WORTH_ORDERING_BYTES = 4 << 10
 
@@ -11,7 +11,7 @@ def order_steps(schedule: Schedule) -> None:
     for step in schedule.steps:
         writers.setdefault(step.kernel.target.buffer, []).append(step)
     sizes = {
-        n: schedule.buffers[n].nbytes for n in writers if schedule.buffers[n].role is Role.TEMPORARY
+        n: schedule.buffers[n].nbytes for n in writers if schedule.buffers[n].role is TEMPORARY
     }
     if sum(sizes.values()) < _WORTH_ORDERING_BYTES or len(sizes) < 2:
         return
