@@ -33,11 +33,8 @@ class _Differentiated:
     ) -> None:
         """The function takes the chosen arguments, then the others."""
         trace = Trace(keeps_gradients=True)
-        structure = trees.replace_statics(trees.flatten(tuple(chosen))[0], _as_differentiable)
-        self.structure, self.arrays = trees.flatten(
-            trees.unflatten(structure, trees.flatten(tuple(chosen))[1])
-        )
-        inputs = [trace.add_argument(_as_differentiable(as_tensor(x))) for x in self.arrays]
+        self.structure, self.arrays = _flatten_with_numbers(tuple(chosen))
+        inputs = [trace.add_argument(_as_differentiable(x)) for x in self.arrays]
         structure, arrays = trees.flatten(tuple(others))
         fixed = [trace.add_argument(as_tensor(array)) for array in arrays]
         others = trees.unflatten(trees.replace_statics(structure, guard_generator), fixed)
@@ -64,9 +61,14 @@ class _Differentiated:
         return backward(self.graph, values, self.graph.inputs[: len(self.arrays)], upstream)
 
 
-def _as_differentiable(value: Any) -> Any:
-    if value is None:
-        return None
+def _flatten_with_numbers(tree: Any) -> tuple[tuple[Any, ...], list[Any]]:
+    """As `trees.flatten`, but Python numbers count as arrays."""
+    structure, arrays = trees.flatten(tree)
+    structure = trees.replace_statics(structure, lambda x: None if x is None else as_tensor(x))
+    return trees.flatten(trees.unflatten(structure, arrays))
+
+
+def _as_differentiable(value: Any) -> Tensor:
     tensor = as_tensor(value)
     if tensor.dtype.kind not in "fc":
         raise TypeError(
@@ -133,9 +135,8 @@ def vjp(function: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[[Any
     call.arguments = [x if x._is_traced else as_tensor(x.numpy().copy("K")) for x in call.arguments]
 
     def pullback(upstream: Any) -> Any:
-        structure, arrays = trees.flatten(trees.keyed_like(call.results, upstream))
-        numbers = trees.replace_statics(structure, lambda x: x if x is None else as_tensor(x))
-        given = list(map(as_tensor, trees.flatten(trees.unflatten(numbers, arrays))[1]))
+        _, arrays = _flatten_with_numbers(trees.keyed_like(call.results, upstream))
+        given = list(map(as_tensor, arrays))
         shapes = [x.spec.shape for x in call.graph.outputs]
         if len(given) != len(shapes) or not all(
             map(may_be_equal, (x.shape for x in given), shapes)
