@@ -207,3 +207,33 @@ def test_overlapping_values_are_copied_and_the_table_is_not():
 def test_one_element_takes_no_sequence():
     with pytest.raises(ValueError, match="0-d value"):
         mg.zeros((2, 2))[0, 0] = [1]
+
+
+def sums_and_counts(values, cells, others):
+    total, count = np.zeros((99, 4), np.float32, like=values), np.zeros(99, np.int32, like=values)
+    np.add.at(total, cells, values)
+    np.add.at(count, others, 1)
+    return total, count
+
+
+def test_independent_scatters_run_side_by_side():
+    rng, compiled = np.random.default_rng(0), mg.compile(sums_and_counts)
+    args = [rng.random((70_000, 4), np.float32), *rng.integers(0, 99, (2, 70_000))]
+    assert [step.kernel for step in compiled.plan(*args).steps][-2:] == ["scatter", "scatter"]
+    for position in (1, 2):
+        args[position][-1] = 100 + position
+        with pytest.raises(IndexError, match=f"10{position}"):
+            compiled(*args)
+        args[position][-1] = 0
+    assert_like_numpy(sums_and_counts, *args)
+
+
+def test_a_scatter_waits_for_one_whose_table_it_reads():
+    def twice(values, cells):
+        once, again = np.zeros_like(values), np.zeros_like(values)
+        np.add.at(once, cells, values)
+        np.add.at(again, cells, once)
+        return again
+
+    rng = np.random.default_rng(0)
+    assert_like_numpy(twice, rng.random(200_000, np.float32), rng.integers(0, 200_000, 200_000))

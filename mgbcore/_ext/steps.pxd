@@ -9,6 +9,7 @@ cdef struct Operand:
 cdef struct Step:
     PyObject* kernel
     Operand* operands
+    bint is_beside_next
 
 
 @cython.final

@@ -59,7 +59,12 @@ def prepare_stages(
 
 def prepare_run(steps: Iterable[tuple[Kernel, Site]], locate: Locate) -> KernelRun:
     return KernelRun([
-        (_prepare(kernel), [_place(x, locate) for x in (kernel.target, *kernel.sources)], site)
+        (
+            _prepare(kernel),
+            [_place(x, locate) for x in (kernel.target, *kernel.sources)],
+            site,
+            type(kernel) is Scatter and kernel.is_beside_next,
+        )
         for kernel, site in steps
         if not kernel.is_empty
     ])  # fmt: skip

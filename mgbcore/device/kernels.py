@@ -136,11 +136,13 @@ class Gather(Indexed):
 class Scatter(Indexed):
     """The target is the table. It stores the values, or combines them with it, in row-major order.
 
-    If it `is_atomic`, it writes nothing when an index is out of range.
+    If it `is_atomic`, it writes nothing when an index is out of range. If it `is_beside_next`,
+    it and the next step may run at once.
     """
 
     ufunc: np.ufunc | None
     is_atomic: bool = True
+    is_beside_next: bool = False
     name = "scatter"
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import pairwise
 
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Map
+from mgbcore.device.kernels import Kernel, Map, Scatter
 from mgbcore.graph.schedule import Role, Schedule
 from mgbcore.planner.planning import ALIGNMENT, Allocation
 
@@ -22,6 +22,8 @@ def verify(schedule: Schedule, allocation: Allocation) -> None:
     for position, step in enumerate(schedule.steps):
         if schedule.buffers[schedule.owner(step.kernel.target.buffer)].role in _FOREIGN:
             _require(step.kernel.name == "move view", f"step {position} writes the caller's memory")
+        if type(step.kernel) is Scatter and step.kernel.is_beside_next:
+            _check_pair(schedule, step.kernel, schedule.steps[position + 1].kernel, uses)
         for region in (step.kernel.target, *step.kernel.sources):
             viewed = schedule.buffers[region.buffer].viewed
             uses[region.buffer if viewed is None else viewed].append(position)
@@ -41,6 +43,18 @@ def verify(schedule: Schedule, allocation: Allocation) -> None:
 def _require(condition: object, failure: str) -> None:
     if not condition:
         raise UnsafePlanError(failure)
+
+
+def _check_pair(schedule: Schedule, one: Kernel, other: Kernel, uses: dict[int, list[int]]) -> None:
+    """Steps that run at once write nothing that the other uses, and no memory changes hands."""
+    for writer, reader in ((one, other), (other, one)):
+        written = schedule.owner(writer.target.buffer)
+        is_apart = all(schedule.owner(x.buffer) != written for x in reader.sources)
+        _require(is_apart and one.target != other.target, f"buffer {written} is in two steps")
+    owners = {schedule.owner(number) for number in uses}
+    for owner in (schedule.owner(x.buffer) for x in (other.target, *other.sources)):
+        is_held = owner in owners or schedule.buffers[owner].role is not Role.TEMPORARY
+        _require(is_held, f"buffer {owner} starts in the second of two steps that run at once")
 
 
 def _check_overwrites(schedule: Schedule, numbers: list[int], uses: dict[int, list[int]]) -> None:

@@ -15,6 +15,7 @@ from mgbcore.graph.passes.banding import form_bands
 from mgbcore.graph.passes.dead_code import remove_dead_steps
 from mgbcore.graph.passes.fusion import fuse_maps
 from mgbcore.graph.passes.ordering import order_steps
+from mgbcore.graph.passes.pairing import pair_scatters
 from mgbcore.graph.passes.weighted_rows import fuse_weighted_rows
 from mgbcore.graph.schedule import Role, Schedule
 from mgbcore.ops.apply import apply
@@ -31,6 +32,7 @@ PASSES = (
     fuse_weighted_rows,
     order_steps,
     form_bands,
+    pair_scatters,
     write_into_slices,
     overwrite_in_place,
 )
