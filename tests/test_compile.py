@@ -284,3 +284,18 @@ def test_a_draw_is_noticed_when_the_trace_itself_imports_numpy_random(use, warni
 
 def test_a_moving_view_of_an_empty_temporary():
     assert mg.compile(lambda x, i: (x + 1)[i])(np.zeros((4, 0)), np.int64(1)).shape == (0,)
+
+
+@pytest.mark.parametrize("shape", [(7, 1500), (3, 37, 131), (2, 5, 9, 300), (3, 700, 1100)])
+def test_bytes_scaled_by_numbers_that_change_from_row_to_row(level, shape):
+    def scale(x, shift, spread):
+        return 3 / ((x.astype(np.float32) - shift) / spread)
+
+    rng, compiled = np.random.default_rng(0), mg.compile(scale)
+    each = (shape[0],) + (1,) * (len(shape) - 1)
+    for crop in (0, 1, 3):
+        x = rng.integers(0, 256, shape, np.uint8)[..., crop:]
+        shift = rng.integers(0, 256, each).astype(np.float32)
+        spread = rng.choice(np.float32([0, -0.0, np.inf, 1e-40, 0.229, -255, 7]), each)
+        with np.errstate(all="ignore"):
+            assert_same(compiled(x, shift, spread), scale(x, shift, spread), any_nan=True)

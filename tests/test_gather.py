@@ -204,3 +204,16 @@ def test_huge_shapes_with_little_to_move_are_quick():
     assert mg.take(np.broadcast_to(ramp(3), (2**40, 3)), [1, -1]).tolist() == [1, 2]
     rows = np.zeros(2**20, int)
     assert mg.zeros((4, 4, 0))[rows[:, None], rows].shape == (2**20, 2**20, 0)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 5])
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+def test_columns_that_run_in_either_direction(level, channels, dtype):
+    rng = np.random.default_rng(0)
+    images = random_bits(rng, (6, 9, 5000, channels), dtype)
+    for width in (31, 150, 4500):
+        steps = np.arange(width)
+        almost = np.where(steps == width - 1, 0, steps)
+        columns = np.stack([steps, steps[::-1], almost, steps - 20, steps * 0, steps[::-1] + 7])
+        key = np.arange(6)[:, None, None], rng.integers(0, 9, (6, 4, 1)), columns[:, None]
+        assert_same(mg.asarray(images)[key], images[key])

@@ -158,7 +158,7 @@ cdef class CompactKernel(Kernel):
         cdef intptr_t* kept = offsets + 2 * self.volumes[0]
         cdef char* corners[2]
         cdef intptr_t tile, volume, point, done = run.starts[chunk] if self.is_counted else 0
-        cdef Batch batch = Batch(NULL, NULL, kept, NULL, 0, NULL, 0)
+        cdef Batch batch = Batch(NULL, NULL, kept, NULL, 0, NULL, 0, 0)
         for tile in range(self.first_tile(chunk), self.first_tile(chunk + 1)):
             volume = self.load(run, tile, corners, packed_mask)
             batch.count = self.level.keep_true(kept, offsets, corners[MASK], volume)

@@ -4,7 +4,7 @@ from libc.stdint cimport intptr_t
 from mgbcore._ext.move cimport Move
 from mgbcore._ext.simd cimport MAX_LINKS, Chain, ChainLoop, Lookahead, Loop
 from mgbcore._ext.tiled cimport Visit
-from mgbcore._ext.tiling cimport Tiling
+from mgbcore._ext.tiling cimport MAX_VARIANTS, Tiling
 
 cdef enum:
     MAX_ARITY = MAX_LINKS
@@ -37,14 +37,14 @@ cdef class Evaluator:
     cdef size_t register_bytes, scratch_bytes
     cdef Load* loads  # by variant, then operand
     cdef list actions
-    cdef intptr_t row_length  # of a tile that is whole rows, if any source is read by rows
+    cdef intptr_t row_lengths[MAX_VARIANTS]  # by variant, if any source is read by rows
     cdef intptr_t row_steps[MAX_REGISTERS]  # not 0 for such a source
 
     cdef void load(self, Visit* visit, char** registers) noexcept nogil
     cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil
     cdef void run_chain(
-        self, const Instruction* instruction, char** registers, char* target, intptr_t first,
-        intptr_t count, bint streams, Lookahead* ahead,
+        self, const Instruction* instruction, Visit* visit, char** registers, char* target,
+        intptr_t first, intptr_t count, bint streams,
     ) noexcept nogil
     cdef object error(self, int status)
 

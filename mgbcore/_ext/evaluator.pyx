@@ -63,7 +63,7 @@ cdef class Evaluator:
             items = 1 if instruction.uniform else volume
             if instruction.chain_function:
                 target = registers[instruction.registers[instruction.arity]]
-                self.run_chain(instruction, registers, target, 0, items, False, &visit.ahead)
+                self.run_chain(instruction, visit, registers, target, 0, items, False)
                 continue
             for position in range(instruction.arity + 1):
                 arguments[position] = registers[instruction.registers[position]]
@@ -75,20 +75,21 @@ cdef class Evaluator:
         return DONE
 
     cdef void run_chain(
-        self, const Instruction* instruction, char** registers, char* target, intptr_t first,
-        intptr_t count, bint streams, Lookahead* ahead,
+        self, const Instruction* instruction, Visit* visit, char** registers, char* target,
+        intptr_t first, intptr_t count, bint streams,
     ) noexcept nogil:
-        """Writes the values of whole rows of the tile, from item `first` on."""
+        """Writes `count` values of the tile, from item `first` on."""
         cdef char* arguments[MAX_ARITY]
-        cdef intptr_t length = self.row_length if instruction.by_rows else count
-        cdef intptr_t row = first // length if instruction.by_rows else 0, end = first + count
+        cdef intptr_t row_length = self.row_lengths[visit.variant], end = first + count, length
+        cdef intptr_t row = first // row_length if instruction.by_rows else 0
         cdef int position, register
         while first < end:
+            length = min(end, (row + 1) * row_length) - first if instruction.by_rows else count
             for position in range(instruction.arity):
                 register = instruction.registers[position]
                 arguments[position] = registers[register] + row * self.row_steps[register]
             instruction.chain_function(
-                target, arguments, &instruction.chain, first, length, streams, ahead
+                target, arguments, &instruction.chain, first, length, streams, &visit.ahead
             )
             target += length * instruction.steps[instruction.arity]
             first, row = first + length, row + 1
@@ -105,24 +106,26 @@ cdef list item_sizes(list sources, list instructions):
 
 
 cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
-    """A source that repeats along long rows, and that only chains read, need not be spread."""
-    cdef Box box
-    cdef int operand
-    if tiling.ndim < 2 or tiling.axes[tiling.ndim - 1].ragged_bit:
+    """A source that repeats along long rows, and that only chains read, need not be spread.
+
+    A row is all of a tile but its outermost axis.
+    """
+    cdef int operand, variant, outermost = 0
+    while outermost < tiling.ndim and tiling.axes[outermost].extent == 1:
+        outermost += 1
+    if not instructions or tiling.volume(0, outermost + 1) < SHORTEST_ROW:
         return
+    for variant in range(tiling.variants):
+        evaluator.row_lengths[variant] = tiling.volume(variant, outermost + 1)
     spread = {
         register
         for action, arguments, _ in instructions
         if not (isinstance(action, InnerLoop) and (<InnerLoop>action).chain_function != NULL)
         for register in arguments
     }
-    for operand in range(1, tiling.operand_count if instructions else 0):
-        box = tiling.box(PACKED, operand, 0)
-        if box.ndim != 2 or box.axes[1].source or box.axes[1].length < SHORTEST_ROW:
-            continue
-        if operand not in spread and tiling.axes[tiling.ndim - 1].extent > 1:
-            evaluator.row_length = box.axes[1].length
-            evaluator.row_steps[operand] = box.axes[0].source
+    for operand in range(1, tiling.operand_count):
+        if operand not in spread and tiling.is_uniform(operand, outermost + 1):
+            evaluator.row_steps[operand] = tiling.axes[outermost].strides[operand]
 
 
 cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions):

@@ -201,6 +201,9 @@ cdef class IndexedKernel(Kernel):
             batch.upcoming, batch.upcoming_bytes = NULL, 0
             if tile == first or not self.has_same_offsets(cursor, &cursors[(tile + 2) % 3]):
                 is_valid &= self.list_offsets(cursor, lists)
+                batch.spacing = 0 if self.scatters or not is_valid else spacing_of(
+                    lists + OFFSETS * self.list_length, self.volumes[cursor.variant]
+                )
             if not is_valid:
                 break
             if tile + 1 < last:
@@ -285,6 +288,14 @@ cdef class IndexedKernel(Kernel):
         if status == OUT_OF_MEMORY:
             return Kernel.error(self, status, operands)
         return bad_index_error(self.indices, operands + FIRST_INDEX)
+
+
+cdef inline intptr_t spacing_of(const intptr_t* offsets, intptr_t count) noexcept nogil:
+    cdef intptr_t spacing = offsets[1] - offsets[0], index
+    for index in range(2, count):
+        if offsets[index] - offsets[index - 1] != spacing:
+            return 0
+    return spacing
 
 
 cdef object bad_index_error(list indices, char** operands):

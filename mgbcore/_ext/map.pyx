@@ -92,8 +92,9 @@ cdef class MapKernel(TiledKernel):
         pace(&visit.ahead, 1, store.volume)
         for run in range(store.volume // store.run_length):
             self.evaluator.run_chain(
-                self.last, registers, visit.corners[TARGET] + offsets_at(&store.runs, run).target,
-                run * store.run_length, store.run_length, visit.streams, &visit.ahead,
+                self.last, visit, registers,
+                visit.corners[TARGET] + offsets_at(&store.runs, run).target,
+                run * store.run_length, store.run_length, visit.streams,
             )
 
     cdef object error(self, int status, char** operands):

@@ -7,6 +7,7 @@ from mgbcore._ext.simd cimport (
     LINE,
     MAX_WINDOWS,
     Pattern,
+    Permutation,
     Routines,
     baseline_routines,
     routines,
@@ -18,6 +19,7 @@ cdef enum:
     MAX_LANES = 16
     MAX_PERIOD_BYTES = MAX_LANES * LANE
     MAX_WINDOWS_PER_LANE = 8
+    MAX_PERMUTED_BYTES = 4 * LINE
     NOTHING = 0x80
 
 
@@ -156,12 +158,36 @@ cdef bint choose_shuffle(Move* move) noexcept:
         outermost -= 1
         step_bytes *= box.axes[outermost].length
     for position in range(outermost, innermost + 1):
-        if find_pattern(box, position, &move.rectangle.pattern):
-            box.ndim = position + 1
-            columns = take(box, position)
-            set_rectangle(move, routines().shuffle, take(box, position - 1), columns)
-            return True
+        if routines().permute and find_permutation(box, position, &move.rectangle.permutation):
+            mover = routines().permute
+        elif find_pattern(box, position, &move.rectangle.pattern):
+            mover = routines().shuffle
+        else:
+            continue
+        box.ndim = position + 1
+        columns = take(box, position)
+        set_rectangle(move, mover, take(box, position - 1), columns)
+        return True
     return False
+
+
+cdef bint find_permutation(const Box* box, int position, Permutation* permutation) noexcept:
+    """Takes as many columns as fill a line, if their bytes all lie close together."""
+    cdef MoveAxis columns = box.axes[position]
+    cdef Py_ssize_t sources[LINE]
+    cdef Py_ssize_t period = LINE // columns.target, low = 0, high = 0, byte
+    if not 0 < period <= columns.length:
+        return False
+    for byte in range(period * columns.target):
+        sources[byte] = source_of_byte(box, position, byte)
+        low, high = min(low, sources[byte]), max(high, sources[byte])
+        if high - low >= MAX_PERMUTED_BYTES:
+            return False
+    permutation.period, permutation.start, permutation.reach = period, low, high - low + 1
+    memset(permutation.index, 0, LINE)
+    for byte in range(period * columns.target):
+        permutation.index[byte] = sources[byte] - low
+    return True
 
 
 cdef bint find_pattern(const Box* box, int position, Pattern* pattern) noexcept:

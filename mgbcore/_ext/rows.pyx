@@ -2,13 +2,14 @@
 
 cimport cython
 from cpython.ref cimport PyObject
-from libc.string cimport memmove
+from libc.string cimport memcpy, memmove
 
 from mgbcore._ext.dtypes cimport MGB_FLOAT32, MGB_FLOAT64, dtype_code
 from mgbcore._ext.kernel cimport STREAMED_BYTES
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.loops cimport InnerLoop, combination_code
-from mgbcore._ext.simd cimport LINE, SUM, Lookahead, Rectangle, Routines, routines
+from mgbcore._ext.move cimport Box, Move, MoveAxis, prepare_move, run_move
+from mgbcore._ext.simd cimport LANE, LINE, SUM, Lookahead, Rectangle, Routines, prefetch, routines
 
 cdef enum:
     # Loads, prefetches and streamed stores take turns this often, so that they overlap.
@@ -17,6 +18,7 @@ cdef enum:
     BYTES_IN_FLIGHT = 64 * LINE
     SHORTEST_STREAMED_BATCH = 2 << 10
     LONGEST_STREAMED_ROW = 16 << 10
+    SHORTEST_RUN = 32  # in rows
     STAGED_ITEMS = 512
     STAGE_BYTES = 16 * STAGED_ITEMS + LINE
 
@@ -55,6 +57,8 @@ cdef class RowReader(RowMover):
 
     cdef const Routines* level
     cdef bint streams
+    cdef intptr_t run_rows  # in a batch that may be copied as one run, else 0
+    cdef Move backwards
 
     def __init__(self, TensorLayout table not None, TensorLayout dense not None, intptr_t nbytes):
         RowMover.__init__(self, table, dense)
@@ -69,12 +73,36 @@ cdef class RowReader(RowMover):
         self.streams &= reach != WINDOW and dense_row * batch_rows >= SHORTEST_STREAMED_BATCH
         if self.streams:
             self.scratch_bytes = max(dense_row, STRETCH_BYTES) + 2 * LINE
+        cdef Box box
+        cdef const Rows* rows = &self.rows
+        is_dense = rows.length == 1 or rows.table_step == rows.dense_step == rows.item
+        if is_dense and dense_row == rows.length * rows.item < LANE and batch_rows >= SHORTEST_RUN:
+            box.item, box.ndim = dense_row, 1
+            box.axes[0], self.run_rows = MoveAxis(batch_rows, dense_row, -dense_row), batch_rows
+            prepare_move(&self.backwards, &box, False)
 
     cdef void move(self, const Batch* batch, char* scratch) noexcept nogil:
-        if not self.streams:
+        cdef intptr_t spacing = max(batch.spacing, -batch.spacing)
+        if 0 < batch.count == self.run_rows and spacing == self.rows.dense_row:
+            self.move_run(batch)
+        elif self.streams:
+            self.move_streamed(batch, scratch)
+        else:
             self.loop(batch, &self.rows)
-            return
-        cdef Batch stretch = Batch(batch.table, NULL, batch.offsets, NULL, 0, NULL, 0)
+
+    cdef inline void move_run(self, const Batch* batch) noexcept nogil:
+        """Short rows that follow one another in either direction, as those of a crop do."""
+        cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
+        cdef intptr_t nbytes = batch.count * self.rows.dense_row, line
+        for line in range(min(batch.upcoming_bytes, 2 * nbytes) // LINE):
+            prefetch(batch.upcoming, line * LINE)
+        if batch.spacing > 0:
+            memcpy(batch.dense, batch.table + batch.offsets[0], nbytes)
+        else:
+            run_move(&self.backwards, batch.dense, batch.table + batch.offsets[0], &nothing)
+
+    cdef inline void move_streamed(self, const Batch* batch, char* scratch) noexcept nogil:
+        cdef Batch stretch = Batch(batch.table, NULL, batch.offsets, NULL, 0, NULL, 0, 0)
         cdef intptr_t left = batch.count, most = max(STRETCH_BYTES // self.rows.dense_row, 1)
         cdef intptr_t held = 0
         cdef char* target = batch.dense
@@ -180,7 +208,7 @@ cdef inline void run_rows(
     RowLoop loop, char* table, char* dense, const intptr_t* offsets, intptr_t count,
     const Rows* rows,
 ) noexcept nogil:
-    cdef Batch batch = Batch(table, dense, offsets, NULL, count, NULL, 0)
+    cdef Batch batch = Batch(table, dense, offsets, NULL, count, NULL, 0, 0)
     loop(&batch, rows)
 
 

@@ -20,6 +20,7 @@ cdef extern from "simd/routines.h" nogil:
         const Line* end
         intptr_t rate, credit
 
+    void prefetch "mgb_prefetch"(const char* base, intptr_t offset)
     void pace "mgb_pace"(Lookahead* ahead, intptr_t parts, intptr_t nbytes)
     void advance "mgb_advance"(Lookahead* ahead, intptr_t nbytes)
 
@@ -28,10 +29,15 @@ cdef extern from "simd/routines.h" nogil:
         intptr_t offset[MAX_WINDOWS]
         uint8_t mask[MAX_WINDOWS][LANE]
 
+    ctypedef struct Permutation "mgb_permutation":
+        intptr_t period, start, reach
+        uint8_t index[LINE]
+
     ctypedef struct Rectangle "mgb_rectangle":
         intptr_t rows, columns, item
         intptr_t target_row, target_column, source_row, source_column
         Pattern pattern
+        Permutation permutation
 
     ctypedef void (*Mover "mgb_mover")(char*, const char*, const Rectangle*, Lookahead*) noexcept
     ctypedef void (*Fence "mgb_fence")() noexcept
@@ -60,7 +66,7 @@ cdef extern from "simd/routines.h" nogil:
         const intptr_t* places
         intptr_t count
         const char* upcoming
-        intptr_t upcoming_bytes
+        intptr_t upcoming_bytes, spacing
 
     ctypedef void (*RowLoop "mgb_row_loop")(const Batch*, const Rows*) noexcept
 
@@ -87,7 +93,7 @@ cdef extern from "simd/routines.h" nogil:
     ctypedef struct Routines "mgb_routines":
         const char* name
         intptr_t vector_bytes
-        Mover strided, stream, fill, transpose, shuffle
+        Mover strided, stream, fill, transpose, shuffle, permute
         Fence fence
         Loop spread
         Loop select[LANE + 1]

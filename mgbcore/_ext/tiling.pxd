@@ -7,6 +7,7 @@ from mgbcore._ext.move cimport Box
 cdef enum:
     MAX_OPERANDS = MAX_AXES + 2  # a table, its dense side and an index for each axis
     MAX_CUT_AXES = 3
+    MAX_VARIANTS = 8  # each cut axis may be ragged
     TARGET = 0
     # In place of an operand: a dense tile in scratch space, and one item there.
     PACKED = -1
@@ -37,8 +38,8 @@ cdef class Tiling:
     cdef void cut_in_order(self, Py_ssize_t elements, int axes) noexcept
     cdef Py_ssize_t visit_repeats_first(self) noexcept
     cdef void list_offsets(self, int operand, intptr_t* offsets) noexcept nogil
-    cdef Py_ssize_t volume(self, int variant) noexcept
+    cdef Py_ssize_t volume(self, int variant, int first_axis=*) noexcept
     cdef bint is_dense(self, int operand, int variant) noexcept
-    cdef bint is_uniform(self, int operand) noexcept
+    cdef bint is_uniform(self, int operand, int first_axis=*) noexcept
     cdef Box box(self, int target, int source, int variant) noexcept
     cdef int locate(self, Py_ssize_t tile, char** operands, char** corners) noexcept nogil

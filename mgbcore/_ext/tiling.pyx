@@ -128,10 +128,10 @@ cdef class Tiling:
                     offsets[index] = offsets[index - listed] + axis.strides[operand]
             listed *= axis.extent
 
-    cdef Py_ssize_t volume(self, int variant) noexcept:
+    cdef Py_ssize_t volume(self, int variant, int first_axis=0) noexcept:
         cdef Py_ssize_t volume = 1
         cdef int position
-        for position in range(self.ndim):
+        for position in range(first_axis, self.ndim):
             volume *= extent_in(&self.axes[position], variant)
         return volume
 
@@ -144,10 +144,10 @@ cdef class Tiling:
                 return False
         return True
 
-    cdef bint is_uniform(self, int operand) noexcept:
-        """Whether each tile sees just one item of the operand."""
+    cdef bint is_uniform(self, int operand, int first_axis=0) noexcept:
+        """Whether each tile sees just one item of the operand, along the axes from this one on."""
         cdef int position
-        for position in range(self.ndim):
+        for position in range(first_axis, self.ndim):
             if self.axes[position].extent > 1 and self.axes[position].strides[operand]:
                 return False
         return True

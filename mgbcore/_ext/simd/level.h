@@ -24,6 +24,7 @@
 #define NUMBER double
 #define NAMED(name) name##_double
 #include "chain.h"
+#include "tabulated.h"
 
 const mgb_routines LEVEL_TABLE = {
     .name = LEVEL_NAME,
@@ -36,13 +37,16 @@ const mgb_routines LEVEL_TABLE = {
 #ifdef HAS_SHUFFLE
     .shuffle = move_shuffled,
 #endif
+#ifdef HAS_AVX512
+    .permute = move_permuted,
+#endif
 #ifdef HAS_STREAM
     .stream = move_streamed,
     .fence = fence,
 #endif
     .spread = spread,
     .select = SELECT_TABLE,
-    .chain = {[MGB_FLOAT32] = chain_float, [MGB_FLOAT64] = chain_double},
+    .chain = {[MGB_FLOAT32] = chain_or_table, [MGB_FLOAT64] = chain_double},
     .cast = CAST_TABLE,
     .lookup = LOOKUP_TABLE,
     .count_true = count_true,

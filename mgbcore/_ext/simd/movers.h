@@ -187,6 +187,44 @@ MOVER(move_shuffled) {
 }
 #endif
 
+#ifdef HAS_AVX512
+INLINE void permute_rows(char *target, const char *source, const mgb_rectangle *block,
+                         mgb_lookahead *ahead, const int loads) {
+    const intptr_t rows = block->rows, columns = block->columns, period = block->permutation.period;
+    const intptr_t target_row = block->target_row, target_column = block->target_column;
+    const intptr_t source_row = block->source_row, source_column = block->source_column;
+    const __m512i index = _mm512_loadu_si512(block->permutation.index);
+    const __mmask64 is_late = _mm512_movepi8_mask(index);
+    const __mmask64 loaded = ~0ULL >> (loads * MGB_LINE - block->permutation.reach);
+    const __mmask64 stored = ~0ULL >> (MGB_LINE - period * target_column);
+    source += block->permutation.start;
+    for (intptr_t row = 0; row < rows; row++, target += target_row, source += source_row)
+        for (intptr_t left = 0; left < columns; left += period) {
+            const intptr_t column = within(left, period, columns);
+            __m512i from[4] = {0};
+            UNROLLED for (int i = 0; i < loads; i++)
+                from[i] = _mm512_maskz_loadu_epi8(i == loads - 1 ? loaded : ~0ULL,
+                                                  source + column * source_column + i * MGB_LINE);
+            __m512i picked = loads == 1 ? _mm512_permutexvar_epi8(index, from[0])
+                                        : _mm512_permutex2var_epi8(from[0], index, from[1]);
+            if (loads == 3) picked = _mm512_mask_permutexvar_epi8(picked, is_late, index, from[2]);
+            if (loads == 4)
+                picked = _mm512_mask_mov_epi8(picked, is_late, _mm512_permutex2var_epi8(from[2], index, from[3]));
+            _mm512_mask_storeu_epi8(target + column * target_column, stored, picked);
+            mgb_advance(ahead, MGB_LINE);
+        }
+}
+
+MOVER(move_permuted) {
+    switch ((block->permutation.reach - 1) / MGB_LINE) {
+    case 0: permute_rows(target, source, block, ahead, 1); break;
+    case 1: permute_rows(target, source, block, ahead, 2); break;
+    case 2: permute_rows(target, source, block, ahead, 3); break;
+    case 3: permute_rows(target, source, block, ahead, 4); break;
+    }
+}
+#endif
+
 #ifdef HAS_STREAM
 /* Only whole aligned lines are streamed: a partial one would cost a read and a write of memory. */
 INLINE void stream_run(char *target, const char *source, intptr_t size, mgb_lookahead *ahead) {

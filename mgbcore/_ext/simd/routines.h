@@ -17,11 +17,18 @@ typedef struct {
     uint8_t mask[MGB_MAX_WINDOWS][MGB_LANE];
 } mgb_pattern;
 
+/* The same for a period of up to one line, picked from the `reach` <= 256 bytes from `start` on. */
+typedef struct {
+    intptr_t period, start, reach;
+    uint8_t index[MGB_LINE];
+} mgb_permutation;
+
 /* A rectangle of items to move. Strides are in bytes. Target and source never overlap. */
 typedef struct {
     intptr_t rows, columns, item;
     intptr_t target_row, target_column, source_row, source_column;
     mgb_pattern pattern;
+    mgb_permutation permutation;
 } mgb_rectangle;
 
 typedef void (*mgb_mover)(char *target, const char *source, const mgb_rectangle *block,
@@ -68,6 +75,7 @@ typedef struct {
     intptr_t count;
     const char *upcoming; /* what the next batch will read all over, to be prefetched evenly */
     intptr_t upcoming_bytes;
+    intptr_t spacing; /* between neighbouring offsets if it is always the same, else 0 */
 } mgb_batch;
 
 typedef void (*mgb_row_loop)(const mgb_batch *batch, const mgb_rows *rows);
@@ -103,6 +111,7 @@ typedef struct {
     mgb_mover fill;      /* dense target rows, source_column == 0 */
     mgb_mover transpose; /* dense target rows and source columns, at least one register tile */
     mgb_mover shuffle;   /* dense target rows that follow block->pattern */
+    mgb_mover permute;   /* dense target rows that follow block->permutation */
     mgb_fence fence;     /* makes streamed stores visible to other threads */
     mgb_loop spread;     /* copies an operand whose step may be 0 */
     mgb_loop select[MGB_LANE + 1]; /* by item size */
