@@ -1,10 +1,10 @@
 """A tensor core that runs NumPy code at the speed of memory, in one planned arena."""
 
 from mgbcore._errors import TraceError
-from mgbcore._ext.arenas import empty_cache
 from mgbcore._ext.layout import TensorLayout, TensorShape
 from mgbcore._ext.pool import memory_stats
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.backends import empty_cache, synchronize
 from mgbcore.device.device import Device
 from mgbcore.device.threads import get_num_threads, num_threads, set_num_threads
 from mgbcore.interop.methods import bind_methods as _bind_methods
@@ -181,9 +181,9 @@ __all__ = [
     "permute_dims", "positive", "pow", "prod", "reciprocal", "relayout_format", "remainder",
     "repeat", "reshape", "roll", "set_num_threads", "shape_of", "show_config", "sign", "signbit",
     "sin", "sinh", "sliding_window_view", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "stop_gradient", "subtract", "sum", "take", "take_along_axis", "tan", "tanh", "tile", "trace",
-    "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unstack", "value_and_grad",
-    "var", "vjp", "where", "zeros", "zeros_like",
+    "stop_gradient", "subtract", "sum", "synchronize", "take", "take_along_axis", "tan", "tanh",
+    "tile", "trace", "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unstack",
+    "value_and_grad", "var", "vjp", "where", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _bind_methods()

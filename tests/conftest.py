@@ -8,6 +8,7 @@ from mgbcore.ops.apply import apply
 from mgbcore.planner.planning import allocate
 from mgbcore.planner.verifier import verify
 from mgbcore.runtime import planned
+from tests import support
 
 settings.register_profile(
     "seeded",
@@ -18,6 +19,47 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["cpu", "cuda", "stand-in"],
+        default="cpu",
+        help="where the tests marked any_device run; the stand-in runs CUDA's kernels on the host",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """On another device there is nothing to learn from the CPU's own tests and levels."""
+
+    def is_wanted(item):
+        level = item.callspec.params.get("level") if hasattr(item, "callspec") else None
+        is_portable = item.get_closest_marker("any_device") and level in (None, "baseline")
+        return is_portable or item.path.parent.name == "cuda"
+
+    if config.option.device != "cpu":
+        items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(scope="session")
+def cupy(pytestconfig, tmp_path_factory):
+    """What the CUDA back end calls, which is the real one only with `--device cuda`."""
+    from mgbcore.device.cuda import driver
+
+    if pytestconfig.option.device != "cuda":
+        from tests.cuda import stand_in
+
+        folder = os.environ.get("MGBCORE_TEST_KERNELS") or tmp_path_factory.mktemp("kernels")
+        driver.cupy = stand_in.create(folder, compiles_for_gpus=pytestconfig.option.device == "cpu")
+    return driver.cupy
+
+
+@pytest.fixture(autouse=True, scope="session")
+def chosen_device(request):
+    if request.config.option.device != "cpu":
+        request.getfixturevalue("cupy")
+        support.DEVICE = "cuda"
 
 
 @pytest.fixture(params=simd.supported_levels())

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import mgbcore as mg
 from mgbcore._ext import threads
 from mgbcore._ext.dtypes import DTYPE_NAMES
+from mgbcore._ext.tensor import at_address
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 ALL_DTYPES = [np.dtype(name) for name in DTYPE_NAMES]
@@ -23,6 +24,35 @@ ONE_OF_EACH_SIZE = [np.dtype(code) for code in ("u1", "i2", "f4", "i8", "c16")]
 rngs = st.integers(0, 2**32).map(np.random.default_rng)
 
 needs_openmp = pytest.mark.skipif(not threads.OPENMP_VERSION, reason="built without OpenMP")
+any_device = pytest.mark.any_device
+
+DEVICE = "cpu"  # where `tensor` puts arrays
+
+
+def tensor(array):
+    """The array on the device under test, with its own strides and alignment."""
+    x = mg.asarray(array)
+    if DEVICE == "cpu" or not x.size:
+        return x.to_device(DEVICE)
+    spanned = _bytes_spanned(x)
+    shift = spanned._address % 16
+    moved = mg.asarray(np.pad(spanned.numpy(), (shift, 0)), device=DEVICE)
+    first = moved._address + shift + x._address - spanned._address
+    return at_address(moved._storage, first, x.layout, x._writable, moved.device)
+
+
+def write_back(x, array):
+    """Gives the array that `x` was made from all that has happened to `x`, in its gaps too."""
+    if x.size:
+        _bytes_spanned(mg.asarray(array))[...] = _bytes_spanned(x)
+    return array
+
+
+def _bytes_spanned(x):
+    low, high = (end * x.itemsize for end in x.layout.span)
+    return at_address(
+        x._storage, x._address + low, mg.TensorLayout(high - low, "u1"), True, x.device
+    )
 
 
 def pick(rng, options):
@@ -196,7 +226,7 @@ def assert_like_numpy(function, *arrays, compare=assert_same):
     """NumPy code gives the same result, or error, on tensors and when compiled."""
     want, error = outcome(function, *arrays)
     for run in (function, mg.compile(function)):
-        got, our_error = outcome(run, *map(mg.asarray, arrays))
+        got, our_error = outcome(run, *map(tensor, arrays))
         assert our_error is error
         if error is None:
             pairs = zip(got, want, strict=True) if type(want) in (list, tuple) else [(got, want)]

@@ -12,6 +12,7 @@ from tests.support import (
     ALL_DTYPES,
     NUMBER_DTYPES,
     ONE_OF_EACH_SIZE,
+    any_device,
     assert_same,
     moving_strides,
     outcome,
@@ -22,6 +23,8 @@ from tests.support import (
     random_values,
     rngs,
     strided,
+    tensor,
+    write_back,
 )
 
 STREAMED_BYTES = 9 << 20
@@ -35,27 +38,31 @@ def check_copy(rng, shape, dtype):
     """Copies between random layouts, and checks the target's gaps too."""
     source, target = strided(rng, shape, dtype, broadcast=True), strided(rng, shape, dtype)
     with mg.num_threads(pick(rng, [1, 2, 3, 7])):
-        assert_same(mg.ascontiguous(source), source)
+        assert_same(mg.ascontiguous(tensor(source)), source)
         before = owner(target).copy()
-        mg.copyto(target, source)
+        mg.copyto(written := tensor(target), tensor(source))
+    write_back(written, target)
     got = owner(target).copy()
     owner(target)[...] = before
     np.copyto(target, source)
     assert_same(got, owner(target))
 
 
+@any_device
 @given(rngs)
 def test_small_copies(level, rng):
     for size in (10, 90, 3000):
         check_copy(rng, random_shape(rng, size, 6), pick(rng, ALL_DTYPES))
 
 
+@any_device
 @given(rngs)
 def test_tiled_and_threaded_copies(level, rng):
     dtype = pick(rng, ONE_OF_EACH_SIZE)
     check_copy(rng, random_shape(rng, 700_000 // dtype.itemsize), dtype)
 
 
+@any_device
 @settings(max_examples=12)
 @given(rngs)
 def test_streamed_copies(level, rng):
@@ -63,6 +70,7 @@ def test_streamed_copies(level, rng):
     check_copy(rng, random_shape(rng, STREAMED_BYTES // dtype.itemsize, 4), dtype)
 
 
+@any_device
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE, ids=str)
 def test_transposes_with_every_ragged_edge(level, dtype):
     array = random_bits(np.random.default_rng(0), (70, 70), dtype)
@@ -70,7 +78,7 @@ def test_transposes_with_every_ragged_edge(level, dtype):
         [1, 2, 3, 4, 7, 8, 15, 16, 17, 31, 32, 33, 70], repeat=2
     ):
         for view in (array[:rows, :columns].T, np.rot90(array[:rows, :columns])):
-            assert_same(mg.ascontiguous(view), view)
+            assert_same(mg.ascontiguous(tensor(view)), view)
 
 
 def channel_views(pixels, planes):
@@ -88,13 +96,14 @@ def channel_views(pixels, planes):
     ]
 
 
+@any_device
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE, ids=str)
 def test_short_axes(level, dtype):
     rng = np.random.default_rng(0)
     for channels, length in itertools.product(range(1, 10), [1, 5, 16, 17, 50, 6001]):
         pixels = random_bits(rng, (length, channels), dtype)
         for view in channel_views(pixels, pixels.reshape(channels, length)):
-            assert_same(mg.ascontiguous(view), view)
+            assert_same(mg.ascontiguous(tensor(view)), view)
 
 
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE[:4], ids=str)

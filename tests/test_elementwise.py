@@ -9,6 +9,7 @@ from mgbcore.interop.numpy_dispatch import UFUNCS
 from tests.support import (
     BFLOAT16,
     NUMBER_DTYPES,
+    any_device,
     assert_same,
     moving_strides,
     outcome,
@@ -18,6 +19,7 @@ from tests.support import (
     random_values,
     rngs,
     strided,
+    tensor,
 )
 
 SCALARS = [0, 1, 2, -1, 3, 300, -(2**40), 2**63, 0.5, 2.0, -0.0, 1e300, np.nan, 1 + 2j, True]
@@ -27,7 +29,7 @@ OPERATORS += ["and_", "or_", "xor", "eq", "ne", "lt", "le", "gt", "ge"]
 
 
 def tensors(operands):
-    return [mg.asarray(x) if isinstance(x, np.ndarray) else x for x in operands]
+    return [tensor(x) if isinstance(x, np.ndarray) else x for x in operands]
 
 
 def check(function, *operands):
@@ -92,11 +94,13 @@ def check_map(rng, size):
     assert moving_strides(function(*tensors(operands))) == moving_strides(function(*operands))
 
 
+@any_device
 @given(rngs)
 def test_broadcasting_over_random_layouts(level, rng):
     check_map(rng, pick(rng, [20, 90, 5000, 120_000]))
 
 
+@any_device
 @settings(max_examples=5)
 @given(rngs)
 def test_streamed_results(level, rng):
@@ -187,6 +191,7 @@ def test_what_we_lack_runs_in_numpy():
     assert x.tolist() == [4, 1, 3]
 
 
+@any_device
 @given(rngs)
 def test_chains_of_float_arithmetic_round_at_every_link(level, rng):
     shape = random_shape(rng, pick(rng, [9, 70, 700, 30_000] * 4 + [2_200_000]), 3) or (5,)
@@ -207,7 +212,7 @@ def test_chains_of_float_arithmetic_round_at_every_link(level, rng):
 
     with np.errstate(all="ignore"):
         want = function(x, y)
-    assert_same(mg.compile(function)(x, y), want, any_nan=True)
+    assert_same(mg.compile(function)(*tensors([x, y])), want, any_nan=True)
 
 
 @pytest.mark.parametrize("shape", [(37, 300), (5, 9, 257), (3, 5000), (2900, 771)])

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 import mgbcore as mg
 from tests.support import (
     ALL_DTYPES,
+    any_device,
     assert_like_numpy,
     assert_same,
     outcome,
@@ -17,6 +18,7 @@ from tests.support import (
     random_shape,
     rngs,
     strided,
+    tensor,
 )
 
 
@@ -32,6 +34,7 @@ def split_key(key):
     return [key[place] for place in places], rebuilt
 
 
+@any_device
 @settings(max_examples=settings().max_examples * 5)
 @given(rngs)
 def test_any_key_reads_as_in_numpy(rng):
@@ -40,6 +43,7 @@ def test_any_key_reads_as_in_numpy(rng):
     assert_like_numpy(lambda x, *indices: x[rebuilt(indices)], x, *indices)
 
 
+@any_device
 @given(rngs)
 def test_large_gathers(level, rng):
     x = strided(rng, random_shape(rng, pick(rng, [3000, 300_000]), 4), pick(rng, ALL_DTYPES))
@@ -47,7 +51,7 @@ def test_large_gathers(level, rng):
     size = outcome(lambda: np.broadcast_to(np.empty((), "V0"), x.shape)[key].size)[0]
     if size is not None and size < 3_000_000:
         with mg.num_threads(pick(rng, [1, 2, 5])):
-            assert_same(mg.asarray(x)[key], x[key])
+            assert_same(tensor(x)[key], x[key])
 
 
 @pytest.mark.parametrize("width", [1, 3, 7, 12, 24, 100, 256, 700, 5000, 20_000])
@@ -61,6 +65,7 @@ def test_streamed_results(level, width):
     assert out[0] == out[-1] == 0
 
 
+@any_device
 @given(rngs)
 def test_masks(level, rng):
     x = strided(rng, random_shape(rng, pick(rng, [500, 400_000]), 4), pick(rng, ALL_DTYPES))
@@ -70,11 +75,12 @@ def test_masks(level, rng):
     mask = strided(rng, covered, bool, lambda rng, shape, _: rng.random(shape) < density)
     key = (*[slice(None)] * first, mask)
     with mg.num_threads(pick(rng, [1, 3])):
-        assert_same(mg.asarray(x)[key], x[key])
-        for got, want in zip(mg.nonzero(mask), np.nonzero(mask), strict=True):
+        assert_same(tensor(x)[key], x[key])
+        for got, want in zip(mg.nonzero(tensor(mask)), np.nonzero(mask), strict=True):
             assert_same(got, want)
 
 
+@any_device
 @given(rngs)
 def test_take_and_take_along_axis(rng):
     x = strided(rng, random_shape(rng, pick(rng, [100, 300_000]), 3), pick(rng, ALL_DTYPES))
@@ -88,6 +94,7 @@ def test_take_and_take_along_axis(rng):
     assert_like_numpy(lambda x, i: x.take(i, axis), x, indices)
 
 
+@any_device
 @pytest.mark.parametrize(
     "key",
     [np.s_[:, 2, :, [1, 3]], np.s_[1, :, [1, 3]], np.s_[[[0], [2]], :, [1, 3]],
@@ -120,8 +127,9 @@ def test_a_huge_unsigned_index_does_not_wrap(value):
         x[index] = 1
 
 
+@any_device
 def test_a_0d_tensor_takes_its_own_mask():
-    x = mg.asarray(2.5)
+    x = tensor(2.5)
     assert (x[x > 0].tolist(), x[x < 0].tolist()) == ([2.5], [])
     x[x > 0] = 4
     assert_same(x, np.array(4.0))

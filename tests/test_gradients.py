@@ -8,7 +8,7 @@ from mgbcore.ops.elementwise import UFUNCS
 from mgbcore.ops.operator import Operator, registry
 from mgbcore.ops.padding import MODES, FoldBorders
 from mgbcore.ops.reductions import sum_like
-from tests.support import assert_same, ramp
+from tests.support import any_device, assert_same, ramp, tensor
 
 ROWS = np.array([2, 0, 2, -1])
 MASK = np.arange(12).reshape(3, 4) % 3 > 0
@@ -131,6 +131,15 @@ def test_against_finite_differences(name):
         assert_close(mg.grad(slope, (0, 1))(x, y), finite_differences(mg.compile(slope), [x, y]))
 
 
+@any_device
+@pytest.mark.parametrize("name", CASES)
+def test_the_device_changes_no_gradient(name):
+    gradient, arrays = mg.value_and_grad(loss_of(CASES[name]), (0, 1)), arguments()
+    (value, got), (wanted_value, want) = gradient(*map(tensor, arrays)), gradient(*arrays)
+    assert_close([value, *got], [wanted_value, *want])
+    assert {x.device for x in got} == {tensor(0.0).device}
+
+
 def test_every_operator_that_can_give_floats_is_among_the_cases():
     graphs = [mg.trace(function, *OPEN) for function in CASES.values()]
     covered = {operator.name for graph in graphs for operator in graph.operators}
@@ -138,6 +147,7 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
     never_float = {op.name for u, op in UFUNCS.items() if not any(t[-1] == "d" for t in u.types)}
     never_float |= {"any", "all", "argmax", "argmin", "nonzero", "require", "runs"}
     without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins"}
+    covered.add("on_stream")  # among the CUDA tests
     assert set(registry) - covered - never_float - without_float_inputs == set()
     assert {gradients.StopGradient.name, gradients.WithPullback.name} <= covered
 

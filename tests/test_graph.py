@@ -9,7 +9,7 @@ import pytest
 import mgbcore as mg
 from mgbcore.graph import DepType, InferType
 from mgbcore.runtime import runner
-from tests.support import assert_like_numpy, assert_same, ramp
+from tests.support import any_device, assert_like_numpy, assert_same, ramp
 
 ROWS, INDEX = mg.Spec((None, 3), float), mg.Spec((), np.int64)
 
@@ -103,6 +103,7 @@ def test_an_unchanged_result_stops_the_ripple():
     assert spy.calls == ["compute"]
 
 
+@any_device
 @pytest.mark.parametrize(
     "function",
     [

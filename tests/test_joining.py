@@ -6,6 +6,7 @@ import mgbcore as mg
 from tests.support import (
     ALL_DTYPES,
     NUMBER_DTYPES,
+    any_device,
     assert_like_numpy,
     assert_same,
     assert_same_view,
@@ -19,6 +20,7 @@ from tests.support import (
 )
 
 
+@any_device
 @given(rngs)
 def test_concat_and_stack_of_any_layouts_and_dtypes(rng):
     shape, dtypes = random_shape(rng, 60), [pick(rng, NUMBER_DTYPES) for _ in range(2)]
@@ -103,6 +105,7 @@ def test_bad_splits(options):
         mg.split(ramp(7), **options)
 
 
+@any_device
 @pytest.mark.parametrize("function", [np.split, np.array_split])
 @pytest.mark.parametrize("sections", [2, 3, [1, 5]])
 def test_numpys_splits(function, sections):
@@ -124,5 +127,6 @@ def test_param_packs_leave_zeros_in_the_gaps():
         mg.param_pack_split(ramp(5), [0, 4], [(4,)])
 
 
+@any_device
 def test_python_numbers_take_the_dtype_of_the_arrays():
     assert_like_numpy(lambda x: np.concatenate([x, 1.0], axis=None), ramp(2, dtype="f4"))

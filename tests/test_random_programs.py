@@ -1,5 +1,6 @@
 """Seeded random programs give the same bits in NumPy, eager and compiled."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 import mgbcore as mg
 from mgbcore.graph.passes import banding, fusion, ordering
 from tests.support import (
+    any_device,
     assert_same,
     pick,
     random_basic_key,
@@ -16,6 +18,7 @@ from tests.support import (
     random_values,
     rngs,
     strided,
+    tensor,
 )
 
 DTYPES = ["f4", "f8", "i4", "i2"]
@@ -160,19 +163,21 @@ def thresholds(request, monkeypatch):
         monkeypatch.setattr(ordering, "_WORTH_ORDERING_BYTES", 1)
 
 
+@any_device
 @settings(max_examples=settings().max_examples * 3)
 @given(rngs)
 def test_numpy_eager_and_compiled_agree(thresholds, rng):
     function, inputs, want = random_case(rng)
     compiled = mg.compile(function)
     with mg.num_threads(pick(rng, [1, 3])):
-        assert_all_same(function(*map(mg.asarray, inputs)), want)
-        assert_all_same(compiled(*inputs), want)
-        for arena in compiled._arenas.idle:
+        assert_all_same(function(*map(tensor, inputs)), want)
+        assert_all_same(compiled(*map(tensor, inputs)), want)
+        for arena in itertools.chain(*compiled._arenas.idle.values()):
             arena[...] = rng.integers(0, 256, arena.shape, np.uint8)
-        assert_all_same(compiled(*inputs), want)
+        assert_all_same(compiled(*map(tensor, inputs)), want)
 
 
+@any_device
 @settings(max_examples=settings().max_examples // 4)
 @given(rngs)
 def test_eight_threads_share_one_function(thresholds, rng):
@@ -180,7 +185,7 @@ def test_eight_threads_share_one_function(thresholds, rng):
     compiled = mg.compile(function)
     calls = [[(x * number).astype(x.dtype) for x in inputs] for number in range(8)] * 3
     with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(lambda arrays: compiled(*arrays), calls))
+        results = list(pool.map(lambda arrays: compiled(*map(tensor, arrays)), calls))
     with np.errstate(all="ignore"):
         for arrays, got in zip(calls, results, strict=True):
             assert_all_same(got, function(*arrays))

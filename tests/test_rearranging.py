@@ -7,6 +7,7 @@ import mgbcore as mg
 from mgbcore.ops.padding import MODES
 from tests.support import (
     ALL_DTYPES,
+    any_device,
     assert_like_numpy,
     assert_same,
     assert_same_view,
@@ -23,6 +24,7 @@ def random_array(rng, max_axes=4):
     return strided(rng, shape, pick(rng, ALL_DTYPES), broadcast=True)
 
 
+@any_device
 @pytest.mark.parametrize("mode", MODES)
 @given(rngs)
 def test_pad(mode, rng):
@@ -54,6 +56,7 @@ def test_pad_into_out_and_bad_arguments():
         mg.pad(out, 2**61)
 
 
+@any_device
 @given(rngs)
 def test_roll_tile_and_repeat(rng):
     x = random_array(rng)
@@ -70,12 +73,14 @@ def test_roll_tile_and_repeat(rng):
         assert_like_numpy(lambda x: x.repeat(counts, axis), x)
 
 
+@any_device
 @given(rngs)
 def test_diag(rng):
     x, k = strided(rng, random_shape(rng, 20, 3), pick(rng, ALL_DTYPES)), int(rng.integers(-6, 7))
     assert_like_numpy(lambda x: np.diag(x, k), x)
 
 
+@any_device
 def test_sliding_windows_are_read_only_views():
     x = ramp(5, 6)[::-1]
     for window, axis in [((2, 3), None), (6, -1), ((2, 2), (0, 0)), (0, 0)]:

@@ -8,6 +8,7 @@ import mgbcore as mg
 from tests.support import (
     BFLOAT16,
     NUMBER_DTYPES,
+    any_device,
     assert_like_numpy,
     assert_same,
     pick,
@@ -16,6 +17,7 @@ from tests.support import (
     random_values,
     rngs,
     strided,
+    tensor,
 )
 
 
@@ -30,6 +32,7 @@ def assert_equal(got, want):
     np.testing.assert_array_equal(got.numpy(), want, strict=True)
 
 
+@any_device
 @settings(max_examples=settings().max_examples * 2)
 @given(rngs)
 def test_exact_reductions(level, rng):
@@ -45,6 +48,7 @@ def test_exact_reductions(level, rng):
         )
 
 
+@any_device
 @given(rngs)
 def test_rounded_reductions(level, rng):
     def near_one(rng, shape, dtype):
@@ -64,28 +68,32 @@ def test_rounded_reductions(level, rng):
     results = []
     for threads in (1, 2, 5):
         with mg.num_threads(threads):
-            results.append(getattr(mg, name)(x, **options).numpy())
+            results.append(getattr(mg, name)(tensor(x), **options).numpy())
             assert_same(results[-1], results[0])
     rounding = float(np.finfo(dtype).eps) * (max(x.size, 8) if name == "prod" else 16)
     np.testing.assert_allclose(results[0], want, rtol=min(rounding, 0.05), atol=1e-12, strict=True)
 
 
+@any_device
 @pytest.mark.parametrize("shape", [(2**21, 3), (2**15, 200), (2**11, 3000), (2**22,)])
 def test_sums_along_outer_axes_are_as_accurate_as_pairwise_ones(shape):
     x = np.full(shape, 100.3, np.float32)
-    np.testing.assert_allclose(mg.sum(x, axis=0).numpy(), x[0] * float(len(x)), rtol=4e-7)
-    np.testing.assert_allclose(mg.mean(x, axis=0).numpy(), x[0], rtol=4e-7)
+    np.testing.assert_allclose(mg.sum(tensor(x), axis=0).numpy(), x[0] * float(len(x)), rtol=4e-7)
+    np.testing.assert_allclose(mg.mean(tensor(x), axis=0).numpy(), x[0], rtol=4e-7)
 
 
+@any_device
 @pytest.mark.parametrize("size", [5, 67, 400_001])
 def test_max_and_argmax_agree_about_nan(size):
     for places in ([0], [size - 1], [size // 2, size - 1]):
         x = ramp(size, dtype=np.float32)
         x[places] = np.nan
+        x = tensor(x)
         assert int(mg.argmax(x)) == int(mg.argmin(x)) == places[0]
         assert np.isnan([float(mg.max(x)), float(mg.min(x))]).all()
 
 
+@any_device
 @pytest.mark.parametrize(
     "function",
     [
@@ -121,6 +129,7 @@ def test_bfloat16_is_refused():
         mg.sum(np.zeros(3, BFLOAT16))
 
 
+@any_device
 def test_a_0d_result_is_replaced_by_augmented_assignment_as_a_scalar_is():
     def function(x):
         first, total, y = x[0], x.sum(), x.copy()

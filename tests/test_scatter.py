@@ -8,6 +8,7 @@ import mgbcore as mg
 from tests.support import (
     BFLOAT16,
     NUMBER_DTYPES,
+    any_device,
     assert_like_numpy,
     assert_same,
     outcome,
@@ -18,6 +19,8 @@ from tests.support import (
     random_values,
     rngs,
     strided,
+    tensor,
+    write_back,
 )
 from tests.test_gather import split_key
 
@@ -47,6 +50,7 @@ def random_updates(rng, shape, dtype):
     return strided(rng, own, dtype, random_values, broadcast=True)
 
 
+@any_device
 @settings(max_examples=settings().max_examples * 5)
 @given(rngs)
 def test_any_key_updates_as_in_numpy(rng):
@@ -60,12 +64,13 @@ def test_any_key_updates_as_in_numpy(rng):
         return update(ufunc, x.copy(), rebuilt(indices), values)
 
     for run in (function, mg.compile(function)):
-        got, our_error = outcome(run, mg.asarray(x), values, *indices)
+        got, our_error = outcome(run, tensor(x), values, *indices)
         assert our_error is error
         if error is None:
             assert_same(got, in_row_major_order(ufunc, x, key, values))
 
 
+@any_device
 @given(rngs)
 def test_large_scatters_keep_their_order_on_any_number_of_threads(level, rng):
     shape = random_shape(rng, pick(rng, [300, 300_000]), 3)
@@ -76,10 +81,11 @@ def test_large_scatters_keep_their_order_on_any_number_of_threads(level, rng):
         values = random_updates(rng, selected.shape, x.dtype)
         want = in_row_major_order(ufunc, x, key, values)
         with mg.num_threads(pick(rng, [1, 2, 5])):
-            update(ufunc, mg.asarray(x), key, values)
-        assert_same(x, want)
+            got = update(ufunc, tensor(x), key, values)
+        assert_same(write_back(got, x), want)
 
 
+@any_device
 @pytest.mark.parametrize("ufunc", UFUNCS)
 @pytest.mark.parametrize("width", [(), (4,), (70,)])
 @pytest.mark.parametrize("threads", [2, 3, 7])
@@ -90,10 +96,11 @@ def test_skewed_targets(ufunc, width, threads):
     values = random_values(rng, (len(rows), *width), "f4")
     values[rng.integers(len(rows), size=5)] = np.nan
     with mg.num_threads(threads), np.errstate(invalid="ignore"):
-        got = update(ufunc, mg.asarray(x.copy()), rows, values)
-        assert_same(got, update(ufunc, x, rows, values))
+        got = update(ufunc, tensor(x.copy()), rows, values)
+        assert_same(got, update(ufunc, x, rows, values), any_nan=got.device.gpu is not None)
 
 
+@any_device
 @pytest.mark.parametrize("ufunc", UFUNCS)
 @pytest.mark.parametrize(
     "key", [np.s_[1::2, 0], [0, 0, -1], np.array([True, False, True])], ids=str
@@ -103,7 +110,7 @@ def test_at_is_pure_and_takes_python_numbers_as_numpy_does(ufunc, key, dtype):
     x = ramp(3, 2, dtype=dtype)
     method = {None: "set", np.add: "add", np.maximum: "max", np.minimum: "min"}[ufunc]
     for number in (3, 2**-24 + 2**-50):
-        got = getattr(mg.asarray(x).at[key], method)(number)
+        got = getattr(tensor(x).at[key], method)(number)
         assert_same(got, update(ufunc, x.copy(), key, number))
     assert_same(x, ramp(3, 2, dtype=dtype))
 
@@ -124,10 +131,11 @@ def test_a_failed_update_leaves_the_target_alone(ufunc, count):
     assert not x.any()
 
 
+@any_device
 @pytest.mark.parametrize("shape", [(9,), (9, 5)])
 def test_values_and_indices_may_be_the_target(shape):
     order = np.array([4, 7, 0, 8, 2, 1, 6, 3, 5])
-    x, permutation = mg.asarray(ramp(*shape)), mg.asarray(order.copy())
+    x, permutation = tensor(ramp(*shape)), tensor(order.copy())
     x[order] = x
     assert_same(x, ramp(*shape)[np.argsort(order)])
     permutation[permutation] = np.arange(9)
@@ -145,6 +153,7 @@ def test_targets_that_cannot_be_written():
         mg.add_at(np.zeros(3, BFLOAT16), [1], 1.0)
 
 
+@any_device
 def test_a_traced_mask_can_be_assigned_through():
     def function(x, values):
         y = x + 1
@@ -155,6 +164,7 @@ def test_a_traced_mask_can_be_assigned_through():
     assert_like_numpy(function, ramp(3, 4), -ramp(3, 2))
 
 
+@any_device
 def test_a_compiled_scatter_leaves_live_values_alone():
     def function(x):
         y = x + 1
@@ -216,6 +226,7 @@ def sums_and_counts(values, cells, others):
     return total, count
 
 
+@any_device
 def test_independent_scatters_run_side_by_side():
     rng, compiled = np.random.default_rng(0), mg.compile(sums_and_counts)
     args = [rng.random((70_000, 4), np.float32), *rng.integers(0, 99, (2, 70_000))]
@@ -228,6 +239,7 @@ def test_independent_scatters_run_side_by_side():
     assert_like_numpy(sums_and_counts, *args)
 
 
+@any_device
 def test_a_scatter_waits_for_one_whose_table_it_reads():
     def twice(values, cells):
         once, again = np.zeros_like(values), np.zeros_like(values)

@@ -76,7 +76,7 @@ def test_only_what_a_layout_cannot_describe_is_copied():
 @pytest.mark.parametrize(
     "value",
     [np.ma.array([1, 2], mask=[0, 1]), np.array([object()]), np.array(["a"]), "1", None, {1: 2}],
-    ids=repr,
+    ids=["masked", "objects", "strings", "text", "None", "dict"],
 )
 def test_other_things_are_refused(value):
     for call in (mg.asarray, mg.negative):

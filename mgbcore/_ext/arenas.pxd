@@ -5,7 +5,8 @@ from mgbcore._ext.tensor cimport Tensor
 
 @cython.final
 cdef class Arenas:
-    cdef readonly list idle
+    cdef readonly dict idle
     cdef object __weakref__
 
-    cdef Tensor take(self, Py_ssize_t nbytes)
+    cdef Tensor take(self, Py_ssize_t nbytes, device)
+    cdef give_back(self, Tensor arena)

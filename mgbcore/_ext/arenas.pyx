@@ -14,23 +14,26 @@ cdef object everyones = WeakSet()
 
 @cython.final
 cdef class Arenas:
-    """One for each call that has run at once, shared by all the plans of a function."""
+    """On each device, one for each call that has run at once. A function's plans share them."""
 
     def __cinit__(self):
-        self.idle = []
+        self.idle = {}
         everyones.add(self)
 
-    cdef Tensor take(self, Py_ssize_t nbytes):
-        """The caller puts it back in `idle`. One that is too small makes way for a new one."""
-        cdef Tensor arena = self.idle.pop() if self.idle else None
+    cdef Tensor take(self, Py_ssize_t nbytes, device):
+        """One that is too small makes way for a new one."""
+        cdef list idle = self.idle.get(device)
+        cdef Tensor arena = idle.pop() if idle else None
         if arena is None or arena.layout.size < nbytes:
             arena = None
-            arena = uninitialized(TensorLayout(nbytes, "u1"))
+            arena = uninitialized(TensorLayout(nbytes, "u1"), device)
         return arena
+
+    cdef give_back(self, Tensor arena):
+        self.idle.setdefault(arena.device, []).append(arena)
 
 
 def empty_cache():
-    """Returns the arenas and blocks that are kept for reuse to the system."""
     for arenas in list(everyones):
         arenas.idle.clear()
     pool.empty_cache()

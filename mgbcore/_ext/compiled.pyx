@@ -62,6 +62,8 @@ cpdef Call take_apart(tuple args, dict kwargs):
         tensor.require_data("a compiled call")
         call.tensors.append(tensor)
         key.append(tensor.layout)
+        if tensor.gpu_device is not None:
+            key.append(tensor.gpu_device)
         if isinstance(array, NumpyScalar):
             key.append(NumpyScalar)  # `+=` rebinds a scalar, but writes to a 0-d array
     call.key = tuple(key)
@@ -117,7 +119,8 @@ cdef class CachedFunction:
 
 
 cpdef list in_callers_kind(list results, list arguments):
-    """The results as the kind of array that the first array argument is."""
+    """The results as the kind of array that the first array argument is, where that can be."""
+    cdef Tensor x
     first = None
     for first in arguments:
         if not isinstance(first, NumpyScalar):
@@ -125,8 +128,10 @@ cpdef list in_callers_kind(list results, list arguments):
     if isinstance(first, Tensor):
         return results
     if isinstance(first, cnp.ndarray) or isinstance(first, NumpyScalar):
-        return [(<Tensor>result).to_numpy() for result in results]
-    torch = sys.modules.get("torch")
+        return [x.to_numpy() if x.gpu_device is None else x for x in results]
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch is not None and isinstance(first, torch.Tensor):
-        return [torch.from_dlpack(result) for result in results]
+        return [torch.from_dlpack(x) for x in results]
+    if cupy is not None and isinstance(first, cupy.ndarray):
+        return [x if x.gpu_device is None else cupy.from_dlpack(x) for x in results]
     return results

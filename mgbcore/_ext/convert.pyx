@@ -4,6 +4,8 @@ import sys
 
 import numpy as np
 
+from mgbcore._ext.tensor import methods
+
 cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
 
@@ -59,6 +61,8 @@ cdef foreign_array(value):
         return None
     if hasattr(value, "__dlpack__"):
         return import_dlpack(value)
+    if hasattr(value, "__cuda_array_interface__"):
+        return import_dlpack(methods["_as_cupy"](value))
     if PyObject_CheckBuffer(value):
         return np.asarray(memoryview(value))
     if hasattr(value, "__array_interface__") or hasattr(value, "__array__"):

@@ -1,5 +1,7 @@
 """DLPack in both directions, with versioned and legacy capsules."""
 
+from mgbcore._ext.tensor import methods
+
 cimport cython
 from cpython.pycapsule cimport (
     PyCapsule_GetPointer,
@@ -47,11 +49,12 @@ cdef struct Versioned:
 
 cdef enum:
     CPU = 1
+    CUDA = 2
     PINNED_CPU = 3
+    MANAGED_CUDA = 13
+    LEGACY_STREAM = 1
     READ_ONLY = 1
     IS_COPIED = 2
-
-CPU_DEVICE = (CPU, 0)
 
 # DLPack's (kind, bits) for each dtype code.
 cdef tuple DATA_TYPES = (
@@ -73,6 +76,10 @@ cdef struct Export:
     int64_t strides[MAX_AXES]
 
 
+def dlpack_device(Tensor tensor not None):
+    return (CPU, 0) if tensor.gpu_device is None else (CUDA, tensor.gpu_device.gpu)
+
+
 def export_dlpack(Tensor tensor not None, bint versioned, bint is_copy):
     """A capsule over the tensor's memory."""
     tensor.require_data("DLPack")
@@ -88,7 +95,8 @@ def export_dlpack(Tensor tensor not None, bint versioned, bint is_copy):
         export.strides[axis] = layout.strides[axis]
         if layout.lengths[axis] == 1 or layout.size == 0:
             export.strides[axis] = abs(layout.strides[axis])
-    described.data, described.device_type, described.ndim = tensor.data, CPU, layout.ndim
+    described.data, described.ndim = tensor.data, layout.ndim
+    described.device_type, described.device_id = dlpack_device(tensor)
     described.kind, described.bits = DATA_TYPES[layout.code]
     described.lanes, described.shape, described.strides = 1, export.shape, export.strides
     Py_INCREF(tensor)
@@ -146,10 +154,11 @@ cdef class Borrowed:
 
 cpdef Tensor import_dlpack(producer):
     """A tensor over the producer's memory, which may be misaligned."""
+    stream = {"stream": LEGACY_STREAM} if is_on_gpu(producer.__dlpack_device__()[0]) else {}
     try:
-        capsule = producer.__dlpack__(max_version=(1, 0))
+        capsule = producer.__dlpack__(max_version=(1, 0), **stream)
     except TypeError:  # the protocol's way to meet a producer older than versioned capsules
-        capsule = producer.__dlpack__()
+        capsule = producer.__dlpack__(**stream)
     cdef Borrowed borrowed = Borrowed.__new__(Borrowed)
     if PyCapsule_IsValid(capsule, "dltensor_versioned"):
         borrowed.versioned = <Versioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
@@ -163,9 +172,13 @@ cpdef Tensor import_dlpack(producer):
     return wrap(borrowed, &borrowed.legacy.tensor, False)
 
 
+cdef inline bint is_on_gpu(int device_type) noexcept:
+    return device_type in (CUDA, MANAGED_CUDA)
+
+
 cdef Tensor wrap(Borrowed borrowed, DLTensor* described, bint writable):
-    if described.device_type != CPU and described.device_type != PINNED_CPU:
-        raise BufferError(f"from_dlpack: the memory must be on the CPU, "
+    if described.device_type not in (CPU, PINNED_CPU) and not is_on_gpu(described.device_type):
+        raise BufferError(f"from_dlpack: the memory must be on the CPU or a CUDA GPU, "
                           f"got DLPack device type {described.device_type}")
     data_type = (described.kind, described.bits)
     if described.lanes != 1 or data_type not in DATA_TYPES:
@@ -178,4 +191,9 @@ cdef Tensor wrap(Borrowed borrowed, DLTensor* described, bint writable):
     if not described.strides:
         layout.make_row_major()
     cdef char* data = <char*>described.data + described.byte_offset
-    return new_tensor(borrowed, data, layout.sealed(), writable)
+    cdef Tensor tensor = new_tensor(borrowed, data, layout.sealed(), writable)
+    if is_on_gpu(described.device_type):
+        if layout.size and <size_t>data % layout.dtype.alignment:
+            raise BufferError(f"from_dlpack: a GPU's {layout.dtype} items must be aligned")
+        tensor.storage, tensor.gpu_device = methods["_borrow"](borrowed, described.device_id)
+    return tensor

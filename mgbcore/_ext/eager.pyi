@@ -4,19 +4,25 @@ from typing import Any, Self, final
 
 from mgbcore._ext.cache import BoundedCache
 from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.steps import KernelRun
+from mgbcore._ext.steps import HostStep, KernelRun
 from mgbcore._ext.tensor import Tensor
 
 active_trace: ContextVar[Any]
 
 @final
 class PreparedCall:
-    def __new__(cls, result: TensorLayout, kernels: KernelRun, overwritable: int) -> Self: ...
+    def __new__(
+        cls, result: TensorLayout, stages: list[KernelRun | HostStep], overwritable: int
+    ) -> Self: ...
 
 @final
 class Dispatcher:
     def __new__(
-        cls, prepare: Callable[..., PreparedCall], interpret: Callable[..., Tensor], maxsize: int
+        cls,
+        prepare: Callable[..., PreparedCall],
+        interpret: Callable[..., Tensor],
+        settle: Callable[..., object],
+        maxsize: int,
     ) -> Self: ...
     @property
     def cache(self) -> BoundedCache: ...

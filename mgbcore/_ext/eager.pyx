@@ -10,7 +10,7 @@ from mgbcore._ext.cache cimport BoundedCache
 from mgbcore._ext.convert cimport as_target
 from mgbcore._ext.kernel cimport zeroed
 from mgbcore._ext.layout cimport TensorLayout
-from mgbcore._ext.steps cimport KernelRun
+from mgbcore._ext.steps cimport HostStep, KernelRun
 from mgbcore._ext.tensor cimport Tensor, may_overlap, uninitialized
 
 cdef enum:
@@ -24,18 +24,18 @@ active_trace = innermost_trace
 
 @cython.final
 cdef class PreparedCall:
-    """PreparedCall(result layout, kernels, overwritable)
+    """PreparedCall(result layout, stages, overwritable)
 
     Slot 0 is the result and the others are the inputs. The result may be the very same elements
     as any of the first `overwritable` inputs.
     """
 
     cdef TensorLayout result
-    cdef KernelRun kernels
+    cdef list stages
     cdef Py_ssize_t overwritable
 
-    def __cinit__(self, TensorLayout result not None, KernelRun kernels not None, overwritable):
-        self.result, self.kernels, self.overwritable = result, kernels, overwritable
+    def __cinit__(self, TensorLayout result not None, list stages not None, overwritable):
+        self.result, self.stages, self.overwritable = result, stages, overwritable
 
     cdef bint can_write(self, Tensor out, tuple inputs) except -1:
         cdef Tensor tensor
@@ -60,7 +60,12 @@ cdef class PreparedCall:
         for index in range(len(inputs)):
             slots[index + 1] = (<Tensor>inputs[index]).data
         try:
-            return self.kernels.run(slots)
+            for stage in self.stages:
+                if isinstance(stage, KernelRun):
+                    (<KernelRun>stage).run(slots)
+                else:
+                    (<HostStep?>stage).run([result, *inputs], slots)
+            return 0
         finally:
             if slots != few:
                 PyMem_Free(slots)
@@ -68,17 +73,20 @@ cdef class PreparedCall:
 
 @cython.final
 cdef class Dispatcher:
-    """Dispatcher(prepare, interpret, maxsize)
+    """Dispatcher(prepare, interpret, settle, maxsize)
 
-    `prepare(operator, input layouts, layout of out or None)` makes a PreparedCall.
+    `prepare(operator, input layouts, layout of out or None, device or None)` makes a PreparedCall.
     `interpret(operator, inputs, out)` runs an operator that is not plain.
+    `settle(operator, inputs, out)` gives the device of a call that involves a GPU, and its inputs
+    there.
     """
 
-    cdef object prepare, interpret
+    cdef object prepare, interpret, settle
     cdef readonly BoundedCache cache
 
-    def __cinit__(self, prepare, interpret, Py_ssize_t maxsize):
-        self.prepare, self.interpret, self.cache = prepare, interpret, BoundedCache(maxsize)
+    def __cinit__(self, prepare, interpret, settle, Py_ssize_t maxsize):
+        self.prepare, self.interpret, self.settle = prepare, interpret, settle
+        self.cache = BoundedCache(maxsize)
 
     def __call__(self, operator, *inputs, out=None):
         """Runs the operator, or records it if a trace is active."""
@@ -96,9 +104,13 @@ cdef class Dispatcher:
         return self.run_kernels(operator, inputs, out)
 
     cpdef Tensor run_kernels(self, operator, tuple inputs, Tensor out):
-        cdef PreparedCall call = self.find(operator, inputs, None if out is None else out.layout)
+        device = None
+        if involves_gpu(operator, inputs, out):
+            device, inputs = self.settle(operator, inputs, out)
+        cdef TensorLayout target = None if out is None else out.layout
+        cdef PreparedCall call = self.find(operator, inputs, target, device)
         if out is None:
-            out = uninitialized(call.result)
+            out = uninitialized(call.result, device)
             out.is_scalar = call.result.ndim == 0 and operator.gives_scalars
         elif not out.require_data("a write") and not call.can_write(out, inputs):
             out[...] = self.run_kernels(operator, inputs, None)
@@ -106,8 +118,8 @@ cdef class Dispatcher:
         call.run(out, inputs)
         return out
 
-    cdef PreparedCall find(self, operator, tuple inputs, TensorLayout out):
-        cdef list parts = [operator.identity, out]
+    cdef PreparedCall find(self, operator, tuple inputs, TensorLayout out, device):
+        cdef list parts = [operator.identity, out, device]
         cdef Tensor tensor
         for tensor in inputs:
             tensor.require_data("an operator")
@@ -115,7 +127,15 @@ cdef class Dispatcher:
         key = tuple(parts)
         call = self.cache.get(key)
         if call is None:
-            call = self.prepare(operator, key[2:], out)
+            call = self.prepare(operator, key[3:], out, device)
             if len(inputs) <= MAX_CACHED_INPUTS:
                 self.cache.put(key, call)
         return call
+
+
+cdef bint involves_gpu(operator, tuple inputs, Tensor out) except -1:
+    cdef Tensor tensor
+    for tensor in inputs:
+        if tensor.gpu_device is not None:
+            return True
+    return operator.destination is not None if out is None else out.gpu_device is not None

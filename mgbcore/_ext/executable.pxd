@@ -5,8 +5,8 @@ from mgbcore._ext.arenas cimport Arenas
 
 @cython.final
 cdef class Executable:
-    cdef list constants, inputs, results, stages
-    cdef Py_ssize_t arena_bytes, slot_count
+    cdef list constants, inputs, results, arena_sizes, stages
+    cdef Py_ssize_t slot_count
     cdef Arenas arenas
 
     cpdef list run(self, list inputs, list outs)

@@ -1,21 +1,10 @@
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Self, final
 
-from mgbcore._errors import Site
 from mgbcore._ext.arenas import Arenas
 from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.steps import KernelRun
+from mgbcore._ext.steps import HostStep, KernelRun
 from mgbcore._ext.tensor import Tensor
-
-@final
-class HostStep:
-    def __new__(
-        cls,
-        function: Callable[..., object],
-        operands: list[tuple[int, int, TensorLayout]],
-        binds: int | None,
-        site: Site,
-    ) -> Self: ...
 
 @final
 class Executable:
@@ -23,8 +12,8 @@ class Executable:
         cls,
         inputs: list[TensorLayout],
         constants: list[Tensor],
-        results: list[TensorLayout],
-        arena_bytes: int,
+        results: Sequence[tuple[TensorLayout, object]],
+        arena_sizes: Sequence[tuple[int, object]],
         bound_slots: int,
         stages: list[KernelRun | HostStep],
         arenas: Arenas,

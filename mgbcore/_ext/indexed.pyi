@@ -4,6 +4,7 @@ from typing import final
 from mgbcore._ext.kernel import Kernel
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.rows import RowMover
+from mgbcore._ext.tensor import Tensor
 
 @final
 class IndexedKernel(Kernel):
@@ -14,3 +15,7 @@ class IndexedKernel(Kernel):
         mover: RowMover | None,
         is_atomic: bool,
     ) -> None: ...
+
+def first_bad_index(
+    indices: list[Tensor], lookups: Sequence[tuple[int, int, int]]
+) -> IndexError: ...

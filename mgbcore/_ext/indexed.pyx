@@ -299,12 +299,20 @@ cdef inline intptr_t spacing_of(const intptr_t* offsets, intptr_t count) noexcep
 
 
 cdef object bad_index_error(list indices, char** operands):
-    """For the first bad value of these (layout, lookup) pairs."""
-    cdef TensorLayout layout
+    """For these (layout, lookup) pairs."""
     cdef int index
-    for index, (layout, (axis, length, _)) in enumerate(indices):
-        values = new_tensor(indices, operands[index], layout, False).to_numpy()
-        values = values[tuple([slice(None if step else 1) for step in layout.stride] + [...])]
+    return first_bad_index(
+        [new_tensor(indices, operands[index], indices[index][0], False)
+         for index in range(len(indices))],
+        [lookup for _, lookup in indices],
+    )
+
+
+def first_bad_index(list indices, list lookups):
+    """The error for the first value of these tensors that is out of its lookup's range."""
+    for index, (axis, length, _) in zip(indices, lookups, strict=True):
+        distinct = [slice(None if step else 1) for step in index.layout.stride]
+        values = index.numpy()[(*distinct, ...)]
         is_bad = (values < -length) | (values >= length)
         if is_bad.any():
             return out_of_bounds(values.flat[np.argmax(is_bad)], axis, length)

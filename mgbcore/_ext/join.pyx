@@ -64,7 +64,7 @@ cdef TensorLayout joined_layout(list tensors, Py_ssize_t axis, bint stacks):
     axis += ndim if axis < 0 else 0
     for tensor in tensors:
         layout = tensor.layout
-        if tensor.storage is None or layout.code != first.code or layout.ndim != first.ndim:
+        if not is_on_host(tensor) or layout.code != first.code or layout.ndim != first.ndim:
             return None
         for other in range(first.ndim):
             if layout.lengths[other] != first.lengths[other] and (stacks or other != axis):
@@ -77,8 +77,12 @@ cdef TensorLayout joined_layout(list tensors, Py_ssize_t axis, bint stacks):
     return joined.sealed()
 
 
+cdef inline bint is_on_host(Tensor tensor) noexcept:
+    return tensor.storage is not None and tensor.gpu_device is None
+
+
 cdef bint can_take(Tensor out, TensorLayout layout, list tensors) except -1:
-    if out.storage is None or out.layout.code != layout.code or not out.layout.contiguous():
+    if not is_on_host(out) or out.layout.code != layout.code or not out.layout.contiguous():
         return False
     return out.layout.dims() == layout.dims() and not any([may_overlap(out, x) for x in tensors])
 

@@ -21,3 +21,11 @@ cdef class KernelRun:
     cdef bint releases_gil
 
     cdef int run(self, char** slots) except -1
+
+
+@cython.final
+cdef class HostStep:
+    cdef object function, binds, site
+    cdef list operands
+
+    cdef run(self, list owners, char** slots)

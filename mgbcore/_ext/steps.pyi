@@ -1,8 +1,20 @@
+from collections.abc import Callable
 from typing import Self, final
 
 from mgbcore._errors import Site
 from mgbcore._ext.kernel import Kernel
+from mgbcore._ext.layout import TensorLayout
 
 @final
 class KernelRun:
     def __new__(cls, steps: list[tuple[Kernel, list[tuple[int, int]], Site, bool]]) -> Self: ...
+
+@final
+class HostStep:
+    def __new__(
+        cls,
+        function: Callable[..., object],
+        operands: list[tuple[int, int, TensorLayout]],
+        binds: int | None,
+        site: Site,
+    ) -> Self: ...

@@ -1,4 +1,4 @@
-"""A run of prepared kernels, replayed in one loop without the GIL."""
+"""The stages of a call: runs of CPU kernels, replayed without the GIL, and steps in Python."""
 
 from mgbcore._errors import locate
 
@@ -6,6 +6,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 
 from mgbcore._ext.kernel cimport DONE, WORK_WITHOUT_GIL, Kernel, zeroed
+from mgbcore._ext.tensor cimport Tensor, new_tensor
 from mgbcore._ext.threads cimport run_parts, team_size
 
 cdef enum:
@@ -66,6 +67,36 @@ cdef class KernelRun:
             locate(error, self.sites[reached])
             raise error
         return 0
+
+
+@cython.final
+cdef class HostStep:
+    """HostStep(function, operands, binds, site)
+
+    Calls `function` with a tensor for each (slot, byte offset, layout). If `binds` is a slot, the
+    tensor that it returns is that slot's memory for the rest of the call.
+    """
+
+    def __cinit__(self, function, list operands not None, binds, site):
+        self.function, self.operands, self.binds, self.site = function, operands, binds, site
+
+    cdef run(self, list owners, char** slots):
+        cdef list tensors = []
+        cdef Py_ssize_t slot, offset
+        cdef Tensor owner, tensor
+        for slot, offset, layout in self.operands:
+            owner = owners[slot]
+            tensor = new_tensor(owner.storage, slots[slot] + offset, layout, owner.writable)
+            tensor.gpu_device = owner.gpu_device
+            tensors.append(tensor)
+        try:
+            returned = self.function(*tensors)
+        except (ValueError, IndexError) as error:
+            locate(error, self.site)
+            raise
+        if self.binds is not None:
+            owner = owners[self.binds] = returned
+            slots[<Py_ssize_t>self.binds] = owner.data
 
 
 cdef int replay(

@@ -62,12 +62,17 @@ cdef class Tensor:
         return 0
 
     cdef Tensor view(self, TensorLayout layout, Py_ssize_t offset):
-        return new_tensor(self.storage, self.data + offset * layout.itemsize, layout, self.writable)
+        cdef char* first = self.data + offset * layout.itemsize
+        cdef Tensor view = new_tensor(self.storage, first, layout, self.writable)
+        view.gpu_device = self.gpu_device
+        return view
 
     cdef object to_numpy(self):
         cdef TensorLayout layout = self.layout
         cdef cnp.npy_intp strides[MAX_AXES]
         cdef int axis
+        if self.gpu_device is not None:
+            return table["_download"](self)
         for axis in range(layout.ndim):
             strides[axis] = layout.strides[axis] * layout.itemsize
         Py_INCREF(layout.dtype)  # the array takes this reference
@@ -115,6 +120,19 @@ cdef class Tensor:
     @property
     def T(self):
         return self.transpose()
+
+    @property
+    def device(self):
+        return table["_cpu"] if self.gpu_device is None else self.gpu_device
+
+    @property
+    def _storage(self):
+        self.require_data("a transfer")
+        return self.storage
+
+    @property
+    def _address(self):
+        return <size_t>self.data
 
     @property
     def _writable(self):
@@ -186,17 +204,21 @@ cdef class Tensor:
     # Values
 
     def numpy(self):
-        """A NumPy array over the same memory."""
+        """A NumPy array over the same memory; from a GPU, a read-only copy."""
         self.require_data("numpy()")
         return self.to_numpy()
 
     def __array__(self, dtype=None, copy=None):
         self.require_data("conversion to a NumPy array")
+        if copy is False and self.gpu_device is not None:
+            raise ValueError(f"a tensor on {self.gpu_device} reaches NumPy only through a copy")
         return np.asarray(self.to_numpy(), dtype, copy=copy)
 
     def __getbuffer__(self, Py_buffer* buffer, int flags):
         # The NumPy view becomes the exporter, and keeps the memory alive.
         self.require_data("the buffer protocol")
+        if self.gpu_device is not None:
+            raise BufferError(f"a tensor on {self.gpu_device} has no buffer on the host")
         PyObject_GetBuffer(self.to_numpy(), buffer, flags)
 
     def item(self, *index):
@@ -404,7 +426,6 @@ cdef class Tensor:
     swapaxes = Delegated("swapaxes")
     clip = Delegated("clip")
     mT = Delegated("mT")
-    device = Delegated("device")
     to_device = Delegated("to_device")
     to_format = Delegated("to_format")
     physical = Delegated("physical")
@@ -412,6 +433,7 @@ cdef class Tensor:
     __array_function__ = Delegated("__array_function__")
     __dlpack__ = Delegated("__dlpack__")
     __dlpack_device__ = Delegated("__dlpack_device__")
+    __cuda_array_interface__ = Delegated("__cuda_array_interface__")
     __copy__ = Delegated("__copy__")
     __deepcopy__ = Delegated("__deepcopy__")
     __reduce__ = Delegated("__reduce__")
@@ -423,17 +445,31 @@ cdef Tensor new_tensor(object storage, char* data, TensorLayout layout, bint wri
     return tensor
 
 
-cpdef Tensor uninitialized(TensorLayout layout):
+cpdef Tensor uninitialized(TensorLayout layout, device=None):
     """A tensor over pool memory. The layout must be dense, with no negative stride."""
+    if if_on_gpu(device) is not None:
+        return table["_allocate_on_gpu"](layout, device)
     cdef Block block = allocate(layout.size * layout.itemsize)
     return new_tensor(block, block.data, layout, True)
 
 
-def without_data(type subclass, TensorLayout layout not None, bint writable, bint is_scalar):
+def at_address(storage not None, size_t address, TensorLayout layout not None, writable, device):
+    """A tensor over memory that the storage keeps alive."""
+    cdef Tensor tensor = new_tensor(storage, <char*>address, layout, writable)
+    tensor.gpu_device = if_on_gpu(device)
+    return tensor
+
+
+def without_data(type subclass, TensorLayout layout not None, device, writable, is_scalar):
     """An instance of a subclass of Tensor that has a layout and no memory, for tracing."""
     cdef Tensor tensor = Tensor.__new__(subclass)
     tensor.layout, tensor.writable, tensor.is_scalar = layout, writable, is_scalar
+    tensor.gpu_device = if_on_gpu(device)
     return tensor
+
+
+cdef inline object if_on_gpu(device):
+    return None if device is None or device.gpu is None else device
 
 
 cpdef bint may_overlap(Tensor first, Tensor second) noexcept:

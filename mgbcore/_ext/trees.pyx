@@ -44,7 +44,11 @@ cdef bint is_array(value) except -1:
         return True
     if value is None or isinstance(value, (int, float, str, tuple, list, dict, type)):
         return False
-    return hasattr(value, "__dlpack__") or hasattr(value, "__array__")
+    return (
+        hasattr(value, "__dlpack__")
+        or hasattr(value, "__array__")
+        or hasattr(value, "__cuda_array_interface__")
+    )
 
 
 cpdef object identity(value):

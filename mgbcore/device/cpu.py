@@ -1,19 +1,17 @@
-"""The CPU back end: turns kernel descriptions into prepared stages."""
+"""The CPU back end: turns kernel descriptions into prepared kernels."""
 
 import math
 from collections.abc import Callable, Iterable
-from itertools import accumulate, groupby
+from itertools import accumulate
 
-from mgbcore._errors import Site, StaleProgramError
+from mgbcore._errors import Site
 from mgbcore._ext.bands import BandsKernel
 from mgbcore._ext.copy import CopyKernel
-from mgbcore._ext.executable import HostStep
 from mgbcore._ext.kernel import Kernel as PreparedKernel
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.map import MapKernel
 from mgbcore._ext.reduce import ReduceKernel
 from mgbcore._ext.steps import KernelRun
-from mgbcore._ext.tensor import Tensor
 from mgbcore._ext.tiled import TiledKernel
 from mgbcore.device.cpu_indexing import (
     prepare_add_rows,
@@ -31,11 +29,9 @@ from mgbcore.device.kernels import (
     Compact,
     Coordinates,
     Gather,
-    HostCall,
     Kernel,
     Map,
     MaskedScatter,
-    MovingView,
     Reduce,
     Scatter,
 )
@@ -44,24 +40,11 @@ from mgbcore.device.kernels import (
 Locate = Callable[[int], tuple[int, int]]
 
 
-def prepare_stages(
-    steps: Iterable[tuple[Kernel, Site]], locate: Locate
-) -> list[KernelRun | HostStep]:
-    """Runs of kernels that need no GIL, with the host steps between them."""
-    stages: list[KernelRun | HostStep] = []
-    for is_on_host, run in groupby(steps, lambda step: isinstance(step[0], HostCall | MovingView)):
-        if is_on_host:
-            stages += [_host_step(kernel, site, locate) for kernel, site in run]
-        else:
-            stages.append(prepare_run(run, locate))
-    return stages
-
-
 def prepare_run(steps: Iterable[tuple[Kernel, Site]], locate: Locate) -> KernelRun:
     return KernelRun([
         (
             _prepare(kernel),
-            [_place(x, locate) for x in (kernel.target, *kernel.sources)],
+            [place(x, locate) for x in (kernel.target, *kernel.sources)],
             site,
             type(kernel) is Scatter and kernel.is_beside_next,
         )
@@ -157,24 +140,6 @@ def _cropped(kernel: Kernel, axes: tuple[int, ...], extents: list[int]) -> Kerne
     return kernel.relocated(places)
 
 
-def _place(region: Region, locate: Locate) -> tuple[int, int]:
+def place(region: Region, locate: Locate) -> tuple[int, int]:
     slot, start = locate(region.buffer)
     return slot, start + region.offset * region.dtype.itemsize
-
-
-def _host_step(kernel: Kernel, site: Site, locate: Locate) -> HostStep:
-    assert isinstance(kernel, HostCall | MovingView)
-    target, *sources = [
-        (*_place(region, locate), region.layout) for region in (kernel.target, *kernel.sources)
-    ]
-    if isinstance(kernel, HostCall):
-        return HostStep(kernel.function, [target, *sources], None, site)
-    slot, _, planned = target
-
-    def checked_view(*tensors: Tensor) -> Tensor:
-        view = kernel.function(*tensors)
-        if view.layout != planned:
-            raise StaleProgramError(f"a view planned as {planned} is now {view.layout}")
-        return view
-
-    return HostStep(checked_view, sources, slot, site)

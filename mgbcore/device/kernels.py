@@ -209,6 +209,13 @@ class Bands(_Explicit):
 
 
 @dataclass
+class Transfer(_Explicit):
+    """Copies its source, which lies in another memory. Both have one dense layout."""
+
+    name = "transfer"
+
+
+@dataclass
 class HostCall(_Explicit):
     """Calls Python with the target and the sources as tensors."""
 
@@ -246,6 +253,7 @@ Kernel: TypeAlias = (
     | Coordinates
     | AddRows
     | Bands
+    | Transfer
     | HostCall
     | MovingView
 )

@@ -70,9 +70,9 @@ def _check_parts(operator: Operator, parts: object, count: int) -> None:
 
 
 def _fitted(gradient: Tensor, x: Tensor, may_be_larger: bool) -> Tensor:
-    """Undoes broadcasting and promotion, once for all operators."""
+    """Undoes broadcasting, promotion and the move to another device, once for all operators."""
     if not may_be_equal(gradient.shape, x.shape) or (
         may_be_larger and (None in x.shape or None in gradient.shape)
     ):
         gradient = sum_like(gradient, x)
-    return converted(gradient, x.dtype, copy=False)
+    return converted(gradient, x.dtype, copy=False).to_device(x.device)

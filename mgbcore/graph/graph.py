@@ -6,7 +6,8 @@ from typing import cast
 from mgbcore._errors import Site
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
-from mgbcore.graph.inference import MAX_FOLDED_SIZE, infer_node
+from mgbcore.device.device import CPU, Device
+from mgbcore.graph.inference import MAX_FOLDED_SIZE, device_of, infer_node
 from mgbcore.graph.node import InferType, Node
 from mgbcore.ops.operator import Operator
 from mgbcore.ops.spec import Spec
@@ -23,9 +24,14 @@ class Graph:
         self._added: dict[Hashable, Node] = {}
 
     def _add_input(
-        self, spec: Spec, layout: TensorLayout | None, *, is_contiguous: bool = False
+        self,
+        spec: Spec,
+        layout: TensorLayout | None,
+        device: Device,
+        *,
+        is_contiguous: bool = False,
     ) -> Node:
-        node = Node(spec, layout)
+        node = Node(spec, layout, device=device)
         node.is_contiguous = is_contiguous if layout is None else layout.is_contiguous
         node.value_type = InferType.RT_STATIC if spec.dtype.kind in "iu" else InferType.DYNAMIC
         if None in spec.shape:
@@ -36,8 +42,9 @@ class Graph:
 
     def _add_constant(self, value: Tensor) -> Node:
         node = Node(Spec(value.shape, value.dtype), value.layout, constant=value)
+        node.device = value.device
         node.is_contiguous, node.value_type = value.layout.is_contiguous, InferType.CONST
-        node.is_on_host = value.size <= MAX_FOLDED_SIZE
+        node.is_on_host = value.size <= MAX_FOLDED_SIZE and value.device is CPU
         self._nodes.append(node)
         return node
 
@@ -46,8 +53,8 @@ class Graph:
     ) -> Node:
         while isinstance(shortcut := None if is_bound else operator.shortcut(*inputs), tuple):
             operator, inputs = shortcut[0], cast("tuple[Node, ...]", tuple(shortcut[1]))
-        if shortcut is not None:
-            return cast(Node, shortcut)
+        if isinstance(shortcut, Node) and shortcut.device is device_of(operator, inputs):
+            return shortcut
         key = operator.identity, inputs, is_bound
         node = self._added.get(key)
         if node is None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import CPU, Device
 from mgbcore.graph.node import InferType, Node
 from mgbcore.ops.apply import apply, recording
 from mgbcore.ops.binding import bound, without
@@ -22,6 +23,7 @@ MAX_FOLDED_SIZE = 1024
 def infer_node(operator: Operator, inputs: tuple[Node, ...], *, is_bound: bool) -> Node:
     """With `is_bound`, the operator holds its bounds already, and each call checks the lengths."""
     node = Node(inputs[0].spec if inputs else Spec((), bool), None, operator, inputs)
+    node.device = device_of(operator, inputs)
     if not (is_bound or operator.is_plain):
         node.host_inputs = tuple(operator.positions(DepType.HOST_VALUE, len(inputs)))
     layouts = [x.layout for x in inputs if x.layout is not None]
@@ -35,6 +37,12 @@ def infer_node(operator: Operator, inputs: tuple[Node, ...], *, is_bound: bool) 
         _infer_open(node, operator)
     _infer_value(node, operator)
     return node
+
+
+def device_of(operator: Operator, inputs: tuple[Node, ...]) -> Device:
+    devices = [x.device for x in inputs]
+    is_plainly_cpu = operator.destination is None and devices.count(CPU) == len(devices)
+    return CPU if is_plainly_cpu else operator.place(*devices)
 
 
 def _infer_open(node: Node, operator: Operator) -> None:
@@ -62,7 +70,7 @@ def _infer_value(node: Node, operator: Operator) -> None:
         return
     shapes_only = operator.positions(DepType.SHAPE, len(node.inputs))
     read = without(node.inputs, shapes_only) if shapes_only else node.inputs
-    node.is_on_host = all(x.is_on_host for x in read)
+    node.is_on_host = node.device is CPU and all(x.is_on_host for x in read)
     # Of values that come from the inputs, only integers can shape a result.
     if node.is_on_host or node.spec.dtype.kind in "iu":
         types = [x.value_type for x in read] + [node.inputs[i].shape_type for i in shapes_only]

@@ -1,5 +1,6 @@
 """A graph as text."""
 
+from mgbcore.device.device import CPU
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
 
@@ -18,7 +19,7 @@ def listing(graph: Graph) -> str:
 
 def _type(node: Node) -> str:
     lengths = ", ".join("?" if length is None else str(length) for length in node.spec.shape)
-    return f"{node.spec.dtype}[{lengths}]"
+    return f"{node.spec.dtype}[{lengths}]" + ("" if node.device is CPU else f" on {node.device}")
 
 
 def _definition(node: Node, names: dict[Node, str]) -> str:
@@ -29,7 +30,7 @@ def _definition(node: Node, names: dict[Node, str]) -> str:
     parameters = [
         f"{name}={value}"
         for name, value in vars(node.operator).items()
-        if name not in ("identity", "reason")
+        if name not in ("identity", "reason", "destination")
         and not (value is None or (isinstance(value, tuple) and not value))
     ]
     return f"{node.operator.name}({', '.join([*(names[x] for x in node.inputs), *parameters])})"

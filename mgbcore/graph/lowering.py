@@ -4,11 +4,13 @@ from mgbcore._errors import locate
 from mgbcore._ext import axes
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import Device
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Map, MovingView, Scatter
 from mgbcore.graph.node import Node
 from mgbcore.graph.schedule import TEMPORARY, Role, Schedule, Step
 from mgbcore.graph.stages import Stage, awaited
+from mgbcore.graph.transfers import Transfers
 from mgbcore.ops.binding import without
 from mgbcore.ops.copies import NO_VIEW
 from mgbcore.ops.operator import DepType, Operator
@@ -21,10 +23,11 @@ def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) 
     """`known` has the values that the stage's shapes wait for."""
     schedule, values = Schedule(len(layouts)), dict(known)
     regions = {
-        node: schedule.add_buffer(layout, Role.INPUT)
+        node: schedule.add_buffer(layout, Role.INPUT, node.device)
         for node, layout in zip(stage.inputs, layouts, strict=True)
     }
     node, facts_of = None, stage.inference.facts
+    transfers = Transfers(schedule, stage.uploads)
     try:
         for node in stage.nodes:
             inputs = [regions[x] for x in node.inputs]
@@ -38,11 +41,12 @@ def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) 
             else:
                 assert operator is not None
                 assert layout is not None
+                inputs = transfers.inputs_for(node, operator, inputs)
                 regions[node] = _lower_node(schedule, node, operator, layout, inputs)
     except (ValueError, IndexError, TypeError) as error:
         locate(error, node.site if node else None)
         raise
-    schedule.results = [_as_result(schedule, regions[node]) for node in stage.outputs]
+    schedule.results = [_as_result(schedule, regions[node], node.device) for node in stage.outputs]
     return schedule
 
 
@@ -58,7 +62,7 @@ def _lower_node(
 ) -> Region:
     names = (operator.name,)
     if not isinstance(operator, View):
-        result = schedule.add_buffer(layout, TEMPORARY)
+        result = schedule.add_buffer(layout, TEMPORARY, node.device)
         schedule.buffers[-1].is_written_once = operator.writes_once
         kernels = operator.kernels(result, *inputs)
         reason = _KEPT if len(kernels) > 1 and kernels[0].target == result else operator.reason
@@ -71,27 +75,28 @@ def _lower_node(
         return result
     viewed, *bounds = inputs
     if not operator.can_view(viewed.layout):
-        copy = schedule.add_buffer(TensorLayout(viewed.layout.shape, viewed.dtype), TEMPORARY)
+        dense = TensorLayout(viewed.layout.shape, viewed.dtype)
+        copy = schedule.add_buffer(dense, TEMPORARY, node.device)
         schedule.steps.append(Step(Map(copy, viewed), names, node.site, NO_VIEW))
         schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         viewed = copy
     if not bounds or isinstance(operator, Alias):
         return viewed.viewed(*operator.view(viewed.layout))
-    view = schedule.add_buffer(layout, Role.VIEW, schedule.owner(viewed.buffer))
+    view = schedule.add_buffer(layout, Role.VIEW, node.device, schedule.owner(viewed.buffer))
     schedule.steps.append(
         Step(MovingView(view, (viewed, *bounds), operator.locate), names, node.site)
     )
     return view
 
 
-def _as_result(schedule: Schedule, value: Region) -> Region:
+def _as_result(schedule: Schedule, value: Region, device: Device) -> Region:
     """A result has a buffer to itself, which belongs to the caller."""
-    if schedule.is_whole_temporary(value):
+    if schedule.is_whole_temporary(value) and schedule.device_of(value) is device:
         schedule.buffers[value.buffer].role = Role.RESULT
         return value
     shape = value.layout.shape
     layout = axes.dense(shape, value.dtype, axes.common_order(shape, [value.layout]))
-    result = schedule.add_buffer(layout, Role.RESULT)
+    result = schedule.add_buffer(layout, Role.RESULT, device)
     schedule.steps.append(
         Step(Map(result, value), ("return",), None, "a result needs memory of its own")
     )

@@ -6,6 +6,7 @@ from enum import IntEnum
 from mgbcore._errors import Site
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import CPU, Device
 from mgbcore.ops.operator import Operator
 from mgbcore.ops.spec import Spec
 
@@ -27,6 +28,7 @@ class Node:
     layout: TensorLayout | None
     operator: Operator | None = None  # None for an input or a constant
     inputs: "tuple[Node, ...]" = ()
+    device: Device = CPU
     site: Site = None
     constant: Tensor | None = None
     is_contiguous: bool = False  # for sure

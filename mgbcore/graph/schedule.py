@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mgbcore._errors import Site
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import Device
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel
 
@@ -29,6 +30,7 @@ TEMPORARY = Role.TEMPORARY  # looking up a member costs as much as a call
 class Buffer:
     layout: TensorLayout
     role: Role
+    device: Device
     viewed: int | None = None  # the buffer that a view is of
     base: int | None = None  # the buffer that owns its memory, if that is another
     is_written_once: bool = False  # no step writes an element that another has written
@@ -59,13 +61,19 @@ class Schedule:
     results: list[Region] = field(default_factory=list)
     unplanned_bytes: int = 0
 
-    def add_buffer(self, layout: TensorLayout, role: Role, viewed: int | None = None) -> Region:
-        self.buffers.append(Buffer(layout, role, viewed, viewed))
+    def add_buffer(
+        self, layout: TensorLayout, role: Role, device: Device, viewed: int | None = None
+    ) -> Region:
+        self.buffers.append(Buffer(layout, role, device, viewed, viewed))
         return Region(len(self.buffers) - 1, layout)
 
     def add_constant(self, value: Tensor) -> Region:
         self.constants[len(self.buffers)] = value
-        return self.add_buffer(value.layout, Role.CONSTANT)
+        return self.add_buffer(value.layout, Role.CONSTANT, value.device)
+
+    def device_of(self, region: Region) -> Device:
+        """A step runs on that of its target."""
+        return self.buffers[region.buffer].device
 
     def owner(self, buffer: int) -> int:
         base = self.buffers[buffer].base

@@ -1,7 +1,10 @@
 """Cuts a graph where a shape depends on a computed value. Within a stage all shapes are static."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
+from mgbcore._ext.tensor import Tensor
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.inference import Inference
 from mgbcore.graph.node import Node
@@ -15,6 +18,8 @@ class Stage:
     outputs: list[Node]
     waiting: list[Node]  # the nodes whose shapes depend on values that are known only in a call
     inference: Inference = field(default_factory=Inference)
+    # Large constants on the GPUs that read them, which all plans of the stage share.
+    uploads: WeakValueDictionary[Hashable, Tensor] = field(default_factory=WeakValueDictionary)
 
 
 def awaited(node: Node) -> list[Node]:

@@ -3,23 +3,37 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from mgbcore._ext.dlpack import dlpack_device
 from mgbcore._ext.tensor import Tensor, methods
-from mgbcore.device.device import CPU, Device, as_device
+from mgbcore.device import backends
+from mgbcore.device.device import CPU
 from mgbcore.interop import dlpack, numpy_dispatch, numpy_functions
-from mgbcore.ops import arithmetic, copies, creation, formats, indexing, logic, selection, views
-from mgbcore.ops.apply import apply
+from mgbcore.ops import (
+    arithmetic,
+    copies,
+    creation,
+    devices,
+    formats,
+    indexing,
+    logic,
+    selection,
+    views,
+)
+from mgbcore.ops.apply import apply, brought
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.runtime.traced import explain_no_data
 
 
 def _repr(self: Tensor) -> str:
+    device = "" if self.device is CPU else f", device='{self.device}'"
     if self._is_traced:
-        return f"Tensor(traced, shape={self.shape}, dtype={self.dtype})"
+        return f"Tensor(traced, shape={self.shape}, dtype={self.dtype}{device})"
     values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
     shape = f", shape={self.shape}" if "..." in values or not self.size else ""
     format = ", format='nhwc'" if self.format == "nhwc" else ""
-    return f"Tensor({values}{shape}, dtype={self.dtype}{format})"
+    return f"Tensor({values}{shape}, dtype={self.dtype}{format}{device})"
 
 
 def _fill(self: Tensor, value: ArrayLike) -> None:
@@ -32,14 +46,17 @@ def _flatten(self: Tensor, order: str = "C") -> Tensor:
     return copies.copy(copies.in_order(self, order)).reshape(-1)
 
 
-def _to_device(self: Tensor, device: Device | str, /, *, stream: None = None) -> Tensor:
-    """The tensor on `device`: itself if it is there already."""
-    as_device(device)
-    return self
+def _download(self: Tensor) -> NDArray[Any]:
+    """Read-only, since a write would not reach the GPU."""
+    array = brought(self, CPU).numpy()
+    array.flags.writeable = False
+    return array
 
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:
-    return creation.asarray, (self.numpy(),)
+    if self.device is CPU:
+        return creation.asarray, (self.numpy(),)
+    return devices.to_device, (brought(self, CPU), self.device)
 
 
 _AS_IN_NUMPY = (
@@ -60,7 +77,8 @@ def bind_methods() -> None:
         __array_ufunc__=numpy_dispatch.array_ufunc,
         __array_function__=numpy_dispatch.array_function,
         __dlpack__=dlpack.to_dlpack,
-        __dlpack_device__=dlpack.dlpack_device,
+        __dlpack_device__=lambda self: dlpack_device(self),
+        __cuda_array_interface__=property(dlpack.cuda_array_interface),
         __add__=arithmetic.add,
         __sub__=arithmetic.subtract,
         __mul__=arithmetic.multiply,
@@ -84,13 +102,17 @@ def bind_methods() -> None:
         __gt__=logic.greater,
         __ge__=logic.greater_equal,
         _apply=apply,
+        _cpu=CPU,
+        _download=_download,
+        _allocate_on_gpu=backends.allocate_on_gpu,
+        _borrow=backends.borrow_from_gpu,
+        _as_cupy=dlpack.as_cupy,
         _zeros_like=copies.zero_gradient,
         _explain_no_data=explain_no_data,
         astype=copies.converted,
         at=property(indexing.At),
         clip=selection.clip,
         copy=copies.copy,
-        device=property(lambda self: CPU),
         fill=_fill,
         flatten=_flatten,
         mT=property(views.matrix_transpose),
@@ -99,7 +121,7 @@ def bind_methods() -> None:
         reshape=numpy_functions.reshape,
         squeeze=views.squeeze,
         swapaxes=views.swapaxes,
-        to_device=_to_device,
+        to_device=devices.to_device,
         to_format=formats.to_format,
         transpose=numpy_functions.transpose,
     )

@@ -12,7 +12,7 @@ from mgbcore._ext import trees
 from mgbcore._ext.convert import as_target
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop import numpy_indexing, numpy_reductions  # noqa: F401 (they register)
-from mgbcore.interop.numpy_functions import FUNCTIONS
+from mgbcore.interop.numpy_functions import FUNCTIONS, TAKE_LIKE
 from mgbcore.ops import indexing
 from mgbcore.ops.apply import apply
 from mgbcore.ops.elementwise import UFUNCS
@@ -47,8 +47,9 @@ def array_function(
     ours = FUNCTIONS.get(function)
     if kwargs.get("device", "") is None:
         del kwargs["device"]  # some creation functions pass on their default
-    if ours is not None and _accepts(ours, len(args), *kwargs):
-        result = ours(*args, **kwargs)
+    keywords = {"device": self.device, **kwargs} if function in TAKE_LIKE else kwargs
+    if ours is not None and _accepts(ours, len(args), *keywords):
+        result = ours(*args, **keywords)
         if result is not NotImplemented:
             out = kwargs.get("out", dict(enumerate(args)).get(_position_of_out(ours)))
             return result if out is None else out

@@ -8,7 +8,7 @@ import numpy as np
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops import copies, creation, selection, views
-from mgbcore.ops.creation import OptionalDType
+from mgbcore.ops.creation import OptionalDevice, OptionalDType
 from mgbcore.ops.operator import ArrayLike, Axes
 from mgbcore.ops.shapes import as_lengths
 from mgbcore.ops.spec import Shape
@@ -140,35 +140,61 @@ def _triu(m: Tensor, k: int = 0) -> Any:
 # Of the creation functions, NumPy dispatches the *_like ones, and the others when given `like=`.
 
 
+TAKE_LIKE = {
+    np.arange, np.array, np.asanyarray, np.asarray, np.ascontiguousarray, np.empty, np.full,
+    np.ones, np.zeros,
+}  # fmt: skip
+
+
 @implements(np.asarray, np.asanyarray)
-def _asarray(a: ArrayLike, dtype: OptionalDType = None, *, copy: bool | None = None) -> Tensor:
-    return creation.asarray(a, dtype=dtype, copy=copy)
+def _asarray(
+    a: ArrayLike, dtype: OptionalDType = None, *, copy: bool | None = None, device: OptionalDevice
+) -> Tensor:
+    return creation.asarray(a, dtype=dtype, copy=copy, device=device)
 
 
 @implements(np.array)
-def _array(object: ArrayLike, dtype: OptionalDType = None, *, copy: bool | None = True) -> Tensor:
-    return creation.asarray(object, dtype=dtype, copy=copy)
+def _array(
+    object: ArrayLike,
+    dtype: OptionalDType = None,
+    *,
+    copy: bool | None = True,
+    device: OptionalDevice,
+) -> Tensor:
+    return creation.asarray(object, dtype=dtype, copy=copy, device=device)
 
 
 @implements(np.ascontiguousarray)
-def _ascontiguousarray(a: ArrayLike, dtype: OptionalDType = None) -> Tensor:
-    tensor = copies.ascontiguous(creation.asarray(a, dtype=dtype))
+def _ascontiguousarray(
+    a: ArrayLike, dtype: OptionalDType = None, *, device: OptionalDevice
+) -> Tensor:
+    tensor = copies.ascontiguous(creation.asarray(a, dtype=dtype, device=device))
     return tensor if tensor.ndim else tensor[None]
 
 
 @implements(np.arange)
 def _arange(
-    start: float, stop: float | None = None, step: float = 1, dtype: OptionalDType = None
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: OptionalDType = None,
+    *,
+    device: OptionalDevice,
 ) -> Tensor:
-    return creation.arange(start, stop, step, dtype=dtype)
+    return creation.arange(start, stop, step, dtype=dtype, device=device)
 
 
 @implements(np.full)
 def _full(
-    shape: Axes, fill_value: ArrayLike, dtype: OptionalDType = None, order: str = "C"
+    shape: Axes,
+    fill_value: ArrayLike,
+    dtype: OptionalDType = None,
+    order: str = "C",
+    *,
+    device: OptionalDevice,
 ) -> Tensor:
     dtype = as_tensor(fill_value).dtype if dtype is None else dtype
-    return creation.filled(creation.shaped(shape), fill_value, dtype, order)
+    return creation.filled(creation.shaped(shape), fill_value, dtype, order, device)
 
 
 @implements(np.full_like)
@@ -181,15 +207,17 @@ def _full_like(
     shape: Axes | None = None,
 ) -> Tensor:
     like = a if shape is None else creation.shaped(shape)
-    return creation.filled(like, fill_value, a.dtype if dtype is None else dtype, order)
+    return creation.filled(like, fill_value, a.dtype if dtype is None else dtype, order, a.device)
 
 
 def _implement_constant(
     new: Callable[..., Any], like: Callable[..., Any], value: int | None
 ) -> None:
     @implements(new)
-    def _new(shape: Axes, dtype: OptionalDType = None, order: str = "C") -> Tensor:
-        return _full(shape, value, np.float64 if dtype is None else dtype, order)
+    def _new(
+        shape: Axes, dtype: OptionalDType = None, order: str = "C", *, device: OptionalDevice
+    ) -> Tensor:
+        return _full(shape, value, np.float64 if dtype is None else dtype, order, device=device)
 
     @implements(like)
     def _like(

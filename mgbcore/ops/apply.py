@@ -8,18 +8,21 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from mgbcore._errors import Site
+from mgbcore._ext.cache import BoundedCache
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.eager import Dispatcher, PreparedCall, active_trace
 from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor, uninitialized
-from mgbcore.device import cpu
+from mgbcore._ext.tensor import Tensor, at_address, uninitialized
+from mgbcore.device.backends import PlacedKernel, prepare_stages, transferred
+from mgbcore.device.device import CPU, Device
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import HostCall, Kernel, Map
 from mgbcore.ops.binding import bound, without
 from mgbcore.ops.operator import DepType, Operator
-from mgbcore.ops.spec import Spec
+from mgbcore.ops.spec import Spec, distinct_part, is_dense
 
 MAX_PREPARED_CALLS = 1024
+_numbers = BoundedCache(256)
 _site: ContextVar[Site] = ContextVar("mgbcore.site", default=None)
 
 
@@ -72,7 +75,10 @@ def current_recorder() -> Recorder | None:
 
 
 def _prepare(
-    operator: Operator, inputs: tuple[TensorLayout, ...], out: TensorLayout | None
+    operator: Operator,
+    inputs: tuple[TensorLayout, ...],
+    out: TensorLayout | None,
+    device: Device | None,
 ) -> PreparedCall:
     result = operator.result_layout(*inputs)
     if out is not None:
@@ -81,8 +87,9 @@ def _prepare(
             result = out
     target, *sources = (Region(slot, layout) for slot, layout in enumerate((result, *inputs)))
     kernels = operator.kernels(target, *sources)
-    run = cpu.prepare_run([(kernel, None) for kernel in kernels], lambda slot: (slot, 0))
-    return PreparedCall(result, run, _overwritable(kernels, target, sources))
+    steps = [PlacedKernel(kernel, device or CPU, None) for kernel in kernels]
+    stages = prepare_stages(steps, lambda slot: (slot, 0))
+    return PreparedCall(result, stages, _overwritable(kernels, target, sources))
 
 
 def _overwritable(kernels: Sequence[Kernel], result: Region, inputs: list[Region]) -> int:
@@ -107,11 +114,43 @@ def _interpret(operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | Non
         inputs = tuple(without(inputs, positions))
     if type(operator).kernels is not Operator.kernels:
         return apply.run_kernels(operator, inputs, out)
-    tensors = [uninitialized(operator.result_layout(*(x.layout for x in inputs))), *inputs]
+    layout = operator.result_layout(*(x.layout for x in inputs))
+    tensors = [uninitialized(layout, operator.place(*(x.device for x in inputs))), *inputs]
     (call,) = operator.kernels(*(Region(slot, x.layout) for slot, x in enumerate(tensors)))
     assert isinstance(call, HostCall)
     call.function(*(tensors[region.buffer] for region in (call.target, *call.sources)))
     return tensors[0]
 
 
-apply = Dispatcher(_prepare, _interpret, MAX_PREPARED_CALLS)
+def _settle(
+    operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None
+) -> tuple[Device, tuple[Tensor, ...]]:
+    device = operator.place(*[x.device for x in inputs]) if out is None else out.device
+    settled = list(inputs)
+    for position in operator.read_positions(len(inputs)):
+        x = inputs[position]
+        if x.device.gpu != device.gpu:
+            is_number = x.device is CPU and x.ndim == 0
+            settled[position] = _number_on(x, device) if is_number else brought(x, device)
+    return device, tuple(settled)
+
+
+def _number_on(x: Tensor, device: Device) -> Tensor:
+    """The same few numbers come again and again, as in `x / 255`."""
+    key = x.numpy().tobytes(), x.dtype, device.gpu
+    number: Tensor | None = _numbers.get(key)
+    if number is None:
+        _numbers.put(key, number := brought(x, device))
+    return number
+
+
+def brought(x: Tensor, device: Device) -> Tensor:
+    """A copy in another memory, with the same axis order. What `x` repeats, it repeats too."""
+    layout = distinct_part(x.layout)
+    with recording(None):
+        part = at_address(x._storage, x._address, layout, False, x.device)
+        moved = transferred(part if is_dense(layout) else part.copy("K"), device)
+    return at_address(moved._storage, moved._address, moved.layout.broadcast(x.shape), True, device)
+
+
+apply = Dispatcher(_prepare, _interpret, _settle, MAX_PREPARED_CALLS)

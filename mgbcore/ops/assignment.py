@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from mgbcore._ext import axes as rules
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import Device
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import HostCall, Kernel, Map
 from mgbcore.ops.apply import apply
@@ -22,6 +23,7 @@ from mgbcore.ops.operator import (
 )
 from mgbcore.ops.spec import (
     Spec,
+    is_dense,
 )
 from mgbcore.ops.views import View, viewed
 
@@ -53,6 +55,9 @@ class Overwrite(Operator):
         is_alike = value.spec == original.spec and value.is_contiguous and original.is_contiguous
         return value if is_alike and not self.views and None not in value.spec.shape else None
 
+    def place(self, *inputs: Device) -> Device:
+        return inputs[0]
+
     def plan_key(self, *values: NDArray[Any]) -> Hashable:
         return None  # with run-time bounds, its kernels find the place on each call
 
@@ -64,7 +69,7 @@ class Overwrite(Operator):
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
         original = inputs[0]
-        if original.span == (0, original.size) and original.is_non_overlapping:
+        if is_dense(original):
             return original
         return rules.dense(result.shape, result.dtype, rules.kept_order(original))
 

@@ -25,6 +25,9 @@ class _Bound(Operator, abstract=True):
     def dependencies(self, count: int) -> list[DepType]:
         return without(self.operator.dependencies(count + len(self.values)), list(self.values))
 
+    def read_positions(self, count: int) -> Sequence[int]:
+        return [i for i, need in enumerate(self.dependencies(count)) if DepType.DEV_VALUE in need]
+
     def infer(self, *inputs: Spec) -> Spec:
         specs = list(inputs)
         for position, value in self.values.items():

@@ -12,7 +12,7 @@ from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.dtypes import as_dtype
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.device import Device, as_device
+from mgbcore.device.device import CPU, Device, as_device
 from mgbcore.device.expression import DType, Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
@@ -45,6 +45,7 @@ class Copy(Operator):
     dtype: DType | None = None
     order: Shape | str = "C"  # axes, or one of NumPy's letters
     reason: str = "the code asks for new memory"
+    destination: Device | None = None
     out_casting = "unsafe"
     casts_into_out = True
     broadcasts = False
@@ -152,8 +153,8 @@ def astype(
     x: ArrayLike, dtype: DTypeLike, /, *, copy: bool = True, device: Device | str | None = None
 ) -> Tensor:
     """`x` cast to `dtype`, with its axis order. `copy=False` skips a needless copy."""
-    as_device(device)
-    return converted(as_tensor(x), dtype, copy=copy)
+    x = as_tensor(x)
+    return converted(x, dtype, copy=copy).to_device(as_device(device, x.device))
 
 
 def converted(
@@ -257,6 +258,10 @@ class FullLike(Copy):
 
     def shortcut(self, *inputs: Value) -> Shortcut:
         return None
+
+    def place(self, *inputs: Device) -> Device:
+        like, value = inputs
+        return self.destination or (value if like is CPU else like)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         return [Map(result, inputs[1])]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import Device
 from mgbcore.device.expression import DType, Region, constant
 from mgbcore.device.kernels import Coordinates, Kernel, Map
 from mgbcore.ops import reductions
@@ -53,6 +54,7 @@ def coordinates(mask: Tensor, count: int | Tensor) -> tuple[Tensor, ...]:
 @dataclass(frozen=True)
 class EmptyBins(Counted):
     dtype: DType
+    destination: Device | None = None
 
     def infer(self, *inputs: Spec) -> Spec:
         return Spec((self.count,), self.dtype)
@@ -78,7 +80,8 @@ def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int =
             raise ValueError(f"bincount: weights need shape {x.shape}, got {values.shape}")
     x = converted(x, np.uint8) if x.dtype.kind == "b" else x
     length = as_length(_bins_needed(x, minlength), "a count")
-    bins = EmptyBins.of(length, [np.dtype(np.int64 if weights is None else np.float64)])
+    dtype = np.dtype(np.int64 if weights is None else np.float64)
+    bins = EmptyBins.of(length, [dtype, _ADD_TO_BINS.place(x.device, values.device)])
     return apply(_ADD_TO_BINS, bins, values, x, out=bins)
 
 

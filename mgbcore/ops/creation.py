@@ -49,9 +49,14 @@ def asarray(
 
     `copy=True` always copies. `copy=False` raises ValueError where a copy would be needed.
     """
-    as_device(device)
     dtype = None if dtype is None else as_dtype(dtype)
     shared = obj if isinstance(obj, Tensor) else share_memory(obj)
+    if shared is not None and device is not None:
+        if as_device(device).gpu != shared.device.gpu:
+            if copy is False:
+                raise ValueError(f"asarray: going from {shared.device} to {device} needs a copy")
+            copy = None
+        shared = shared.to_device(device)
     if shared is not None and not copy and (dtype is None or dtype == shared.dtype):
         return shared
     if copy is False:
@@ -72,8 +77,8 @@ def _describe(obj: object) -> str:
 
 def _owned(fresh: Tensor | NDArray[Any], device: OptionalDevice) -> Tensor:
     """Values that were just computed on the host, as a tensor that the caller may write to."""
-    as_device(device)
-    return as_tensor(fresh) if current_recorder() is None else copy(fresh, "K")
+    owned = as_tensor(fresh) if current_recorder() is None else copy(fresh, "K")
+    return owned.to_device(as_device(device))
 
 
 def from_dlpack(x: object, /, *, device: OptionalDevice = None, copy: bool | None = None) -> Tensor:
@@ -83,12 +88,20 @@ def from_dlpack(x: object, /, *, device: OptionalDevice = None, copy: bool | Non
     return asarray(x, device=device, copy=copy)
 
 
-def filled(like: Tensor, value: ArrayLike | None, dtype: OptionalDType, order: str) -> Tensor:
+def filled(
+    like: Tensor,
+    value: ArrayLike | None,
+    dtype: OptionalDType,
+    order: str,
+    device: OptionalDevice = None,
+) -> Tensor:
     """A new tensor with the shape of `like` that holds `value`, or anything if that is None."""
     stored = as_dtype(like.dtype if dtype is None else dtype)
-    operator = FullLike(stored, as_order(order))
+    destination = None if device is None else as_device(device)
+    operator = FullLike(stored, as_order(order), destination=destination)
     if value is None and current_recorder() is None:
-        return uninitialized(Copy(stored, operator.order).result_layout(like.layout))
+        layout = Copy(stored, operator.order).result_layout(like.layout)
+        return uninitialized(layout, destination or like.device)
     values = as_values(0 if value is None else value, stored)
     return apply(operator, like, without_surplus_axes(values, like.ndim))
 
@@ -101,15 +114,13 @@ def shaped(shape: Axes | Tensor) -> Tensor:
 def _new(
     shape: Axes, value: ArrayLike | None, dtype: OptionalDType, device: OptionalDevice
 ) -> Tensor:
-    as_device(device)
-    return filled(shaped(shape), value, np.float64 if dtype is None else dtype, "C")
+    return filled(shaped(shape), value, np.float64 if dtype is None else dtype, "C", device)
 
 
 def _like(
     x: ArrayLike, value: ArrayLike | None, dtype: OptionalDType, device: OptionalDevice
 ) -> Tensor:
-    as_device(device)
-    return filled(as_tensor(x), value, dtype, "K")
+    return filled(as_tensor(x), value, dtype, "K", device)
 
 
 def empty(shape: Axes, *, dtype: OptionalDType = None, device: OptionalDevice = None) -> Tensor:
@@ -211,7 +222,8 @@ def arange(
     if any(isinstance(bound, Tensor) and bound._is_traced for bound in bounds):
         bounds = tuple(as_length(bound, "a traced arange") for bound in bounds)
         if any(isinstance(bound, Tensor) for bound in bounds):
-            return apply(Arange(as_dtype(np.int64 if dtype is None else dtype)), *bounds)
+            operator = Arange(as_dtype(np.int64 if dtype is None else dtype))
+            return apply(operator, *bounds).to_device(as_device(device))
     return _owned(np.arange(*map(_number, bounds), dtype=dtype), device)
 
 

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import CPU
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Compact, Kernel, Map
 from mgbcore.ops import reductions
-from mgbcore.ops.apply import apply
+from mgbcore.ops.apply import apply, recording
 from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.creation import filled, positions_like
 from mgbcore.ops.elementwise import resolve_dtypes
@@ -94,7 +95,10 @@ def count_true(mask: Tensor) -> int | Tensor:
     if mask._is_traced:
         count: int | Tensor = as_length(reductions.sum(mask), "a count")
         return count
-    return int(np.count_nonzero(mask.numpy()))
+    if mask.device is CPU:
+        return int(np.count_nonzero(mask.numpy()))
+    with recording(None):
+        return int(reductions.sum(mask))
 
 
 def as_index(index: ArrayLike) -> Tensor:

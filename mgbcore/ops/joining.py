@@ -15,6 +15,7 @@ from mgbcore._ext.dtypes import as_dtype
 from mgbcore._ext.join import join
 from mgbcore._ext.layout import integers, normalize_axis
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import Device
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply, current_recorder
@@ -154,14 +155,29 @@ def split(
     *,
     sizes: Sequence[int] | None = None,
     callback: Callable[[int], Sequence[int]] | None = None,
+    devices: Sequence[Device | str] | None = None,
 ) -> list[Tensor]:
     """Consecutive views along `axis`, which may be empty.
 
     A number makes that many pieces, the first ones longer by one where they cannot be equal; with
     `callback`, their lengths are `callback(length of the axis)`. A sequence gives the positions to
-    cut at, and `sizes` the pieces' lengths.
+    cut at, and `sizes` the pieces' lengths. `devices` has one for each piece to go to.
     """
-    x = as_tensor(inp)
+    pieces = _split(as_tensor(inp), indices_or_sections, axis, sizes, callback)
+    if devices is None:
+        return pieces
+    if isinstance(devices, str) or len(devices) != len(pieces):
+        raise ValueError(f"split: {len(pieces)} pieces need as many devices, got {devices!r}")
+    return [piece.to_device(device) for piece, device in zip(pieces, devices, strict=True)]
+
+
+def _split(
+    x: Tensor,
+    indices_or_sections: int | Sequence[int] | None,
+    axis: int,
+    sizes: Sequence[int] | None,
+    callback: Callable[[int], Sequence[int]] | None,
+) -> list[Tensor]:
     axis = normalize_axis(axis, x.ndim, "split")
     length = lengths_of(x)[axis]
     if (indices_or_sections is None) == (sizes is None):

@@ -13,6 +13,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor, methods
 from mgbcore._ext.trees import identity
+from mgbcore.device.device import CPU, Device
 from mgbcore.device.expression import DType, Region
 from mgbcore.device.kernels import HostCall, Kernel
 from mgbcore.ops.spec import Lengths, Spec, may_be_equal
@@ -98,6 +99,7 @@ class Operator:
     gives_scalars: ClassVar[bool] = False  # NumPy would, in place of a 0-d result
     writes_once: ClassVar[bool] = False  # its kernels write parts that do not meet
     reason = "stores its result"  # why a kernel of it that only copies is needed
+    destination: Device | None = None  # where it runs, if its inputs do not decide that
     expands: ClassVar[bool] = False
     is_plain: ClassVar[bool] = False  # its kernels run as they are, whatever the inputs hold
 
@@ -159,6 +161,15 @@ class Operator:
 
     def shortcut(self, *inputs: Value) -> Shortcut:
         return None
+
+    def place(self, *inputs: Device) -> Device:
+        """The device rule. It runs beside the first operand on a GPU, and the others go there."""
+        read = (inputs[position] for position in self.read_positions(len(inputs)))
+        return self.destination or next((device for device in read if device is not CPU), CPU)
+
+    def read_positions(self, count: int) -> Sequence[int]:
+        """Those of the inputs whose elements its kernels read."""
+        return self.positions(DepType.DEV_VALUE, count) if self.needs else range(count)
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
         """The format rule: the dense layout of a new result."""

@@ -10,6 +10,7 @@ import numpy as np
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import TensorLayout, integers, normalize_axis
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import CPU
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply, current_recorder
@@ -123,7 +124,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> T
             raise ValueError(f"repeat: repeats must not be negative, got {times}")
         inner = tuple(times if other == axis else 1 for other in range(x.ndim))
         return apply(Repeat((1,) * x.ndim, inner), x)
-    if x.ndim == 1 and current_recorder() is None:
+    if x.ndim == 1 and current_recorder() is None and x.device is counts.device is CPU:
         # Listing the indices would cost as much as the whole job.
         total_repeats(counts := converted(counts, np.int64, copy=False))
         return as_tensor(np.repeat(x.numpy(), counts.numpy()))

@@ -53,6 +53,19 @@ def stand_in(spec: Spec) -> TensorLayout:
     return TensorLayout([1 if length is None else length for length in spec.shape], spec.dtype)
 
 
+def distinct_part(layout: TensorLayout) -> TensorLayout:
+    """The layout with length 1 along each axis that only repeats."""
+    pairs = zip(layout.shape, layout.stride, strict=True)
+    return TensorLayout(
+        [n if step else min(n, 1) for n, step in pairs], layout.dtype, layout.stride
+    )
+
+
+def is_dense(layout: TensorLayout) -> bool:
+    """Whether the elements fill one block that starts at the first, in any order of the axes."""
+    return layout.span == (0, layout.size) and layout.is_non_overlapping
+
+
 def total(lengths: Lengths) -> int | None:
     return None if None in lengths else sum(lengths)
 

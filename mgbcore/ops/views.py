@@ -12,6 +12,7 @@ from mgbcore._ext import axes as rules
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import TensorLayout, integers
 from mgbcore._ext.tensor import Tensor, methods
+from mgbcore.device.device import Device
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import ArrayLike, Axes, DepType, Gradients, Operator, Shortcut, Value
 from mgbcore.ops.shapes import as_lengths, filled_in, shape_of, shape_source, split_lengths
@@ -58,6 +59,9 @@ class View(Operator, abstract=True):
     def result_layout(self, *inputs: TensorLayout) -> TensorLayout:
         x = inputs[0]
         return self.view(x if self.can_view(x) else TensorLayout(x.shape, x.dtype))[0]
+
+    def place(self, *inputs: Device) -> Device:
+        return self.destination or inputs[0]
 
     def is_contiguous(self, *inputs: Value) -> bool:
         return False

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from mgbcore._ext.layout import TensorLayout
-from mgbcore.device.device import Device
+from mgbcore.device.device import CPU, Device
 from mgbcore.device.expression import DType
 from mgbcore.graph.schedule import Role
 from mgbcore.planner import picture
@@ -21,7 +21,7 @@ class PlannedBuffer(NamedTuple):
     device: Device
     alignment: int
     nbytes: int  # 0 for a view, and for each thread for a workspace
-    offset: int | None  # if it lies in the arena
+    offset: int | None  # if it lies in its device's arena
     lifetime: tuple[int, int]  # its first step, and the one after its last
     base: str | None  # the buffer whose memory it lies in, if that is another
 
@@ -50,8 +50,21 @@ class MemoryPlan:
 
     def to_svg(self) -> str:
         """A picture of the buffers over the steps, against their offsets and coloured by role."""
+        # The arenas of several devices lie one above another.
+        sizes: dict[Device, int] = {}
+        for x in self.buffers:
+            end = 0 if x.offset is None else x.offset + x.nbytes
+            sizes[x.device] = max(sizes.get(x.device, 0), end)
+        starts = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
         boxes = [
-            picture.Box(_label(x), x.role, x.lifetime, x.offset, x.nbytes) for x in self.buffers
+            picture.Box(
+                _label(x),
+                x.role,
+                x.lifetime,
+                None if x.offset is None else starts[x.device] + x.offset,
+                x.nbytes,
+            )
+            for x in self.buffers
         ]
         steps = [step.kernel for step in self.steps]
         return picture.draw(
@@ -127,6 +140,7 @@ def _buffer_row(buffer: PlannedBuffer) -> tuple[object, ...]:
 
 def _label(buffer: PlannedBuffer) -> str:
     inside = f" in {buffer.base}" if buffer.base else ""
+    inside += "" if buffer.device is CPU else f" on {buffer.device}"
     return f"{buffer.name} {buffer.dtype}{list(buffer.layout.shape)} {_size(buffer.nbytes)}{inside}"
 
 

@@ -1,8 +1,8 @@
-"""Finds each buffer's lifetime, and lays the temporaries out in the arena."""
+"""Finds each buffer's lifetime, and lays the temporaries out in an arena for each device."""
 
 from typing import NamedTuple
 
-from mgbcore.device.device import CPU
+from mgbcore.device.device import Device
 from mgbcore.device.kernels import Bands
 from mgbcore.graph.schedule import TEMPORARY, Role, Schedule
 from mgbcore.planner.placement import place
@@ -14,8 +14,8 @@ _FOREIGN = (Role.INPUT, Role.CONSTANT)
 
 class Allocation(NamedTuple):
     lifetimes: dict[int, list[int]]  # of the buffers in use: [first step, the one after the last]
-    offsets: dict[int, int]  # of those that own part of the arena
-    arena_bytes: int
+    offsets: dict[int, int]  # of those that own part of their device's arena
+    arenas: dict[Device, int]  # the bytes of each
     lower_bound_bytes: int
 
 
@@ -28,14 +28,20 @@ def allocate(schedule: Schedule) -> Allocation:
         if buffers[owner].role is TEMPORARY:
             earliest, latest = held.get(owner, (first, end))
             held[owner] = min(first, earliest), max(end, latest)
-    placement = place(
-        [first for first, _ in held.values()],
-        [end for _, end in held.values()],
-        [buffers[number].nbytes for number in held],
-        alignment=ALIGNMENT,
-    )
-    offsets = dict(zip(held, placement.offsets, strict=True))
-    return Allocation(lifetimes, offsets, placement.size, placement.lower_bound)
+    offsets: dict[int, int] = {}
+    arenas, lower_bound = {}, 0
+    for device in dict.fromkeys(buffers[number].device for number in held):
+        numbers = [number for number in held if buffers[number].device is device]
+        placement = place(
+            [held[number][0] for number in numbers],
+            [held[number][1] for number in numbers],
+            [buffers[number].nbytes for number in numbers],
+            alignment=ALIGNMENT,
+        )
+        offsets.update(zip(numbers, placement.offsets, strict=True))
+        arenas[device] = placement.size
+        lower_bound += placement.lower_bound
+    return Allocation(lifetimes, offsets, arenas, lower_bound)
 
 
 def _lifetimes(schedule: Schedule) -> dict[int, list[int]]:
@@ -70,7 +76,7 @@ def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
                 name=name,
                 role=buffer.role,
                 layout=buffer.layout,
-                device=CPU,
+                device=schedule.buffers[owner].device,
                 alignment=buffer.layout.dtype.alignment if is_foreign or is_view else ALIGNMENT,
                 nbytes=0 if is_view else buffer.nbytes,
                 offset=None if is_view else allocation.offsets.get(owner),
@@ -91,7 +97,7 @@ def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
     return MemoryPlan(
         tuple(buffers),
         tuple(steps),
-        allocation.arena_bytes,
+        sum(allocation.arenas.values()),
         allocation.lower_bound_bytes,
         schedule.unplanned_bytes,
     )

@@ -37,7 +37,9 @@ def verify(schedule: Schedule, allocation: Allocation) -> None:
         for owner, numbers in tenants.items()
         if schedule.buffers[owner].role is Role.TEMPORARY
     }
-    _check_arena(schedule, allocation, spans)
+    for device in {schedule.buffers[owner].device for owner in spans}:
+        own = {n: span for n, span in spans.items() if schedule.buffers[n].device is device}
+        _check_arena(schedule, allocation, own)
 
 
 def _require(condition: object, failure: str) -> None:
@@ -98,7 +100,8 @@ def _check_arena(
             del alive[index]
             continue
         _require(start % ALIGNMENT == 0 <= start, f"buffer {number} is misaligned")
-        _require(stop <= allocation.arena_bytes, f"buffer {number} lies outside the arena")
+        arena_bytes = allocation.arenas[schedule.buffers[number].device]
+        _require(stop <= arena_bytes, f"buffer {number} lies outside the arena")
         neighbours = alive[max(index - 1, 0) : index + 1]
         is_free = all(high <= start or stop <= low for low, high in neighbours)
         _require(is_free, f"buffer {number} overlaps another that is alive")

@@ -12,7 +12,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import integers
 from mgbcore._ext.tensor import Tensor
 from mgbcore.graph.autodiff import backward, replay
-from mgbcore.ops.apply import current_recorder
+from mgbcore.ops.apply import current_recorder, recording
 from mgbcore.ops.copies import copy, zero_gradient
 from mgbcore.ops.creation import ones_like
 from mgbcore.ops.gradients import WithPullback
@@ -132,7 +132,8 @@ def vjp(function: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[[Any
     call = _Differentiated(function, args)
     results = trees.unflatten(call.results, call.run(call.outputs))
     # The pullback computes the forward pass again, from the arguments as they are now.
-    call.arguments = [x if x._is_traced else as_tensor(x.numpy().copy("K")) for x in call.arguments]
+    with recording(None):
+        call.arguments = [x if x._is_traced else copy(x, "K") for x in call.arguments]
 
     def pullback(upstream: Any) -> Any:
         _, arrays = _flatten_with_numbers(trees.keyed_like(call.results, upstream))

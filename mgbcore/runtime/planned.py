@@ -10,7 +10,7 @@ from mgbcore._ext.convert import as_target
 from mgbcore._ext.executable import Executable
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device import cpu
+from mgbcore.device.backends import PlacedKernel, prepare_stages
 from mgbcore.graph.passes.banding import form_bands
 from mgbcore.graph.passes.dead_code import remove_dead_steps
 from mgbcore.graph.passes.fusion import fuse_maps
@@ -90,19 +90,25 @@ def _link(schedule: Schedule, allocation: Allocation, arenas: Arenas) -> Executa
     constants = [number for number in schedule.constants if number in allocation.lifetimes]
     views = [number for number in allocation.lifetimes if buffers[number].role is Role.VIEW]
     results = [result.buffer for result in schedule.results]
-    arena = None
-    slots = {key: slot for slot, key in enumerate([*inputs, *constants, *results, arena, *views])}
+    keys = [*inputs, *constants, *results, *allocation.arenas, *views]
+    slots = {key: slot for slot, key in enumerate(keys)}
 
     def locate(number: int) -> tuple[int, int]:
         owner = number if number in slots else schedule.owner(number)
-        return (slots[owner], 0) if owner in slots else (slots[arena], allocation.offsets[owner])
+        if owner in slots:
+            return slots[owner], 0
+        return slots[buffers[owner].device], allocation.offsets[owner]
 
+    steps = [
+        PlacedKernel(kernel, schedule.device_of(kernel.target), site)
+        for kernel, _, site, _ in schedule.steps
+    ]
     return Executable(
         [buffers[number].layout for number in inputs],
         [schedule.constants[number] for number in constants],
-        [result.layout for result in schedule.results],
-        allocation.arena_bytes,
+        [(result.layout, schedule.device_of(result)) for result in schedule.results],
+        [(nbytes, device) for device, nbytes in allocation.arenas.items()],
         len(views),
-        cpu.prepare_stages([(step.kernel, step.site) for step in schedule.steps], locate),
+        prepare_stages(steps, locate),
         arenas,
     )

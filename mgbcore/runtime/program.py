@@ -84,12 +84,12 @@ def trace(function: Callable[..., Any], /, *specs: Any) -> TracedGraph:
     def argument(value: object) -> object:
         if not isinstance(value, Spec):
             return guard_generator(value)
-        as_device(value.device)
         stand_in(value)
-        return recorder.add_open_input(Spec(value.shape, as_dtype(value.dtype)))
+        return recorder.add_open_input(Spec(value.shape, as_dtype(value.dtype), value.device))
 
     structure, arrays = trees.flatten(specs)
-    graph._parameters = trees.unflatten(structure, [Spec(np.shape(x), x.dtype) for x in arrays])
+    examples = [Spec(x.shape, x.dtype, x.device) for x in map(as_tensor, arrays)]
+    graph._parameters = trees.unflatten(structure, examples)
     args = trees.unflatten(trees.replace_statics(trees.flatten(graph._parameters)[0], argument), [])
     graph._results = recorder.call(function, args, {})
     return graph
@@ -134,8 +134,11 @@ class Program:
                 )
             if tensor._is_traced and current_recorder() is None:
                 raise TraceError("a traced tensor was used outside its compiled function")
+            device = as_device(spec.device)
+            if tensor.device.gpu not in (None, device.gpu):
+                raise ValueError(f"input {len(tensors)} must be on {device}, got {tensor.device}")
             arrays += [] if is_python else [given]
-            tensors.append(tensor)
+            tensors.append(tensor.to_device(device))
         return arrays, tensors
 
 

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from mgbcore._errors import calling_site, locate, raising_site
 from mgbcore._ext import trees
 from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.tensor import Tensor, at_address
+from mgbcore.device.device import as_device
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.inference import evaluate
 from mgbcore.graph.node import Node
 from mgbcore.ops.apply import attributed_site, current_recorder, expanded, recording
+from mgbcore.ops.copies import Copy
 from mgbcore.ops.gradients import WithGradientOf
 from mgbcore.ops.operator import DepType, Operator
 from mgbcore.ops.spec import Spec
@@ -47,19 +49,21 @@ class Trace:
         if isinstance(argument, TracedTensor):
             outer = argument._read()
             node = self.graph._add_input(
-                outer.spec, outer.layout, is_contiguous=outer.is_contiguous
+                outer.spec, outer.layout, outer.device, is_contiguous=outer.is_contiguous
             )
             # Later writes to the argument must not show here.
             argument = traced(Variable(argument._variable.trace, outer))
         else:
-            node = self.graph._add_input(Spec(argument.shape, argument.dtype), argument.layout)
+            spec = Spec(argument.shape, argument.dtype)
+            node = self.graph._add_input(spec, argument.layout, argument.device)
             self._examples[node] = argument
         self.arguments.append(argument)
         return traced(Variable(self, node, "its argument"), is_scalar=is_scalar)
 
     def add_open_input(self, spec: Spec) -> Tensor:
         layout = None if spec.shape else as_tensor(np.empty((), spec.dtype)).layout
-        return traced(Variable(self, self.graph._add_input(spec, layout), "its argument"))
+        node = self.graph._add_input(spec, layout, as_device(spec.device))
+        return traced(Variable(self, node, "its argument"))
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
         """Records the function, whose arrays become the outputs. Returns how they nest."""
@@ -155,19 +159,22 @@ class Trace:
 
     def _capture(self, tensor: Tensor) -> Node:
         """A constant with the values that the tensor has now. A read-only one is not copied."""
-        array = tensor.numpy()
-        by_value = tensor._writable and array.nbytes <= _SHARED_BY_VALUE_BYTES
-        place = array.tobytes() if by_value else array.__array_interface__["data"][0]
-        key = place, tensor.layout, tensor._writable
+        by_value = tensor._writable and tensor.nbytes <= _SHARED_BY_VALUE_BYTES
+        place = tensor.numpy().tobytes() if by_value else tensor._address
+        key = place, tensor.layout, tensor.device, tensor._writable
         known = self._captured.get(key)
         # The traced code may have changed a writable array since it was last used.
-        if known is None or (tensor._writable and not by_value and not _holds(known, array)):
-            if tensor._writable:
-                array = np.array(array)
-                array.flags.writeable = False
-            known = self._captured[key] = self.graph._add_constant(as_tensor(array))
+        if known is None or (tensor._writable and not by_value and not _holds(known, tensor)):
+            value = _frozen(tensor) if tensor._writable else tensor
+            known = self._captured[key] = self.graph._add_constant(value)
         return known
 
 
-def _holds(node: Node, array: NDArray[Any]) -> bool:
-    return node.constant is not None and node.constant.numpy().tobytes() == array.tobytes()
+def _frozen(tensor: Tensor) -> Tensor:
+    copy = evaluate(Copy(order="K"), [tensor])
+    return at_address(copy._storage, copy._address, copy.layout, False, copy.device)
+
+
+def _holds(node: Node, tensor: Tensor) -> bool:
+    assert node.constant is not None
+    return node.constant.numpy().tobytes() == tensor.numpy().tobytes()

@@ -150,10 +150,10 @@ def traced(variable: Variable, *, is_scalar: bool = False) -> TracedTensor:
 def _create(
     variable: Variable, node: Node, origin: Origin | None, writable: bool, is_scalar: bool
 ) -> TracedTensor:
-    if node.layout is None:
-        tensor: TracedTensor = without_data(OpenTensor, stand_in(node.spec), writable, is_scalar)
-    else:
-        tensor = without_data(TracedTensor, node.layout, writable, is_scalar)
+    kind, layout = TracedTensor, node.layout
+    if layout is None:
+        kind, layout = OpenTensor, stand_in(node.spec)
+    tensor = without_data(kind, layout, node.device, writable, is_scalar)
     tensor._variable, tensor._origin = variable, origin
     tensor._node, tensor._version = node, variable.node
     return tensor

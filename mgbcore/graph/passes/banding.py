@@ -12,6 +12,7 @@ from operator import floordiv
 from typing import NamedTuple
 
 from mgbcore._ext.bands import MAX_BAND_LEVELS
+from mgbcore.device.device import CPU
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Bands, Evaluating, Gather, Kernel, Member, Reduce, Scatter
 from mgbcore.graph.schedule import Role, Schedule, Step
@@ -64,6 +65,8 @@ class _Former:
         """The group with the fewest levels whose bands fit the cache."""
         kernel = self.kernels[last]
         *earlier, final = self.writers[kernel.target.buffer]
+        if self.schedule.device_of(kernel.target) is not CPU:
+            return None
         if last != final or not (
             earlier or any(self._is_own(x.buffer, last) for x in kernel.sources)
         ):

@@ -5,6 +5,7 @@ Threads that share one such scatter gain little, since each must read all of its
 
 from dataclasses import replace
 
+from mgbcore.device.device import CPU
 from mgbcore.device.kernels import Kernel, Map, Scatter
 from mgbcore.graph.schedule import Schedule, Step
 
@@ -18,7 +19,9 @@ def pair_scatters(schedule: Schedule) -> None:
     position = 0
     while position + 2 < len(steps):
         first, start, second = steps[position : position + 3]
-        if _are_independent(first, start, second):
+        if _are_independent(first, start, second) and all(
+            schedule.device_of(step.kernel.target) is CPU for step in (first, second)
+        ):
             assert isinstance(first.kernel, Scatter)
             paired = first._replace(kernel=replace(first.kernel, is_beside_next=True))
             steps[position : position + 2] = start, paired

@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 
 from mgbcore._ext.layout import TensorLayout
+from mgbcore.device.device import CPU
 from mgbcore.device.expression import Apply, Expression, Region
 from mgbcore.device.kernels import AddRows, Gather, Kernel, Map, Reduce, Scatter
 from mgbcore.graph.schedule import Schedule, Step
@@ -32,7 +33,8 @@ def fuse_weighted_rows(schedule: Schedule) -> None:
     }
     absorbed: set[int] = set()
     for position, step in enumerate(steps):
-        if (found := _match(step.kernel, lone)) is not None:
+        is_on_cpu = schedule.device_of(step.kernel.target) is CPU
+        if is_on_cpu and (found := _match(step.kernel, lone)) is not None:
             kernel, producers = found
             absorbed.update(producer.kernel.target.buffer for producer in producers)
             names = tuple(name for part in (*producers, step) for name in part.operators)

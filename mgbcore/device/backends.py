@@ -1,0 +1,125 @@
+"""Hands each kernel to its device's back end. CUDA's is imported when a GPU is first asked for."""
+
+import sys
+from collections.abc import Iterable
+from importlib.util import find_spec
+from itertools import groupby
+from typing import NamedTuple
+
+from mgbcore._errors import Site, StaleProgramError
+from mgbcore._ext import arenas
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.steps import HostStep, KernelRun
+from mgbcore._ext.tensor import Tensor, uninitialized
+from mgbcore.device import cpu
+from mgbcore.device.device import CPU, Device, as_device
+from mgbcore.device.kernels import HostCall, Kernel, MovingView, Transfer
+
+
+class PlacedKernel(NamedTuple):
+    kernel: Kernel
+    device: Device
+    site: Site
+
+
+def require_cupy(device: Device) -> None:
+    if not _has_used_cuda() and find_spec("cupy") is None:
+        raise RuntimeError(
+            f"{device} needs CuPy, which is not installed. It comes with mgbcore's 'cuda' extra"
+        )
+
+
+def allocate_on_gpu(layout: TensorLayout, device: Device) -> Tensor:
+    require_cupy(device)
+    from mgbcore.device.cuda.memory import allocate
+
+    return allocate(layout, device)
+
+
+def borrow_from_gpu(owner: object, gpu: int) -> tuple[object, Device]:
+    """The storage and the device of a tensor over another library's memory."""
+    require_cupy(device := Device(f"cuda:{gpu}"))
+    from mgbcore.device.cuda.exchange import borrow
+
+    return borrow(owner, gpu), device
+
+
+def transferred(x: Tensor, device: Device) -> Tensor:
+    """A copy of a dense tensor in another memory."""
+    require_cupy(device)
+    from mgbcore.device.cuda import memory, streams, transfer
+
+    if device is CPU:
+        copy = uninitialized(x.layout)
+    else:
+        # In the pool of the device's own stream, the block would have to wait for its kernels.
+        copy = memory.allocate(x.layout, device, streams.UPLOADS)
+    if x.size:
+        transfer.transfer(copy, x)
+    return copy
+
+
+def prepare_stages(steps: Iterable[PlacedKernel], locate: cpu.Locate) -> list[KernelRun | HostStep]:
+    """Runs of CPU kernels that need no GIL, with the steps that Python takes between them."""
+    stages: list[KernelRun | HostStep] = []
+    for is_in_python, run in groupby(steps, _is_in_python):
+        if is_in_python:
+            stages += [_host_step(step, locate) for step in run if not step.kernel.is_empty]
+        else:
+            stages.append(cpu.prepare_run([(kernel, site) for kernel, _, site in run], locate))
+    return stages
+
+
+def _is_in_python(step: PlacedKernel) -> bool:
+    return step.device is not CPU or isinstance(step.kernel, HostCall | MovingView | Transfer)
+
+
+def _host_step(step: PlacedKernel, locate: cpu.Locate) -> HostStep:
+    kernel, device, site = step
+    operands = [(*cpu.place(x, locate), x.layout) for x in (kernel.target, *kernel.sources)]
+    if isinstance(kernel, HostCall):
+        return HostStep(kernel.function, operands, None, site)
+    if isinstance(kernel, MovingView):
+        return _moving_view(kernel, operands, site)
+    require_cupy(device)
+    from mgbcore.device.cuda import backend, transfer
+
+    launch = transfer.transfer if isinstance(kernel, Transfer) else backend.prepare(kernel, device)
+    return HostStep(launch, operands, None, site)
+
+
+def _moving_view(
+    kernel: MovingView, operands: list[tuple[int, int, TensorLayout]], site: Site
+) -> HostStep:
+    (slot, _, planned), *sources = operands
+
+    def checked_view(*tensors: Tensor) -> Tensor:
+        view = kernel.function(*tensors)
+        if view.layout != planned:
+            raise StaleProgramError(f"a view planned as {planned} is now {view.layout}")
+        return view
+
+    return HostStep(checked_view, sources, slot, site)
+
+
+def _has_used_cuda() -> bool:
+    return "mgbcore.device.cuda.memory" in sys.modules
+
+
+def synchronize(device: Device | str | None = None) -> None:
+    """Waits for the work on a device and for its GPU's transfers; by default, for all work."""
+    chosen = None if device is None else as_device(device)
+    if _has_used_cuda():
+        from mgbcore.device.cuda import memory, streams
+
+        streams.synchronize(chosen)
+        memory.collect()
+
+
+def empty_cache() -> None:
+    """Returns the arenas and blocks that are kept for reuse to the system, on every device."""
+    arenas.empty_cache()
+    if _has_used_cuda():
+        from mgbcore.device.cuda import memory
+
+        memory.empty_cache()

@@ -1,0 +1,1 @@
+"""The CUDA back end. Importing any of its modules imports CuPy."""

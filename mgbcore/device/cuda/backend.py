@@ -1,0 +1,54 @@
+"""Turns a kernel's description into a function that puts it on a device's stream."""
+
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.cuda.indexing import prepare_check, prepare_gather, prepare_scatter
+from mgbcore.device.cuda.launch import Prepared
+from mgbcore.device.cuda.maps import prepare_map
+from mgbcore.device.cuda.masks import prepare_coordinates, prepare_masked
+from mgbcore.device.cuda.memory import in_order
+from mgbcore.device.cuda.reductions import prepare_reduce
+from mgbcore.device.cuda.streams import queue_of
+from mgbcore.device.device import Device
+from mgbcore.device.kernels import (
+    CheckIndices,
+    Compact,
+    Coordinates,
+    Gather,
+    Kernel,
+    Map,
+    MaskedScatter,
+    Reduce,
+    Scatter,
+)
+
+
+def prepare(kernel: Kernel, device: Device) -> Prepared:
+    """The function takes the target and the sources as tensors. Nothing compiles until it runs."""
+    assert device.gpu is not None
+    launch, gpu = _prepare(kernel), device.gpu
+
+    def run(target: Tensor, *sources: Tensor) -> None:
+        read = [x._storage for x in sources]
+        with in_order(queue_of(gpu, device.stream), target._storage, read):
+            launch(target, *sources)
+
+    return run
+
+
+def _prepare(kernel: Kernel) -> Prepared:
+    match kernel:
+        case Map():
+            return prepare_map(kernel)
+        case Reduce():
+            return prepare_reduce(kernel)
+        case Gather():
+            return prepare_gather(kernel)
+        case Scatter():
+            return prepare_scatter(kernel)
+        case CheckIndices():
+            return prepare_check(kernel)
+        case Compact() | MaskedScatter():
+            return prepare_masked(kernel)
+        case Coordinates():
+            return prepare_coordinates(kernel)
+    raise TypeError(f"a {kernel.name} runs only on the CPU")

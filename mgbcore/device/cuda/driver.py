@@ -1,0 +1,44 @@
+"""CuPy, and compiling a kernel's source with it."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import cupy as cupy
+
+INCLUDE = Path(__file__).with_name("include")
+# CuPy's own compiler front end would flush subnormal numbers to zero.
+_OPTIONS = ("--std=c++17", "--fmad=false", f"--include-path={INCLUDE}")
+
+
+def require_gpu(number: int) -> None:
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise RuntimeError(
+            f"cuda:{number} needs an NVIDIA GPU and its driver, and CuPy found none: {error}"
+        ) from None
+    if number >= count:
+        raise RuntimeError(f"cuda:{number} does not exist; the number of GPUs is {count}")
+
+
+def compile_source(source: str, architecture: str) -> bytes:
+    """Machine code for an architecture such as "90". This needs no GPU."""
+    nvrtc = cupy.cuda.nvrtc
+    program = nvrtc.createProgram(source, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, (*_OPTIONS, f"--gpu-architecture=sm_{architecture}"))
+        return bytes(nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError:
+        log = nvrtc.getProgramLog(program)
+        raise RuntimeError(f"NVRTC could not compile a kernel:\n{log}\n{source}") from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@lru_cache(maxsize=4096)
+def load_kernel(source: str, name: str, gpu: int) -> Any:
+    """The GPU must be the current one."""
+    module = cupy.cuda.Module()
+    module.load(compile_source(source, cupy.cuda.Device(gpu).compute_capability))
+    return module.get_function(name)

@@ -1,0 +1,39 @@
+"""Moving a tensor to another device."""
+
+from dataclasses import dataclass
+
+from mgbcore._ext.tensor import Tensor, at_address
+from mgbcore.device.device import Device, as_device
+from mgbcore.ops.apply import apply, brought, current_recorder
+from mgbcore.ops.copies import Copy, copy
+from mgbcore.ops.operator import Gradients
+from mgbcore.ops.views import Alias
+
+
+@dataclass(frozen=True)
+class OnStream(Alias):
+    """The same memory, for another stream of its GPU to work on."""
+
+    destination: Device | None = None
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [upstream]
+
+
+def to_device(x: Tensor, device: Device | str, /, *, stream: None = None) -> Tensor:
+    """The tensor on `device`: itself if it is there, a view on the same GPU, and else a copy."""
+    if stream is not None:
+        raise ValueError(f"to_device: name a stream in the device, as 'cuda:0:1'; got {stream!r}")
+    device, is_traced = as_device(device), current_recorder() is not None
+    if device is x.device:
+        return x
+    if device.gpu != x.device.gpu:
+        if is_traced:
+            return apply(
+                Copy(order="K", reason="arrives from another device", destination=device), x
+            )
+        moved = brought(x, device)
+        return moved if moved.layout.is_non_overlapping else copy(moved, "K")
+    if x._is_traced:
+        return x._apply_view(OnStream(device))
+    return at_address(x._storage, x._address, x.layout, x._writable, device)

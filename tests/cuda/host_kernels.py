@@ -1,0 +1,74 @@
+"""Builds a kernel's source for the host, so that its logic can be run without a GPU."""
+
+import ctypes
+import hashlib
+import os
+import shutil
+import subprocess
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from mgbcore.device.cuda.driver import INCLUDE
+
+SHIM = Path(__file__).with_name("host_shim.h")
+# A GPU faults on a misaligned access, so the host must too.
+FLAGS = ["-std=c++17", "-O1", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing"]
+FLAGS += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", f"-I{INCLUDE}"]
+
+
+class HostCompiler:
+    def __init__(self, folder):
+        headers = b"".join(path.read_bytes() for path in [SHIM, *sorted(INCLUDE.iterdir())])
+        self.folder = Path(folder, f"{hashlib.sha256(headers).hexdigest()[:16]}")
+        self.prelude = self.folder / "prelude.h"
+        if not self.folder.exists():
+            # Several test processes may share the folder.
+            draft = Path(folder, f"draft{os.getpid()}")
+            draft.mkdir(parents=True)
+            (draft / "prelude.h").write_text(f'#include "{SHIM}"\n#include "ufuncs.cuh"\n')
+            subprocess.run(["c++", *FLAGS, "-x", "c++-header", draft / "prelude.h"], check=True)
+            try:
+                draft.rename(self.folder)
+            except OSError:
+                shutil.rmtree(draft)
+
+    def build(self, source, name):
+        library = self.folder / f"{hashlib.sha256(source.encode()).hexdigest()[:24]}.so"
+        if not library.exists():
+            draft = library.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
+            command = [
+                "c++",
+                *FLAGS,
+                "-shared",
+                "-include",
+                self.prelude,
+                "-o",
+                draft,
+                "-xc++",
+                "-",
+            ]
+            done = subprocess.run(
+                command, input=f"{source}\nEXPORT_KERNEL({name})", text=True, capture_output=True
+            )
+            assert done.returncode == 0, f"{done.stderr[:4000]}\n{source}"
+            draft.rename(library)
+        return HostKernel(ctypes.CDLL(str(library)))
+
+
+class HostKernel:
+    def __init__(self, library):
+        self.library = library
+        sizes, kinds = (ctypes.c_int * 1024)(), ctypes.create_string_buffer(1024)
+        count = library.describe(sizes, kinds)
+        self.sizes, self.kinds = sizes[:count], kinds.value.decode()
+
+    def run(self, blocks, threads, arguments):
+        """Takes the arguments as CuPy does: an int is 64 bits, and an array has one item."""
+        values = [np.array(x, np.int64 if type(x) is int else None) for x in arguments]
+        assert [x.nbytes for x in values] == self.sizes
+        assert {x.size for x in values} == {1}
+        assert 0 < blocks < 2**31
+        addresses = (ctypes.c_void_p * len(values))(*(x.ctypes.data for x in values))
+        self.library.launch(blocks, threads, addresses)
