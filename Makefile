@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 EXTENSION_SOURCES = setup.py $(shell find mgbcore/_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 
-.PHONY: build demo test lint types sanitize bench peers clean
+.PHONY: build demo test lint types sanitize bench peers gpu clean
 
 build: $(VENV)/.built
 
@@ -33,6 +33,17 @@ bench: $(VENV)/.built $(VENV)/.bench
 
 peers: $(VENV)/.built $(VENV)/.peers
 	$(BIN)/python -m asv_bench.peers $(PEERS_FLAGS)
+
+# Unlike the others, this installs nothing: it uses $(PYTHON) as it is, so that it works offline.
+SANITIZE_GPU = compute-sanitizer --error-exitcode 1 --kernel-name kns=mgbcore_ --report-api-errors no
+GPU_TESTS = $(PYTHON) -m pytest --device cuda
+
+gpu:
+	$(PYTHON) setup.py --quiet build_ext --inplace
+	$(GPU_TESTS) --numprocesses logical --maxprocesses 12
+	$(SANITIZE_GPU) --tool memcheck $(GPU_TESTS) --no-pool tests/cuda/test_kernels.py -k "not billion"
+	$(SANITIZE_GPU) --tool racecheck $(GPU_TESTS) tests/cuda/test_kernels.py -k "not billion"
+	$(PYTHON) -m asv_bench.gpu
 
 clean:
 	rm -rf $(VENV) .asv build dist *.egg-info mgbcore/_ext/*.so

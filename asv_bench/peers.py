@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 import mgbcore as mg
+from asv_bench import in_torch
 from asv_bench.benchmarks import workloads
 from asv_bench.benchmarks.workloads import random_array
 
@@ -60,108 +61,57 @@ def sliced(shape, dtype, key):
     return calls
 
 
-MEAN, STD = torch.from_numpy(workloads.MEAN), torch.from_numpy(workloads.STD)
-
-
-def normalized_in_torch(crops):
-    return (crops.permute(0, 3, 1, 2).contiguous().float() / 255 - MEAN) / STD
-
-
 def normalized_in_jax(crops):
     return (crops.transpose(0, 3, 1, 2).astype(np.float32) / 255 - workloads.MEAN) / workloads.STD
 
 
-def birds_eye_view_in_torch(points):
-    near = points[(points[:, 0].abs() < 40) & (points[:, 1].abs() < 40)]
-    cell = ((near[:, :2] + 40) * 6).long()
-    flat = cell[:, 0] * 481 + cell[:, 1]
-    total = torch.zeros(481 * 481, 4).index_add_(0, flat, near)
-    count = torch.bincount(flat, minlength=481 * 481).clamp(min=1)
-    return (total / count[:, None]).T.reshape(4, 481, 481).contiguous()
-
-
-# name: (in PyTorch, in JAX)
-PIPELINES = {
-    "normalize": (
-        lambda x: normalized_in_torch(x[:, 16:-16, 16:-16]),
-        lambda x: normalized_in_jax(x[:, 16:-16, 16:-16]),
+PIPELINES_IN_JAX = {
+    "normalize": lambda x: normalized_in_jax(x[:, 16:-16, 16:-16]),
+    "augment": lambda *xs: normalized_in_jax(workloads.cropped(jnp, *xs)),
+    "message_passing": lambda x, s, t, w: jnp.maximum(
+        jnp.zeros_like(x).at[t].add(x[s] * w[:, None]) + x, 0
     ),
-    "augment": (
-        lambda *xs: normalized_in_torch(workloads.cropped(torch, *xs)),
-        lambda *xs: normalized_in_jax(workloads.cropped(jnp, *xs)),
-    ),
-    "message_passing": (
-        lambda x, s, t, w: (torch.zeros_like(x).index_add_(0, t, x[s] * w[:, None]) + x).relu(),
-        lambda x, s, t, w: jnp.maximum(jnp.zeros_like(x).at[t].add(x[s] * w[:, None]) + x, 0),
-    ),
-    "embedding_bag": (
-        lambda x, i, w: torch.nn.functional.embedding_bag(i, x, mode="sum", per_sample_weights=w),
-        workloads.embedding_bag,
-    ),
-    "birds_eye_view": (birds_eye_view_in_torch, None),
-    "standardize": (workloads.standardize, workloads.standardize),
+    "embedding_bag": workloads.embedding_bag,
+    "standardize": workloads.standardize,
 }
 
 
 def pipeline(name):
-    (make, in_numpy), (in_torch, in_jax) = workloads.PIPELINES[name], PIPELINES[name]
+    (make, in_numpy), in_jax = workloads.PIPELINES[name], PIPELINES_IN_JAX.get(name)
     arrays = make()
     tensors = list(map(torch.from_numpy, arrays))
     calls = {
         "mgbcore": partial(mg.compile(in_numpy), *arrays),
         "NumPy": partial(in_numpy, *arrays),
-        "PyTorch": partial(in_torch, *tensors),
-        "torch.compile": partial(torch.compile(in_torch), *tensors),
+        "PyTorch": partial(in_torch.PIPELINES[name], *tensors),
+        "torch.compile": partial(torch.compile(in_torch.PIPELINES[name]), *tensors),
     }
     return calls | ({"JAX": jitted(in_jax, *arrays)} if in_jax else {})
 
 
-# name: (in PyTorch, which may use `out`; in JAX, whose updates include a copy of the target)
-INDEXING = {
-    "gather_rows": (lambda out, x, i: torch.index_select(x, 0, i, out=out), lambda x, i: x[i]),
-    "gather_points": (lambda out, x, i, j: x[i, j], lambda x, i, j: x[i, j]),
-    "gather_columns": (
-        lambda out, x, j: torch.index_select(x, 1, j, out=out),
-        lambda x, j: x[:, j],
-    ),
-    "take_along_axis": (
-        lambda out, x, j: torch.gather(x, 1, j, out=out),
-        lambda x, j: jnp.take_along_axis(x, j, 1),
-    ),
-    "mesh": (lambda out, x, i, j: x[i, j], lambda x, i, j: x[i, j]),
-    "mask_select": (lambda out, x, mask: x[mask], None),
-    "scatter_set_rows": (
-        lambda out, x, i, v: x.index_copy_(0, i, v),
-        lambda x, i, v: x.at[i].set(v),
-    ),
-    "scatter_add_rows": (
-        lambda out, x, i, v: x.index_add_(0, i, v),
-        lambda x, i, v: x.at[i].add(v),
-    ),
-    "scatter_max_rows": (
-        lambda out, x, i, v: x.scatter_reduce_(0, i[:, None].expand_as(v), v, "amax"),
-        lambda x, i, v: x.at[i].max(v),
-    ),
-    "scatter_add_points": (
-        lambda out, x, i, j, v: x.index_put_((i, j), v, accumulate=True),
-        lambda x, i, j, v: x.at[i, j].add(v),
-    ),
-    "concat_narrow": (lambda out, *xs: torch.cat(xs, 1, out=out), lambda *xs: jnp.hstack(xs)),
-    "stack_samples": (lambda out, *xs: torch.stack(xs, out=out), None),
-    "pad_reflect": (
-        lambda out, x: torch.nn.functional.pad(x, (4, 4, 4, 4), "reflect"),
-        lambda x: jnp.pad(x, workloads.PAD_WIDTHS, "reflect"),
-    ),
+# Its updates include a copy of the target.
+INDEXING_IN_JAX = {
+    "gather_rows": lambda x, i: x[i],
+    "gather_points": lambda x, i, j: x[i, j],
+    "gather_columns": lambda x, j: x[:, j],
+    "take_along_axis": lambda x, j: jnp.take_along_axis(x, j, 1),
+    "mesh": lambda x, i, j: x[i, j],
+    "scatter_set_rows": lambda x, i, v: x.at[i].set(v),
+    "scatter_add_rows": lambda x, i, v: x.at[i].add(v),
+    "scatter_max_rows": lambda x, i, v: x.at[i].max(v),
+    "scatter_add_points": lambda x, i, j, v: x.at[i, j].add(v),
+    "concat_narrow": lambda *xs: jnp.hstack(xs),
+    "pad_reflect": lambda x: jnp.pad(x, workloads.PAD_WIDTHS, "reflect"),
 }
 
 
 def indexing(name):
-    (make, in_numpy), (in_torch, in_jax) = workloads.INDEXING[name], INDEXING[name]
+    (make, in_numpy), in_jax = workloads.INDEXING[name], INDEXING_IN_JAX.get(name)
     out = torch.from_numpy(np.empty_like(in_numpy(*make())))
     calls = {
         "mgbcore": partial(in_numpy, *map(mg.asarray, make())),
         "NumPy": partial(in_numpy, *make()),
-        "PyTorch": partial(in_torch, out, *map(torch.from_numpy, make())),
+        "PyTorch": partial(in_torch.INDEXING[name], out, *map(torch.from_numpy, make())),
     }
     if name == "mask_select":
         calls["NumPy"] = partial(np.compress, *make()[::-1])
@@ -173,8 +123,8 @@ def indexing(name):
 GROUPS = {
     "copy": {name: partial(permutation, *case) for name, case in workloads.PERMUTATIONS.items()}
     | {name: partial(sliced, *case) for name, case in workloads.SLICES.items()},
-    "index": {name: partial(indexing, name) for name in INDEXING},
-    "pipeline": {name: partial(pipeline, name) for name in PIPELINES},
+    "index": {name: partial(indexing, name) for name in workloads.INDEXING},
+    "pipeline": {name: partial(pipeline, name) for name in workloads.PIPELINES},
 }
 
 

@@ -28,6 +28,11 @@ def pytest_addoption(parser):
         default="cpu",
         help="where the tests marked any_device run; the stand-in runs CUDA's kernels on the host",
     )
+    parser.addoption(
+        "--no-pool",
+        action="store_true",
+        help="give each GPU tensor an allocation of its own, whose bounds a sanitizer can see",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -52,6 +57,8 @@ def cupy(pytestconfig, tmp_path_factory):
 
         folder = os.environ.get("MGBCORE_TEST_KERNELS") or tmp_path_factory.mktemp("kernels")
         driver.cupy = stand_in.create(folder, compiles_for_gpus=pytestconfig.option.device == "cpu")
+    elif pytestconfig.option.no_pool:
+        driver.cupy.cuda.set_allocator(None)
     return driver.cupy
 
 

@@ -9,7 +9,7 @@ import pytest
 import mgbcore as mg
 from mgbcore.graph import DepType, InferType
 from mgbcore.runtime import runner
-from tests.support import any_device, assert_like_numpy, assert_same, ramp
+from tests.support import any_device, assert_like_numpy, assert_same, ramp, tensor
 
 ROWS, INDEX = mg.Spec((None, 3), float), mg.Spec((), np.int64)
 
@@ -120,7 +120,7 @@ def test_an_unchanged_result_stops_the_ripple():
 def test_shapes_that_depend_on_the_data(function):
     for rows in (0, 1, 5):
         assert_like_numpy(function, ramp(rows, 3))
-    program = mg.trace(function, ROWS).compile()
+    program = mg.trace(function, mg.Spec(ROWS.shape, ROWS.dtype, tensor(0).device)).compile()
     assert_like_numpy(lambda x: program(x) if isinstance(x, mg.Tensor) else function(x), ramp(6, 3))
 
 

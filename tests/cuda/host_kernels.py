@@ -16,6 +16,8 @@ SHIM = Path(__file__).with_name("host_shim.h")
 # A GPU faults on a misaligned access, so the host must too.
 FLAGS = ["-std=c++17", "-O1", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing"]
 FLAGS += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", f"-I{INCLUDE}"]
+# Or else the shared arrays of two kernels with one name would be one array.
+FLAGS += ["-fvisibility=hidden"]
 
 
 class HostCompiler:

@@ -84,8 +84,9 @@ template <class... Parameters> static int describe(void (*)(Parameters...), int*
 
 static inline void __syncthreads() { swapcontext(shim::current, &shim::scheduler); }
 
-#define EXPORT_KERNEL(kernel)                                                             \
-    extern "C" void launch(unsigned blocks, unsigned threads, void** arguments) {         \
-        shim::launch<kernel>(kernel, blocks, threads, arguments);                         \
-    }                                                                                     \
-    extern "C" int describe(int* sizes, char* kinds) { return shim::describe(kernel, sizes, kinds); }
+#define EXPORTED extern "C" __attribute__((visibility("default")))
+#define EXPORT_KERNEL(kernel)                                                   \
+    EXPORTED void launch(unsigned blocks, unsigned threads, void** arguments) { \
+        shim::launch<kernel>(kernel, blocks, threads, arguments);               \
+    }                                                                           \
+    EXPORTED int describe(int* sizes, char* kinds) { return shim::describe(kernel, sizes, kinds); }
