@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from mgbcore.device.cuda import launch
+from mgbcore.device.cuda import indexing, launch
 from mgbcore.ops.apply import apply
 from tests.support import (
     assert_like_numpy,
@@ -126,8 +126,10 @@ def test_gathers(rng, offset_bits):
     assert_like_numpy(lambda x, i, j: x[i, ::-1, j], table, rows, rng.integers(0, 24, 2, np.uint8))
 
 
-@pytest.mark.parametrize("value", [50, -51, 2**40])
-def test_a_bad_index_raises_and_the_device_goes_on(rng, value):
+@pytest.mark.parametrize(("value", "is_checked_ahead"), [(50, False), (-51, True), (2**40, False)])
+def test_a_bad_index_raises_and_the_device_goes_on(rng, value, is_checked_ahead, monkeypatch):
+    monkeypatch.setattr(indexing, "_CHECKED_AHEAD_BYTES", 0 if is_checked_ahead else 2**30)
+    apply.cache.clear()
     x, rows = tensor(ramp(50, 4)), rng.integers(0, 50, 3000)
     rows[[1700, 2900]] = value, 77
     for attempt in (lambda i: x[i], lambda i: x[i, :0], lambda i: mg.add_at(x, i, 1.0)):

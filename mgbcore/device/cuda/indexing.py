@@ -6,6 +6,7 @@ because its points are sorted by the row that they update, and each row has one 
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -30,12 +31,18 @@ from mgbcore.device.expression import Apply, DType, Expression, Region, cast
 from mgbcore.device.kernels import CheckIndices, Gather, Indexed, Scatter
 
 _GATHERED_PACKS = 4
+_CHECKED_AHEAD_BYTES = 8 << 20
 _FIRST_INDEX = 2  # among the operands
 
 
 def prepare_gather(kernel: Gather, *, is_checked: bool = True) -> Prepared:
     axes = merged(by_stride(_axes(kernel), 0), 1 + len(kernel.sources))
     size, item = kernel.target.dtype.itemsize, c_type(kernel.target.dtype)
+    # Few indices are read twice, so that the host need not wait for the rows.
+    nbytes = kernel.target.layout.size * size
+    index_bytes = sum(size_of(_distinct(x)) * x.dtype.itemsize for x in kernel.sources[1:])
+    is_ahead = is_checked and nbytes >= max(_CHECKED_AHEAD_BYTES, 4 * index_bytes)
+    checks = [_checking(kernel, n) for n in range(len(kernel.lookups))] if is_ahead else []
 
     def prepare(addresses: tuple[int, ...]) -> Prepared:
         steps = [axes[0].length, *(lookup.stride for lookup in kernel.lookups)]
@@ -52,9 +59,14 @@ def prepare_gather(kernel: Gather, *, is_checked: bool = True) -> Prepared:
         )
 
         def run(*tensors: Tensor) -> None:
-            launch(status.cleared(), *[x._address for x in tensors])
+            flags = status.cleared()
+            for check, index in zip(checks, tensors[_FIRST_INDEX:], strict=False):
+                check(flags, 0, index._address)
+            checkpoint = status.checkpoint() if checks else None
+            # After its own check, a flag that this sets late could be taken for a later call's.
+            launch(flags if is_checked and not checks else 0, *[x._address for x in tensors])
             if is_checked:
-                _raise_if_bad(kernel, tensors)
+                _raise_if_bad(kernel, tensors, checkpoint)
 
         return run
 
@@ -62,9 +74,19 @@ def prepare_gather(kernel: Gather, *, is_checked: bool = True) -> Prepared:
 
 
 def prepare_check(kernel: CheckIndices) -> Prepared:
-    index = kernel.sources[1]
-    points = [Axis(n, (0, 0, *own)) for n, own in axes_of(index.layout, [index]) if any(own)]
-    return partial(_check, kernel, _locating(kernel, merged(points, 3)), 0)
+    return partial(_check, kernel, _checking(kernel, 0))
+
+
+def _checking(kernel: Indexed, number: int) -> Launch:
+    """Looks once at each value of one index."""
+    other, index = kernel.sources[0], kernel.sources[1 + number]
+    alone = CheckIndices(kernel.target, (other, index), (kernel.lookups[number],))
+    return _locating(alone, _distinct(index))
+
+
+def _distinct(index: Region) -> list[Axis]:
+    axes = [Axis(n, (0, 0, *own)) for n, own in axes_of(index.layout, [index]) if any(own)]
+    return merged(axes, _FIRST_INDEX + 1)
 
 
 def prepare_scatter(kernel: Scatter) -> Prepared:
@@ -78,7 +100,7 @@ def prepare_scatter(kernel: Scatter) -> Prepared:
         add = prepare_unordered(kernel, adds_atomically=True)
 
         def check_and_add(*tensors: Tensor) -> None:
-            _check(kernel, locate, 0, *tensors)
+            _check(kernel, locate, *tensors)
             add(*tensors)
 
         return check_and_add
@@ -89,8 +111,10 @@ def prepare_scatter(kernel: Scatter) -> Prepared:
 
         def run(*tensors: Tensor) -> None:
             keys = driver.cupy.empty(size_of(points), f"i{locate.bits // 8}")
-            _check(kernel, locate, keys.data.ptr, *tensors)
+            locate(status.cleared(), keys.data.ptr, *[x._address for x in tensors[_FIRST_INDEX:]])
+            checkpoint = status.checkpoint()
             order = keys.argsort()
+            _raise_if_bad(kernel, tensors, checkpoint)
             launch(tensors[0]._address, tensors[1]._address, keys.data.ptr, order.data.ptr)
 
         return run
@@ -175,13 +199,13 @@ def _locating(kernel: Indexed, points: list[Axis]) -> Launch:
     return _launch(kernel, "locate_points", ["status", "loop", "keys"], pointers, points)
 
 
-def _check(kernel: Indexed, locate: Launch, keys: int, *tensors: Tensor) -> None:
-    locate(status.cleared(), keys, *[x._address for x in tensors[_FIRST_INDEX:]])
+def _check(kernel: Indexed, locate: Launch, *tensors: Tensor) -> None:
+    locate(status.cleared(), 0, *[x._address for x in tensors[_FIRST_INDEX:]])
     _raise_if_bad(kernel, tensors)
 
 
-def _raise_if_bad(kernel: Indexed, tensors: Sequence[Tensor]) -> None:
-    if status.first_failure() is not None:
+def _raise_if_bad(kernel: Indexed, tensors: Sequence[Tensor], checkpoint: Any = None) -> None:
+    if status.first_failure(checkpoint) is not None:
         raise first_bad_index(list(tensors[_FIRST_INDEX:]), list(kernel.lookups))
 
 

@@ -98,9 +98,14 @@ class _Status(threading.local):
         self.flags.fill(0)
         return int(self.pinned.ptr)
 
-    def first_failure(self) -> int | None:
-        """Waits for the current stream."""
-        driver.cupy.cuda.get_current_stream().synchronize()
+    def checkpoint(self) -> Any:
+        """An event after the kernels that may fail, so that others can start before the wait."""
+        cuda = driver.cupy.cuda
+        return cuda.get_current_stream().record(cuda.Event(disable_timing=True))
+
+    def first_failure(self, checkpoint: Any = None) -> int | None:
+        """Waits for the checkpoint, or else for the current stream."""
+        (checkpoint or driver.cupy.cuda.get_current_stream()).synchronize()
         first = int(self.flags.argmax())
         return first if self.flags[first] else None
 

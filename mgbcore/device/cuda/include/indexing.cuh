@@ -27,7 +27,7 @@ DEVICE void gather(int* status, const Loop& loop, T* target, const T* table, Ind
         is_valid &= (true & ... & indices.add_to(from[r], place));
     }
     if (!is_valid) {
-        *status = 1;
+        if (status) *status = 1;
         return;
     }
     Pack<T, WIDTH> packs[REPEATS];
