@@ -154,11 +154,12 @@ cdef class Borrowed:
 
 cpdef Tensor import_dlpack(producer):
     """A tensor over the producer's memory, which may be misaligned."""
-    stream = {"stream": LEGACY_STREAM} if is_on_gpu(producer.__dlpack_device__()[0]) else {}
-    try:
-        capsule = producer.__dlpack__(max_version=(1, 0), **stream)
-    except TypeError:  # the protocol's way to meet a producer older than versioned capsules
-        capsule = producer.__dlpack__(**stream)
+    where = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (CPU, 0)
+    if is_on_gpu(where[0]):
+        with methods["_with_gpu_current"](where[1]):
+            capsule = capsule_of(producer, {"stream": LEGACY_STREAM})
+    else:
+        capsule = capsule_of(producer, {})
     cdef Borrowed borrowed = Borrowed.__new__(Borrowed)
     if PyCapsule_IsValid(capsule, "dltensor_versioned"):
         borrowed.versioned = <Versioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
@@ -170,6 +171,13 @@ cpdef Tensor import_dlpack(producer):
     PyCapsule_SetName(capsule, "used_dltensor")
     # A legacy capsule cannot say whether writing is allowed, and JAX's arrays are immutable.
     return wrap(borrowed, &borrowed.legacy.tensor, False)
+
+
+cdef object capsule_of(producer, dict options):
+    try:
+        return producer.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # the protocol's way to meet a producer older than versioned capsules
+        return producer.__dlpack__(**options)
 
 
 cdef inline bint is_on_gpu(int device_type) noexcept:

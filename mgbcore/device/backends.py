@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from itertools import groupby
 from typing import NamedTuple
@@ -34,6 +35,14 @@ def allocate_on_gpu(layout: TensorLayout, device: Device) -> Tensor:
     from mgbcore.device.cuda.memory import allocate
 
     return allocate(layout, device)
+
+
+def with_gpu_current(gpu: int) -> AbstractContextManager[None]:
+    require_cupy(Device(f"cuda:{gpu}"))
+    from mgbcore.device.cuda.exchange import with_gpu_current
+
+    current: AbstractContextManager[None] = with_gpu_current(gpu)
+    return current
 
 
 def borrow_from_gpu(owner: object, gpu: int) -> tuple[object, Device]:
@@ -120,6 +129,7 @@ def empty_cache() -> None:
     """Returns the arenas and blocks that are kept for reuse to the system, on every device."""
     arenas.empty_cache()
     if _has_used_cuda():
-        from mgbcore.device.cuda import memory
+        from mgbcore.device.cuda import memory, transfer
 
         memory.empty_cache()
+        transfer.empty_cache()

@@ -105,6 +105,7 @@ def bind_methods() -> None:
         _cpu=CPU,
         _download=_download,
         _allocate_on_gpu=backends.allocate_on_gpu,
+        _with_gpu_current=backends.with_gpu_current,
         _borrow=backends.borrow_from_gpu,
         _as_cupy=dlpack.as_cupy,
         _zeros_like=copies.zero_gradient,

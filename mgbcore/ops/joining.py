@@ -166,7 +166,7 @@ def split(
     pieces = _split(as_tensor(inp), indices_or_sections, axis, sizes, callback)
     if devices is None:
         return pieces
-    if isinstance(devices, str) or len(devices) != len(pieces):
+    if isinstance(devices, str | Device) or len(devices) != len(pieces):
         raise ValueError(f"split: {len(pieces)} pieces need as many devices, got {devices!r}")
     return [piece.to_device(device) for piece, device in zip(pieces, devices, strict=True)]
 

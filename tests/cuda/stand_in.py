@@ -79,12 +79,9 @@ class Stream:
         self.gpu, self.ptr, self.clock = current_gpu(), next(self._handles), Counter()
         _streams[self.ptr] = self
 
-    def __enter__(self):
+    def use(self):
         assert self.gpu == current_gpu()
-        vars(_current).setdefault("streams", []).append(self)
-
-    def __exit__(self, *error):
-        _current.streams.pop()
+        vars(_current).setdefault("streams", {})[self.gpu] = self
 
     @locked
     def record(self, event):
@@ -122,12 +119,6 @@ class DefaultStream:
     def __getattr__(self, name):
         return getattr(_defaults[current_gpu()], name)
 
-    def __enter__(self):
-        _defaults[current_gpu()].__enter__()
-
-    def __exit__(self, *error):
-        _defaults[current_gpu()].__exit__()
-
 
 def _default_stream(gpu):
     with Device(gpu):
@@ -139,8 +130,7 @@ Stream.null = DefaultStream()
 
 
 def current_stream():
-    own = [x for x in getattr(_current, "streams", []) if x.gpu == current_gpu()]
-    return own[-1] if own else _defaults[current_gpu()]
+    return getattr(_current, "streams", {}).get(current_gpu(), _defaults[current_gpu()])
 
 
 class Event:
@@ -340,4 +330,9 @@ def create(folder, *, compiles_for_gpus):
         runtime=runtime,
     )
     pool = SimpleNamespace(free_all_blocks=_free_blocks.clear)
-    return SimpleNamespace(cuda=cuda, empty=Array, get_default_memory_pool=lambda: pool)
+    return SimpleNamespace(
+        cuda=cuda,
+        empty=Array,
+        get_default_memory_pool=lambda: pool,
+        get_default_pinned_memory_pool=lambda: pool,
+    )

@@ -27,6 +27,9 @@ def test_the_default_stream_may_use_what_was_lent_at_any_time(stand_in, export):
     export(x)
     default.submit("their kernel", [], [x._address])
     assert int(x.sum()) == 64
+    default.submit("their next kernel", [], [x._address])
+    mg.compile(lambda x: x.to_device("cuda"))(np.arange(64), out=x.to_device("cuda"))
+    default.submit("their last kernel", [x._address], [])
 
 
 def test_an_import_asks_for_the_default_stream_and_shares_memory():

@@ -1,5 +1,7 @@
 """Each kernel against NumPy, on layouts that take each of its paths, with both sizes of offset."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -87,6 +89,15 @@ def test_no_contraction_and_no_flushing_of_subnormals(rng):
     x, y = random_values(rng, (2, 70, 71), "f4")
     x[0] *= np.float32(1e-40)
     assert_like_numpy(lambda x, y: (x * y + x[:, :1]) / y.T[:70, :1] ** 2, x, y)
+
+
+def test_scalar_exponents_and_limits_take_numpys_shortcuts(rng):
+    x = np.append(np.float32([0, -0.0, -np.inf]), random_values(rng, (99,), "f4"))
+    for function in [
+        *(lambda x, y=y: np.power(x, y) for y in (0.5, 2, -1, 1)),
+        lambda x: np.clip(x, 0, 1),
+    ]:
+        assert_like_numpy(function, x, compare=partial(assert_same, any_nan=True))
 
 
 def test_an_update_in_place_and_one_that_fails(rng):

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -111,11 +112,23 @@ def test_blocks_that_other_streams_used_do_not_pile_up():
 
 def test_a_transfer_in_many_pieces(monkeypatch):
     monkeypatch.setattr(transfer, "PIECE_BYTES", 1000)
-    monkeypatch.setattr(transfer, "_staging_of", lambda queue: transfer._Staging())
+    monkeypatch.setattr(transfer, "_stagings", defaultdict(transfer._Staging))
     array = random_bits(np.random.default_rng(0), (77, 101), "f4")
     want, x = array.copy(), mg.asarray(array, device="cuda")
     array[...] = 0  # the source is the caller's again at once
     assert_same(x.to_device("cpu"), want)
+    mg.empty_cache()
+    assert not any(staging._pieces for staging in transfer._stagings.values())
+
+
+def test_the_users_current_stream_stays_current(cupy):
+    theirs = cupy.cuda.Stream(non_blocking=True)
+    theirs.use()
+    try:
+        assert mg.ones(2, dtype=np.int64, device="cuda:0:1").tolist() == [1, 1]
+        assert cupy.cuda.get_current_stream() is theirs
+    finally:
+        cupy.cuda.Stream.null.use()
 
 
 def test_any_layout_makes_the_round_trip():

@@ -11,6 +11,11 @@ from mgbcore.device.cuda.streams import DEFAULT, queue_of
 NO_STREAM, LEGACY_STREAM = -1, 1
 
 
+def with_gpu_current(gpu: int) -> Any:
+    """A producer looks for its current stream on the current GPU. That stream stays as it is."""
+    return driver.cupy.cuda.Device(gpu)
+
+
 def borrow(owner: object, gpu: int) -> Memory:
     """Storage for memory that its producer has made ready on the default stream."""
     default = queue_of(gpu, DEFAULT)

@@ -58,7 +58,7 @@ def _computed(part: Apply, arguments: list[str]) -> str:
     match part.operation:
         case np.ufunc() as ufunc:
             widened = arguments if ufunc is np.nextafter else [f"widen({x})" for x in arguments]
-            return f"cast<{result}>(np::{ufunc.__name__}({', '.join(widened)}))"
+            return f"cast<{result}>(np::{_function_name(ufunc, part)}({', '.join(widened)}))"
         case Primitive.CAST:
             return f"cast<{result}>({arguments[0]})"
         case Primitive.SELECT:
@@ -67,3 +67,10 @@ def _computed(part: Apply, arguments: list[str]) -> str:
             low, high = struct.unpack("QQ", item.ljust(16, b"\0"))
             return f"from_words<{result}>({low:#x}ULL, {high:#x}ULL)"
     return arguments[0]  # all that is left of a spread, and of a check
+
+
+def _function_name(ufunc: np.ufunc, part: Apply) -> str:
+    """The operators that favour scalars spread any other operand after their first."""
+    others = [x.operation for x in part.arguments[1:] if isinstance(x, Apply)]
+    has_shortcuts = ufunc.__name__ in ("power", "clip") and part.dtype.char in "fd"
+    return ufunc.__name__ + "_by_scalars" * (has_shortcuts and Primitive.SPREAD not in others)

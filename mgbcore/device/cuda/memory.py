@@ -76,6 +76,11 @@ def in_order(
                 memory.reads[queue] = mark
             if written:
                 written.written, written.reads = mark, {}
+            # Another library will not ask before it next uses its memory.
+            for memory in (written, *read):
+                if memory and memory.guest and memory.guest is not queue:
+                    with memory.guest:
+                        memory.guest.follow(mark)
 
 
 def allocate(layout: TensorLayout, device: Device, stream: int | None = None) -> Tensor:

@@ -4,6 +4,7 @@ A point in a stream's work costs nothing until another stream must wait for it. 
 event recorded, which also covers whatever the stream has been given since.
 """
 
+import itertools
 import threading
 from typing import Any, NamedTuple
 
@@ -13,7 +14,8 @@ from mgbcore.device.device import Device
 DEFAULT = 0  # the legacy default stream, which CuPy and PyTorch use too
 UPLOADS, DOWNLOADS = -1, -2
 
-_lock = threading.RLock()
+_creating = threading.Lock()
+_outer = threading.local()  # the streams that were current before ours
 _queues: "dict[tuple[int, int], Queue]" = {}
 
 
@@ -37,21 +39,21 @@ class Queue:
         self.gpu, self._device = gpu, cuda.Device(gpu)
         with self._device:
             self.stream = cuda.Stream.null if number == DEFAULT else cuda.Stream(non_blocking=True)
-        self._count = 0
+        self._numbers = itertools.count(1)
         self._followed: dict[Queue, int] = {}
 
     def __enter__(self) -> None:
         self._device.__enter__()
-        self.stream.__enter__()
+        # CuPy's `with stream` would forget a stream that the user chose with `use`.
+        vars(_outer).setdefault("streams", []).append(driver.cupy.cuda.get_current_stream())
+        self.stream.use()
 
     def __exit__(self, *error: object) -> None:
-        self.stream.__exit__(*error)
+        _outer.streams.pop().use()
         self._device.__exit__(*error)
 
     def mark(self) -> Mark:
-        with _lock:
-            self._count += 1
-            return Mark(self, self._count)
+        return Mark(self, next(self._numbers))
 
     def record(self) -> Mark:
         """A mark with its event, which covers no later work."""
@@ -70,7 +72,7 @@ class Queue:
 
 def queue_of(gpu: int, number: int) -> Queue:
     if (gpu, number) not in _queues:
-        with _lock:
+        with _creating:
             _queues[gpu, number] = _queues.get((gpu, number)) or Queue(gpu, number)
     return _queues[gpu, number]
 

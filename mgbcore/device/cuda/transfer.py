@@ -5,8 +5,7 @@ GPU empties another. An upload returns once the last piece is staged.
 """
 
 import threading
-from collections import deque
-from functools import cache
+from collections import defaultdict, deque
 from typing import Any
 
 from mgbcore._ext.layout import TensorLayout
@@ -24,6 +23,10 @@ class _Piece:
         self.pinned = driver.cupy.cuda.alloc_pinned_memory(PIECE_BYTES)
         self.event: Any = None  # of the last copy that used it
 
+    @property
+    def is_free(self) -> bool:
+        return self.event is None or self.event.done
+
     def when_free(self, nbytes: int) -> Tensor:
         if self.event is not None:
             self.event.synchronize()
@@ -36,16 +39,27 @@ class _Staging:
     def __init__(self) -> None:
         self.lock, self._pieces = threading.Lock(), deque[_Piece]()
 
-    def take(self) -> _Piece:
-        if len(self._pieces) < _PIECES:
+    def take(self, *, in_hand: int = 0) -> _Piece:
+        """The least recently taken, unless the caller still has it or a new one saves a wait."""
+        count = len(self._pieces)
+        if count <= in_hand or (count < _PIECES and not self._pieces[0].is_free):
             self._pieces.appendleft(_Piece())
         self._pieces.rotate(-1)
         return self._pieces[-1]
 
+    def clear(self) -> None:
+        with self.lock:
+            while self._pieces:
+                self._pieces.pop().when_free(0)
 
-@cache
-def _staging_of(queue: Queue) -> _Staging:
-    return _Staging()
+
+_stagings: defaultdict[Queue, _Staging] = defaultdict(_Staging)
+
+
+def empty_cache() -> None:
+    for staging in list(_stagings.values()):
+        staging.clear()
+    driver.cupy.get_default_pinned_memory_pool().free_all_blocks()
 
 
 def transfer(target: Tensor, source: Tensor) -> None:
@@ -62,7 +76,7 @@ def transfer(target: Tensor, source: Tensor) -> None:
 
 def _upload(target: Tensor, source: Tensor) -> None:
     queue = queue_of(target.device.gpu, UPLOADS)
-    staging = _staging_of(queue)
+    staging = _stagings[queue]
     with staging.lock, in_order(queue, target._storage, [], is_awaited=True):
         for start in range(0, source.nbytes, PIECE_BYTES):
             piece, part = staging.take(), _bytes_from(source, start)
@@ -73,13 +87,13 @@ def _upload(target: Tensor, source: Tensor) -> None:
 
 def _download(target: Tensor, source: Tensor) -> None:
     queue = queue_of(source.device.gpu, DOWNLOADS)
-    staging = _staging_of(queue)
+    staging = _stagings[queue]
     under_way: deque[tuple[_Piece, Tensor]] = deque()
     with staging.lock, in_order(queue, None, [source._storage], is_awaited=True):
         for start in range(0, source.nbytes, PIECE_BYTES):
             if len(under_way) == _PIECES:
                 _unload(*under_way.popleft())
-            piece, part = staging.take(), _bytes_from(target, start)
+            piece, part = staging.take(in_hand=len(under_way)), _bytes_from(target, start)
             _copy(queue, piece.pinned.ptr, source._address + start, part.size)
             piece.event = queue.record().event
             under_way.append((piece, part))

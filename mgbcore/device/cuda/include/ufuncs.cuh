@@ -134,6 +134,16 @@ template <class T> DEVICE T power(T base, T exponent) {
     }
 }
 
+// NumPy's loops take shortcuts for scalar operands, which show in the results.
+template <class T> DEVICE T power_by_scalars(T base, T exponent) {
+    if (exponent == 2) return base * base;
+    if (exponent == -1) return 1 / base;
+    return exponent == 1 ? base : exponent == T(0.5) ? ::sqrt(base) : ::pow(base, exponent);
+}
+template <class T> DEVICE T clip_by_scalars(T x, T low, T high) {
+    return minimum(high, maximum(low, x));
+}
+
 #define ROUNDING(name)                             \
     template <class T> DEVICE T name(T x) {        \
         if constexpr (is_exact<T>) return x;       \
