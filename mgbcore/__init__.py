@@ -1,5 +1,7 @@
 """A tensor core that runs NumPy code at the speed of memory, in one planned arena."""
 
+from math import e, inf, nan, pi
+
 from mgbcore._errors import TraceError
 from mgbcore._ext.layout import TensorLayout, TensorShape
 from mgbcore._ext.pool import memory_stats
@@ -7,6 +9,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.backends import empty_cache, synchronize
 from mgbcore.device.device import Device
 from mgbcore.device.threads import get_num_threads, num_threads, set_num_threads
+from mgbcore.interop import array_api as _array_api
 from mgbcore.interop.methods import bind_methods as _bind_methods
 from mgbcore.ops.arithmetic import (
     abs,
@@ -24,6 +27,7 @@ from mgbcore.ops.arithmetic import (
     pow,
     reciprocal,
     remainder,
+    round,
     sign,
     sqrt,
     square,
@@ -52,15 +56,20 @@ from mgbcore.ops.creation import (
 )
 from mgbcore.ops.dtypes import (
     bool,
+    can_cast,
     complex64,
     complex128,
+    finfo,
     float16,
     float32,
     float64,
+    iinfo,
     int8,
     int16,
     int32,
     int64,
+    isdtype,
+    result_type,
     uint8,
     uint16,
     uint32,
@@ -104,6 +113,8 @@ from mgbcore.ops.mesh import (
 from mgbcore.ops.operator import Operator
 from mgbcore.ops.padding import pad
 from mgbcore.ops.param_pack import param_pack_concat, param_pack_split
+from mgbcore.ops.parts import imag, real
+from mgbcore.ops.products import matmul, tensordot, vecdot
 from mgbcore.ops.rearranging import diag, repeat, roll, sliding_window_view, tile
 from mgbcore.ops.reductions import (
     all,
@@ -117,9 +128,13 @@ from mgbcore.ops.reductions import (
     sum,
 )
 from mgbcore.ops.relayout import relayout_format
+from mgbcore.ops.scans import cumulative_prod, cumulative_sum, diff
 from mgbcore.ops.selection import clip, maximum, minimum, where
+from mgbcore.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from mgbcore.ops.shapes import shape_of
+from mgbcore.ops.sorting import argsort, searchsorted, sort, topk
 from mgbcore.ops.spec import Spec
+from mgbcore.ops.spec import common_shape as broadcast_shapes
 from mgbcore.ops.statistics import mean, std, var
 from mgbcore.ops.transcendental import (
     acos,
@@ -161,29 +176,37 @@ from mgbcore.runtime.config import show_config
 from mgbcore.runtime.gradients import custom_vjp, grad, value_and_grad, vjp
 from mgbcore.runtime.program import Program, trace
 
+newaxis = None
+__array_api_version__ = _array_api.VERSIONS[-1]
+__array_namespace_info__ = _array_api.NamespaceInfo
+
 __all__ = [
     "Device", "MemoryPlan", "Operator", "Program", "Spec", "Tensor", "TensorLayout", "TensorShape",
     "TraceError", "abs", "acos", "acosh", "add", "add_at", "all", "any", "arange", "argmax",
-    "argmin", "asarray", "ascontiguous", "asin", "asinh", "astype", "atan", "atan2", "atanh",
-    "batched_mesh_add", "batched_mesh_index", "batched_mesh_set", "bincount", "bitwise_and",
-    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "bool", "broadcast_arrays", "broadcast_to", "ceil", "clip", "compile", "complex64",
-    "complex128", "concat", "conj", "copysign", "copyto", "cos", "cosh", "count_nonzero",
-    "custom_vjp", "diag", "dimshuffle", "divide", "empty", "empty_cache", "empty_like", "equal",
-    "exp", "expand_dims", "expm1", "eye", "flip", "float16", "float32", "float64", "floor",
+    "argmin", "argsort", "asarray", "ascontiguous", "asin", "asinh", "astype", "atan", "atan2",
+    "atanh", "batched_mesh_add", "batched_mesh_index", "batched_mesh_set", "bincount",
+    "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "bool", "broadcast_arrays", "broadcast_shapes", "broadcast_to", "can_cast",
+    "ceil", "clip", "compile", "complex64", "complex128", "concat", "conj", "copysign", "copyto",
+    "cos", "cosh", "count_nonzero", "cumulative_prod", "cumulative_sum", "custom_vjp", "diag",
+    "diff", "dimshuffle", "divide", "e", "empty", "empty_cache", "empty_like", "equal", "exp",
+    "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32", "float64", "floor",
     "floor_divide", "from_dlpack", "from_format", "full", "full_like", "get_num_threads", "grad",
-    "greater", "greater_equal", "hypot", "int8", "int16", "int32", "int64", "isfinite", "isinf",
-    "isnan", "less", "less_equal", "linspace", "log", "log1p", "log2", "log10", "logaddexp",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "matrix_transpose", "max", "max_at",
-    "maximum", "mean", "memory_stats", "mesh_add", "mesh_index", "mesh_set", "meshgrid", "min",
-    "min_at", "minimum", "moveaxis", "multiply", "negative", "nextafter", "nonzero", "not_equal",
-    "num_threads", "ones", "ones_like", "pad", "param_pack_concat", "param_pack_split",
-    "permute_dims", "positive", "pow", "prod", "reciprocal", "relayout_format", "remainder",
-    "repeat", "reshape", "roll", "set_num_threads", "shape_of", "show_config", "sign", "signbit",
-    "sin", "sinh", "sliding_window_view", "split", "sqrt", "square", "squeeze", "stack", "std",
-    "stop_gradient", "subtract", "sum", "synchronize", "take", "take_along_axis", "tan", "tanh",
-    "tile", "trace", "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unstack",
-    "value_and_grad", "var", "vjp", "where", "zeros", "zeros_like",
+    "greater", "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16", "int32", "int64",
+    "isdtype", "isfinite", "isin", "isinf", "isnan", "less", "less_equal", "linspace", "log",
+    "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "matmul", "matrix_transpose", "max", "max_at", "maximum", "mean", "memory_stats",
+    "mesh_add", "mesh_index", "mesh_set", "meshgrid", "min", "min_at", "minimum", "moveaxis",
+    "multiply", "nan", "negative", "newaxis", "nextafter", "nonzero", "not_equal", "num_threads",
+    "ones", "ones_like", "pad", "param_pack_concat", "param_pack_split", "permute_dims", "pi",
+    "positive", "pow", "prod", "real", "reciprocal", "relayout_format", "remainder", "repeat",
+    "reshape", "result_type", "roll", "round", "searchsorted", "set_num_threads", "shape_of",
+    "show_config", "sign", "signbit", "sin", "sinh", "sliding_window_view", "sort", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "synchronize", "take",
+    "take_along_axis", "tan", "tanh", "tensordot", "tile", "topk", "trace", "tril", "triu", "trunc",
+    "uint8", "uint16", "uint32", "uint64", "unique_all", "unique_counts", "unique_inverse",
+    "unique_values", "unstack", "value_and_grad", "var", "vecdot", "vjp", "where", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 _bind_methods()

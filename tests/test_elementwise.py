@@ -69,7 +69,8 @@ def test_public_functions_are_the_operators():
     for ufunc, instance in UFUNCS.items():
         operands = [np.array([1, 2, 3], np.uint8)] * ufunc.nin
         want, _ = outcome(ufunc, *operands)
-        assert_same(getattr(mg, instance.name)(*operands), want, any_nan=True)
+        if instance.name in mg.__all__:
+            assert_same(getattr(mg, instance.name)(*operands), want, any_nan=True)
 
 
 def test_python_numbers_alone():

@@ -72,6 +72,12 @@ CASES = {
     "product with zeros": lambda x, y: (x * MASK).prod(1) + (x - mg.stop_gradient(x) * 0).prod(),
     "extremes": lambda x, y: x.max(0) * x.min(1, keepdims=True),
     "spreads": lambda x, y: x.var(0, ddof=1) * x.std(),
+    "sorts": lambda x, y: mg.sort(x, axis=0) * mg.topk(y, 3).values[1] * mg.unique_values(y),
+    "scans": lambda x, y: mg.cumulative_sum(x, axis=0) * mg.diff(mg.cumulative_prod(y), prepend=2),
+    "scan with zeros": lambda x, y: mg.cumulative_prod(x * MASK[:, ::-1], axis=1),
+    "matmul": lambda x, y: (mg.stack([x, x * x]) @ x.T) @ (x @ y) + mg.vecdot(x, y),
+    "einsum": lambda x, y: np.einsum("ij,j,kj->ki", x, y, x),
+    "parts": lambda x, y: mg.imag(mg.exp(x * 1j + y)) * mg.real((x + 2j) * (y * 1j + 1)),
     "own rule": lambda x, y: Cube()(x),
     "custom": lambda x, y: mg.stack(product_and_sum(x, y)) ** 2,
     "backward pad": lambda x, y: FoldBorders(((1, 0), (2, 0)), "wrap")(x) ** 2,
@@ -146,6 +152,7 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
     covered.add("item")  # a 0-d copy, which graphs leave out
     never_float = {op.name for u, op in UFUNCS.items() if not any(t[-1] == "d" for t in u.types)}
     never_float |= {"any", "all", "argmax", "argmin", "nonzero", "require", "runs"}
+    never_float |= {"argsort", "argsort_end", "isin", "searchsorted"}
     without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins"}
     covered.add("on_stream")  # among the CUDA tests
     assert set(registry) - covered - never_float - without_float_inputs == set()

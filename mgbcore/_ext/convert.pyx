@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from mgbcore._ext.tensor import methods
+from mgbcore._ext import tensor as tensor_module
 
 cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer
@@ -62,7 +62,7 @@ cdef foreign_array(value):
     if hasattr(value, "__dlpack__"):
         return import_dlpack(value)
     if hasattr(value, "__cuda_array_interface__"):
-        return import_dlpack(methods["_as_cupy"](value))
+        return import_dlpack(tensor_module.methods["_as_cupy"](value))
     if PyObject_CheckBuffer(value):
         return np.asarray(memoryview(value))
     if hasattr(value, "__array_interface__") or hasattr(value, "__array__"):

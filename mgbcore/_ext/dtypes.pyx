@@ -46,3 +46,10 @@ cdef cnp.dtype dtype_of(int code):
 def as_dtype(dtype_like):
     """The native dtype that `dtype_like` names. Raises TypeError if tensors cannot hold it."""
     return dtype_of(dtype_code(dtype_like))
+
+
+def named_dtype(str name):
+    """Unlike NumPy, this knows bfloat16 before anything has imported it."""
+    if name not in DTYPE_NAMES:
+        raise TypeError(f"a tensor's dtype must be one of {', '.join(DTYPE_NAMES)}; got {name!r}")
+    return dtype_of(DTYPE_NAMES.index(name))

@@ -74,6 +74,23 @@ cdef void store_constant(
     memcpy(operands[0], data, steps[0])
 
 
+def imag_loop(cnp.dtype dtype not None):
+    """`dtype` is that of the parts."""
+    return new_loop(<Loop>copy_imag, NULL, 1, dtype)
+
+
+cdef void copy_imag(
+    char** operands, const intptr_t* count, const intptr_t* steps, void* data
+) noexcept nogil:
+    cdef intptr_t index
+    if steps[1] == sizeof(float):
+        for index in range(count[0]):
+            (<float*>operands[1])[index] = (<float*>operands[0])[2 * index + 1]
+    else:
+        for index in range(count[0]):
+            (<double*>operands[1])[index] = (<double*>operands[0])[2 * index + 1]
+
+
 def select_loop(cnp.dtype dtype not None):
     return new_loop(routines().select[dtype.itemsize], NULL, 3, dtype)
 

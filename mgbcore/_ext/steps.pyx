@@ -3,6 +3,7 @@
 from mgbcore._errors import locate
 
 cimport cython
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
 
 from mgbcore._ext.kernel cimport DONE, WORK_WITHOUT_GIL, Kernel, zeroed
@@ -11,6 +12,7 @@ from mgbcore._ext.threads cimport run_parts, team_size
 
 cdef enum:
     MAX_STEP_OPERANDS = 128
+    WORK_BETWEEN_SIGNALS = 256 << 20  # some tens of milliseconds
 
 cdef struct Together:
     const Step* steps
@@ -55,12 +57,15 @@ cdef class KernelRun:
     cdef int run(self, char** slots) except -1:
         cdef char* operands[MAX_STEP_OPERANDS]
         cdef Py_ssize_t reached = 0
-        cdef int status
-        if self.releases_gil:
-            with nogil:
+        cdef int status = DONE
+        while status == DONE and reached < self.count:
+            if reached:
+                PyErr_CheckSignals()
+            if self.releases_gil:
+                with nogil:
+                    status = replay(self.steps, self.count, slots, &reached)
+            else:
                 status = replay(self.steps, self.count, slots, &reached)
-        else:
-            status = replay(self.steps, self.count, slots, &reached)
         if status != DONE:
             bind(&self.steps[reached], slots, operands)
             error = (<Kernel>self.kernels[reached]).error(status, operands)
@@ -102,10 +107,13 @@ cdef class HostStep:
 cdef int replay(
     const Step* steps, Py_ssize_t count, char** slots, Py_ssize_t* reached
 ) noexcept nogil:
+    """Goes on from step `reached` to the end, a failure, or the time to look for signals."""
     cdef Together together
-    cdef Py_ssize_t first = 0, index
+    cdef Py_ssize_t first = reached[0], index
+    cdef double work = 0
     together.slots = slots
-    while first < count:
+    while first < count and work < WORK_BETWEEN_SIGNALS:
+        work += (<Kernel>steps[first].kernel).work
         together.steps = &steps[first]
         if steps[first].is_beside_next:
             run_parts(run_steps, &together, 2, team_size((<Kernel>steps[first].kernel).work))
@@ -116,6 +124,7 @@ cdef int replay(
                 reached[0] = first + index
                 return together.statuses[index]
         first += 1 + steps[first].is_beside_next
+    reached[0] = first
     return DONE
 
 

@@ -226,6 +226,10 @@ cdef class Tensor:
         self.require_data("item()")
         return self.to_numpy().item(*index)
 
+    def tobytes(self, order="C"):
+        self.require_data("tobytes()")
+        return self.to_numpy().tobytes(order)
+
     def tolist(self):
         self.require_data("tolist()")
         return self.to_numpy().tolist()
@@ -297,6 +301,15 @@ cdef class Tensor:
 
     def __rshift__(self, other):
         return operate("__rshift__", self, other)
+
+    def __matmul__(self, other):
+        return operate("__matmul__", self, other)
+
+    def __rmatmul__(self, other):
+        return operate("__matmul__", other, self)
+
+    def __imatmul__(self, other):
+        return update("__matmul__", self, other)
 
     def __radd__(self, other):
         return operate("__add__", other, self)
@@ -417,6 +430,18 @@ cdef class Tensor:
     nonzero = Delegated("nonzero")
     repeat = Delegated("repeat")
     take = Delegated("take")
+    argsort = Delegated("argsort")
+    conj = Delegated("conj")
+    conjugate = Delegated("conjugate")
+    cumprod = Delegated("cumprod")
+    cumsum = Delegated("cumsum")
+    dot = Delegated("dot")
+    round = Delegated("round")
+    searchsorted = Delegated("searchsorted")
+    sort = Delegated("sort")
+    imag = Delegated("imag")
+    real = Delegated("real")
+    __array_namespace__ = Delegated("__array_namespace__")
     astype = Delegated("astype")
     copy = Delegated("copy")
     fill = Delegated("fill")

@@ -1,6 +1,7 @@
 """The one place that starts threads, and the setting of how many."""
 
-from cython.parallel cimport prange
+from cython.parallel cimport parallel
+from libc.stdint cimport int64_t
 
 cdef extern from "threads.h" nogil:
     enum: MGB_OPENMP, MGB_TILES, MGB_WORKSPACE
@@ -13,6 +14,12 @@ cdef extern from "threads.h" nogil:
     char* mgb_scratch(int kind, size_t nbytes)
     void raise_to(int* highest, int status)
 
+cdef extern from "crowding.h" nogil:
+    int64_t mgb_wall_time()
+    int64_t mgb_own_time()
+    bint mgb_is_crowded()
+    void mgb_report_loss(int64_t lost, int64_t now)
+
 cdef enum:
     # Work is counted in bytes copied. Less than this does not repay waking a thread.
     WORK_PER_THREAD = 256 << 10
@@ -21,7 +28,16 @@ cdef enum:
 
 OPENMP_VERSION = MGB_OPENMP
 
+cdef struct Team:
+    PartsBody body
+    void* context
+    Py_ssize_t parts, chunks
+    intptr_t taken
+    int64_t called_at
+    int status
+
 cdef int process_limit = 1
+cdef bint is_default = False  # only then do kernels give way on busy cores
 
 mgb_survive_fork()
 if mgb_create_scratch_keys():
@@ -35,21 +51,33 @@ cdef inline int current_limit() noexcept nogil:
 cdef int team_size(double work) noexcept nogil:
     if not MGB_OPENMP or work < 2 * WORK_PER_THREAD or mgb_in_team():
         return 1
+    if is_default and not mgb_thread_limit and mgb_is_crowded():
+        return 1
     return <int>min(work / WORK_PER_THREAD, <double>current_limit())
 
 
 cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads) noexcept nogil:
     """Runs `body` over [0, parts) in chunks, and returns the highest status that one gave."""
-    cdef Py_ssize_t chunks = min(parts, threads * CHUNKS_PER_THREAD), chunk
-    cdef int status = 0
-    cdef int* highest = &status
     if threads == 1 or parts <= 1:
         return body(context, 0, parts)
-    for chunk in prange(chunks, num_threads=min(threads, chunks), schedule="dynamic"):
-        raise_to(
-            highest, body(context, share(parts, chunk, chunks), share(parts, chunk + 1, chunks))
-        )
-    return status
+    cdef Py_ssize_t chunks = min(parts, threads * CHUNKS_PER_THREAD)
+    cdef Team team = Team(body, context, parts, chunks, 0, mgb_wall_time(), 0)
+    cdef Team* shared = &team
+    with parallel(num_threads=min(threads, chunks)):
+        take_chunks(shared)
+    return team.status
+
+
+cdef void take_chunks(Team* team) noexcept nogil:
+    cdef int64_t started = mgb_own_time(), now
+    cdef Py_ssize_t chunk = count_up(&team.taken), first, last
+    while chunk < team.chunks:
+        first = share(team.parts, chunk, team.chunks)
+        last = share(team.parts, chunk + 1, team.chunks)
+        raise_to(&team.status, team.body(team.context, first, last))
+        chunk = count_up(&team.taken)
+    now = mgb_wall_time()
+    mgb_report_loss(now - team.called_at - (mgb_own_time() - started), now)
 
 
 cdef inline Py_ssize_t share(Py_ssize_t parts, Py_ssize_t chunk, Py_ssize_t chunks) noexcept nogil:
@@ -80,13 +108,13 @@ def get_limit():
     return current_limit()
 
 
-def set_limit(int limit):
+def set_limit(int limit, bint as_default):
     """Sets the calling thread's limit if it has its own, and otherwise that of the process."""
-    global process_limit, mgb_thread_limit
+    global process_limit, is_default, mgb_thread_limit
     if mgb_thread_limit:
         mgb_thread_limit = limit
     else:
-        process_limit = limit
+        process_limit, is_default = limit, as_default
 
 
 def swap_thread_limit(int limit):

@@ -3,9 +3,12 @@
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from importlib.util import find_spec
 from itertools import groupby
 from typing import NamedTuple
+
+import numpy as np
 
 from mgbcore._errors import Site, StaleProgramError
 from mgbcore._ext import arenas
@@ -14,7 +17,7 @@ from mgbcore._ext.steps import HostStep, KernelRun
 from mgbcore._ext.tensor import Tensor, uninitialized
 from mgbcore.device import cpu
 from mgbcore.device.device import CPU, Device, as_device
-from mgbcore.device.kernels import HostCall, Kernel, MovingView, Transfer
+from mgbcore.device.kernels import HostCall, Kernel, LibraryCall, MovingView, Transfer
 
 
 class PlacedKernel(NamedTuple):
@@ -28,6 +31,14 @@ def require_cupy(device: Device) -> None:
         raise RuntimeError(
             f"{device} needs CuPy, which is not installed. It comes with mgbcore's 'cuda' extra"
         )
+
+
+def available_devices() -> tuple[Device, ...]:
+    if find_spec("cupy") is None:
+        return (CPU,)
+    from mgbcore.device.cuda.driver import gpu_count
+
+    return (CPU, *(Device(f"cuda:{gpu}") for gpu in range(gpu_count())))
 
 
 def allocate_on_gpu(layout: TensorLayout, device: Device) -> Tensor:
@@ -80,6 +91,8 @@ def prepare_stages(steps: Iterable[PlacedKernel], locate: cpu.Locate) -> list[Ke
 
 
 def _is_in_python(step: PlacedKernel) -> bool:
+    if step.device is CPU and isinstance(step.kernel, LibraryCall):
+        return not cpu.is_for_blas(step.kernel)
     return step.device is not CPU or isinstance(step.kernel, HostCall | MovingView | Transfer)
 
 
@@ -90,11 +103,18 @@ def _host_step(step: PlacedKernel, locate: cpu.Locate) -> HostStep:
         return HostStep(kernel.function, operands, None, site)
     if isinstance(kernel, MovingView):
         return _moving_view(kernel, operands, site)
+    if isinstance(kernel, LibraryCall) and device is CPU:
+        return HostStep(partial(_call_numpy, kernel), operands, None, site)
     require_cupy(device)
     from mgbcore.device.cuda import backend, transfer
 
     launch = transfer.transfer if isinstance(kernel, Transfer) else backend.prepare(kernel, device)
     return HostStep(launch, operands, None, site)
+
+
+def _call_numpy(kernel: LibraryCall, *tensors: Tensor) -> None:
+    with np.errstate(all="ignore"):
+        kernel.function(np, *[x.numpy() for x in tensors])
 
 
 def _moving_view(

@@ -14,6 +14,7 @@ Expression: TypeAlias = Region | Apply
 
 class Primitive(Enum):
     CAST = "cast"
+    IMAG = "imag"
     SELECT = "select"  # (condition, if true, if false)
     SPREAD = "spread"  # its argument, which loops must not take for a scalar
 

@@ -110,6 +110,8 @@ def _loops(part: Apply) -> list[InnerLoop]:
             return cast_loops(dtypes[0], part.dtype)
         case Constant(item):
             return [loops.constant_loop(item, part.dtype)]
+        case Primitive.IMAG:
+            return [loops.imag_loop(part.dtype)]
         case Primitive.SELECT:
             return [loops.select_loop(part.dtype)]
     return [loops.spread_loop(part.dtype)]  # all that is left of a spread, and of a check

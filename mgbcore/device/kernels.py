@@ -209,6 +209,21 @@ class Bands(_Explicit):
 
 
 @dataclass
+class LibraryCall(_Explicit):
+    """Calls `function` with NumPy or CuPy, and with the target and the sources as its arrays."""
+
+    function: Callable[..., None]
+    name = "library call"
+
+
+@dataclass
+class MatrixProduct(LibraryCall):
+    """The sources are stacks of matrices. A device may have a better way than the function."""
+
+    name = "matmul"
+
+
+@dataclass
 class Transfer(_Explicit):
     """Copies its source, which lies in another memory. Both have one dense layout."""
 
@@ -253,6 +268,7 @@ Kernel: TypeAlias = (
     | Coordinates
     | AddRows
     | Bands
+    | LibraryCall
     | Transfer
     | HostCall
     | MovingView

@@ -21,7 +21,7 @@ def get_num_threads() -> int:
 
 def set_num_threads(count: int, /) -> None:
     """Sets the limit for the process or, inside `with num_threads(...)`, for that block."""
-    threads.set_limit(_checked(count))
+    threads.set_limit(_checked(count), count == _DEFAULT)
 
 
 @contextmanager
@@ -90,5 +90,6 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
         return None
 
 
-set_num_threads(default_threads())
+_DEFAULT = default_threads()
+set_num_threads(_DEFAULT)
 threadpoolctl.register(_Controller)

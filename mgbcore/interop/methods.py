@@ -9,15 +9,25 @@ from mgbcore._ext.dlpack import dlpack_device
 from mgbcore._ext.tensor import Tensor, methods
 from mgbcore.device import backends
 from mgbcore.device.device import CPU
-from mgbcore.interop import dlpack, numpy_dispatch, numpy_functions
+from mgbcore.interop import (
+    array_api,
+    dlpack,
+    numpy_dispatch,
+    numpy_functions,
+    numpy_products,  # noqa: F401 (it registers)
+    numpy_sorting,
+    pickling,
+)
 from mgbcore.ops import (
     arithmetic,
     copies,
-    creation,
     devices,
     formats,
     indexing,
     logic,
+    numpy_ufuncs,  # noqa: F401 (they register)
+    parts,
+    products,
     selection,
     views,
 )
@@ -53,15 +63,15 @@ def _download(self: Tensor) -> NDArray[Any]:
     return array
 
 
-def _reduce(self: Tensor) -> tuple[Any, ...]:
-    if self.device is CPU:
-        return creation.asarray, (self.numpy(),)
-    return devices.to_device, (brought(self, CPU), self.device)
+def _conjugate(self: Tensor, /) -> Tensor:
+    """The complex conjugate; of real numbers, the tensor itself."""
+    return arithmetic.conj(self) if self.dtype.kind == "c" else self
 
 
 _AS_IN_NUMPY = (
     np.all, np.any, np.argmax, np.argmin, np.max, np.mean, np.min, np.nonzero, np.prod, np.repeat,
-    np.std, np.sum, np.take, np.var,
+    np.std, np.sum, np.take, np.var, np.argsort, np.cumprod, np.cumsum, np.dot, np.round,
+    np.searchsorted,
 )  # fmt: skip
 
 
@@ -71,7 +81,9 @@ def bind_methods() -> None:
         __getitem__=indexing.getitem,
         __setitem__=indexing.setitem,
         __repr__=_repr,
-        __reduce__=_reduce,
+        __reduce__=pickling.reduce_tensor,
+        __array_namespace__=array_api.namespace_of,
+        __matmul__=products.matmul_operator,
         __copy__=lambda self: copies.copy(self, "K"),
         __deepcopy__=lambda self, memo: copies.copy(self, "K"),
         __array_ufunc__=numpy_dispatch.array_ufunc,
@@ -114,6 +126,11 @@ def bind_methods() -> None:
         at=property(indexing.At),
         clip=selection.clip,
         copy=copies.copy,
+        conj=_conjugate,
+        conjugate=_conjugate,
+        imag=property(parts.imag),
+        real=property(parts.real),
+        sort=numpy_sorting.sort_in_place,
         fill=_fill,
         flatten=_flatten,
         mT=property(views.matrix_transpose),

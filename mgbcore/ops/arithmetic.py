@@ -224,6 +224,19 @@ class Trunc(Ufunc):
 trunc = unary(Trunc())
 
 
+class Rint(Ufunc):
+    ufunc = np.rint
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        return []
+
+
+def round(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
+    """The nearest whole number, and of two the even one. Integers keep their dtype."""
+    x = as_tensor(x)
+    return apply(UFUNCS[np.positive if x.dtype.kind in "iu" else np.rint], x, out=out)
+
+
 class Copysign(Ufunc):
     """The magnitude of `x1` with the sign of `x2`."""
 

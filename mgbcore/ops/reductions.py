@@ -99,7 +99,7 @@ def rounded(result: Tensor, dtype: DType) -> Tensor:
     return converted(result, dtype) if dtype.char == "e" else result
 
 
-def _total_dtype(x: Tensor, dtype: OptionalDType) -> DType:
+def total_dtype(x: Tensor, dtype: OptionalDType) -> DType:
     if dtype is not None:
         return as_dtype(dtype)
     return np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(x.dtype.kind, x.dtype))
@@ -153,7 +153,7 @@ def sum(
 ) -> Tensor:
     """The sum along `axis`, or of everything. Integers and bools are summed in 64 bits."""
     x = as_tensor(x)
-    return reduced(Sum, x, axis, keepdims, _total_dtype(x, dtype))
+    return reduced(Sum, x, axis, keepdims, total_dtype(x, dtype))
 
 
 def count_nonzero(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
@@ -187,7 +187,7 @@ def prod(
 ) -> Tensor:
     """The product along `axis`, or of everything. Integers and bools are multiplied in 64 bits."""
     x = as_tensor(x)
-    return reduced(Prod, x, axis, keepdims, _total_dtype(x, dtype))
+    return reduced(Prod, x, axis, keepdims, total_dtype(x, dtype))
 
 
 class Extreme(Reduction, abstract=True):

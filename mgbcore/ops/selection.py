@@ -16,33 +16,29 @@ from mgbcore.ops.elementwise import WEAK_TYPES, Elementwise, Ufunc, binary
 from mgbcore.ops.operator import ArrayLike, Gradients
 
 
-class Maximum(Ufunc):
+class Winner(Ufunc, abstract=True):
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """Two that tie share it equally."""
+        share = where(inputs[0] == inputs[1], upstream / 2, upstream)
+        return [where(x == result, share, 0) for x in inputs]
+
+
+class Maximum(Winner):
     """The larger of the two; NaN wins."""
 
     ufunc = np.maximum
-
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        return _shared_by_winners(upstream, result, *inputs)
 
 
 maximum = binary(Maximum())
 
 
-class Minimum(Ufunc):
+class Minimum(Winner):
     """The smaller of the two; NaN wins."""
 
     ufunc = np.minimum
 
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        return _shared_by_winners(upstream, result, *inputs)
-
 
 minimum = binary(Minimum())
-
-
-def _shared_by_winners(upstream: Tensor, result: Tensor, x1: Tensor, x2: Tensor) -> Gradients:
-    share = where(x1 == x2, upstream / 2, upstream)
-    return [where(x == result, share, 0) for x in (x1, x2)]
 
 
 class Clip(Ufunc):

@@ -1,6 +1,7 @@
 """What shape rules work with. A length of None is not known until the graph runs."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -100,3 +101,11 @@ def broadcasts_to(shape: Lengths, target: Lengths) -> bool:
     return len(shape) <= len(target) and all(
         length in (1, goal, None) or goal is None for length, goal in pairs
     )
+
+
+def common_shape(*shapes: Sequence[int | None]) -> Lengths:
+    """The shape that tensors of these shapes broadcast to. None is a length that is not known."""
+    given = [tuple(n if n is None else operator.index(n) for n in shape) for shape in shapes]
+    if any(n is not None and n < 0 for shape in given for n in shape):
+        raise ValueError(f"broadcast_shapes: lengths must not be negative, got {shapes}")
+    return broadcast_shapes("broadcast_shapes", *given)

@@ -1,20 +1,26 @@
 """`compile`: trace a function once for each kind of call, and run its program."""
 
 import functools
+import os
+import sys
 from collections.abc import Callable
-from types import MethodType
+from operator import attrgetter
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mgbcore._ext import trees
 from mgbcore._ext.arenas import Arenas
+from mgbcore._ext.cache import BoundedCache
 from mgbcore._ext.compiled import CachedFunction, Call, Specialization, take_apart
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.planned import handed_over
 from mgbcore.runtime.randomness import guard_generator
 from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
+
+_restored = BoundedCache(32)
 
 
 class CacheInfo(NamedTuple):
@@ -29,10 +35,27 @@ class CompiledFunction(CachedFunction):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._arenas = function, Arenas()
+        self._function, self._arenas, self._token = function, Arenas(), os.urandom(16)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where a module has it under that name. Programs are made again after loading."""
+        module, name = getattr(self, "__module__", ""), getattr(self, "__qualname__", "")
+        try:
+            is_named = attrgetter(name)(sys.modules[module]) is self
+        except (AttributeError, KeyError):
+            is_named = False
+        if is_named and module != "__main__":
+            return name
+        if is_named and isinstance(self._function, FunctionType):
+            # A worker may lack this script, so cloudpickle must get a function to copy, while
+            # pickle must still find that function under its own name.
+            if "_picklable" not in vars(self):
+                self._picklable = _renamed(self._function, f"{name}._picklable")
+            return restore_function, (self._picklable, self._token)
+        return restore_function, (self._function, self._token)
 
     def __repr__(self) -> str:
         return f"<compiled {self._function!r}>"
@@ -50,6 +73,7 @@ class CompiledFunction(CachedFunction):
     def cache_clear(self) -> None:
         """Forgets all programs, so that the next call traces again and captures anew."""
         self._cache.clear()
+        self._token = os.urandom(16)
         self._arenas.idle.clear()
 
     def _specialize(self, call: Call) -> Specialization:
@@ -80,3 +104,20 @@ def compile(function: Callable[..., Any], /) -> CompiledFunction:
     if not callable(function):
         raise TypeError(f"compile: a function is needed, got {function!r}")
     return CompiledFunction(function)
+
+
+def restore_function(function: Callable[..., Any], token: bytes) -> CompiledFunction:
+    """A worker that gets the same function with every task traces it once. Pickles name this."""
+    compiled: CompiledFunction | None = _restored.get(token)
+    if compiled is None:
+        _restored.put(token, compiled := CompiledFunction(function))
+        compiled._token = token
+    return compiled
+
+
+def _renamed(function: FunctionType, name: str) -> FunctionType:
+    parts = function.__code__, function.__globals__, function.__name__, function.__defaults__
+    twin = FunctionType(*parts, function.__closure__)
+    twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, name
+    twin.__module__ = "__main__"
+    return twin

@@ -23,6 +23,7 @@ from tests.cuda.host_kernels import HostCompiler
 
 GPUS = 2
 ARCHITECTURES = ("80", "90")
+ARRAY_FUNCTIONS = ("argsort", "cumprod", "cumsum", "isin", "matmul", "searchsorted", "where")
 LARGEST_BLOCK = 1 << 32
 
 _lock = threading.RLock()
@@ -238,6 +239,13 @@ class Array:
         return self._derived("scan", self.values.cumsum())
 
 
+def array_over(shape, dtype, pointer, strides):
+    """A NumPy array stands for CuPy's. Whatever it is used for reads it, at the least."""
+    start, nbytes, offset = pointer
+    current_stream().submit("a function of CuPy's", [start], [])
+    return np.ndarray(shape, dtype, (ctypes.c_char * nbytes).from_address(start), offset, strides)
+
+
 @locked
 def memcpy_async(target, source, nbytes, kind, handle):
     stream = _streams[handle]
@@ -321,7 +329,9 @@ def create(folder, *, compiles_for_gpus):
     cuda = SimpleNamespace(
         Device=Device,
         Event=Event,
+        MemoryPointer=lambda memory, offset: (*memory, offset),
         Module=Module,
+        UnownedMemory=lambda start, nbytes, owner, gpu: (start, nbytes),
         Stream=Stream,
         alloc=Pointer,
         alloc_pinned_memory=Pinned.allocate,
@@ -333,6 +343,8 @@ def create(folder, *, compiles_for_gpus):
     return SimpleNamespace(
         cuda=cuda,
         empty=Array,
+        ndarray=array_over,
+        **{name: getattr(np, name) for name in ARRAY_FUNCTIONS},
         get_default_memory_pool=lambda: pool,
         get_default_pinned_memory_pool=lambda: pool,
     )

@@ -32,6 +32,7 @@ from tests.support import (
 SIZE = 3000
 ELEMENTWISE = {name: kind for name, kind in registry.items() if issubclass(kind, Elementwise)}
 ROUNDED = {u for u, op in UFUNCS.items() if type(op).__module__ == transcendental.__name__}
+ROUNDED |= {np.exp2, np.cbrt}
 ROUNDED_ON_COMPLEX = {
     np.multiply,
     np.divide,
@@ -145,7 +146,7 @@ def check_ufunc(operator):
                 if ufunc is np.logaddexp:  # its terms may cancel
                     got, want = (np.where(abs(want) < 1, x + 2, x) for x in (got, want))
                 assert_within_rounding(got, want)
-            elif ufunc.__name__ in ("maximum", "minimum", "clip"):
+            elif ufunc.__name__ in ("maximum", "minimum", "clip", "fmax", "fmin"):
                 np.testing.assert_array_equal(got, want, strict=True)  # either zero may win
             else:
                 assert_same(got, want, any_nan=True)
@@ -157,6 +158,13 @@ def check_where(operator):
     for (_, arrays), got in zip(cases, evaluate_together(cases), strict=True):
         with np.errstate(invalid="ignore"):
             assert_same(got, np.where(*arrays))
+
+
+def check_imag(operator):
+    rng = np.random.default_rng(0)
+    cases = [(operator, operands(rng, [np.dtype(code)], wild=True)) for code in "FD"]
+    for (_, (z,)), got in zip(cases, evaluate_together(cases), strict=True):
+        assert_same(got, z.imag)
 
 
 def check_require(_):
@@ -172,7 +180,8 @@ def test_every_elementwise_operator_in_the_registry(name):
     if hasattr(kind, "ufunc"):
         check_ufunc(kind())
     else:
-        {"where": check_where, "require": check_require}[name](None if kind is Require else kind())
+        check = {"where": check_where, "imag": check_imag, "require": check_require}[name]
+        check(None if kind is Require else kind())
 
 
 @pytest.mark.parametrize("half", [ALL_DTYPES[:8], ALL_DTYPES[8:]], ids=["narrow", "wide"])

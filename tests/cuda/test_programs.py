@@ -128,3 +128,14 @@ def test_an_error_in_mid_run_names_its_line_and_leaves_the_function_usable():
     with pytest.raises(IndexError, match=r"index 2000 .*\n.*test_programs"):
         compiled(x, tensor(np.array([0, 2000, 1])))
     assert compiled(x, tensor(np.array([0, 5, 1]))).tolist() == [1, 6, 2]
+
+
+def test_sort_scan_and_matmul_call_cupy_in_order():
+    def function(x):
+        ordered = mg.sort(x.to_device(SIDE)[:, ::-1], descending=True)
+        return ordered @ mg.cumulative_sum(x, axis=0).T
+
+    x = np.random.default_rng(0).integers(0, 9, (6, 5)).astype(float)
+    for run in (function, mg.compile(function)):
+        assert run(tensor(x)).device is SIDE
+        assert_same(run(tensor(x)), np.sort(x)[:, ::-1] @ x.cumsum(0).T)

@@ -1,6 +1,8 @@
 """Turns a kernel's description into a function that puts it on a device's stream."""
 
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.cuda import driver
+from mgbcore.device.cuda.exchange import cupy_view
 from mgbcore.device.cuda.indexing import prepare_check, prepare_gather, prepare_scatter
 from mgbcore.device.cuda.launch import Prepared
 from mgbcore.device.cuda.maps import prepare_map
@@ -15,6 +17,7 @@ from mgbcore.device.kernels import (
     Coordinates,
     Gather,
     Kernel,
+    LibraryCall,
     Map,
     MaskedScatter,
     Reduce,
@@ -51,4 +54,6 @@ def _prepare(kernel: Kernel) -> Prepared:
             return prepare_masked(kernel)
         case Coordinates():
             return prepare_coordinates(kernel)
+        case LibraryCall(function=function):
+            return lambda *tensors: function(driver.cupy, *map(cupy_view, tensors))
     raise TypeError(f"a {kernel.name} runs only on the CPU")

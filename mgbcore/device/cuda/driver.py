@@ -11,6 +11,13 @@ INCLUDE = Path(__file__).with_name("include")
 _OPTIONS = ("--std=c++17", "--fmad=false", f"--include-path={INCLUDE}")
 
 
+def gpu_count() -> int:
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except cupy.cuda.runtime.CUDARuntimeError:
+        return 0
+
+
 def require_gpu(number: int) -> None:
     try:
         count = cupy.cuda.runtime.getDeviceCount()

@@ -46,3 +46,11 @@ def lend(tensor: Tensor, stream: int | None) -> None:
 def as_cupy(producer: object) -> Any:
     """An array that speaks DLPack, over the memory of one that has the CUDA array interface."""
     return driver.cupy.asarray(producer)
+
+
+def cupy_view(x: Tensor) -> Any:
+    """For work that the caller puts in order. It does not keep the memory alive."""
+    cuda = driver.cupy.cuda
+    low, high = (end * x.itemsize for end in x.layout.span)
+    memory = cuda.UnownedMemory(x._address + low, high - low, None, x.device.gpu)
+    return driver.cupy.ndarray(x.shape, x.dtype, cuda.MemoryPointer(memory, -low), x.strides)

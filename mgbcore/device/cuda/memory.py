@@ -77,8 +77,8 @@ def in_order(
             if written:
                 written.written, written.reads = mark, {}
             # Another library will not ask before it next uses its memory.
-            for memory in (written, *read):
-                if memory and memory.guest and memory.guest is not queue:
+            for memory in (written, *read) if written else read:
+                if memory.guest and memory.guest is not queue:
                     with memory.guest:
                         memory.guest.follow(mark)
 

@@ -53,6 +53,7 @@ DEVICE Z exp(Z z) {
     const double size = ::exp(z.real);
     return {size * ::cos(z.imag), z.imag == 0 ? z.imag : size * ::sin(z.imag)};
 }
+DEVICE Z exp2(Z z) { return exp(scaled(z, 0.6931471805599453)); }
 DEVICE Z expm1(Z z) {
     const double half = ::sin(z.imag / 2);
     return {::expm1(z.real) * ::cos(z.imag) - 2 * half * half, exp(z).imag};

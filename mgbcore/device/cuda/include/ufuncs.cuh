@@ -41,6 +41,8 @@ template <class A, class B> DEVICE bool greater_equal(A a, B b) { return less_eq
 
 template <class T> DEVICE T maximum(T a, T b) { return isnan(a) || b < a ? a : b; }
 template <class T> DEVICE T minimum(T a, T b) { return isnan(a) || a < b ? a : b; }
+template <class T> DEVICE T fmax(T a, T b) { return isnan(b) || greater_equal(a, b) ? a : b; }
+template <class T> DEVICE T fmin(T a, T b) { return isnan(b) || less_equal(a, b) ? a : b; }
 template <class T> DEVICE T clip(T x, T low, T high) { return minimum(maximum(x, low), high); }
 // Here NumPy compares the real parts of a limit whose imaginary part is NaN.
 template <class T> DEVICE Complex<T> clip(Complex<T> x, Complex<T> low, Complex<T> high) {
@@ -86,6 +88,8 @@ template <class T> DEVICE auto absolute(T x) {
     else return is_negative(x) ? negative(x) : x;
 }
 
+template <class T> DEVICE T fabs(T x) { return absolute(x); }
+
 template <class T> DEVICE T sign(T x) {
     if constexpr (is_complex<T>) return cast<T>(on_complex::sign(cast<complex128>(x)));
     else return isnan(x) ? x : T(int(x > 0) - int(is_negative(x)));
@@ -94,6 +98,11 @@ template <class T> DEVICE T sign(T x) {
 template <class T> DEVICE T reciprocal(T x) {
     if constexpr (is_exact<T>) return absolute(x) == 1 ? x : T(0);
     else return cast<T>(1) / x;
+}
+
+template <class T> DEVICE T fmod(T a, T b) {
+    if constexpr (is_float<T>) return ::fmod(a, b);
+    else return b == 0 || (is_negative(b) && b == T(-1)) ? T(0) : T(a % b);
 }
 
 // The remainder takes the divisor's sign, and the quotient goes with it.
@@ -149,7 +158,8 @@ template <class T> DEVICE T clip_by_scalars(T x, T low, T high) {
         if constexpr (is_exact<T>) return x;       \
         else return ::name(x);                     \
     }
-ROUNDING(floor) ROUNDING(ceil) ROUNDING(trunc)
+ROUNDING(floor) ROUNDING(ceil) ROUNDING(trunc) ROUNDING(rint)
+template <class T> DEVICE Complex<T> rint(Complex<T> z) { return {::rint(z.real), ::rint(z.imag)}; }
 
 template <class T> DEVICE T nextafter(T a, T b) { return ::nextafter(a, b); }
 // The one ufunc that takes halves as they are.
@@ -169,7 +179,7 @@ DEVICE float16 nextafter(float16 a, float16 b) {
         else return ::on_floats(x);                                                         \
     }
 TRANSCENDENTAL(sqrt, sqrt)
-TRANSCENDENTAL(exp, exp) TRANSCENDENTAL(expm1, expm1)
+TRANSCENDENTAL(exp, exp) TRANSCENDENTAL(exp2, exp2) TRANSCENDENTAL(expm1, expm1)
 TRANSCENDENTAL(log, log) TRANSCENDENTAL(log1p, log1p)
 TRANSCENDENTAL(log2, log2) TRANSCENDENTAL(log10, log10)
 TRANSCENDENTAL(sin, sin) TRANSCENDENTAL(cos, cos) TRANSCENDENTAL(tan, tan)
@@ -177,6 +187,11 @@ TRANSCENDENTAL(sinh, sinh) TRANSCENDENTAL(cosh, cosh) TRANSCENDENTAL(tanh, tanh)
 TRANSCENDENTAL(arcsin, asin) TRANSCENDENTAL(arccos, acos) TRANSCENDENTAL(arctan, atan)
 TRANSCENDENTAL(arcsinh, asinh) TRANSCENDENTAL(arccosh, acosh) TRANSCENDENTAL(arctanh, atanh)
 
+template <class T> DEVICE T cbrt(T x) { return ::cbrt(x); }
+template <class T> DEVICE T radians(T x) { return x * (T(3.141592653589793) / 180); }
+template <class T> DEVICE T degrees(T x) { return x * (180 / T(3.141592653589793)); }
+template <class T> DEVICE T deg2rad(T x) { return radians(x); }
+template <class T> DEVICE T rad2deg(T x) { return degrees(x); }
 template <class T> DEVICE T arctan2(T y, T x) { return ::atan2(y, x); }
 template <class T> DEVICE T hypot(T a, T b) { return ::hypot(a, b); }
 template <class T> DEVICE T logaddexp(T a, T b) {

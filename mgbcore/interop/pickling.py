@@ -1,0 +1,30 @@
+"""Pickles a tensor as its bytes in memory order, which protocol 5 passes on without a copy.
+
+Stored pickles name `restore_tensor` and rely on its arguments, so neither may change.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mgbcore._ext import axes
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.dtypes import named_dtype
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops.copies import ascontiguous
+from mgbcore.ops.spec import Shape
+
+
+def reduce_tensor(self: Tensor) -> tuple[Any, ...]:
+    order = axes.kept_order(self.layout)
+    stored = ascontiguous(self.to_device("cpu").transpose(order)).numpy()
+    content = stored.reshape(-1).view(np.uint8)
+    return restore_tensor, (content, self.dtype.name, stored.shape, order, self.device.name)
+
+
+def restore_tensor(
+    content: NDArray[np.uint8], dtype: str, shape: Shape, order: Shape, device: str
+) -> Tensor:
+    stored = content.view(named_dtype(dtype)).reshape(shape)
+    return as_tensor(stored.transpose(np.argsort(order))).to_device(device)

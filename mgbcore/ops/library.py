@@ -1,0 +1,19 @@
+"""Operators whose kernel is a function that NumPy and CuPy both have, and do well."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mgbcore.device.expression import Region
+from mgbcore.device.kernels import Kernel, LibraryCall
+from mgbcore.ops.operator import Operator
+
+
+class LibraryOperator(Operator, abstract=True):
+    broadcasts = False
+
+    def call(self, xp: Any, out: Any, *inputs: Any) -> None:
+        """Fills `out`. The arrays are those of the library `xp`, over the tensors' own memory."""
+        raise NotImplementedError(f"{self.name} calls nothing")
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        return [LibraryCall(result, inputs, self.call)]

@@ -1,0 +1,145 @@
+"""The matrix product, and the contractions that come down to it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mgbcore._ext.axes import normalize_axes
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.layout import integers, normalize_axis
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Region, constant
+from mgbcore.device.kernels import Kernel, Map, MatrixProduct
+from mgbcore.ops import reductions
+from mgbcore.ops.apply import apply
+from mgbcore.ops.arithmetic import conj
+from mgbcore.ops.copies import converted
+from mgbcore.ops.elementwise import refuse_bfloat16
+from mgbcore.ops.library import LibraryOperator
+from mgbcore.ops.operator import ArrayLike, Gradients
+from mgbcore.ops.selection import unless
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.spec import Spec, broadcast_shapes, may_be_equal
+from mgbcore.ops.views import moveaxis
+
+
+class Matmul(LibraryOperator):
+    """Of matrices of one dtype, whose other axes broadcast."""
+
+    inputs = ("left", "right")
+    broadcasts = True
+
+    def infer(self, *inputs: Spec) -> Spec:
+        left, right = inputs
+        refuse_bfloat16(self.name, left.dtype)
+        is_plain = min(len(left.shape), len(right.shape)) >= 2 and left.dtype == right.dtype
+        if not (is_plain and may_be_equal(left.shape[-1:], right.shape[-2:-1])):
+            raise ValueError(
+                f"matmul: the rows of the first must be as long as the columns of the second, "
+                f"got {left} and {right}"
+            )
+        batch = broadcast_shapes(self.name, left.shape[:-2], right.shape[:-2])
+        return Spec((*batch, left.shape[-2], right.shape[-1]), left.dtype)
+
+    def call(self, xp: Any, out: Any, *inputs: Any) -> None:
+        xp.matmul(*inputs, out=out)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        if not inputs[0].layout.shape[-1]:
+            return [Map(result, constant(0, result.dtype))]
+        return [MatrixProduct(result, inputs, self.call)]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        left, right = inputs
+        return [matmul(upstream, right.mT), matmul(left.mT, upstream)]
+
+
+_MATMUL = Matmul()
+
+
+def _promoted(name: str, x1: ArrayLike, x2: ArrayLike) -> list[Tensor]:
+    tensors = as_tensor(x1), as_tensor(x2)
+    refuse_bfloat16(name, *(x.dtype for x in tensors))
+    dtype = np.result_type(*(x.dtype for x in tensors))
+    return [converted(x, dtype, copy=False) for x in tensors]
+
+
+def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
+    """The product of the matrices in the last two axes. A vector counts as a row, or a column."""
+    left, right = _promoted("matmul", x1, x2)
+    if not (left.ndim and right.ndim):
+        raise ValueError(f"matmul: each needs an axis, got shapes {left.shape} and {right.shape}")
+    if left.ndim > 1 and right.ndim > 1:
+        return apply(_MATMUL, left, right)
+    matrices = left[None] if left.ndim == 1 else left, right[:, None] if right.ndim == 1 else right
+    kept = tuple(0 if x.ndim == 1 else slice(None) for x in (left, right))
+    product = apply(_MATMUL, *matrices)
+    return product[kept if product.ndim == 2 else (..., *kept)]
+
+
+def matmul_operator(x1: ArrayLike, x2: ArrayLike, /, *, out: Tensor | None = None) -> Tensor:
+    product = matmul(x1, x2)
+    if out is None:
+        return product
+    _MATMUL.check_out(Spec(product.shape, product.dtype), Spec(out.shape, out.dtype))
+    out[...] = product
+    return out
+
+
+def _matched(name: str, left: Tensor, right: Tensor, pairs: Sequence[tuple[int, int]]) -> Any:
+    """The product of the lengths that are summed over, which must be the same in both."""
+    total = math.prod(lengths_of(left)[one] for one, _ in pairs)
+    message = (
+        f"{name}: the axes {list(pairs)} of {left.shape} and {right.shape} must pair up in length"
+    )
+    for one, other in pairs:
+        total = unless(
+            lengths_of(left)[one] != lengths_of(right)[other], total, ValueError, message
+        )
+    return total
+
+
+def tensordot(
+    x1: ArrayLike, x2: ArrayLike, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
+) -> Tensor:
+    """Sums products over pairs of axes: those listed, or the last few of `x1` and first of `x2`."""
+    left, right = _promoted("tensordot", x1, x2)
+    given: Any = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    own, other = (
+        normalize_axes(integers(listed, "axes"), x.ndim, "tensordot")
+        for listed, x in zip(given, (left, right), strict=True)
+    )
+    if len(own) != len(other):
+        raise ValueError(f"tensordot: as many axes of each are needed, got {axes}")
+    return contracted(left, right, [], list(zip(own, other, strict=True)))
+
+
+def contracted(
+    left: Tensor, right: Tensor, shared: list[tuple[int, int]], summed: list[tuple[int, int]]
+) -> Tensor:
+    """The result has the shared pairs of axes, which broadcast, then each one's free axes."""
+    depth, matrices, free_lengths = _matched("tensordot", left, right, summed), [], []
+    for side, x in enumerate((left, right)):
+        batch, inner = ([pair[side] for pair in pairs] for pairs in (shared, summed))
+        free = [axis for axis in range(x.ndim) if axis not in batch + inner]
+        lengths = lengths_of(x)
+        free_lengths += [lengths[axis] for axis in free]
+        shape = [*(lengths[axis] for axis in batch), math.prod(lengths[a] for a in free), depth]
+        if side:
+            free, inner, shape[-2:] = inner, free, shape[:-3:-1]
+        matrices.append(x.transpose(batch + free + inner).reshape(shape))
+    product = matmul(*matrices)
+    return product.reshape([*lengths_of(product)[:-2], *free_lengths])
+
+
+def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
+    """The sum of `conj(x1) * x2` along `axis`. The other axes broadcast."""
+    left, right = (
+        moveaxis(x, normalize_axis(axis, x.ndim, "vecdot"), -1) for x in _promoted("vecdot", x1, x2)
+    )
+    depth = _matched("vecdot", left, right, [(left.ndim - 1, right.ndim - 1)])
+    left = conj(left) if left.dtype.kind == "c" else left
+    # The slice makes a graph wait for the check of open lengths.
+    return reductions.sum(left[..., :depth] * right, axis=-1, dtype=left.dtype)

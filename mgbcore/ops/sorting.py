@@ -1,0 +1,182 @@
+"""Sorting, and searching what is sorted. NaN is above every number."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.layout import normalize_axis
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops.apply import apply
+from mgbcore.ops.copies import ascontiguous, converted, zero_gradient
+from mgbcore.ops.elementwise import refuse_bfloat16
+from mgbcore.ops.gather import ScatterSet, along_axis, take, take_along_axis
+from mgbcore.ops.library import LibraryOperator
+from mgbcore.ops.operator import ArrayLike, Gradients
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.spec import Spec
+from mgbcore.ops.views import flip
+
+
+@dataclass(frozen=True)
+class Sort(LibraryOperator):
+    axis: int
+    stable: bool
+
+    def infer(self, *inputs: Spec) -> Spec:
+        (x,) = inputs
+        refuse_bfloat16(self.name, x.dtype)
+        normalize_axis(self.axis, len(x.shape), self.name)
+        return Spec(x.shape, x.dtype)
+
+    def call(self, xp: Any, out: Any, *inputs: Any) -> None:
+        out[...] = _sortable(xp, inputs[0])
+        if xp is np and self.stable and _has_distinct_equals(out):
+            out.sort(self.axis, stable=True)
+        else:
+            out.sort(self.axis)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        (x,) = inputs
+        order = apply(Argsort(self.axis, True), x)
+        scatter = ScatterSet(along_axis(self.name, x, order, self.axis))
+        return [apply(scatter, zero_gradient(upstream), upstream, order)]
+
+
+def _sortable(xp: Any, x: Any) -> Any:
+    """CuPy sorts floats by their bits, which would put a NaN with a sign first."""
+    return x if xp is np or x.dtype.kind != "f" else xp.where(x != x, x.dtype.type(np.nan), x)
+
+
+def _has_distinct_equals(x: Any) -> bool:
+    """Only then is a stable sort, which is many times slower, any different."""
+    if x.dtype.kind != "f":
+        return bool(x.dtype.kind == "c")
+    return bool(np.signbit(x[x == 0]).any() or np.isnan(x).any())
+
+
+def sort(
+    x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """The values in order along `axis`. If `stable`, equal ones keep their order."""
+    x, operator = as_tensor(x), Sort(axis, bool(stable))
+    if not descending:
+        return apply(operator, x)
+    return ascontiguous(flip(apply(operator, flip(x, axis=axis)), axis=axis))
+
+
+class Argsort(Sort):
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(super().infer(*inputs).shape, np.int64)
+
+    def call(self, xp: Any, out: Any, *inputs: Any) -> None:
+        kind = "stable" if self.stable else None
+        out[...] = xp.argsort(_sortable(xp, inputs[0]), self.axis, kind=kind)
+
+
+def argsort(
+    x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """The positions along `axis` that put the values in order."""
+    x, operator = as_tensor(x), Argsort(axis, bool(stable))
+    if not descending:
+        return apply(operator, x)
+    return _unflipped(apply(operator, flip(x, axis=axis)), x, axis)
+
+
+def _unflipped(positions: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Turns a stable ascending order of the flipped `x` into a stable descending one of `x`."""
+    return ascontiguous(lengths_of(x)[axis] - 1 - flip(positions, axis=axis))
+
+
+@dataclass(frozen=True)
+class ArgsortEnd(LibraryOperator):
+    """The first or the last `k` entries of a stable argsort of the last axis."""
+
+    k: int
+    is_last: bool
+
+    def infer(self, *inputs: Spec) -> Spec:
+        (x,) = inputs
+        refuse_bfloat16("topk", x.dtype)
+        if self.k < 1 or not x.shape or x.dtype.kind == "c":
+            raise ValueError(f"topk: needs k >= 1 and an axis of real numbers, got {self.k} of {x}")
+        *others, length = x.shape
+        return Spec((*others, None if length is None else min(self.k, length)), np.int64)
+
+    def call(self, xp: Any, out: Any, *inputs: Any) -> None:
+        (x,) = inputs
+        end = np.s_[..., -self.k :] if self.is_last else np.s_[..., : self.k]
+        if xp is not np or 4 * self.k > x.shape[-1]:
+            out[...] = xp.argsort(_sortable(xp, x), kind="stable")[end]
+            return
+        chosen = np.sort(np.argpartition(x, -self.k if self.is_last else self.k - 1)[end])
+        values = np.take_along_axis(x, chosen, -1)
+        out[...] = np.take_along_axis(chosen, np.argsort(values, stable=True), -1)
+        # The partition chooses any of the values that tie for the last place.
+        edge = np.take_along_axis(x, out[..., :1] if self.is_last else out[..., -1:], -1)
+        is_tied = (np.count_nonzero(x == edge, -1) > np.count_nonzero(values == edge, -1)) | (
+            edge != edge
+        )[..., 0]
+        out[is_tied] = np.argsort(x[is_tied], stable=True)[end]
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def topk(
+    inp: ArrayLike, k: int, descending: bool = True, kth_only: bool = False, no_sort: bool = False
+) -> TopK:
+    """The first `k` entries of a stable sort of the last axis, and their positions.
+
+    `kth_only` keeps only the last of them, without the axis. `no_sort` allows any order.
+    """
+    x, end = as_tensor(inp), ArgsortEnd(operator.index(k), bool(descending))
+    end.infer(Spec(x.shape, x.dtype))
+    indices = _unflipped(apply(end, flip(x, axis=-1)), x, -1) if descending else apply(end, x)
+    if not kth_only:
+        return TopK(take_along_axis(x, indices), indices)
+    indices = ascontiguous(indices[..., -1:])
+    return TopK(take_along_axis(x, indices)[..., 0], indices[..., 0])
+
+
+@dataclass(frozen=True)
+class Searchsorted(LibraryOperator):
+    side: str
+    inputs = ("sorted", "values")
+    gives_scalars = True
+
+    def infer(self, *inputs: Spec) -> Spec:
+        table, values = inputs
+        refuse_bfloat16(self.name, table.dtype, values.dtype)
+        if len(table.shape) != 1 or self.side not in ("left", "right"):
+            raise ValueError(
+                "searchsorted: needs a 1-D array and the side 'left' or 'right', "
+                f"got shape {table.shape} and {self.side!r}"
+            )
+        return Spec(values.shape, np.int64)
+
+    def call(self, xp: Any, out: Any, *inputs: Any) -> None:
+        out[...] = xp.searchsorted(*inputs, side=self.side)
+
+
+def searchsorted(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: ArrayLike | None = None,
+) -> Tensor:
+    """Where each of `x2` would go in the sorted `x1`: before equal values, or after them."""
+    table, values = as_tensor(x1), as_tensor(x2)
+    if sorter is not None:
+        if (order := as_tensor(sorter)).ndim != 1 or table.ndim != 1:
+            raise ValueError(f"searchsorted: a sorter of shape {order.shape} for {table.shape}")
+        table = take(table, order)
+    dtype = np.result_type(table.dtype, values.dtype)
+    return apply(Searchsorted(side), *(converted(x, dtype, copy=False) for x in (table, values)))

@@ -1,0 +1,60 @@
+"""What a process that runs for days needs: flat memory, Ctrl-C, and errors that it can catch."""
+
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import mgbcore as mg
+from tests.support import run_python
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's view of the process")
+def test_changing_shapes_leave_memory_flat():
+    printed = run_python("""
+import gc, os, numpy as np, mgbcore as mg
+function = lambda x: (x - x.max(0))[::2] * 2
+compiled, program = mg.compile(function), mg.trace(function, mg.Spec((None, None), "f8")).compile()
+data, calls = np.ones(40_000), int(os.environ.get("MGBCORE_TEST_CALLS", 6000))
+for call in range(calls):
+    rows, columns = 1 + call % 97, 1 + call // 97 % 400
+    x = data[: rows * columns].reshape(rows, columns)
+    (compiled, program, function)[call % 3](mg.asarray(x))
+    if call in (3000, calls - 1):
+        mg.empty_cache(), gc.collect()
+        print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
+""")
+    warm, end = map(int, printed.split())
+    assert end - warm < 2 << 20
+
+
+def test_a_signal_ends_a_long_program_between_steps():
+    @mg.compile
+    def long(x):
+        for _ in range(1500):
+            x = x[::-1] - x.max()
+        return x
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    x, out = np.ones(1_000_000), np.full(1_000_000, np.nan)
+    long.plan(x)
+    before = signal.signal(signal.SIGVTALRM, interrupt)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            long(x, out=out)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert np.isnan(out).all()  # the last step never ran
+
+
+def test_an_allocation_that_cannot_be_met():
+    huge = np.broadcast_to(np.float32(1), (2**25, 2**25))
+    compiled = mg.compile(lambda x: mg.sort(x)[0, :2])
+    for attempt in (mg.ascontiguous, compiled):
+        with pytest.raises(MemoryError):
+            attempt(huge)
+    assert compiled(huge[:2, :2]).tolist() == [1, 1]

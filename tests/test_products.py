@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import mgbcore as mg
+from tests.support import (
+    any_device,
+    assert_like_numpy,
+    assert_same,
+    pick,
+    ramp,
+    random_values,
+    rngs,
+    strided,
+    tensor,
+)
+
+
+def whole_numbers(rng, shape, dtype):
+    """Their sums are exact in any order."""
+    values = rng.integers(-4, 5, shape) + 1j * rng.integers(-4, 5, shape)
+    return np.asarray(values if np.dtype(dtype).kind == "c" else values.real).astype(dtype)
+
+
+def assert_equal(got, want):
+    np.testing.assert_array_equal(got, want, strict=True)
+
+
+@any_device
+@settings(max_examples=settings().max_examples * 3)
+@given(rngs)
+def test_matmul_on_any_layouts(rng):
+    rows, depth, columns = (pick(rng, [0, 1, 1, 2, 3, 7, 20, 33]) for _ in range(3))
+    shapes = [
+        (*pick(rng, [(), (), (1,), (3,), (2, 3), (2, 1)]), *matrix)
+        if rng.random() < 0.8
+        else (depth,)
+        for matrix in ((rows, depth), (depth + (rng.random() < 0.05), columns))
+    ]
+    dtype = pick(rng, ["f4", "f4", "f8", "c8", "c16", "i2", "?", "f2"])
+    arrays = [
+        strided(rng, shape, pick(rng, [dtype, dtype, "i1"]), whole_numbers, broadcast=True)
+        for shape in shapes
+    ]
+    assert_like_numpy(lambda a, b: a @ b, *arrays, compare=assert_equal)
+
+
+def test_float_products_run_on_blas_between_other_kernels():
+    compiled = mg.compile(lambda x, w: np.maximum(x @ w.T + 1, 0) @ w[:, 0])
+    arrays = ramp(2, 5, 4), ramp(3, 4)
+    assert_same(compiled(*arrays), compiled.__wrapped__(*arrays))
+    assert [step.kernel for step in compiled.plan(*arrays).steps] == ["matmul", "map", "matmul"]
+
+
+@any_device
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: np.dot(a, b.T),
+        lambda a, b: a[0].dot(a.swapaxes(1, 2)),
+        lambda a, b: np.dot(a, 2),
+        lambda a, b: np.dot(b[0], b[1]),
+        lambda a, b: np.dot(a, b),
+        lambda a, b: np.inner(a, b),
+        lambda a, b: np.tensordot(a, b),
+        lambda a, b: np.tensordot(a, b, 0),
+        lambda a, b: np.tensordot(a, b.T, ([2, 1], [0, -1])),
+        lambda a, b: np.tensordot(a, b, (1, 0)),
+        lambda a, b: np.tensordot(a, b, 1),
+        lambda a, b: np.einsum("bij,kj->bki", a, b),
+        lambda a, b: np.einsum("...j,...j", a, b),
+        lambda a, b: np.einsum("bij,ij,bkj->k", a, b, a),
+        lambda a, b: np.einsum("cba", a),
+        lambda a, b: np.einsum("bij->j", a),
+        lambda a, b: np.einsum("bij,ij->b", a, b[:, :1]),
+        lambda a, b: np.einsum("bij,ji", a, b),
+        lambda a, b: np.einsum("ij->k", b),
+        lambda a, b: np.einsum("ij,ij", a, b),
+        lambda a, b: a[a[:, 0, 0] > 0] @ b.T,
+    ],
+)
+def test_contractions(function):
+    rng = np.random.default_rng(0)
+    arrays = whole_numbers(rng, (2, 3, 4), "f4"), whole_numbers(rng, (3, 4), "i2")
+    assert_like_numpy(function, *arrays, compare=assert_equal)
+
+
+def test_vecdot_conjugates_and_does_not_broadcast_its_axis():
+    a, b = (whole_numbers(np.random.default_rng(n), (3, n), "c8") for n in (4, 1))
+    assert_equal(mg.vecdot(a, b, axis=0), np.vecdot(a, b, axis=0))
+    program = mg.trace(mg.vecdot, *[mg.Spec((None, None), "c8")] * 2).compile()
+    for vecdot in (mg.vecdot, program):
+        with pytest.raises(ValueError, match="must pair up in length"):
+            vecdot(a, b)
+
+
+def test_a_product_in_place():
+    x = same = mg.asarray(ramp(2, 2))
+    x @= x
+    assert x is same
+    assert_same(x, ramp(2, 2) @ ramp(2, 2))
+    with pytest.raises(ValueError, match="does not fit"):
+        x @= ramp(2, 3)
+
+
+@any_device
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i2"])
+@pytest.mark.parametrize("decimals", [0, 1, 3])
+def test_round(dtype, decimals):
+    x = np.append(
+        random_values(np.random.default_rng(0), (50,), dtype), np.array([2.5]).astype(dtype)
+    )
+    assert_like_numpy(lambda x: x.round(decimals), x)
+    assert_like_numpy(lambda x: np.round(x / 1, -decimals), x)
+
+
+@any_device
+@pytest.mark.parametrize("dtype", ["c8", "c16", "f4"])
+def test_real_and_imaginary_parts(dtype):
+    x = strided(np.random.default_rng(0), (9, 70), dtype, random_values)
+    assert_like_numpy(lambda z: (z.real, np.imag(z), z.conj(), (z * 2).imag + z[0, 0].imag), x)
+
+
+@any_device
+def test_the_parts_are_views_and_a_trace_refuses_to_lose_a_write():
+    def clear(z):
+        z = z.copy()
+        z.imag[1:] = 0
+        return z
+
+    assert clear(tensor(np.array([1 + 2j, 3 + 4j]))).tolist() == [1 + 2j, 3]
+    with pytest.raises(ValueError, match="read-only"):
+        mg.compile(clear)(np.array([1 + 2j, 3 + 4j]))
