@@ -65,6 +65,11 @@ class Overwrite(Operator):
         return inputs[0].is_contiguous
 
     def infer(self, *inputs: Spec) -> Spec:
+        counts, given = self.bound_counts, len(inputs) - 2
+        if len(counts) != len(self.views) or given not in (0, sum(counts)):
+            raise ValueError(
+                f"overwrite: {len(self.views)} views with {counts} bounds cannot take {given}"
+            )
         return inputs[0]
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:

@@ -52,6 +52,10 @@ class Copy(Operator):
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
+        if not isinstance(self.order, str) and sorted(self.order) != list(range(len(x.shape))):
+            raise ValueError(
+                f"{self.name}: an order names each axis of shape {x.shape} once, got {self.order}"
+            )
         return Spec(x.shape, x.dtype if self.dtype is None else self.dtype)
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:

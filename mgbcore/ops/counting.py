@@ -32,6 +32,10 @@ class Nonzero(Counted):
     inputs = ("mask", "*count")
 
     def infer(self, *inputs: Spec) -> Spec:
+        mask = inputs[0]
+        if mask.dtype.kind != "b" or not 0 <= self.axis < len(mask.shape):
+            raise ValueError(f"nonzero: a bool mask with an axis {self.axis} is needed, got {mask}")
+        self.check_count(mask)
         return Spec((self.count,), np.int64)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
@@ -108,7 +112,11 @@ class Runs(Counted):
         return Spec((self.count,), np.int64)
 
     def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
-        return np.repeat(np.arange(len(inputs[0])), inputs[0])
+        repeats = inputs[0]
+        # An integer sum could wrap around to the count.
+        if (total := repeats.sum(dtype=float)) != self.count or repeats.ndim != 1:
+            raise ValueError(f"repeat: one row of repeats must sum to {self.count}, got {total}")
+        return np.repeat(np.arange(len(repeats)), repeats)
 
 
 def runs(repeats: Tensor) -> Tensor:

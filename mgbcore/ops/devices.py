@@ -16,6 +16,12 @@ class OnStream(Alias):
 
     destination: Device | None = None
 
+    def place(self, *inputs: Device) -> Device:
+        device = super().place(*inputs)
+        if device.gpu != inputs[0].gpu:
+            raise ValueError(f"to_device: {device} does not share the memory of {inputs[0]}")
+        return device
+
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         return [upstream]
 

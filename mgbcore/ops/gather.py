@@ -26,7 +26,7 @@ from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
 from mgbcore.ops.selection import unless, where
 from mgbcore.ops.selectors import ByIndices, ByMask, Selector
 from mgbcore.ops.shapes import as_length
-from mgbcore.ops.spec import Spec, broadcasts_to
+from mgbcore.ops.spec import Spec, broadcasts_to, product
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,13 @@ class Counted(Operator, abstract=True):
     def bind(self, *values: NDArray[Any]) -> Operator:
         return replace(self, count=int(values[0]))
 
+    def check_count(self, mask: Spec) -> None:
+        size = product(mask.shape)
+        if self.count is not None and size is not None and self.count > size:
+            raise ValueError(
+                f"{self.name}: a mask of shape {mask.shape} cannot have {self.count} true entries"
+            )
+
     @classmethod
     def of(cls, count: int | Tensor, parameters: Sequence[Any], *inputs: Tensor) -> Tensor:
         if isinstance(count, Tensor):
@@ -75,6 +82,7 @@ class Compress(Counted):
 
     def infer(self, *inputs: Spec) -> Spec:
         shape = list(self.selector.shape("indexing", *inputs[:2]))
+        self.check_count(inputs[1])
         shape[self.selector.axis] = self.count
         return Spec(shape, inputs[0].dtype)
 

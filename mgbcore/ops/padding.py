@@ -11,7 +11,7 @@ from mgbcore.device.expression import Apply, Constant, Region, constant
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
-from mgbcore.ops.spec import Spec, total
+from mgbcore.ops.spec import Lengths, Spec, total
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 Widths = tuple[tuple[int, int], ...]
@@ -27,10 +27,10 @@ class Pad(Operator):
     broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
-        shape = inputs[0].shape
-        for axis, length in enumerate(shape):
-            if length == 0 and self.mode != "constant" and any(self.widths[axis]):
-                raise ValueError(f"pad: mode {self.mode!r} cannot extend axis {axis} of {shape}")
+        shape, dtype = inputs[0].shape, inputs[0].dtype
+        _check_borders(shape, self.widths, self.mode)
+        if len(self.value.item) != dtype.itemsize:
+            raise ValueError(f"pad: a {dtype} has {dtype.itemsize} bytes, got {self.value.item!r}")
         pairs = zip(shape, self.widths, strict=True)
         return Spec([total((length, *widths)) for length, widths in pairs], inputs[0].dtype)
 
@@ -60,6 +60,9 @@ class FoldBorders(Operator):
     broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
+        pairs = zip(inputs[0].shape, self.widths, strict=True)
+        inner = tuple(total((length, -before, -after)) for length, (before, after) in pairs)
+        _check_borders(inner, self.widths, self.mode)
         return inputs[0]
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
@@ -77,6 +80,17 @@ class FoldBorders(Operator):
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         return [pad(_cropped(upstream, self.widths), self.widths, self.mode)]
+
+
+def _check_borders(inner: Lengths, widths: Widths, mode: str) -> None:
+    if mode not in MODES or len(widths) != len(inner) or any(min(pair) < 0 for pair in widths):
+        raise ValueError(
+            f"pad: a known mode and two widths >= 0 for each axis of shape {inner} are needed, "
+            f"got {mode!r} and {widths}"
+        )
+    for axis, length in enumerate(inner):
+        if length is not None and length < (mode != "constant" and any(widths[axis])):
+            raise ValueError(f"pad: mode {mode!r} cannot extend axis {axis} of {inner}")
 
 
 def _cropped(padded: Tensor, widths: Widths) -> Tensor:

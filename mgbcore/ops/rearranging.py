@@ -31,7 +31,10 @@ class Roll(Operator):
     broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
-        return inputs[0]
+        (x,) = inputs
+        if len(self.shifts) != len(x.shape):
+            raise ValueError(f"roll: each axis of shape {x.shape} needs a shift, got {self.shifts}")
+        return x
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         moves = [(result, inputs[0])]
@@ -74,6 +77,8 @@ class Repeat(Operator):
     broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
+        if any(count < 0 for count in (*self.outer, *self.inner)):
+            raise ValueError(f"repeat: counts must not be negative, got {self.outer}, {self.inner}")
         factors = zip(self.outer, inputs[0].shape, self.inner, strict=True)
         return Spec(list(map(product, factors)), inputs[0].dtype)
 

@@ -47,6 +47,10 @@ class Reduction(Operator, abstract=True):
     def infer(self, *inputs: Spec) -> Spec:
         shape = inputs[0].shape
         refuse_bfloat16(self.name, inputs[0].dtype, self.dtype)
+        if self.axes != normalize_axes(self.axes, len(shape), self.name):
+            raise ValueError(f"{self.name}: axes are counted from the front, got {self.axes}")
+        if self.finds_position and len(self.axes) != 1:
+            raise ValueError(f"{self.name}: a position lies along one axis, got {self.axes}")
         if self.of_nothing is None and 0 in (shape[axis] for axis in self.axes):
             raise ValueError(f"{self.name}: axes {self.axes} of shape {shape} have no elements")
         kept = [1 if axis in self.axes else length for axis, length in enumerate(shape)]

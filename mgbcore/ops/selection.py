@@ -75,6 +75,8 @@ def clip(
 
 
 class Where(Elementwise):
+    inputs = ("condition", "x1", "x2")
+
     def coerce(self, *operands: ArrayLike) -> Iterable[Tensor]:
         condition, *choices = operands
         choices = [x if type(x) in WEAK_TYPES else as_tensor(x) for x in choices]
@@ -113,6 +115,7 @@ class Require(Elementwise):
     """An integer, unless the second input says that a rule is broken."""
 
     check: Check
+    inputs = ("value", "is_broken")
 
     def signature(self, *dtypes: DType) -> tuple[DType, ...]:
         return dtypes[0], np.dtype(bool), dtypes[0]

@@ -41,6 +41,7 @@ class ByIndices(NamedTuple):
         for key in keys:
             if key.dtype.kind not in "iu":
                 raise IndexError(f"{name}: an index array must hold integers, got {key.dtype}")
+        self._check_geometry(name, table, keys)
         walked = tuple(1 if axis is None else table.shape[axis] for axis in self.walks)
         try:
             return broadcast_shapes(name, walked, *(k.shape + (1,) * self.trailing for k in keys))
@@ -64,6 +65,18 @@ class ByIndices(NamedTuple):
             target, (values, *map(self._placed, keys)), self._lookups(table), ufunc
         ).or_checks()
 
+    def _check_geometry(self, name: str, table: Spec, keys: Sequence[Spec]) -> None:
+        named = sorted([*self.axes, *(axis for axis in self.walks if axis is not None)])
+        if not (
+            named == list(range(len(table.shape)))
+            and len(keys) == len(self.axes) == len(self.labels)
+            and 0 <= self.trailing <= len(self.walks) - max((len(k.shape) for k in keys), default=0)
+        ):
+            raise ValueError(
+                f"{name}: each axis of shape {table.shape} is walked or has one index array, "
+                f"which must fit the selection; got {self} for {list(keys)}"
+            )
+
     def _walked(self, table: Region, shape: Shape) -> Region:
         lengths, strides = table.layout.shape, table.layout.stride
         stride = [0 if axis is None or lengths[axis] == 1 else strides[axis] for axis in self.walks]
@@ -86,6 +99,11 @@ class ByMask(NamedTuple):
 
     def shape(self, name: str, table: Spec, *keys: Spec) -> Lengths:
         (mask,) = keys
+        if mask.dtype.kind != "b" or not mask.shape or self.axis < 0:
+            raise ValueError(
+                f"{name}: a mask holds bools and covers axes counted from the front, "
+                f"got {mask} at axis {self.axis}"
+            )
         end = self.axis + len(mask.shape)
         check_mask(name, mask.shape, table.shape[self.axis : end], self.label)
         return (*table.shape[: self.axis], None, *table.shape[end:])

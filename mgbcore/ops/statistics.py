@@ -17,9 +17,7 @@ from mgbcore.ops.operator import ArrayLike, Axes, Gradients
 from mgbcore.ops.reductions import Reduction, reduced, reduced_axes, rounded, working_dtype
 from mgbcore.ops.selection import maximum
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import (
-    Lengths,
-)
+from mgbcore.ops.spec import Lengths, Spec, may_be_equal
 from mgbcore.ops.views import broadcast_to
 
 
@@ -62,7 +60,18 @@ class Var(Mean):
     """The inputs are the values and their mean, with its reduced axes kept."""
 
     correction: float
+    inputs = ("x", "centre")
     broadcasts = True
+
+    def infer(self, *inputs: Spec) -> Spec:
+        x, centre = inputs
+        kept = tuple(1 if axis in self.axes else length for axis, length in enumerate(x.shape))
+        is_inexact = centre.dtype.kind in "fc" and np.finfo(centre.dtype).dtype == self.dtype
+        if not (is_inexact and may_be_equal(centre.shape, kept)):
+            raise ValueError(
+                f"var: the mean needs shape {kept} and the precision of {self.dtype}, got {centre}"
+            )
+        return super().infer(x)
 
     def divisor(self, x: Region) -> float:
         return max(self.count(x) - self.correction, 0)

@@ -46,6 +46,8 @@ class Subtensor(View):
 
     def infer(self, *inputs: Spec) -> Spec:
         x, numbers = inputs[0], _numbers(self.key)
+        if not all(0 <= i < len(numbers) and type(numbers[i]) is int for i in self.moving):
+            raise ValueError(f"subtensor: only integers move, got {self.moving} of {self.key}")
         is_moving = _with_numbers(self.key, [i in self.moving for i in range(len(numbers))])
         unnamed = unnamed_axes(stand_in(x), self.key)
         axes = iter(enumerate(x.shape))
