@@ -14,7 +14,7 @@ from mgbcore.graph.node import InferType, Node
 from mgbcore.ops.apply import apply, recording
 from mgbcore.ops.binding import bound, without
 from mgbcore.ops.operator import DepType, Operator
-from mgbcore.ops.spec import Spec, holding, product
+from mgbcore.ops.spec import Spec, holding, may_be_equal, product
 
 # A larger value is not worth keeping as a constant, nor computing on the host.
 MAX_FOLDED_SIZE = 1024
@@ -124,7 +124,14 @@ class Inference:
             )
         last = self._last.get(node)
         if last is None or last[0] != key:
-            last = self._last[node] = key, _infer_for_call(node, layouts, values)
+            facts = _infer_for_call(node, layouts, values)
+            # The nodes after it may have been settled for the shape that it promised.
+            if not may_be_equal(facts.layout.shape, node.spec.shape):
+                raise ValueError(
+                    f"{facts.operator.name}: a result must fit {node.spec}, as inferred while "
+                    f"tracing; got shape {facts.layout.shape}"
+                )
+            last = self._last[node] = key, facts
         return last[1]
 
 
