@@ -1,12 +1,14 @@
 """`trace`: one graph for many shapes, and the program that runs it."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._errors import TraceError
+from mgbcore._errors import StaleProgramError, TraceError
 from mgbcore._ext import trees
 from mgbcore._ext.compiled import in_callers_kind
 from mgbcore._ext.convert import as_tensor
@@ -22,6 +24,9 @@ from mgbcore.ops.copies import from_python
 from mgbcore.ops.operator import Operator
 from mgbcore.ops.spec import Lengths, Spec, may_be_equal, stand_in
 from mgbcore.planner.plan import MemoryPlan
+from mgbcore.runtime.archive import write_archive
+from mgbcore.runtime.constants import ConstantReader, ConstantWriter
+from mgbcore.runtime.document import Document, check_version, describe, rebuild
 from mgbcore.runtime.planned import handed_over
 from mgbcore.runtime.randomness import guard_generator
 from mgbcore.runtime.runner import Runner
@@ -99,7 +104,11 @@ class Program:
     """A graph, called like its function. It plans again only for shapes that it has not seen."""
 
     def __init__(self, graph: TracedGraph) -> None:
-        self._graph, self._runner = graph, Runner(graph)
+        self._graph = graph
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self._graph)
 
     def __call__(self, /, *args: Any, out: Any = None) -> Any:
         arrays, tensors = self._inputs(args)
@@ -108,15 +117,42 @@ class Program:
             values = replay(self._graph, tensors)
             results = handed_over([values[x] for x in self._graph.outputs], out)
         elif out is None:
-            results = in_callers_kind(self._runner.run(tensors), arrays)
+            results = in_callers_kind(self._run(tensors, None), arrays)
         else:
-            self._runner.run(tensors, out)
+            self._run(tensors, out)
             results = trees.flatten(out)[1]
         return trees.unflatten(self._graph._results, results)
 
     def plan(self, /, *args: Any) -> MemoryPlan:
         """The memory plan for a call with these arguments."""
         return self._runner.plan(self._inputs(args)[1])
+
+    def save(self, path: str | PathLike[str], /) -> None:
+        """Writes one file that `load` reads. If that fails, any file at `path` stays as it was."""
+        constants = ConstantWriter()
+        document = self._described(constants, None)
+        try:
+            rebuild(Graph(), document, constants.written, [])
+        except Exception as error:
+            raise ValueError(f"save: the program could not be loaded again: {error}") from error
+        write_archive(path, document, constants.blocks, constants.nbytes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        constants, foreign = ConstantWriter(), list[object]()
+        document = self._described(constants, foreign)
+        return restored, (document, constants.joined(), foreign)
+
+    def _described(self, constants: ConstantWriter, foreign: list[object] | None) -> Document:
+        graph = self._graph
+        return describe(graph, graph._parameters, graph._results, constants, foreign)
+
+    def _run(self, tensors: list[Tensor], out: Any) -> list[Tensor]:
+        try:
+            return self._runner.run(tensors, out)
+        except StaleProgramError as error:
+            # There is no function to trace again.
+            reason = f"a length that was fixed while tracing has changed: {error}"
+            raise error.__cause__ or ValueError(reason) from None
 
     def _inputs(self, args: tuple[Any, ...]) -> tuple[list[Any], list[Tensor]]:
         arrays: list[Any] = []
@@ -140,6 +176,15 @@ class Program:
             arrays += [] if is_python else [given]
             tensors.append(tensor.to_device(device))
         return arrays, tensors
+
+
+def restored(document: Document, constants: NDArray[np.uint8], foreign: list[object]) -> Program:
+    """The program that a document describes. Only a pickle has `foreign` objects."""
+    check_version(document)
+    graph = TracedGraph()
+    reader = ConstantReader(constants)
+    graph._parameters, graph._results = rebuild(graph, document, reader.read, foreign)
+    return Program(graph)
 
 
 def _paired(parameter: Any, given: Any) -> Iterator[tuple[Spec, Any]]:
