@@ -11,16 +11,24 @@ from mgbcore._errors import TraceError
 from mgbcore._ext import trees
 from mgbcore._ext.convert import as_target
 from mgbcore._ext.tensor import Tensor
-from mgbcore.interop import numpy_indexing, numpy_reductions  # noqa: F401 (they register)
+from mgbcore.interop import (  # noqa: F401 (they register)
+    numpy_axes,
+    numpy_coordinates,
+    numpy_elementwise,
+    numpy_indexing,
+    numpy_joining,
+    numpy_norms,
+    numpy_reductions,
+    numpy_statistics,
+    numpy_ufuncs,
+)
 from mgbcore.interop.numpy_functions import FUNCTIONS, TAKE_LIKE
-from mgbcore.ops import indexing
 from mgbcore.ops.apply import apply
 from mgbcore.ops.elementwise import UFUNCS
 
-_AT: dict[np.ufunc, Callable[..., None]] = {
-    np.add: indexing.add_at,
-    np.maximum: indexing.max_at,
-    np.minimum: indexing.min_at,
+_UFUNC_FORMS: dict[str, Callable[..., Any]] = {
+    "__call__": numpy_ufuncs.call,
+    "outer": numpy_ufuncs.outer,
 }
 
 
@@ -29,12 +37,19 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
         (out,) = kwargs.get("out", (None,))
         result = apply(UFUNCS[ufunc], *inputs, out=out)
         return result if out is None else out
-    if method == "at" and ufunc in _AT:
-        return _AT[ufunc](*inputs)
+    if len(kwargs.get("out", ())) == 1:
+        (kwargs["out"],) = kwargs["out"]
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    if ufunc in UFUNCS and method in _UFUNC_FORMS:
+        result = _run_ours(_UFUNC_FORMS[method], (UFUNCS[ufunc], *inputs), kwargs)
+    else:
+        result = _run_ours(FUNCTIONS.get(function), inputs, kwargs)
+    if result is not NotImplemented:
+        return result
     if method == "at":
         as_target(inputs[0], f"{ufunc.__name__}.at")  # NumPy would write to read-only memory
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    return _run_in_numpy(name, getattr(ufunc, method), inputs, kwargs)
+    return _run_in_numpy(name, function, inputs, kwargs)
 
 
 def array_function(
@@ -44,16 +59,24 @@ def array_function(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    ours = FUNCTIONS.get(function)
     if kwargs.get("device", "") is None:
         del kwargs["device"]  # some creation functions pass on their default
     keywords = {"device": self.device, **kwargs} if function in TAKE_LIKE else kwargs
-    if ours is not None and _accepts(ours, len(args), *keywords):
-        result = ours(*args, **keywords)
-        if result is not NotImplemented:
-            out = kwargs.get("out", dict(enumerate(args)).get(_position_of_out(ours)))
-            return result if out is None else out
+    result = _run_ours(FUNCTIONS.get(function), args, keywords)
+    if result is not NotImplemented:
+        return result
     return _run_in_numpy(function.__name__, function, args, kwargs)
+
+
+def _run_ours(
+    ours: Callable[..., Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """NotImplemented, unless we have the function and it covers this form of the call."""
+    if ours is None or not _accepts(ours, len(args), *kwargs):
+        return NotImplemented
+    result = ours(*args, **kwargs)
+    out = kwargs.get("out", dict(enumerate(args)).get(_position_of_out(ours)))
+    return result if out is None or result is NotImplemented else out
 
 
 def as_method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,7 +91,8 @@ def as_method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @lru_cache(maxsize=1024)
 def _position_of_out(function: Callable[..., Any]) -> int:
-    names = list(inspect.signature(function).parameters)
+    parameters = inspect.signature(function).parameters.values()
+    names = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
     return names.index("out") if "out" in names else -1
 
 

@@ -5,19 +5,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.tensor import Tensor
-from mgbcore.ops import copies, creation, selection, views
+from mgbcore.ops import copies, counting, creation, selection, views
 from mgbcore.ops.creation import OptionalDevice, OptionalDType
-from mgbcore.ops.operator import ArrayLike, Axes
-from mgbcore.ops.shapes import as_lengths
+from mgbcore.ops.gather import as_array, holds_traced
+from mgbcore.ops.operator import ArrayLike, Axes, Casting
+from mgbcore.ops.shapes import as_length, as_lengths, lengths_of
 from mgbcore.ops.spec import Shape
 
+# A key is a function, a ufunc that has no operator, or a ufunc's method such as `np.add.reduce`.
 # An implementation returns NotImplemented for a form of the call that it does not cover.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.astype: copies.astype,
     np.broadcast_arrays: views.broadcast_arrays,
-    np.copyto: copies.copy_with_casting,
     np.matrix_transpose: views.matrix_transpose,
     np.meshgrid: creation.meshgrid,
 }
@@ -33,6 +34,16 @@ def implements(*functions: Callable[..., Any]) -> Callable[[_Function], _Functio
     return register
 
 
+def as_mask(name: str, where: ArrayLike) -> Tensor:
+    """The argument `where=`. Python's values count by their truth, and an array must hold bools."""
+    if isinstance(where, int | float | list | tuple) and not holds_traced(where):
+        return copies.from_python(where, bool)
+    mask = as_array(where)
+    if mask.dtype.kind != "b":
+        raise TypeError(f"{name}: where= must hold bools, got {mask.dtype}")
+    return mask
+
+
 @implements(np.shape)
 def _shape(a: Tensor) -> Shape:
     return a.shape
@@ -46,6 +57,16 @@ def _ndim(a: Tensor) -> int:
 @implements(np.size)
 def _size(a: Tensor, axis: int | None = None) -> int:
     return a.size if axis is None else a.shape[axis]
+
+
+@implements(np.iscomplexobj)
+def _iscomplexobj(x: Tensor) -> bool:
+    return x.dtype.kind == "c"
+
+
+@implements(np.isrealobj)
+def _isrealobj(x: Tensor) -> bool:
+    return x.dtype.kind != "c"
 
 
 @implements(np.result_type)
@@ -107,8 +128,24 @@ def _copy(a: Tensor, order: str = "K") -> Tensor:
     return copies.copy(a, order)
 
 
+@implements(np.copyto)
+def _copyto(
+    dst: ArrayLike, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True
+) -> None:
+    if where is True:
+        return copies.copy_with_casting(dst, src, casting)
+    target = as_target(dst, "copyto")
+    mask = views.broadcast_to(as_mask("copyto", where), lengths_of(target))
+    values = creation.empty_like(target)
+    copies.copy_with_casting(values, src, casting)
+    selection.where(mask, values, target, out=target)
+    return None
+
+
 @implements(np.where)
 def _where(condition: ArrayLike, *choices: ArrayLike) -> Any:
+    if not choices:
+        return counting.nonzero(condition)
     return selection.where(condition, *choices) if len(choices) == 2 else NotImplemented
 
 
@@ -141,16 +178,20 @@ def _triu(m: Tensor, k: int = 0) -> Any:
 
 
 TAKE_LIKE = {
-    np.arange, np.array, np.asanyarray, np.asarray, np.ascontiguousarray, np.empty, np.full,
-    np.ones, np.zeros,
+    np.arange, np.array, np.asanyarray, np.asarray, np.ascontiguousarray, np.empty, np.eye,
+    np.full, np.identity, np.ones, np.zeros,
 }  # fmt: skip
+
+
+def _joined(value: ArrayLike) -> ArrayLike:
+    return as_array(value) if holds_traced(value) else value
 
 
 @implements(np.asarray, np.asanyarray)
 def _asarray(
     a: ArrayLike, dtype: OptionalDType = None, *, copy: bool | None = None, device: OptionalDevice
 ) -> Tensor:
-    return creation.asarray(a, dtype=dtype, copy=copy, device=device)
+    return creation.asarray(_joined(a), dtype=dtype, copy=copy, device=device)
 
 
 @implements(np.array)
@@ -161,7 +202,7 @@ def _array(
     copy: bool | None = True,
     device: OptionalDevice,
 ) -> Tensor:
-    return creation.asarray(object, dtype=dtype, copy=copy, device=device)
+    return creation.asarray(_joined(object), dtype=dtype, copy=copy, device=device)
 
 
 @implements(np.ascontiguousarray)
@@ -182,6 +223,29 @@ def _arange(
     device: OptionalDevice,
 ) -> Tensor:
     return creation.arange(start, stop, step, dtype=dtype, device=device)
+
+
+@implements(np.eye)
+def _eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: OptionalDType = None,
+    order: str = "C",
+    *,
+    device: OptionalDevice,
+) -> Tensor:
+    rows, columns = as_lengths((N, N if M is None else M), "eye's shape")
+    shape = creation.shaped([rows, columns])
+    crossings = creation.arange(rows, device=device)[:, None] + as_length(k, "eye's diagonal")
+    is_on_diagonal = crossings == creation.arange(columns, device=device)
+    dtype = np.float64 if dtype is None else dtype
+    return creation.filled(shape, is_on_diagonal, dtype, order, device)
+
+
+@implements(np.identity)
+def _identity(n: int, dtype: OptionalDType = None, *, device: OptionalDevice) -> Tensor:
+    return _eye(n, dtype=dtype, device=device)
 
 
 @implements(np.full)

@@ -1,20 +1,19 @@
 """Indexing and data movement under NumPy's signatures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mgbcore._ext.convert import as_target, as_tensor
+from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import implements
-from mgbcore.ops import copies, counting, gather, joining, padding, rearranging
+from mgbcore.ops import copies, counting, gather, padding, rearranging, selection
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import ArrayLike, Axes
+from mgbcore.ops.shapes import lengths_of
 
 implements(np.bincount)(counting.bincount)
-implements(np.unstack)(joining.unstack)
 
 
 @implements(np.take)
@@ -25,7 +24,16 @@ def _take(
     out: ArrayLike = None,
     mode: str = "raise",
 ) -> Any:
-    return gather.take(a, indices, axis=axis, out=out) if mode == "raise" else NotImplemented
+    if mode == "raise":
+        return gather.take(a, indices, axis=axis, out=out)
+    x, positions = as_tensor(a), gather.as_index(indices)
+    if mode not in ("wrap", "clip") or positions.dtype.kind not in "iub":
+        return NotImplemented
+    is_flat = axis is None or x.ndim == 0
+    length = x.size if is_flat else lengths_of(x)[normalize_axis(axis or 0, x.ndim, "take")]
+    positions = copies.converted(positions, np.int64, copy=False)
+    positions = positions % length if mode == "wrap" else selection.clip(positions, 0, length - 1)
+    return gather.take(x, positions, axis=axis, out=out)
 
 
 @implements(np.take_along_axis)
@@ -50,55 +58,18 @@ def _put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis:
     return None
 
 
-@implements(np.nonzero)
-def _nonzero(a: Tensor) -> tuple[Tensor, ...]:
-    return counting.nonzero(a)
-
-
-@implements(np.flatnonzero)
-def _flatnonzero(a: Tensor) -> Tensor:
-    return counting.nonzero(a.reshape(-1))[0]
-
-
-@implements(np.concatenate)
-def _concatenate(arrays: Sequence[ArrayLike], /, axis: int | None = 0, out: Any = None) -> Tensor:
-    return joining.concat(arrays, axis=axis, out=out)
-
-
-@implements(np.stack)
-def _stack(arrays: Sequence[ArrayLike], axis: int = 0, out: ArrayLike = None) -> Tensor:
-    return joining.stack(arrays, axis=axis, out=out)
-
-
-@implements(np.array_split)
-def _array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    return joining.split(ary, indices_or_sections, axis)
-
-
-@implements(np.split)
-def _split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    if isinstance(indices_or_sections, list | tuple) or np.ndim(indices_or_sections):
-        return joining.split(ary, indices_or_sections, axis)
-    return joining.split(ary, indices_or_sections, axis, callback=_EqualSizes(indices_or_sections))
-
-
-@dataclass(frozen=True)
-class _EqualSizes:
-    sections: int
-
-    def __call__(self, length: int) -> list[int]:
-        if length % self.sections:
-            raise ValueError(f"split: length {length} makes no {self.sections} equal pieces")
-        return [length // self.sections] * self.sections
-
-
 @implements(np.pad)
 def _pad(array: Tensor, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
-    if mode != "constant" and np.any(constant_values):
+    if mode not in padding.MODES or isinstance(pad_width, dict):
         return NotImplemented
-    if mode not in padding.MODES or np.ndim(constant_values) or isinstance(pad_width, dict):
-        return NotImplemented
-    return padding.pad(array, pad_width, mode, constant_values)
+    values = gather.as_array(constant_values)
+    is_fixed = not (values._is_traced or gather.holds_traced(pad_width))
+    if mode != "constant":
+        is_plain = is_fixed and not values.numpy().any()
+        return padding.pad(array, pad_width, mode) if is_plain else NotImplemented
+    if is_fixed and not values.ndim:
+        return padding.pad(array, pad_width, mode, constant_values)
+    return padding.pad_with_constants(array, pad_width, values)
 
 
 @implements(np.roll)

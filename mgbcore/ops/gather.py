@@ -18,10 +18,11 @@ from mgbcore.device.device import CPU
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Compact, Kernel, Map
 from mgbcore.ops import reductions
-from mgbcore.ops.apply import apply, recording
+from mgbcore.ops.apply import apply, current_recorder, recording
 from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.creation import filled, positions_like
 from mgbcore.ops.elementwise import resolve_dtypes
+from mgbcore.ops.joining import stack
 from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
 from mgbcore.ops.selection import unless, where
 from mgbcore.ops.selectors import ByIndices, ByMask, Selector
@@ -109,12 +110,26 @@ def count_true(mask: Tensor) -> int | Tensor:
         return int(reductions.sum(mask))
 
 
+def holds_traced(value: object) -> bool:
+    """Whether it is a traced tensor, or lists and tuples with one inside."""
+    if isinstance(value, list | tuple):
+        return current_recorder() is not None and any(map(holds_traced, value))
+    return isinstance(value, Tensor) and value._is_traced
+
+
+def as_array(value: ArrayLike) -> Tensor:
+    """As `as_tensor`, which cannot read lists of traced tensors."""
+    if isinstance(value, list | tuple) and holds_traced(value):
+        return stack(list(map(as_array, value)))
+    return as_tensor(value)
+
+
 def as_index(index: ArrayLike) -> Tensor:
     """An array of integers or bools. An empty list counts as integers."""
-    if isinstance(index, list | tuple | range):
+    if isinstance(index, list | tuple | range) and not holds_traced(index):
         index = np.asarray(index)
         index = index if index.size else index.astype(np.int64)
-    return as_tensor(index)
+    return as_array(index)
 
 
 def take(

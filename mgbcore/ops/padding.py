@@ -10,8 +10,14 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, Constant, Region, constant
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
+from mgbcore.ops.copies import ascontiguous
+from mgbcore.ops.creation import full
+from mgbcore.ops.gather import as_array, holds_traced
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
-from mgbcore.ops.spec import Lengths, Spec, total
+from mgbcore.ops.selection import unless
+from mgbcore.ops.shapes import as_lengths, lengths_of
+from mgbcore.ops.spec import Lengths, Spec, broadcasts_to, total
+from mgbcore.ops.views import broadcast_to
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 Widths = tuple[tuple[int, int], ...]
@@ -159,7 +165,7 @@ def pad(
     /,
     pad_width: ArrayLike,
     mode: str = "constant",
-    constant_values: complex = 0,
+    constant_values: ArrayLike = 0,
     *,
     out: ArrayLike | None = None,
 ) -> Tensor:
@@ -172,10 +178,49 @@ def pad(
         raise ValueError(f"pad: the mode must be one of {', '.join(MODES)}; got {mode!r}")
     if np.ndim(constant_values):
         raise ValueError(f"pad: constant_values must be one number, got {constant_values!r}")
+    if mode == "constant" and holds_traced((pad_width, constant_values)):
+        padded = pad_with_constants(x, pad_width, as_tensor(constant_values))
+        return padded if out is None else ascontiguous(padded, out=out)
     value = np.zeros(1, x.dtype)
     with np.errstate(all="ignore"):
         value[:] = as_tensor(constant_values).numpy()[()]
     return apply(Pad(_widths(pad_width, x.ndim), mode, Constant(value.tobytes())), x, out=out)
+
+
+def pad_with_constants(x: Tensor, pad_width: ArrayLike, values: Tensor) -> Tensor:
+    """With a constant for each side of each axis. They and the widths may be traced."""
+    if not broadcasts_to(values.shape, (x.ndim, 2)):
+        raise ValueError(f"pad: constants must broadcast to ({x.ndim}, 2), got {values.shape}")
+    widths: Sequence[Lengths]
+    if holds_traced(pad_width):
+        widths = _traced_widths(as_array(pad_width), x.ndim)
+        spans = [(low, low + n, high) for (low, high), n in zip(widths, lengths_of(x), strict=True)]
+        shape = [stop + after for _, stop, after in spans]
+        padded = full(shape, 0 if values.ndim else values, dtype=x.dtype, device=x.device)
+        padded[tuple(slice(start, stop) for start, stop, _ in spans)] = x
+        if not values.ndim:
+            return padded
+    else:
+        widths = _widths(pad_width, x.ndim)
+        padded = pad(x, widths)
+    constants = broadcast_to(values, (x.ndim, 2))
+    # A corner takes the constant of its last axis.
+    for axis, ((before, after), length) in enumerate(zip(widths, lengths_of(x), strict=True)):
+        borders = (before, slice(before)), (after, slice(before + length, None))
+        for side, (width, border) in enumerate(borders):
+            if isinstance(width, Tensor) or width:
+                padded[*[slice(None)] * axis, border] = constants[axis, side, ...]
+    return padded
+
+
+def _traced_widths(given: Tensor, ndim: int) -> list[Lengths]:
+    if given.dtype.kind not in "iu":
+        raise TypeError(f"pad: widths must be integers, got {given.dtype}")
+    if not broadcasts_to(given.shape, (ndim, 2)):
+        raise ValueError(f"pad: widths must broadcast to ({ndim}, 2), got shape {given.shape}")
+    widths = given.astype(np.int64)
+    widths = unless(widths < 0, widths, ValueError, "pad: widths must not be negative")
+    return [as_lengths(pair, "pad_width") for pair in broadcast_to(widths, (ndim, 2))]
 
 
 def _widths(pad_width: ArrayLike, ndim: int) -> Widths:

@@ -16,11 +16,11 @@ from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply, current_recorder
 from mgbcore.ops.copies import converted, copy, zero_gradient
 from mgbcore.ops.counting import runs, total_repeats
-from mgbcore.ops.creation import positions_like, zeros
+from mgbcore.ops.creation import arange, positions_like, zeros
 from mgbcore.ops.gather import as_index, take
 from mgbcore.ops.indexing import add_at
 from mgbcore.ops.operator import ArrayLike, Axes, Gradients, Operator
-from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.shapes import as_lengths, lengths_of
 from mgbcore.ops.spec import Shape, Spec, may_be_equal, product, stand_in, total
 from mgbcore.ops.views import View, broadcast_to, viewed
 
@@ -56,16 +56,25 @@ def roll(x: ArrayLike, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
     x = as_tensor(x)
     if axis is None:
         return roll(x.reshape(-1), shift, axis=0).reshape(lengths_of(x))
-    given, axes = integers(shift, "shift"), integers(axis, "axis")
+    given, axes = as_lengths(shift, "shift"), integers(axis, "axis")
     if len(given) != len(axes) and 1 not in (len(given), len(axes)):
         raise ValueError(f"roll: each axis needs one shift, got {given} for axes {axes}")
     shifts = [0] * x.ndim
+    moving: list[tuple[Tensor, int]] = []
     pairs = (
         zip(given, axes, strict=True) if len(given) == len(axes) else itertools.product(given, axes)
     )
     for step, along in pairs:
-        shifts[normalize_axis(along, x.ndim, "roll")] += step
-    return apply(Roll(tuple(shifts)), x)
+        along = normalize_axis(along, x.ndim, "roll")
+        if isinstance(step, Tensor):
+            moving.append((step, along))
+        else:
+            shifts[along] += step
+    # Slices would change their lengths with a traced shift, and each new one would be planned.
+    for step, along in moving:
+        length = lengths_of(x)[along]
+        x = take(x, arange(length) - converted(step, np.int64) % length, axis=along)
+    return x if moving and not any(shifts) else apply(Roll(tuple(shifts)), x)
 
 
 @dataclass(frozen=True)
@@ -138,18 +147,21 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> T
 
 @dataclass(frozen=True)
 class Diagonal(View):
-    """Diagonal `k` of a matrix."""
+    """Diagonal `k` of the matrices along the last two axes."""
 
     k: int
 
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
-        corner, offset = layout.subtensor(np.s_[max(-self.k, 0) :, max(self.k, 0) :])
-        length = min(corner.shape)
-        return TensorLayout(length, layout.dtype, sum(corner.stride) if length > 1 else 1), offset
+        corner, offset = layout.subtensor(np.s_[..., max(-self.k, 0) :, max(self.k, 0) :])
+        length = min(corner.shape[-2:])
+        step = sum(corner.stride[-2:]) if length > 1 else 1
+        shape, stride = (*corner.shape[:-2], length), (*corner.stride[:-2], step)
+        return TensorLayout(shape, layout.dtype, stride), offset
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
-        return Spec((None,) if None in x.shape else self.result_layout(stand_in(x)).shape, x.dtype)
+        length = None if None in x.shape[-2:] else self.result_layout(stand_in(x)).shape[-1]
+        return Spec((*x.shape[:-2], length), x.dtype)
 
 
 def diag(inp: ArrayLike, /, k: int = 0) -> Tensor:
