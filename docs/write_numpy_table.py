@@ -1,0 +1,47 @@
+"""Rewrites the table that ends docs/numpy.md from the registries."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mgbcore.interop.numpy_dispatch import FUNCTIONS, UFUNCS
+
+PAGE = Path(__file__).with_name("numpy.md")
+HEADER = "| Topic | Names under `np.` |\n|---|---|\n"
+# A topic is named after the module that holds the implementation, apart from these.
+TOPICS = {
+    **dict.fromkeys(["axes", "copies", "creation", "functions", "views"], "views and creation"),
+    "counting": "indexing",
+    "norms": "statistics",
+    "ufuncs": "indexing",
+}
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return f"{ufunc.__name__}.{function.__name__}"
+    package = getattr(function, "__module__", "numpy")
+    return f"{package}.{function.__name__}".removeprefix("numpy.")
+
+
+def table() -> str:
+    names = defaultdict(set, ufuncs={ufunc.__name__ for ufunc in UFUNCS})
+    for function, ours in FUNCTIONS.items():
+        module = ours.__module__.rpartition(".")[2].removeprefix("numpy_")
+        names[TOPICS.get(module, module)].add(name_of(function))
+    rows = (
+        f"| {topic.capitalize()} | {', '.join(f'`{name}`' for name in sorted(names[topic]))} |\n"
+        for topic in sorted(names)
+    )
+    return HEADER + "".join(rows)
+
+
+def current_page() -> str:
+    return PAGE.read_text().partition(HEADER)[0] + table()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page())
