@@ -175,6 +175,7 @@ from mgbcore.runtime.compile import compile
 from mgbcore.runtime.config import show_config
 from mgbcore.runtime.gradients import custom_vjp, grad, value_and_grad, vjp
 from mgbcore.runtime.program import Program, trace
+from mgbcore.runtime.saving import load
 
 newaxis = None
 __array_api_version__ = _array_api.VERSIONS[-1]
@@ -193,8 +194,8 @@ __all__ = [
     "expand_dims", "expm1", "eye", "finfo", "flip", "float16", "float32", "float64", "floor",
     "floor_divide", "from_dlpack", "from_format", "full", "full_like", "get_num_threads", "grad",
     "greater", "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16", "int32", "int64",
-    "isdtype", "isfinite", "isin", "isinf", "isnan", "less", "less_equal", "linspace", "log",
-    "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "isdtype", "isfinite", "isin", "isinf", "isnan", "less", "less_equal", "linspace", "load",
+    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
     "logical_xor", "matmul", "matrix_transpose", "max", "max_at", "maximum", "mean", "memory_stats",
     "mesh_add", "mesh_index", "mesh_set", "meshgrid", "min", "min_at", "minimum", "moveaxis",
     "multiply", "nan", "negative", "newaxis", "nextafter", "nonzero", "not_equal", "num_threads",

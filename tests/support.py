@@ -232,4 +232,5 @@ def assert_like_numpy(function, *arrays, compare=assert_same):
             pairs = zip(got, want, strict=True) if type(want) in (list, tuple) else [(got, want)]
             for ours, theirs in pairs:
                 assert isinstance(ours, mg.Tensor)
+                assert ours.device is mg.Device(DEVICE)
                 compare(ours, theirs)

@@ -17,11 +17,10 @@ import gc, os, numpy as np, mgbcore as mg
 function = lambda x: (x - x.max(0))[::2] * 2
 compiled, program = mg.compile(function), mg.trace(function, mg.Spec((None, None), "f8")).compile()
 data, calls = np.ones(40_000), int(os.environ.get("MGBCORE_TEST_CALLS", 6000))
-for call in range(calls):
-    rows, columns = 1 + call % 97, 1 + call // 97 % 400
+for call, (rows, columns) in enumerate(np.random.default_rng(0).integers(1, [98, 401], (calls, 2))):
     x = data[: rows * columns].reshape(rows, columns)
     (compiled, program, function)[call % 3](mg.asarray(x))
-    if call in (3000, calls - 1):
+    if call in (calls // 2, calls - 1):
         mg.empty_cache(), gc.collect()
         print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE"))
 """)

@@ -22,11 +22,11 @@ import pytest
 from hypothesis import given, settings
 
 import mgbcore as mg
+from mgbcore import load
 from mgbcore.ops.operator import Operator, registry
 from mgbcore.runtime import archive, document
 from mgbcore.runtime.encoding import Decoder, Encoder
 from mgbcore.runtime.field_types import field_types, is_named_tuple, parameter_classes
-from mgbcore.runtime.saving import load
 from tests.support import (
     BFLOAT16,
     any_device,
@@ -222,7 +222,7 @@ def test_zip64_and_constants_of_several_chunks(path, monkeypatch):
 def test_a_new_process_loads_without_running_code():
     code = f"""
 import sys
-from mgbcore.runtime.saving import load
+from mgbcore import load
 load({str(VERSION_1)!r})
 events = []
 sys.addaudithook(lambda event, _: events.append(event))

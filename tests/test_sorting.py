@@ -117,6 +117,7 @@ def test_running_totals(rng):
     axis, dtype = pick(rng, [None, 0, -1, 2]), pick(rng, [None, None, "c16"])
     for function in (np.cumsum, np.cumprod):
         assert_like_numpy(lambda x, f=function: f(x, axis, dtype), x)
+    assert_like_numpy(np.add.accumulate, x)
     for function in (np.cumulative_sum, np.cumulative_prod):
         assert_like_numpy(lambda x, f=function: f(x, axis=axis, include_initial=True), x)
 

@@ -203,5 +203,6 @@ cdef Tensor wrap(Borrowed borrowed, DLTensor* described, bint writable):
     if is_on_gpu(described.device_type):
         if layout.size and <size_t>data % layout.dtype.alignment:
             raise BufferError(f"from_dlpack: a GPU's {layout.dtype} items must be aligned")
-        tensor.storage, tensor.gpu_device = tensor_module.methods["_borrow"](borrowed, described.device_id)
+        borrow = tensor_module.methods["_borrow"]
+        tensor.storage, tensor.gpu_device = borrow(borrowed, described.device_id)
     return tensor

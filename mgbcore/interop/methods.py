@@ -14,7 +14,6 @@ from mgbcore.interop import (
     dlpack,
     numpy_dispatch,
     numpy_functions,
-    numpy_products,  # noqa: F401 (it registers)
     numpy_sorting,
     pickling,
 )

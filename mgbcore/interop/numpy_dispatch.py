@@ -6,11 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mgbcore._errors import TraceError
 from mgbcore._ext import trees
 from mgbcore._ext.convert import as_target
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import CPU
 from mgbcore.interop import (  # noqa: F401 (they register)
     numpy_axes,
     numpy_coordinates,
@@ -18,7 +20,9 @@ from mgbcore.interop import (  # noqa: F401 (they register)
     numpy_indexing,
     numpy_joining,
     numpy_norms,
+    numpy_products,
     numpy_reductions,
+    numpy_sorting,
     numpy_statistics,
     numpy_ufuncs,
 )
@@ -115,8 +119,21 @@ def _run_in_numpy(
             f"np.{name}{form} cannot be traced. Write it with the operators that can, "
             "or call it outside the compiled function"
         )
-    views = [array.numpy() if isinstance(array, Tensor) else array for array in arrays]
+    views = [_on_host(array) if isinstance(array, Tensor) else array for array in arrays]
+    # NumPy may write to any argument, and from a GPU it gets only a copy.
+    copies = [
+        (array, view, view.tobytes())
+        for array, view in zip(arrays, views, strict=True)
+        if isinstance(array, Tensor) and array.device is not CPU
+    ]
     args, kwargs = trees.unflatten(structure, views)
     result = function(*args, **kwargs)
+    for array, view, before in copies:
+        if view.tobytes() != before:
+            array[...] = view
     # `array += tensor` and `out=tensor` must give back the object that was passed.
     return next((x for x, view in zip(arrays, views, strict=True) if view is result), result)
+
+
+def _on_host(x: Tensor) -> NDArray[Any]:
+    return x.numpy() if x.device is CPU or not x._writable else x.to_device(CPU).numpy()

@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from mgbcore._ext.convert import as_target, as_tensor
-from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import implements
-from mgbcore.ops import arithmetic, joining, logic, views
+from mgbcore.ops import arithmetic, logic, scans
 from mgbcore.ops.copies import as_values, converted
 from mgbcore.ops.elementwise import WEAK_TYPES
 from mgbcore.ops.gather import as_array
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.selection import where
-from mgbcore.ops.shapes import lengths_of
 
 
 def _operand(value: ArrayLike) -> Any:
@@ -26,24 +24,8 @@ def _operand(value: ArrayLike) -> Any:
 def _diff(
     a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
 ) -> Tensor:
-    x = as_array(a)
-    if n < 0:
-        raise ValueError(f"diff: the order must not be negative, got {n}")
-    if n == 0:
-        return x
-    axis = normalize_axis(axis, x.ndim, "diff")
-    if prepend is not None or append is not None:
-        end_shape = [1 if own == axis else length for own, length in enumerate(lengths_of(x))]
-        pieces = [as_array(piece) for piece in (prepend, x, append) if piece is not None]
-        x = joining.concat(
-            [piece if piece.ndim else views.broadcast_to(piece, end_shape) for piece in pieces],
-            axis=axis,
-        )
-    difference = logic.not_equal if x.dtype.kind == "b" else arithmetic.subtract
-    leading = [slice(None)] * axis
-    for _ in range(n):
-        x = difference(x[*leading, 1:], x[*leading, :-1])
-    return x
+    first, last = (None if end is None else as_array(end) for end in (prepend, append))
+    return scans.diff(as_array(a), axis=axis, n=n, prepend=first, append=last)
 
 
 @implements(np.outer)

@@ -13,7 +13,12 @@ from mgbcore.ops.dtypes import result_type
 from mgbcore.ops.einsum import einsum
 from mgbcore.ops.operator import ArrayLike
 
-FUNCTIONS.update({np.real: parts.real, np.imag: parts.imag})
+FUNCTIONS.update({
+    np.imag: parts.imag,
+    np.matmul: products.matmul_operator,
+    np.real: parts.real,
+    np.vecdot: products.vecdot,
+})  # fmt: skip
 
 
 @implements(np.dot)

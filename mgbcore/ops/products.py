@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mgbcore._ext.axes import normalize_axes
-from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.layout import integers, normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region, constant
@@ -83,6 +83,7 @@ def matmul_operator(x1: ArrayLike, x2: ArrayLike, /, *, out: Tensor | None = Non
     product = matmul(x1, x2)
     if out is None:
         return product
+    out = as_target(out, "matmul")
     _MATMUL.check_out(Spec(product.shape, product.dtype), Spec(out.shape, out.dtype))
     out[...] = product
     return out

@@ -171,7 +171,7 @@ def diag(inp: ArrayLike, /, k: int = 0) -> Tensor:
         return copy(x._apply_view(diagonal))
     if x.ndim != 1:
         raise ValueError(f"diag: needs a vector or a matrix, got shape {x.shape}")
-    matrix = zeros((lengths_of(x)[0] + abs(diagonal.k),) * 2, dtype=x.dtype)
+    matrix = zeros((lengths_of(x)[0] + abs(diagonal.k),) * 2, dtype=x.dtype, device=x.device)
     matrix._apply_view(diagonal)[...] = x
     return matrix
 

@@ -28,6 +28,7 @@ from mgbcore.ops.views import broadcast_to, flip
 class Scan(LibraryOperator, abstract=True):
     axis: int
     dtype: DType
+    inputs = ("x",)
     function: ClassVar[str]
     initial: ClassVar[int]
 

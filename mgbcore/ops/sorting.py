@@ -24,6 +24,7 @@ from mgbcore.ops.views import flip
 class Sort(LibraryOperator):
     axis: int
     stable: bool
+    inputs = ("x",)
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
@@ -97,6 +98,7 @@ class ArgsortEnd(LibraryOperator):
 
     k: int
     is_last: bool
+    inputs = ("x",)
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs

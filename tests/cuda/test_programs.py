@@ -139,3 +139,11 @@ def test_sort_scan_and_matmul_call_cupy_in_order():
     for run in (function, mg.compile(function)):
         assert run(tensor(x)).device is SIDE
         assert_same(run(tensor(x)), np.sort(x)[:, ::-1] @ x.cumsum(0).T)
+
+
+def test_what_runs_in_numpy_writes_back():
+    x = tensor(ramp(4))
+    np.subtract.at(x, [0, 0], 1)
+    np.gcd(np.array([14]), np.array([21]), out=x[3:], casting="unsafe")
+    assert x.tolist() == [-2, 1, 2, 7]
+    assert mg.diag(x).device is GPU
