@@ -1,6 +1,8 @@
 """A tensor core that runs NumPy code at the speed of memory, in one planned arena."""
 
+from importlib import import_module as _import_module
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from mgbcore._errors import TraceError
 from mgbcore._ext.layout import TensorLayout, TensorShape
@@ -170,12 +172,43 @@ from mgbcore.ops.views import (
     permute_dims,
     squeeze,
 )
-from mgbcore.planner.plan import MemoryPlan
-from mgbcore.runtime.compile import compile
-from mgbcore.runtime.config import show_config
-from mgbcore.runtime.gradients import custom_vjp, grad, value_and_grad, vjp
-from mgbcore.runtime.program import Program, trace
-from mgbcore.runtime.saving import load
+
+if _TYPE_CHECKING:
+    from mgbcore import graph as graph
+    from mgbcore import planner as planner
+    from mgbcore.planner.plan import MemoryPlan
+    from mgbcore.runtime.compile import compile
+    from mgbcore.runtime.config import show_config
+    from mgbcore.runtime.gradients import custom_vjp, grad, value_and_grad, vjp
+    from mgbcore.runtime.program import Program, trace
+    from mgbcore.runtime.saving import load
+
+# The graph layer takes a quarter of the import time, so it waits until it is asked for.
+_DEFERRED = {
+    "MemoryPlan": "mgbcore.planner.plan",
+    "compile": "mgbcore.runtime.compile",
+    "show_config": "mgbcore.runtime.config",
+    "custom_vjp": "mgbcore.runtime.gradients",
+    "grad": "mgbcore.runtime.gradients",
+    "value_and_grad": "mgbcore.runtime.gradients",
+    "vjp": "mgbcore.runtime.gradients",
+    "Program": "mgbcore.runtime.program",
+    "trace": "mgbcore.runtime.program",
+    "load": "mgbcore.runtime.saving",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name in ("graph", "planner"):
+        return _import_module(f"mgbcore.{name}")
+    if name not in _DEFERRED:
+        raise AttributeError(f"module 'mgbcore' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(_import_module(_DEFERRED[name]), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_DEFERRED, "graph", "planner"})
+
 
 newaxis = None
 __array_api_version__ = _array_api.VERSIONS[-1]

@@ -126,5 +126,5 @@ def test_the_environment_lowers_the_instruction_set():
 
 
 def test_importing_stays_light():
-    code = "import sys, mgbcore; print({'scipy', 'torch', 'ml_dtypes'} & set(sys.modules))"
+    code = "import sys, mgbcore; print({'scipy', 'torch', 'cupy', 'ml_dtypes'} & set(sys.modules))"
     assert run_python(code) == "set()"

@@ -14,6 +14,7 @@ enum {
     MGB_FORGIVEN_SHARE = 10, /* a tenth of the time that passes pays off debt */
     MGB_SHORTEST_PAUSE = 100 * MGB_MILLISECOND,
     MGB_LONGEST_PAUSE = 1600 * MGB_MILLISECOND,
+    MGB_CENSUS = 8 * MGB_MILLISECOND,
 };
 
 static struct { _Atomic int64_t debt, pause, alone_until, accounted_until; } crowding;
@@ -27,7 +28,28 @@ static inline int64_t read_clock(clockid_t clock) {
 static inline int64_t mgb_wall_time(void) { return read_clock(CLOCK_MONOTONIC); }
 static inline int64_t mgb_own_time(void) { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 
-static inline int mgb_is_crowded(void) { return mgb_wall_time() < crowding.alone_until; }
+/* The threads of this process that have asked for a team in this period, or in the one before. */
+static int count_callers(int64_t now) {
+    static _Atomic int64_t current_period;
+    static _Atomic int callers, callers_before;
+    static _Thread_local int64_t counted_in;
+    const int64_t period = now / MGB_CENSUS;
+    if (period > current_period) {
+        callers_before = period == current_period + 1 ? callers : 0;
+        callers = 0;
+        current_period = period;
+    }
+    if (counted_in != period) counted_in = period, callers++;
+    const int most = callers > callers_before ? callers : callers_before;
+    return most ? most : 1;
+}
+
+/* The calling thread's share of the cores. */
+static int mgb_fair_share(int cores) {
+    const int64_t now = mgb_wall_time();
+    const int share = cores / count_callers(now);
+    return now < crowding.alone_until || !share ? 1 : share;
+}
 
 /* For one member of a team: the time since the team was called, less what it spent running. */
 static void mgb_report_loss(int64_t lost, int64_t now) {

@@ -17,7 +17,7 @@ cdef extern from "threads.h" nogil:
 cdef extern from "crowding.h" nogil:
     int64_t mgb_wall_time()
     int64_t mgb_own_time()
-    bint mgb_is_crowded()
+    int mgb_fair_share(int cores)
     void mgb_report_loss(int64_t lost, int64_t now)
 
 cdef enum:
@@ -51,9 +51,9 @@ cdef inline int current_limit() noexcept nogil:
 cdef int team_size(double work) noexcept nogil:
     if not MGB_OPENMP or work < 2 * WORK_PER_THREAD or mgb_in_team():
         return 1
-    if is_default and not mgb_thread_limit and mgb_is_crowded():
-        return 1
-    return <int>min(work / WORK_PER_THREAD, <double>current_limit())
+    cdef bint gives_way = is_default and not mgb_thread_limit
+    cdef int limit = mgb_fair_share(process_limit) if gives_way else current_limit()
+    return <int>min(work / WORK_PER_THREAD, <double>limit)
 
 
 cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads) noexcept nogil:

@@ -4,7 +4,7 @@ Each writes one `target` region and reads its `sources`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -14,12 +14,13 @@ from mgbcore._ext.expression import substitute, take_apart
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Check, Expression, Region, cast
+from mgbcore.device.records import record
 
 MAX_MAP_SOURCES = 31
 MAX_MAP_OPERATIONS = 64
 
 
-@dataclass
+@record
 class Evaluating:
     """A kernel that computes an expression, broadcast to the shape of its target."""
 
@@ -45,7 +46,7 @@ class Evaluating:
         return type(self)(target, value)
 
 
-@dataclass
+@record
 class Map(Evaluating):
     """Stores the value, cast to the target's dtype. With no operation it is a copy."""
 
@@ -56,7 +57,7 @@ class Map(Evaluating):
         self.name = "map" if self.operations else "copy"
 
 
-@dataclass
+@record
 class Reduce(Evaluating):
     """Combines the values that meet in one element: the target has stride 0 along reduced axes.
 
@@ -71,7 +72,7 @@ class Reduce(Evaluating):
         return type(self)(target, value, self.ufunc, self.finds_position)
 
 
-@dataclass
+@record
 class _Explicit:
     """A kernel that lists its sources."""
 
@@ -95,7 +96,7 @@ class Lookup(NamedTuple):
     stride: int
 
 
-@dataclass
+@record
 class Indexed(_Explicit):
     """The sources are the other side of the move, then the indices. All broadcast to the target.
 
@@ -114,7 +115,7 @@ class Indexed(_Explicit):
         return [CheckIndices(self.target, (other, index), (lookup,)) for index, lookup in pairs]
 
 
-@dataclass
+@record
 class CheckIndices(Indexed):
     """Has one index, and moves nothing."""
 
@@ -125,14 +126,14 @@ class CheckIndices(Indexed):
         return False
 
 
-@dataclass
+@record
 class Gather(Indexed):
     """The first source is the table."""
 
     name = "gather"
 
 
-@dataclass
+@record
 class Scatter(Indexed):
     """The target is the table. It stores the values, or combines them with it, in row-major order.
 
@@ -146,7 +147,7 @@ class Scatter(Indexed):
     name = "scatter"
 
 
-@dataclass
+@record
 class AddRows(_Explicit):
     """Adds dense rows of a table, in order, into rows of the target.
 
@@ -160,7 +161,7 @@ class AddRows(_Explicit):
     name = "add rows"
 
 
-@dataclass
+@record
 class Compact(_Explicit):
     """The sources are a table and a mask over its axes from `axis` on, which become one."""
 
@@ -168,7 +169,7 @@ class Compact(_Explicit):
     name = "compact"
 
 
-@dataclass
+@record
 class MaskedScatter(_Explicit):
     """The reverse of Compact. The sources are the mask's values, of which one may serve all, and
     the mask. It writes nothing if their number is wrong.
@@ -179,7 +180,7 @@ class MaskedScatter(_Explicit):
     name = "masked scatter"
 
 
-@dataclass
+@record
 class Coordinates(_Explicit):
     """Stores, for each true entry of the mask that is its source, the position along `axis`."""
 
@@ -193,7 +194,7 @@ class Member(NamedTuple):
     site: Site
 
 
-@dataclass
+@record
 class Bands(_Explicit):
     """Runs its members in order on each band: one position of every level, and `band` of the last.
 
@@ -208,7 +209,7 @@ class Bands(_Explicit):
     name = "bands"
 
 
-@dataclass
+@record
 class LibraryCall(_Explicit):
     """Calls `function` with NumPy or CuPy, and with the target and the sources as its arrays."""
 
@@ -216,21 +217,21 @@ class LibraryCall(_Explicit):
     name = "library call"
 
 
-@dataclass
+@record
 class MatrixProduct(LibraryCall):
     """The sources are stacks of matrices. A device may have a better way than the function."""
 
     name = "matmul"
 
 
-@dataclass
+@record
 class Transfer(_Explicit):
     """Copies its source, which lies in another memory. Both have one dense layout."""
 
     name = "transfer"
 
 
-@dataclass
+@record
 class HostCall(_Explicit):
     """Calls Python with the target and the sources as tensors."""
 
@@ -242,7 +243,7 @@ class HostCall(_Explicit):
         return False  # it may have bounds to check
 
 
-@dataclass
+@record
 class MovingView(_Explicit):
     """Finds on each call where a view of the first source lies. It writes no memory.
 

@@ -32,7 +32,6 @@ from mgbcore.ops import (
 )
 from mgbcore.ops.apply import apply, brought
 from mgbcore.ops.operator import ArrayLike
-from mgbcore.runtime.traced import explain_no_data
 
 
 def _repr(self: Tensor) -> str:
@@ -43,6 +42,12 @@ def _repr(self: Tensor) -> str:
     shape = f", shape={self.shape}" if "..." in values or not self.size else ""
     format = ", format='nhwc'" if self.format == "nhwc" else ""
     return f"Tensor({values}{shape}, dtype={self.dtype}{format}{device})"
+
+
+def _explain_no_data(tensor: Tensor, action: str) -> str:
+    from mgbcore.runtime.traced import explain_no_data  # the graph layer is imported on demand
+
+    return explain_no_data(tensor, action)
 
 
 def _fill(self: Tensor, value: ArrayLike) -> None:
@@ -120,7 +125,7 @@ def bind_methods() -> None:
         _borrow=backends.borrow_from_gpu,
         _as_cupy=dlpack.as_cupy,
         _zeros_like=copies.zero_gradient,
-        _explain_no_data=explain_no_data,
+        _explain_no_data=_explain_no_data,
         astype=copies.converted,
         at=property(indexing.At),
         clip=selection.clip,

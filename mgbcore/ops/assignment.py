@@ -1,7 +1,7 @@
 """Assignment as a pure operator, which is how a trace records it."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import HostCall, Kernel, Map
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import COPY, FullLike, copy
 from mgbcore.ops.operator import (
@@ -28,7 +29,7 @@ from mgbcore.ops.spec import (
 from mgbcore.ops.views import View, viewed
 
 
-@dataclass(frozen=True)
+@record
 class Overwrite(Operator):
     """A tensor with a value written through a chain of views: the pure form of an assignment.
 

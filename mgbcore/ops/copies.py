@@ -1,7 +1,6 @@
 """Copies and casts, and the functions that copy only when they must."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -15,6 +14,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import CPU, Device, as_device
 from mgbcore.device.expression import DType, Region
 from mgbcore.device.kernels import Kernel, Map
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import (
     ArrayLike,
@@ -38,7 +38,7 @@ from mgbcore.ops.spec import (
 from mgbcore.ops.views import Alias, Reshape, squeeze, viewed
 
 
-@dataclass(frozen=True)
+@record
 class Copy(Operator):
     """The same values in new memory, perhaps cast, with the axes stored in `order`."""
 
@@ -245,7 +245,7 @@ def without_surplus_axes(value: Tensor, ndim: int) -> Tensor:
     return squeeze(value, range(len(surplus))) if set(surplus) == {1} else value
 
 
-@dataclass(frozen=True)
+@record
 class FullLike(Copy):
     """The second input, broadcast to the shape of the first and stored in `order` of it."""
 

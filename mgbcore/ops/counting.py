@@ -1,7 +1,6 @@
 """Results whose lengths depend on the data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device
 from mgbcore.device.expression import DType, Region, constant
 from mgbcore.device.kernels import Coordinates, Kernel, Map
+from mgbcore.device.records import record
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted
@@ -24,7 +24,7 @@ from mgbcore.ops.shapes import as_length
 from mgbcore.ops.spec import Spec, may_be_equal
 
 
-@dataclass(frozen=True)
+@record
 class Nonzero(Counted):
     """The positions along `axis` of a mask's true entries."""
 
@@ -55,7 +55,7 @@ def coordinates(mask: Tensor, count: int | Tensor) -> tuple[Tensor, ...]:
     return tuple(Nonzero.of(count, [axis], mask) for axis in range(mask.ndim))
 
 
-@dataclass(frozen=True)
+@record
 class EmptyBins(Counted):
     dtype: DType
     destination: Device | None = None

@@ -1,7 +1,6 @@
 """Functions that make new tensors. Inside a trace their results are temporaries like any other."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -12,6 +11,7 @@ from mgbcore._ext.dtypes import as_dtype
 from mgbcore._ext.tensor import Tensor, uninitialized
 from mgbcore.device.device import Device, as_device
 from mgbcore.device.expression import DType
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder
 from mgbcore.ops.copies import (
     Copy,
@@ -186,7 +186,7 @@ def full_like(
     return _like(x, fill_value, dtype, device)
 
 
-@dataclass(frozen=True)
+@record
 class Arange(Operator):
     """For integer bounds that are not known while tracing."""
 

@@ -1,16 +1,15 @@
 """Moving a tensor to another device."""
 
-from dataclasses import dataclass
-
 from mgbcore._ext.tensor import Tensor, at_address
 from mgbcore.device.device import Device, as_device
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, brought, current_recorder
 from mgbcore.ops.copies import Copy, copy
 from mgbcore.ops.operator import Gradients
 from mgbcore.ops.views import Alias
 
 
-@dataclass(frozen=True)
+@record
 class OnStream(Alias):
     """The same memory, for another stream of its GPU to work on."""
 

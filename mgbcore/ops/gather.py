@@ -5,7 +5,7 @@ Updates of one element happen in the row-major order of the selection, on any nu
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import CPU
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Compact, Kernel, Map
+from mgbcore.device.records import record
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply, current_recorder, recording
 from mgbcore.ops.copies import converted, zero_gradient
@@ -30,7 +31,7 @@ from mgbcore.ops.shapes import as_length
 from mgbcore.ops.spec import Spec, broadcasts_to, product
 
 
-@dataclass(frozen=True)
+@record
 class Gather(Operator):
     selector: ByIndices
     inputs = ("table", "*indices")
@@ -48,7 +49,7 @@ class Gather(Operator):
         return [apply(ScatterAdd(self.selector), zero_gradient(table), upstream, *indices)]
 
 
-@dataclass(frozen=True)
+@record
 class Counted(Operator, abstract=True):
     """Has a length that depends on the data. Until `count` is known, it is the last input."""
 
@@ -73,7 +74,7 @@ class Counted(Operator, abstract=True):
         return apply(cls(count, *parameters), *inputs)
 
 
-@dataclass(frozen=True)
+@record
 class Compress(Counted):
     """The gather by a mask."""
 
@@ -176,7 +177,7 @@ def along_axis(name: str, x: Tensor, indices: Tensor, axis: int) -> ByIndices:
     return ByIndices((axis,), walks, 0, (axis,))
 
 
-@dataclass(frozen=True)
+@record
 class Scatter(Operator, abstract=True):
     """The table, updated. The inputs are the table, the values and the selector's keys."""
 

@@ -1,15 +1,15 @@
 """Operators that replace the gradient that a result would have."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.records import record
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
 from mgbcore.ops.views import Alias
 
 
-@dataclass(frozen=True)
+@record
 class WithGradientOf(Alias):
     """The inputs are an expansion's result, then those of the operator that was expanded."""
 
@@ -24,7 +24,7 @@ class WithGradientOf(Alias):
         return [None, *self.operator.gradient(upstream, result, *inputs[1:])]
 
 
-@dataclass(frozen=True)
+@record
 class WithPullback(Alias):
     """The inputs are a result, then whatever `pullback(upstream, *those)` gives gradients for."""
 

@@ -1,12 +1,12 @@
 """`x[key]`, and the updates of it: assignment, `add_at` and its kin, and `x.at[key]`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.tensor import Tensor, may_overlap
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import COPY, Item, as_values, assignable, copy, without_surplus_axes
 from mgbcore.ops.elementwise import UFUNCS
@@ -78,7 +78,7 @@ def _update_view(name: str, ufunc: np.ufunc | None, view: Tensor, values: Tensor
         apply(COPY, apply(UFUNCS[ufunc], view, values), out=view)
 
 
-@dataclass(frozen=True)
+@record
 class At:
     """`x.at[key]`. Its methods return an updated copy of `x`."""
 

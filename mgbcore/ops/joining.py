@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar
@@ -18,6 +17,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder
 from mgbcore.ops.copies import from_python
 from mgbcore.ops.elementwise import WEAK_TYPES
@@ -30,7 +30,7 @@ from mgbcore.ops.views import expand_dims
 MAX_SECTIONS = 1 << 24
 
 
-@dataclass(frozen=True)
+@record
 class Concat(Operator):
     axis: int
     casts_into_out = writes_once = True
@@ -118,7 +118,7 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     )
 
 
-@dataclass(frozen=True)
+@record
 class SectionSizes(Operator):
     """The lengths of the pieces that a split into `count` makes of an axis."""
 

@@ -1,7 +1,6 @@
 """Padding, with a constant or with copies of the tensor's own elements."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, Constant, Region, constant
 from mgbcore.device.kernels import Kernel, Map
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import ascontiguous
 from mgbcore.ops.creation import full
@@ -23,7 +23,7 @@ MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 Widths = tuple[tuple[int, int], ...]
 
 
-@dataclass(frozen=True)
+@record
 class Pad(Operator):
     widths: Widths
     mode: str
@@ -57,7 +57,7 @@ class Pad(Operator):
         return [_cropped(upstream, self.widths)]
 
 
-@dataclass(frozen=True)
+@record
 class FoldBorders(Operator):
     """Pad's backward pass: moves each border element onto the one that it is a copy of."""
 

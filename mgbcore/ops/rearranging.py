@@ -3,7 +3,6 @@
 import itertools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import CPU
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder
 from mgbcore.ops.copies import converted, copy, zero_gradient
 from mgbcore.ops.counting import runs, total_repeats
@@ -25,7 +25,7 @@ from mgbcore.ops.spec import Shape, Spec, may_be_equal, product, stand_in, total
 from mgbcore.ops.views import View, broadcast_to, viewed
 
 
-@dataclass(frozen=True)
+@record
 class Roll(Operator):
     shifts: Shape  # one for each axis
     broadcasts = False
@@ -77,7 +77,7 @@ def roll(x: ArrayLike, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
     return x if moving and not any(shifts) else apply(Roll(tuple(shifts)), x)
 
 
-@dataclass(frozen=True)
+@record
 class Repeat(Operator):
     """Along each axis, repeats every element `inner` times and then the whole `outer` times."""
 
@@ -145,7 +145,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> T
     return take(x, runs(broadcast_to(counts, [lengths_of(x)[axis]])), axis=axis)
 
 
-@dataclass(frozen=True)
+@record
 class Diagonal(View):
     """Diagonal `k` of the matrices along the last two axes."""
 
@@ -176,7 +176,7 @@ def diag(inp: ArrayLike, /, k: int = 0) -> Tensor:
     return matrix
 
 
-@dataclass(frozen=True)
+@record
 class SlidingWindowView(View):
     window: Shape
     axes: Shape

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from mgbcore._ext.layout import TensorLayout, normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType, Expression, Region, cast, constant
 from mgbcore.device.kernels import Kernel, Map, Reduce
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType
@@ -31,7 +31,7 @@ from mgbcore.ops.views import broadcast_to, expand_dims
 _BOOL, _INT64, _FLOAT32 = map(np.dtype, "?qf")
 
 
-@dataclass(frozen=True)
+@record
 class Reduction(Operator, abstract=True):
     """Casts its input to `dtype`, and combines it along `axes`."""
 

@@ -1,7 +1,6 @@
 """Running totals along an axis, and the differences that undo them."""
 
 import operator
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +9,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import refuse_bfloat16
@@ -24,7 +24,7 @@ from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import broadcast_to, flip
 
 
-@dataclass(frozen=True)
+@record
 class Scan(LibraryOperator, abstract=True):
     axis: int
     dtype: DType

@@ -1,7 +1,6 @@
 """Elementwise operators that pick one of their operands."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy._core.umath import clip as clip_ufunc  # type: ignore[attr-defined]
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, Check, DType, Expression, Primitive
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.arithmetic import positive
 from mgbcore.ops.elementwise import WEAK_TYPES, Elementwise, Ufunc, binary
@@ -110,7 +110,7 @@ def where(
     return apply(_WHERE, condition, x1, x2, out=out)
 
 
-@dataclass(frozen=True)
+@record
 class Require(Elementwise):
     """An integer, unless the second input says that a rule is broken."""
 

@@ -1,7 +1,6 @@
 """Shapes as tensors, and lengths that may be tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,12 +10,13 @@ from mgbcore._errors import TraceError
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import integers, normalize_axis
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder
 from mgbcore.ops.operator import ArrayLike, DepType, Operator, Shortcut, Value
 from mgbcore.ops.spec import Lengths, Shape, Spec, broadcast_shapes
 
 
-@dataclass(frozen=True)
+@record
 class ShapeOf(Operator):
     axis: int | None
     needs: ClassVar = {...: DepType.SHAPE}

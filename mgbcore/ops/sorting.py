@@ -1,7 +1,6 @@
 """Sorting, and searching what is sorted. NaN is above every number."""
 
 import operator
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import ascontiguous, converted, zero_gradient
 from mgbcore.ops.elementwise import refuse_bfloat16
@@ -20,7 +20,7 @@ from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import flip
 
 
-@dataclass(frozen=True)
+@record
 class Sort(LibraryOperator):
     axis: int
     stable: bool
@@ -92,7 +92,7 @@ def _unflipped(positions: Tensor, x: Tensor, axis: int) -> Tensor:
     return ascontiguous(lengths_of(x)[axis] - 1 - flip(positions, axis=axis))
 
 
-@dataclass(frozen=True)
+@record
 class ArgsortEnd(LibraryOperator):
     """The first or the last `k` entries of a stable argsort of the last axis."""
 
@@ -146,7 +146,7 @@ def topk(
     return TopK(take_along_axis(x, indices)[..., 0], indices[..., 0])
 
 
-@dataclass(frozen=True)
+@record
 class Searchsorted(LibraryOperator):
     side: str
     inputs = ("sorted", "values")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, DType, Expression, Region, cast, constant
 from mgbcore.device.kernels import Kernel, Map
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.arithmetic import conj, sqrt
 from mgbcore.ops.creation import asarray
@@ -55,7 +55,7 @@ def _inexact(dtype: DType) -> DType:
     return np.dtype(np.float64) if dtype.kind in "biu" else dtype
 
 
-@dataclass(frozen=True)
+@record
 class Var(Mean):
     """The inputs are the values and their mean, with its reduced axes kept."""
 

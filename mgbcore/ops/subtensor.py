@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
 from numpy.typing import NDArray
 
 from mgbcore._ext.layout import TensorLayout, out_of_bounds, unnamed_axes
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.records import record
 from mgbcore.ops.operator import DepType, Shortcut, Value
 from mgbcore.ops.shapes import ShapeOf, as_length, filled_in, split_lengths
 from mgbcore.ops.spec import Lengths, Shape, Spec, stand_in
@@ -18,7 +18,7 @@ Key: TypeAlias = tuple[Any, ...]
 _LONGEST = 2**62
 
 
-@dataclass(frozen=True)
+@record
 class Subtensor(View):
     """The numbers of a key are each integer, and the start, stop and step of each slice.
 

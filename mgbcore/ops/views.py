@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import TensorLayout, integers
 from mgbcore._ext.tensor import Tensor, methods
 from mgbcore.device.device import Device
+from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import ArrayLike, Axes, DepType, Gradients, Operator, Shortcut, Value
 from mgbcore.ops.shapes import as_lengths, filled_in, shape_of, shape_source, split_lengths
@@ -78,7 +79,7 @@ def viewed(x: Tensor, operator: View, *bounds: Tensor) -> Tensor:
     return apply(operator, x, *bounds) if bounds else x._apply_view(operator)
 
 
-@dataclass(frozen=True)
+@record
 class Sized(View, abstract=True):
     """A view with a target shape. The lengths at the `moving` positions are inputs."""
 
@@ -198,7 +199,7 @@ class Shuffle(View, abstract=True):
         return inputs[0].is_contiguous and kept == sorted(kept)
 
 
-@dataclass(frozen=True)
+@record
 class PermuteDims(Shuffle):
     axes: Shape
 
@@ -254,7 +255,7 @@ def matrix_transpose(x: ArrayLike, /) -> Tensor:
     return swapaxes(x, -1, -2)
 
 
-@dataclass(frozen=True)
+@record
 class Dimshuffle(Shuffle):
     pattern: Shape
 
@@ -273,7 +274,7 @@ def dimshuffle(x: ArrayLike, /, pattern: Sequence[int]) -> Tensor:
     return as_tensor(x)._apply_view(Dimshuffle(integers(pattern, "pattern")))
 
 
-@dataclass(frozen=True)
+@record
 class ExpandDims(Shuffle):
     axes: Shape
 
@@ -291,7 +292,7 @@ def expand_dims(x: ArrayLike, /, axis: Axes = 0) -> Tensor:
     return as_tensor(x)._apply_view(ExpandDims(integers(axis, "axis")))
 
 
-@dataclass(frozen=True)
+@record
 class Squeeze(Shuffle):
     axes: Shape
 
@@ -313,7 +314,7 @@ def squeeze(x: ArrayLike, /, axis: Axes | None = None) -> Tensor:
     return tensor._apply_view(Squeeze(integers(axis, "axis")))
 
 
-@dataclass(frozen=True)
+@record
 class Flip(View):
     axes: Shape
 
