@@ -14,7 +14,7 @@ demo: $(VENV)/.built $(VENV)/.examples
 	$(BIN)/python examples/image_batch.py $(if $(PHOTOS),"$(PHOTOS)")
 
 test: lint types
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: $(VENV)/.built $(VENV)/.test
 	$(BIN)/ruff check
@@ -68,7 +68,7 @@ $(addprefix $(VENV)/.,examples test bench peers): $(VENV)/.%: $(VENV)/.installed
 
 # A copy of the sources is built with AddressSanitizer and UBSan, which Python must load first.
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
-KERNEL_TESTS = copy elementwise gather scatter joining rearranging reductions random_programs bands placement
+KERNEL_TESTS = copy elementwise gather scatter joining rearranging reductions random_programs bands placement products
 
 sanitize: $(VENV)/.built $(VENV)/.test
 	mkdir -p build/sanitized

@@ -43,3 +43,10 @@ def test_the_code_in_the_docs_runs(page):
         "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)),
         {"__name__": __name__},
     )
+
+
+def test_dask_blocks():
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples/dask_blocks.py"], capture_output=True, text=True
+    )
+    assert float(re.search(r"at most (\S+) from", done.stdout + done.stderr)[1]) < 1e-5
