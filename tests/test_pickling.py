@@ -1,3 +1,4 @@
+import copy
 import pickle
 from pathlib import Path
 
@@ -69,3 +70,18 @@ assert pickle.loads(pickle.dumps(shifted))(np.ones(1)) == 6
 print(cloudpickle.dumps(shifted).hex())
 """
     assert pickle.loads(bytes.fromhex(run_python(script)))(np.ones(1)) == 6
+
+
+class Scale:
+    def __init__(self, factor):
+        self.factor, self.compiled = factor, mg.compile(self.run)
+
+    def run(self, x):
+        return x * self.factor
+
+
+def test_copies_of_an_object_compile_their_own_methods():
+    original = Scale(2)
+    first, second = copy.deepcopy(original), pickle.loads(pickle.dumps(original))
+    second.factor = 4
+    assert [x.compiled(np.ones(1)).tolist() for x in (first, second)] == [[2], [4]]

@@ -134,3 +134,20 @@ def test_the_parts_are_views_and_a_trace_refuses_to_lose_a_write():
     assert clear(tensor(np.array([1 + 2j, 3 + 4j]))).tolist() == [1 + 2j, 3]
     with pytest.raises(ValueError, match="read-only"):
         mg.compile(clear)(np.array([1 + 2j, 3 + 4j]))
+
+
+def test_parts_follow_later_writes_and_scalars_do_not():
+    def function(z):
+        z = z.copy()
+        real, imag, total = z.real, z.imag[:1], np.inner(z, z)
+        kept = total
+        z += 1 + 2j
+        total += np.einsum("i,i", z, z)
+        return real, imag, kept, total
+
+    assert_like_numpy(function, np.array([1j, 2]))
+
+
+@pytest.mark.parametrize("decimals", [np.int64(2), 1.5])
+def test_round_takes_an_integer_of_any_type(decimals):
+    assert_like_numpy(lambda x: np.round(x, decimals), np.float32([1.234]))

@@ -130,3 +130,9 @@ def test_sorting_in_place():
         return y
 
     assert_like_numpy(function, np.array([[5, 1], [4, 3], [2, 0]]))
+
+
+@pytest.mark.parametrize("sorter", [[1, 2], [1, -1, 0], [1, 2, 0]])
+def test_a_sorter_is_checked(sorter):
+    x = np.array([3, 1, 2])
+    assert_like_numpy(lambda x, order: np.searchsorted(x, 2, sorter=order), x, np.array(sorter))

@@ -1,5 +1,6 @@
 """Products, rounding and the parts of complex numbers under NumPy's signatures."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def _inner(a: ArrayLike, b: ArrayLike) -> Tensor:
     left, right = as_tensor(a), as_tensor(b)
     if not (left.ndim and right.ndim):
         return left * right
-    return products.tensordot(left, right, axes=([-1], [-1]))
+    return products.tensordot(left, right, axes=([-1], [-1]))[()]
 
 
 @implements(np.tensordot)
@@ -51,11 +52,12 @@ def _einsum(subscripts: Any, /, *operands: ArrayLike, optimize: Any = False) -> 
     tensors = list(map(as_tensor, operands))
     dtype = result_type(*tensors)
     result = einsum(subscripts, *(converted(x, dtype, copy=False) for x in tensors))
-    return NotImplemented if result is None else result
+    return NotImplemented if result is None else result[()]
 
 
 @implements(np.round, np.around)
 def _round(a: Tensor, decimals: int = 0) -> Any:
+    decimals = operator.index(decimals)
     if decimals == 0 or (decimals > 0 and a.dtype.kind in "iu"):
         return arithmetic.round(a)
     if a.dtype.kind != "f" or abs(decimals) > 22:  # beyond that, a power of ten is not exact

@@ -107,7 +107,7 @@ def tensordot(
 ) -> Tensor:
     """Sums products over pairs of axes: those listed, or the last few of `x1` and first of `x2`."""
     left, right = _promoted("tensordot", x1, x2)
-    given: Any = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    given: Any = axes if isinstance(axes, Sequence | np.ndarray) else (range(-axes, 0), range(axes))
     own, other = (
         normalize_axes(integers(listed, "axes"), x.ndim, "tensordot")
         for listed, x in zip(given, (left, right), strict=True)

@@ -9,14 +9,16 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
+from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import ascontiguous, converted, zero_gradient
 from mgbcore.ops.elementwise import refuse_bfloat16
 from mgbcore.ops.gather import ScatterSet, along_axis, take, take_along_axis
 from mgbcore.ops.library import LibraryOperator
 from mgbcore.ops.operator import ArrayLike, Gradients
+from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Spec
+from mgbcore.ops.spec import Spec, may_be_equal
 from mgbcore.ops.views import flip
 
 
@@ -177,8 +179,12 @@ def searchsorted(
     """Where each of `x2` would go in the sorted `x1`: before equal values, or after them."""
     table, values = as_tensor(x1), as_tensor(x2)
     if sorter is not None:
-        if (order := as_tensor(sorter)).ndim != 1 or table.ndim != 1:
-            raise ValueError(f"searchsorted: a sorter of shape {order.shape} for {table.shape}")
-        table = take(table, order)
+        if not may_be_equal((order := as_tensor(sorter)).shape, table.shape):
+            raise ValueError(
+                f"searchsorted: the sorter needs shape {table.shape}, got {order.shape}"
+            )
+        is_outside = reductions.any((order < 0) | (order >= table.size))
+        message = "searchsorted: the sorter must hold positions of the array"
+        table = take(table, unless(is_outside, order, ValueError, message))
     dtype = np.result_type(table.dtype, values.dtype)
     return apply(Searchsorted(side), *(converted(x, dtype, copy=False) for x in (table, values)))

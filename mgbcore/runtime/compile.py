@@ -108,6 +108,8 @@ def compile(function: Callable[..., Any], /) -> CompiledFunction:
 
 def restore_function(function: Callable[..., Any], token: bytes) -> CompiledFunction:
     """A worker that gets the same function with every task traces it once. Pickles name this."""
+    if not isinstance(function, FunctionType) or function.__closure__:
+        return CompiledFunction(function)  # it has state, which may differ from copy to copy
     compiled: CompiledFunction | None = _restored.get(token)
     if compiled is None:
         _restored.put(token, compiled := CompiledFunction(function))

@@ -160,11 +160,11 @@ def check_where(operator):
             assert_same(got, np.where(*arrays))
 
 
-def check_imag(operator):
+def check_part(operator):
     rng = np.random.default_rng(0)
     cases = [(operator, operands(rng, [np.dtype(code)], wild=True)) for code in "FD"]
     for (_, (z,)), got in zip(cases, evaluate_together(cases), strict=True):
-        assert_same(got, z.imag)
+        assert_same(got, getattr(z, operator.name))
 
 
 def check_require(_):
@@ -180,7 +180,12 @@ def test_every_elementwise_operator_in_the_registry(name):
     if hasattr(kind, "ufunc"):
         check_ufunc(kind())
     else:
-        check = {"where": check_where, "imag": check_imag, "require": check_require}[name]
+        check = {
+            "where": check_where,
+            "real": check_part,
+            "imag": check_part,
+            "require": check_require,
+        }[name]
         check(None if kind is Require else kind())
 
 
