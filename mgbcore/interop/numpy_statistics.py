@@ -9,6 +9,7 @@ from mgbcore._errors import TraceError
 from mgbcore._ext.axes import normalize_axes
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.device import CPU
 from mgbcore.interop.numpy_axes import diagonals
 from mgbcore.interop.numpy_functions import FUNCTIONS, implements
 from mgbcore.interop.numpy_reductions import neutral, stored
@@ -58,11 +59,14 @@ def _average(
         average = statistics.mean(x, axis=axes, keepdims=keepdims)
         if not returned:
             return average
-        ones = views.broadcast_to(np.ones((), average.dtype), lengths_of(x))
+        ones = views.broadcast_to(
+            as_tensor(np.ones((), average.dtype)).to_device(x.device), lengths_of(x)
+        )
         return average, reductions.sum(ones, axis=axes, keepdims=keepdims)
     weights = _aligned(as_array(weights), x, axes)
     dtype = np.result_type(x.dtype, weights.dtype, np.result_type(x.dtype, 1.0))
     weights = converted(weights, dtype, copy=False)
+    weights = weights if weights.device is not CPU else weights.to_device(x.device)
     total = reductions.sum(weights, axis=axes, keepdims=keepdims)
     # A run-time check passes on an integer, and runs only if the result needs that.
     message = "average: the weights must not sum to zero"
