@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mgbcore._ext.dtypes import DTYPE_NAMES, as_dtype
+from mgbcore._ext.dtypes import DTYPE_NAMES, named_dtype
 from mgbcore._ext.layout import TensorShape
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device, as_device
@@ -94,11 +94,7 @@ def _record_class(name: str, fields: tuple[str, ...]) -> type[Record]:
 def dtype_named(name: object) -> DType:
     if name not in DTYPE_NAMES:
         raise ValueError(f"a dtype is one of {', '.join(DTYPE_NAMES)}; got {name!r}")
-    if name == "bfloat16":
-        import ml_dtypes
-
-        return as_dtype(ml_dtypes.bfloat16)
-    return as_dtype(str(name))
+    return named_dtype(str(name))
 
 
 class _Tables:
