@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-import mgbcore as mg
+from .pipelines import _Compiled
 
 FULL_SCALE = 32
 HANN = np.hanning(400).astype(np.float32)
@@ -217,27 +217,12 @@ PIPELINES = {
 }
 
 
-class Everyday:
+class Everyday(_Compiled):
     params = tuple(PIPELINES)
-    param_names = ("pipeline",)
 
     def setup(self, pipeline):
-        make, self.function = PIPELINES[pipeline]
-        self.arrays, self.compiled = make(FULL_SCALE), mg.compile(self.function)
-        self.plan = self.compiled.plan(*self.arrays)
-
-    def time_call(self, pipeline):
-        self.compiled(*self.arrays)
+        make, function = PIPELINES[pipeline]
+        self.prepare(function, make(FULL_SCALE))
 
     def time_numpy(self, pipeline):
         self.function(*self.arrays)
-
-    def track_arena_bytes(self, pipeline):
-        return self.plan.arena_bytes
-
-    track_arena_bytes.unit = "bytes"
-
-    def track_steps(self, pipeline):
-        return len(self.plan.steps)
-
-    track_steps.unit = "steps"
