@@ -175,7 +175,11 @@ from mgbcore.ops.views import (
 
 if _TYPE_CHECKING:
     from mgbcore import graph as graph
+    from mgbcore import linalg as linalg
+    from mgbcore import nn as nn
     from mgbcore import planner as planner
+    from mgbcore import quant as quant
+    from mgbcore import vision as vision
     from mgbcore.planner.plan import MemoryPlan
     from mgbcore.runtime.compile import compile
     from mgbcore.runtime.config import show_config
@@ -196,10 +200,11 @@ _DEFERRED = {
     "trace": "mgbcore.runtime.program",
     "load": "mgbcore.runtime.saving",
 }
+_NAMESPACES = ("graph", "linalg", "nn", "planner", "quant", "vision")
 
 
 def __getattr__(name: str) -> object:
-    if name in ("graph", "planner"):
+    if name in _NAMESPACES:
         return _import_module(f"mgbcore.{name}")
     if name not in _DEFERRED:
         raise AttributeError(f"module 'mgbcore' has no attribute {name!r}")
@@ -207,7 +212,7 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_DEFERRED, "graph", "planner"})
+    return sorted({*globals(), *_DEFERRED, *_NAMESPACES})
 
 
 newaxis = None

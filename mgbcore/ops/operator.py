@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from mgbcore._ext import axes as rules
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor, methods
@@ -98,6 +99,7 @@ class Operator:
     broadcasts: ClassVar[bool] = True  # so a gradient may be larger than its input
     gives_scalars: ClassVar[bool] = False  # NumPy would, in place of a 0-d result
     writes_once: ClassVar[bool] = False  # its kernels write parts that do not meet
+    keeps_format: ClassVar[bool] = False  # an input that is channels-last makes the result so
     reason = "stores its result"  # why a kernel of it that only copies is needed
     destination: Device | None = None  # where it runs, if its inputs do not decide that
     expands: ClassVar[bool] = False
@@ -173,11 +175,16 @@ class Operator:
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
         """The format rule: the dense layout of a new result."""
+        ndim = len(result.shape)
+        if self.keeps_format and any(x.ndim == ndim and is_channels_last(x) for x in inputs):
+            return channels_last(result)
         return TensorLayout(result.shape, result.dtype)
 
     def is_contiguous(self, *inputs: Value) -> bool:
         """Whether the result is sure to be row-major, where the inputs' layouts are not known."""
-        return True
+        return not self.keeps_format or all(
+            x.is_contiguous or len(x.spec.shape) not in rules.CHANNELS_LAST for x in inputs
+        )
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         """The kernels that, run in order, write the result. By default they call `compute`."""
@@ -241,6 +248,14 @@ def _compute_into(
             f"{target.dtype} {target.shape}; got {result.dtype} {result.shape}"
         )
     target[...] = result
+
+
+def is_channels_last(layout: TensorLayout) -> bool:
+    return rules.format_of(layout) == "nhwc"
+
+
+def channels_last(spec: Spec) -> TensorLayout:
+    return rules.dense(spec.shape, spec.dtype, rules.CHANNELS_LAST[len(spec.shape)])
 
 
 def check_cast(name: str, source: DType, target: DType, casting: Casting) -> None:

@@ -1,0 +1,20 @@
+"""Rounding as C does it, which the quantisers and the image operators share."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops.arithmetic import copysign, trunc
+from mgbcore.ops.selection import clip
+
+
+def round_half_away(x: Tensor) -> Tensor:
+    """Of float32 or float64. Adding a full half would carry the number just below it up to 1."""
+    half = x.dtype.type(0.5)
+    return trunc(x + copysign(np.nextafter(half, 0), x))
+
+
+def saturated(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """The nearest value of a narrow integer dtype."""
+    limits = np.iinfo(np.dtype(dtype))
+    return round_half_away(clip(x, limits.min, limits.max)).astype(dtype)

@@ -1,0 +1,1 @@
+"""Quantisers, and arithmetic on quantised tensors."""
