@@ -1,1 +1,6 @@
 """Quantisers, and arithmetic on quantised tensors."""
+
+from mgbcore.quant.multi_type import elemwise_multi_type
+from mgbcore.quant.quantisers import fake_quant, lsq, tqt
+
+__all__ = ["elemwise_multi_type", "fake_quant", "lsq", "tqt"]

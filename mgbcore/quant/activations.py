@@ -1,0 +1,37 @@
+"""The functions that a quantised operator may apply before it rounds."""
+
+from collections.abc import Callable
+
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops.operator import Gradients, Operator
+from mgbcore.ops.selection import clip, where
+from mgbcore.ops.transcendental import exp, tanh
+
+
+class Sigmoid(Operator):
+    inputs = ("x",)
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        return 1 / (1 + exp(-inputs[0]))
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """The expansion's own would multiply an overflowed exponential by zero."""
+        return [upstream * (result * (1 - result))]
+
+
+def relu(x: Tensor) -> Tensor:
+    """NaN stays. `maximum` would give the slope 1/2 at 0."""
+    return where(x <= 0, 0, x)
+
+
+def h_swish(x: Tensor) -> Tensor:
+    return x * clip(x + 3, 0, 6) / 6
+
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda x: x,
+    "relu": relu,
+    "sigmoid": Sigmoid(),
+    "tanh": tanh,
+    "h_swish": h_swish,
+}

@@ -1,0 +1,44 @@
+"""Checks of the arguments of operators that compute in floats."""
+
+import operator
+from typing import Any
+
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import DType
+from mgbcore.ops.copies import converted
+from mgbcore.ops.operator import ArrayLike
+from mgbcore.ops.reductions import working_dtype
+
+
+def as_floats(name: str, label: str, value: ArrayLike) -> Tensor:
+    x = as_tensor(value)
+    if x.dtype.kind != "f":
+        raise TypeError(f"{name}: {label} must be float16, float32 or float64, got {x.dtype}")
+    return x
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in float32 or wider."""
+    return converted(x, working_dtype(x.dtype), copy=False)
+
+
+def as_reals(name: str, label: str, value: ArrayLike) -> Tensor:
+    x = as_tensor(value)
+    if x.dtype.kind not in "iuf":
+        raise TypeError(f"{name}: {label} must hold integers or floats, got {x.dtype}")
+    return x
+
+
+def as_number(name: str, label: str, value: ArrayLike, dtype: DType) -> float | Tensor:
+    """A float, or a 0-d tensor of `dtype` where a trace does not know it."""
+    x = as_reals(name, label, value)
+    if x.ndim:
+        raise ValueError(f"{name}: {label} must be one number, got shape {x.shape}")
+    return converted(x, dtype, copy=False) if x._is_traced else float(x.item())
+
+
+def as_integer(name: str, label: str, value: Any) -> int:
+    if isinstance(value, Tensor) or hasattr(value, "__index__"):
+        return operator.index(value)
+    raise TypeError(f"{name}: {label} must be an integer, got {value!r}")
