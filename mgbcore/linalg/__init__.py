@@ -1,1 +1,5 @@
 """Matrix decompositions."""
+
+from mgbcore.linalg.singular import svd
+
+__all__ = ["svd"]
