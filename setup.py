@@ -15,6 +15,8 @@ SOURCES = Path("mgbcore/_ext")
 HEADERS = [str(header) for header in SOURCES.rglob("*.h")]
 # Contracting a * b + c into one instruction would change the last bit.
 FLAGS = ["-O2", "-g0", "-ffp-contract=off"]
+# Cython writes conversions for nested structs that nothing calls.
+FLAGS += ["-Wno-unused-function"]
 # No floating-point trap is ever enabled, and saying so lets loops with comparisons vectorise.
 VECTOR_FLAGS = ["-O3", "-fno-trapping-math"]
 # Unlike CFLAGS, these come last and so override ours.

@@ -13,5 +13,5 @@ class BandsKernel(Kernel):
         counts: Sequence[int],
         members: list[Any],
         workspace_bytes: int,
-        is_ordered: bool,
+        order: str,
     ) -> None: ...

@@ -32,6 +32,7 @@ cdef struct Operand:
 cdef struct Member:
     PyObject* kernels[2]  # for a full band, and for a short last one
     Operand* operands
+    Py_ssize_t rows[MAX_LEVELS]  # from one band to the next, along axis 2 of its loop
 
 cdef struct Run:
     PyObject* kernel
@@ -41,11 +42,12 @@ cdef struct Run:
 
 @cython.final
 cdef class BandsKernel(Kernel):
-    """BandsKernel(operand count, bands along each level, members, workspace bytes, is_ordered)
+    """BandsKernel(operand count, bands along each level, members, workspace bytes, order)
 
-    A member is (kernel, kernel for the last band of the innermost level, operands, site), and an
-    operand is (operand of the whole or None for the workspace, byte offset, byte steps). If it
-    `is_ordered`, the last member takes the bands one after another.
+    A member is (kernel, kernel for the last band of the innermost level, operands, site, rows a
+    band of each level). An operand is (operand of the whole or None for the workspace, byte offset,
+    byte steps). The order is "any"; or "last", where the last member takes the bands one after
+    another; or "all", where all do, and threads share the work of each.
     """
 
     cdef list kept
@@ -55,15 +57,16 @@ cdef class BandsKernel(Kernel):
     cdef Py_ssize_t bands
     cdef int levels, member_count
     cdef size_t workspace_bytes
-    cdef bint is_ordered
+    cdef bint is_ordered, is_serial
 
-    def __init__(self, operand_count, counts, list members, workspace_bytes, is_ordered):
+    def __init__(self, operand_count, counts, list members, workspace_bytes, str order):
         cdef Operand* operand
         cdef Kernel full, last
         cdef int index, level
         if len(counts) > MAX_LEVELS:
             raise ValueError(f"bands have at most {MAX_LEVELS} levels, got {counts}")
-        self.operand_count, self.kept, self.is_ordered = operand_count, members, is_ordered
+        self.operand_count, self.kept = operand_count, members
+        self.is_ordered, self.is_serial = order == "last", order == "all"
         self.levels, self.member_count, self.bands = len(counts), len(members), 1
         self.workspace_bytes = workspace_bytes
         for level in range(self.levels):
@@ -72,10 +75,12 @@ cdef class BandsKernel(Kernel):
         self.members = <Member*>zeroed(len(members), sizeof(Member))
         self.operands = <Operand*>zeroed(sum([len(entry[2]) for entry in members]), sizeof(Operand))
         operand = self.operands
-        for index, (full, last, operands, _) in enumerate(members):
+        for index, (full, last, operands, _, rows) in enumerate(members):
             self.members[index].kernels[0] = <PyObject*>full
             self.members[index].kernels[1] = <PyObject*>last
             self.members[index].operands = operand
+            for level in range(self.levels):
+                self.members[index].rows[level] = rows[level]
             self.work += full.work * self.bands
             for outer, offset, steps in operands:
                 operand.outer, operand.offset = WORKSPACE if outer is None else outer, offset
@@ -89,7 +94,7 @@ cdef class BandsKernel(Kernel):
 
     cdef int run(self, char** operands) noexcept nogil:
         cdef Run run = Run(<PyObject*>self, operands, Turns(0, 0))
-        cdef int threads = team_size(self.work)
+        cdef int threads = 1 if self.is_serial else team_size(self.work)
         if self.is_ordered:
             return run_parts(run_in_turns, &run, threads, threads)
         return run_parts(run_chunk, &run, self.bands, threads)
@@ -100,16 +105,18 @@ cdef class BandsKernel(Kernel):
         cdef char* operands[MAX_OPERANDS]
         cdef int status = DONE if workspace else OUT_OF_MEMORY
         cdef PyObject* kernel
+        cdef Py_ssize_t row
         while status == DONE and first < last:
-            kernel = self.bind(outer, workspace, band, first, operands)
-            status = (<Kernel>kernel).run(operands)
+            kernel = self.bind(outer, workspace, band, first, operands, &row)
+            status = (<Kernel>kernel).run_from(operands, row)
             first += 1
         return status
 
     cdef PyObject* bind(
-        self, char** outer, char* workspace, Py_ssize_t band, int index, char** operands
+        self, char** outer, char* workspace, Py_ssize_t band, int index, char** operands,
+        Py_ssize_t* row,
     ) noexcept nogil:
-        """Finds a member's operands for a band, and returns its kernel."""
+        """Finds a member's operands and first row for a band, and returns its kernel."""
         cdef const Member* member = &self.members[index]
         cdef Py_ssize_t innermost = self.counts[self.levels - 1]
         cdef PyObject* kernel = member.kernels[band % innermost == innermost - 1]
@@ -119,7 +126,9 @@ cdef class BandsKernel(Kernel):
             operand = &member.operands[position]
             operands[position] = workspace if operand.outer == WORKSPACE else outer[operand.outer]
             operands[position] += operand.offset
+        row[0] = 0
         for level in reversed(range(self.levels)):
+            row[0] += member.rows[level] * (band % self.counts[level])
             for position in range(count):
                 operands[position] += member.operands[position].steps[level] * (
                     band % self.counts[level]
@@ -131,13 +140,13 @@ cdef class BandsKernel(Kernel):
         """Runs again up to the first failure, since only its member can say what went wrong."""
         cdef char* workspace = thread_workspace(self.workspace_bytes)
         cdef char* operands[MAX_OPERANDS]
-        cdef Py_ssize_t band
+        cdef Py_ssize_t band, row
         cdef Kernel kernel
         cdef int index
         for band in range(self.bands if workspace else 0):
             for index in range(self.member_count):
-                kernel = <Kernel>self.bind(outer, workspace, band, index, operands)
-                status = kernel.run(operands)
+                kernel = <Kernel>self.bind(outer, workspace, band, index, operands, &row)
+                status = kernel.run_from(operands, row)
                 if status != DONE:
                     error = kernel.error(status, operands)
                     locate(error, self.kept[index][3])

@@ -15,6 +15,7 @@ cdef class Kernel:
     cdef double work  # in bytes copied
 
     cdef int run(self, char** operands) noexcept nogil
+    cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil
     cdef object error(self, int status, char** operands)
 
 

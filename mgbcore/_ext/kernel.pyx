@@ -12,6 +12,10 @@ cdef class Kernel:
     cdef int run(self, char** operands) noexcept nogil:
         return DONE
 
+    cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
+        """Runs on a band that starts at this position of the loop's axis 2."""
+        return self.run(operands)
+
     cdef object error(self, int status, char** operands):
         """The exception for a run that failed with this status."""
         return MemoryError("unable to allocate a thread's scratch space")

@@ -114,3 +114,4 @@ cdef extern from "simd/routines.h" nogil:
 
 cdef const Routines* routines() noexcept
 cdef const Routines* baseline_routines() noexcept
+cdef int level_index() noexcept

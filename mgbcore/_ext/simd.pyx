@@ -20,6 +20,10 @@ cdef const Routines* baseline_routines() noexcept:
     return mgb_level(0)
 
 
+cdef int level_index() noexcept:
+    return (current != mgb_level(0)) + (current == mgb_level(2))
+
+
 def supported_levels():
     """The names of the levels that this CPU runs, lowest first."""
     return tuple([name for index, name in enumerate(ALL_LEVELS) if mgb_level(index)])

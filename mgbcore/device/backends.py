@@ -14,7 +14,7 @@ from mgbcore._errors import Site, StaleProgramError
 from mgbcore._ext import arenas
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.steps import HostStep, KernelRun
-from mgbcore._ext.tensor import Tensor, uninitialized
+from mgbcore._ext.tensor import Tensor
 from mgbcore.device import cpu
 from mgbcore.device.device import CPU, Device, as_device
 from mgbcore.device.kernels import HostCall, Kernel, LibraryCall, MovingView, Transfer
@@ -67,16 +67,9 @@ def borrow_from_gpu(owner: object, gpu: int) -> tuple[object, Device]:
 def transferred(x: Tensor, device: Device) -> Tensor:
     """A copy of a dense tensor in another memory."""
     require_cupy(device)
-    from mgbcore.device.cuda import memory, streams, transfer
+    from mgbcore.device.cuda.transfer import copied
 
-    if device is CPU:
-        copy = uninitialized(x.layout)
-    else:
-        # In the pool of the device's own stream, the block would have to wait for its kernels.
-        copy = memory.allocate(x.layout, device, streams.UPLOADS)
-    if x.size:
-        transfer.transfer(copy, x)
-    return copy
+    return copied(x, device)
 
 
 def prepare_stages(steps: Iterable[PlacedKernel], locate: cpu.Locate) -> list[KernelRun | HostStep]:

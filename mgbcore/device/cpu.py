@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import accumulate
 
 from mgbcore._errors import Site
@@ -26,16 +27,23 @@ from mgbcore.device.instructions import assemble
 from mgbcore.device.kernels import (
     AddRows,
     Bands,
+    Boxes,
     CheckIndices,
     Compact,
+    Convolve,
     Coordinates,
+    Evaluating,
     Gather,
     Kernel,
     Map,
     MaskedScatter,
     MatrixProduct,
     Reduce,
+    Resample,
+    Sample,
     Scatter,
+    Windowed,
+    as_looped,
 )
 
 # A buffer's number -> (the slot that holds its memory in a call, its byte offset there)
@@ -81,6 +89,10 @@ def _prepare(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
             return prepare_coordinates(kernel)
         case MatrixProduct():
             return MatmulKernel(*_matrices(kernel))
+        case Resample() | Sample() | Convolve() | Boxes():
+            from mgbcore.device import cpu_windows  # most programs need none of its extensions
+
+            return cpu_windows.prepare(kernel)
     raise TypeError(f"a {kernel.name} runs only inside a compiled function")
 
 
@@ -124,41 +136,51 @@ def _prepare_bands(bands: Bands) -> BandsKernel:
     starts = dict(zip(bands.workspaces, accumulate(sizes, initial=0), strict=False))
     full, ragged = divmod(bands.lengths[-1], bands.band)
     extents = [1] * (len(bands.lengths) - 1) + [bands.band]
-    writers = [member for member in bands.members if member.kernel.target.buffer in outer]
+    whole = outer.keys() - bands.shared
+    writers = [member for member in bands.members if member.kernel.target.buffer in whole]
     members = []
     for kernel, axes, site in bands.members:
         loop, operands = kernel.target.layout, []
-        for region in (kernel.target, *kernel.sources):
+        looped = [as_looped(kernel, source)[0] for source in range(len(kernel.sources))]
+        for region in (kernel.target, *looped):
             item, stride = region.dtype.itemsize, region.aligned(loop).layout.stride
-            is_outer = region.buffer in outer
-            steps = [stride[a] * n * item * is_outer for a, n in zip(axes, extents, strict=True)]
+            is_whole = region.buffer in whole
+            steps = [stride[a] * n * item * is_whole for a, n in zip(axes, extents, strict=True)]
             offset = region.offset * item + starts.get(region.buffer, 0)
             operands.append((outer.get(region.buffer), offset, steps))
         # Only a result that one member writes alone may go past the caches.
         is_sole = len(writers) == 1 and kernel is writers[0].kernel
         nbytes = loop.size * loop.dtype.itemsize if is_sole else 0
         prepared = [
-            _prepare(_cropped(kernel, axes, [*extents[:-1], rows]), nbytes)
-            for rows in ((bands.band, ragged) if ragged else (bands.band,))
+            _prepare(_cropped(kernel, axes, [*extents[:-1], extent]), nbytes)
+            for extent in ((bands.band, ragged) if ragged else (bands.band,))
         ]
         if isinstance(prepared[0], TiledKernel) and nbytes:
             prepared[0].prefetch_at([steps[-1] for _, _, steps in operands[1:]])
-        members.append((prepared[0], prepared[-1], operands, site))
+        rows = [n * (axis == 2) for axis, n in zip(axes, extents, strict=True)]
+        members.append((prepared[0], prepared[-1], operands, site, rows))
     counts = [*bands.lengths[:-1], full + bool(ragged)]
-    is_ordered = isinstance(bands.members[-1].kernel, Scatter)
-    return BandsKernel(len(outer), counts, members, sum(sizes), is_ordered)
+    order = "last" if isinstance(bands.members[-1].kernel, Scatter) else "any"
+    return BandsKernel(len(outer), counts, members, sum(sizes), "all" if bands.shared else order)
 
 
 def _cropped(kernel: Kernel, axes: tuple[int, ...], extents: list[int]) -> Kernel:
-    loop, places = kernel.target.layout, {}
+    loop = kernel.target.layout
     shape = list(loop.shape)
     for axis, extent in zip(axes, extents, strict=True):
         shape[axis] = extent
+    # Regions that were distinct must stay so, or the operands would no longer line up.
+    parts = []
     for number, region in enumerate((kernel.target, *kernel.sources)):
-        # Regions that were distinct must stay so, or the operands would no longer line up.
-        layout = TensorLayout(shape, region.dtype, region.aligned(loop).layout.stride)
-        places[region] = Region(number, layout)
-    return kernel.relocated(places)
+        lengths, stride = list(shape), list(region.aligned(loop).layout.stride)
+        for axis in (
+            kernel.walked_axes(number - 1) if number and isinstance(kernel, Windowed) else ()
+        ):
+            lengths[axis], stride[axis] = region.layout.shape[axis], region.layout.stride[axis]
+        parts.append(Region(number, TensorLayout(lengths, region.dtype, stride)))
+    if isinstance(kernel, Evaluating):
+        return kernel.relocated(dict(zip((kernel.target, *kernel.sources), parts, strict=True)))
+    return replace(kernel, target=parts[0], sources=tuple(parts[1:]))
 
 
 def place(region: Region, locate: Locate) -> tuple[int, int]:

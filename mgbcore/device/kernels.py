@@ -5,7 +5,8 @@ Each writes one `target` region and reads its `sources`.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, Self, TypeAlias
+from enum import IntEnum
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Check, Expression, Region, cast
 from mgbcore.device.records import record
+from mgbcore.device.taps import Taps
 
 MAX_MAP_SOURCES = 31
 MAX_MAP_OPERATIONS = 64
@@ -188,6 +190,99 @@ class Coordinates(_Explicit):
     name = "coordinates"
 
 
+@record
+class Windowed(_Explicit):
+    """Makes each pixel of a batch of images from several of its first source's."""
+
+    leading_axes: ClassVar[int] = 3  # it can run on any part of these
+
+    def walked_axes(self, source: int) -> tuple[int, ...]:
+        """Those of a source that the kernel moves along by itself, and not with the target."""
+        return (2, 3) if source == 0 else ()
+
+
+@record
+class Resample(Windowed):
+    """Combines the taps of the rows and then those of the columns: as a sum, or the largest."""
+
+    rows: Taps
+    columns: Taps
+    takes_max: bool
+    name = "resample"
+
+
+BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
+
+
+@record
+class Sample(Windowed):
+    """Reads images at real coordinates.
+
+    The sources after the images broadcast to the target. They are x and y, or the 6 or 9 entries
+    of a matrix. If it `has_index`, a last one says which image to read, and is clipped.
+    """
+
+    border: str
+    fill: float
+    is_linear: bool
+    has_index: bool
+    name = "sample"
+
+    @property
+    def placement(self) -> tuple[Region, ...]:
+        return self.sources[1 : len(self.sources) - self.has_index]
+
+    def walked_axes(self, source: int) -> tuple[int, ...]:
+        return (0, 2, 3) if source == 0 and self.has_index else super().walked_axes(source)
+
+
+class Window(NamedTuple):
+    """Tap `k` of position `o` reads at `origin + o * stride + k * dilation`, and zero outside."""
+
+    stride: int
+    origin: int
+    dilation: int
+
+
+@record
+class Convolve(Windowed):
+    """The target, the images and the weights have the axes (batch, group, channel, row, column).
+
+    The weights' batch is the target's channels.
+    """
+
+    down: Window
+    across: Window
+    leading_axes = 1
+    name = "convolve"
+
+    def walked_axes(self, source: int) -> tuple[int, ...]:
+        return (1, 2, 3, 4) if source == 0 else (0, 1, 2, 3, 4)
+
+
+class BoxAction(IntEnum):
+    SUM = 0
+    FIND_MAX = 1  # the first one's row-major position in its plane, or -1
+    SPREAD = 2  # the adjoint of SUM, which adds to the target
+
+
+@record
+class Boxes(_Explicit):
+    """Goes between images and bins, each of which stands for a box of pixels.
+
+    The sources after the first broadcast to the bins, and are clipped: the image, then the top,
+    bottom, left and right of the box. The bottom and the right lie outside it.
+    """
+
+    action: BoxAction
+    name = "boxes"
+
+    @property
+    def bins_and_images(self) -> tuple[Region, Region]:
+        source = self.sources[0]
+        return (source, self.target) if self.action is BoxAction.SPREAD else (self.target, source)
+
+
 class Member(NamedTuple):
     kernel: "Kernel"
     axes: tuple[int, ...]  # of its loop, one for each level
@@ -206,6 +301,8 @@ class Bands(_Explicit):
     lengths: tuple[int, ...]
     band: int
     workspaces: dict[int, int]  # a buffer -> its bytes
+    # Buffers that hold one band too, for all threads. With any, the bands run one after another.
+    shared: tuple[int, ...]
     name = "bands"
 
 
@@ -268,9 +365,27 @@ Kernel: TypeAlias = (
     | MaskedScatter
     | Coordinates
     | AddRows
+    | Resample
+    | Sample
+    | Convolve
+    | Boxes
     | Bands
     | LibraryCall
     | Transfer
     | HostCall
     | MovingView
 )
+
+
+def as_looped(kernel: Kernel, source: int) -> tuple[Region, int, int]:
+    """A source as the kernel's loop sees it, and how far below and above that the kernel reads."""
+    region = kernel.sources[source]
+    layout, reaches = region.layout, []
+    if type(kernel) is Gather and source == 0:
+        reaches = [(length - 1) * stride for _, length, stride in kernel.lookups]
+    elif isinstance(kernel, Windowed):
+        walked = kernel.walked_axes(source)
+        reaches = [(layout.shape[axis] - 1) * layout.stride[axis] for axis in walked]
+        shape = [1 if axis in walked else length for axis, length in enumerate(layout.shape)]
+        region = region.viewed(TensorLayout(shape, layout.dtype, layout.stride))
+    return region, sum([min(n, 0) for n in reaches]), sum([max(n, 0) for n in reaches])

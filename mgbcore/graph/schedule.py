@@ -39,8 +39,9 @@ class Buffer:
     def nbytes(self) -> int:
         return self.layout.size * self.layout.dtype.itemsize
 
-    def shrink_to_workspace(self, size: int) -> None:
-        self.layout, self.role = TensorLayout(size, self.layout.dtype), Role.WORKSPACE
+    def shrink_to_band(self, size: int, *, is_shared: bool) -> None:
+        self.layout = TensorLayout(size, self.layout.dtype)
+        self.role = TEMPORARY if is_shared else Role.WORKSPACE
 
 
 class Step(NamedTuple):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from mgbcore._ext.compose import compose
 from mgbcore._ext.layout import TensorLayout
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Evaluating, Gather, Kernel, Map
+from mgbcore.device.kernels import Evaluating, Gather, Kernel, Map, Windowed
 from mgbcore.graph.schedule import Role, Schedule
 
 
@@ -52,7 +52,8 @@ def _moved(kernel: Kernel, old: Region, part: Region) -> Kernel | None:
         seen: tuple[TensorLayout, int] | None = region.layout, region.offset
         if not is_shift:
             # A table's lookups, and what host steps expect, hold for its strides as they are.
-            if not (isinstance(kernel, Evaluating) or (isinstance(kernel, Gather) and number != 1)):
+            is_table = isinstance(kernel, Gather) and number == 1
+            if is_table or not isinstance(kernel, Evaluating | Gather | Windowed):
                 return None
             seen = compose(region.layout, region.offset, old.layout, part.layout)
         if seen is None:

@@ -1,5 +1,3 @@
 /* What every CPU of the architecture runs: SSE2 on x86-64, NEON on Arm, plain C elsewhere. */
 #define LEVEL_TABLE mgb_baseline
-#define LEVEL_NAME "baseline"
-#define LEVEL_TARGET
 #include "level.h"

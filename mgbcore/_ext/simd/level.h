@@ -1,12 +1,8 @@
-/* The body of one level. Each level's C file sets the LEVEL_ macros and includes this. */
+/* The body of one level. Each level's C file names its table and includes this. */
 #include <string.h>
 
 #include "routines.h"
-
-#define ROUTINE static LEVEL_TARGET
-/* Callers pass constant sizes, so every inlined copy is a specialised loop. */
-#define INLINE static inline __attribute__((always_inline)) LEVEL_TARGET
-
+#include "target.h"
 #include "vector.h"
 
 #include "casts.h"

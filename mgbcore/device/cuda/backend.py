@@ -1,7 +1,10 @@
 """Turns a kernel's description into a function that puts it on a device's stream."""
 
+from functools import cache
+
+from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.cuda import driver
+from mgbcore.device.cuda import driver, transfer, windows
 from mgbcore.device.cuda.exchange import cupy_view
 from mgbcore.device.cuda.indexing import prepare_check, prepare_gather, prepare_scatter
 from mgbcore.device.cuda.launch import Prepared
@@ -12,8 +15,10 @@ from mgbcore.device.cuda.reductions import prepare_reduce
 from mgbcore.device.cuda.streams import queue_of
 from mgbcore.device.device import Device
 from mgbcore.device.kernels import (
+    Boxes,
     CheckIndices,
     Compact,
+    Convolve,
     Coordinates,
     Gather,
     Kernel,
@@ -21,6 +26,8 @@ from mgbcore.device.kernels import (
     Map,
     MaskedScatter,
     Reduce,
+    Resample,
+    Sample,
     Scatter,
 )
 
@@ -30,7 +37,13 @@ def prepare(kernel: Kernel, device: Device) -> Prepared:
     assert device.gpu is not None
     launch, gpu = _prepare(kernel), device.gpu
 
-    def run(target: Tensor, *sources: Tensor) -> None:
+    @cache
+    def tables() -> list[Tensor]:
+        arrays = windows.tables_of(kernel) if isinstance(kernel, Resample) else []
+        return [transfer.copied(as_tensor(array), device) for array in arrays]
+
+    def run(target: Tensor, *given: Tensor) -> None:
+        sources = *given, *tables()
         read = [x._storage for x in sources]
         with in_order(queue_of(gpu, device.stream), target._storage, read):
             launch(target, *sources)
@@ -54,6 +67,14 @@ def _prepare(kernel: Kernel) -> Prepared:
             return prepare_masked(kernel)
         case Coordinates():
             return prepare_coordinates(kernel)
+        case Resample():
+            return windows.prepare_resample(kernel)
+        case Sample():
+            return windows.prepare_sample(kernel)
+        case Convolve():
+            return windows.prepare_convolve(kernel)
+        case Boxes():
+            return windows.prepare_boxes(kernel)
         case LibraryCall(function=function):
             return lambda *tensors: function(driver.cupy, *map(cupy_view, tensors))
     raise TypeError(f"a {kernel.name} runs only on the CPU")

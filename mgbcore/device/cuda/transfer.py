@@ -9,10 +9,11 @@ from collections import defaultdict, deque
 from typing import Any
 
 from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor, at_address
+from mgbcore._ext.tensor import Tensor, at_address, uninitialized
 from mgbcore.device.cuda import driver
-from mgbcore.device.cuda.memory import in_order
+from mgbcore.device.cuda.memory import allocate, in_order
 from mgbcore.device.cuda.streams import DOWNLOADS, UPLOADS, Queue, queue_of
+from mgbcore.device.device import CPU, Device
 
 PIECE_BYTES = 8 << 20
 _PIECES = 8
@@ -113,3 +114,12 @@ def _bytes_from(x: Tensor, start: int) -> Tensor:
 def _copy(queue: Queue, target: int, source: int, nbytes: int) -> None:
     runtime = driver.cupy.cuda.runtime
     runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDefault, queue.stream.ptr)
+
+
+def copied(x: Tensor, device: Device) -> Tensor:
+    """A copy of a dense tensor in another memory."""
+    # In the pool of the device's own stream, the block would have to wait for its kernels.
+    copy = uninitialized(x.layout) if device is CPU else allocate(x.layout, device, UPLOADS)
+    if x.size:
+        transfer(copy, x)
+    return copy

@@ -2,6 +2,9 @@
 
 Bands are cut along the outermost axes of the temporaries between the kernels, which then shrink to
 one band each and stay in the cache. A group grows from its last step towards its producers.
+
+The windows of an image overlap, so what they read can only be cut into whole images. Where those
+are too large for each thread to have one, all threads share one in the arena.
 """
 
 import heapq
@@ -14,7 +17,20 @@ from typing import NamedTuple
 from mgbcore._ext.bands import MAX_BAND_LEVELS
 from mgbcore.device.device import CPU
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Bands, Evaluating, Gather, Kernel, Member, Reduce, Scatter
+from mgbcore.device.kernels import (
+    Bands,
+    Convolve,
+    Evaluating,
+    Gather,
+    Kernel,
+    Member,
+    Reduce,
+    Resample,
+    Sample,
+    Scatter,
+    Windowed,
+    as_looped,
+)
 from mgbcore.graph.schedule import Role, Schedule, Step
 
 _BAND_BYTES = 64 << 10  # of the largest region
@@ -28,6 +44,7 @@ class _Group(NamedTuple):
     lengths: tuple[int, ...]  # of the levels
     axes: dict[int, tuple[int, ...]]  # a step's position -> its loop's axis for each level
     local: dict[int, int]  # a buffer -> its elements for one position of the innermost level
+    is_shared: bool = False
 
 
 def form_bands(schedule: Schedule) -> None:
@@ -62,7 +79,6 @@ class _Former:
                 self.readers[source.buffer].add(position)
 
     def group_from(self, last: int) -> _Group | None:
-        """The group with the fewest levels whose bands fit the cache."""
         kernel = self.kernels[last]
         *earlier, final = self.writers[kernel.target.buffer]
         if self.schedule.device_of(kernel.target) is not CPU:
@@ -71,6 +87,16 @@ class _Former:
             earlier or any(self._is_own(x.buffer, last) for x in kernel.sources)
         ):
             return None
+        shared = self._shared_group(last) if isinstance(kernel, Windowed) and not earlier else None
+        return shared or self._cached_group(last)
+
+    def _shared_group(self, last: int) -> _Group | None:
+        group = _Group(self.kernels[last].target.layout.shape[:1], {last: (0,)}, {}, True)
+        self._grow(group)
+        return group if group.local else None
+
+    def _cached_group(self, last: int) -> _Group | None:
+        """The group with the fewest levels whose bands fit the cache."""
         for depth in range(1, MAX_BAND_LEVELS + 1):
             group = self._start(last, depth)
             if group is None:
@@ -97,7 +123,7 @@ class _Former:
     def _start(self, last: int, depth: int) -> _Group | None:
         kernel = self.kernels[last]
         writers, loop = self.writers[kernel.target.buffer], kernel.target.layout
-        if not isinstance(kernel, Evaluating | Gather | Scatter):
+        if not isinstance(kernel, Evaluating | Gather | Scatter | Resample | Sample):
             return None
         if len(writers) > 1 and not isinstance(kernel, Scatter):
             stored = self.schedule.buffers[kernel.target.buffer].layout
@@ -110,7 +136,9 @@ class _Former:
         axes = [axis for axis, length in enumerate(loop.shape) if length > 1]
         made = [x for x in kernel.sources if self._is_own(x.buffer, last)]
         # A scatter must keep its order. Others follow the largest temporary that they read.
-        if made and not isinstance(kernel, Scatter):
+        if isinstance(kernel, Windowed):
+            axes = [axis for axis in axes if axis < kernel.leading_axes]
+        elif made and not isinstance(kernel, Scatter):
             largest = max(made, key=lambda x: self.schedule.buffers[x.buffer].nbytes)
             stride = largest.aligned(loop).layout.stride
             axes = sorted((axis for axis in axes if stride[axis]), key=lambda axis: -stride[axis])
@@ -142,10 +170,18 @@ class _Former:
         strides = tuple(accumulate(group.lengths, floordiv, initial=size))[1:]
         size = 0 if size % math.prod(group.lengths) else strides[-1]
         fits = size and all(self._stays_in_band(p, group.axes[p], buffer, strides) for p in readers)
+        if fits and group.is_shared:
+            fits = self._is_worth_sharing(group, buffer)
         if not (fits and self._join(group, buffer, strides)):
             return False
         group.local[buffer] = size
         return True
+
+    def _is_worth_sharing(self, group: _Group, buffer: int) -> bool:
+        """All the bands are held together, and must take less than one whole buffer did."""
+        sizes = [self.schedule.buffers[x].nbytes for x in (buffer, *group.local)]
+        (count,) = group.lengths
+        return sizes[0] >= count * _SMALLEST_BANDED_BYTES and sum(sizes) < count * max(sizes)
 
     def _join(self, group: _Group, buffer: int, strides: tuple[int, ...]) -> bool:
         """Adds all the steps that write a buffer whose levels have these strides, or none."""
@@ -159,7 +195,12 @@ class _Former:
             kernel = self.kernels[position]
             own = list(zip(kernel.target.layout.stride, kernel.target.layout.shape, strict=True))
             levels = list(zip(strides, group.lengths, strict=True))
-            if not isinstance(kernel, Evaluating | Gather) or not set(levels) <= set(own):
+            if isinstance(kernel, Windowed):
+                # A convolution would pack its weights again for each small band.
+                own = own[: kernel.leading_axes * (group.is_shared or type(kernel) is not Convolve)]
+            elif not isinstance(kernel, Evaluating | Gather):
+                return False
+            if not set(levels) <= set(own):
                 return False
             found[position] = tuple(map(own.index, levels))
             if not self._stays_in_band(position, found[position], buffer, strides):
@@ -172,16 +213,10 @@ class _Former:
     ) -> bool:
         """Whether each band of a step touches only that band of the buffer."""
         kernel = self.kernels[position]
-        for number, region in enumerate((kernel.target, *kernel.sources)):
-            if region.buffer == buffer:
-                lookups = kernel.lookups if type(kernel) is Gather and number == 1 else ()
-                low = high = 0
-                for _, length, stride in lookups:
-                    reach = (length - 1) * stride
-                    low, high = low + min(reach, 0), high + max(reach, 0)
-                if not region.stays_in_band(kernel.target.layout, axes, strides, low, high):
-                    return False
-        return True
+        parts = [as_looped(kernel, n) for n, x in enumerate(kernel.sources) if x.buffer == buffer]
+        parts += [(kernel.target, 0, 0)] if kernel.target.buffer == buffer else []
+        loop = kernel.target.layout
+        return all(x.stays_in_band(loop, axes, strides, low, high) for x, low, high in parts)
 
     def step_of(self, group: _Group) -> Step:
         positions = sorted(group.axes)
@@ -189,12 +224,13 @@ class _Former:
         largest = max(map(self.loop_bytes.__getitem__, positions)) // math.prod(group.lengths)
         band = min(max(_BAND_BYTES // largest, 1), group.lengths[-1])
         for buffer, size in group.local.items():
-            self.schedule.buffers[buffer].shrink_to_workspace(band * size)
+            self.schedule.buffers[buffer].shrink_to_band(band * size, is_shared=group.is_shared)
+        private = () if group.is_shared else group.local
         used = [
             steps[-1].kernel.target.buffer,
             *(x.buffer for s in steps for x in s.kernel.sources),
         ]
-        outer = tuple(buffer for buffer in dict.fromkeys(used) if buffer not in group.local)
+        outer = tuple(buffer for buffer in dict.fromkeys(used) if buffer not in private)
         target, *sources = (Region(x, self.schedule.buffers[x].layout) for x in outer)
         pairs = zip(positions, steps, strict=True)
         kernel = Bands(
@@ -204,7 +240,8 @@ class _Former:
             tuple(Member(step.kernel, group.axes[position], step.site) for position, step in pairs),
             group.lengths,
             band,
-            {buffer: self.schedule.buffers[buffer].nbytes for buffer in group.local},
+            {buffer: self.schedule.buffers[buffer].nbytes for buffer in private},
+            tuple(group.local) if group.is_shared else (),
         )
         return Step(
             kernel, tuple(name for step in steps for name in step.operators), steps[-1].site

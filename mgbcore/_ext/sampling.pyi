@@ -1,0 +1,29 @@
+from typing import Any, final
+
+from typing_extensions import disjoint_base
+
+from mgbcore._ext.kernel import Kernel
+from mgbcore._ext.layout import TensorLayout
+
+@disjoint_base
+class RowKernel(Kernel):
+    def __init__(self, target: TensorLayout, image: TensorLayout) -> None: ...
+
+@final
+class ResampleKernel(RowKernel):
+    def __init__(
+        self, target: TensorLayout, image: TensorLayout, rows: Any, columns: Any, takes_max: bool
+    ) -> None: ...
+
+@final
+class SampleKernel(RowKernel):
+    def __init__(
+        self,
+        target: TensorLayout,
+        image: TensorLayout,
+        placement: list[TensorLayout],
+        index: TensorLayout | None,
+        border: int,
+        fill: float,
+        is_linear: bool,
+    ) -> None: ...

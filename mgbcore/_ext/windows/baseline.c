@@ -1,0 +1,2 @@
+#define LEVEL_TABLE mgb_windows_baseline
+#include "level.h"

@@ -1,0 +1,232 @@
+/* Reads an image at real coordinates, a chunk of a row at a time. Coordinates and blends are
+ * vector loops; between them, plain loads bring the taps together, two neighbours at once. */
+
+typedef struct {
+    NUMBER xs[MGB_CHUNK], ys[MGB_CHUNK]; /* the coordinates, and then their fractions */
+    chunk_taps taps;
+} NAMED(chunk);
+#define CHUNK NAMED(chunk)
+
+/* Past the row's end, the last pixel repeats. */
+INLINE void NAMED(place_pixels)(CHUNK *restrict chunk, char **placement, const NUMBER *matrix,
+                                const mgb_sampling *job, intptr_t row, int32_t first, int32_t count) {
+    if (job->placement == MGB_MAP) {
+        const intptr_t *steps = job->map_steps;
+        const NUMBER *xs = (const NUMBER *)placement[0] + first * steps[0];
+        const NUMBER *ys = (const NUMBER *)placement[1] + first * steps[1];
+        if (count == MGB_CHUNK && steps[0] == 2 && steps[1] == 2 && ys == xs + 1) {
+            EACH_PIXEL chunk->xs[i] = xs[2 * i], chunk->ys[i] = xs[2 * i + 1];
+        } else {
+            EACH_PIXEL chunk->xs[i] = xs[LESSER(i, count - 1) * steps[0]];
+            EACH_PIXEL chunk->ys[i] = ys[LESSER(i, count - 1) * steps[1]];
+        }
+        return;
+    }
+    const NUMBER y = row;
+    NUMBER xs[MGB_CHUNK];
+    EACH_PIXEL xs[i] = first + LESSER(i, count - 1);
+    EACH_PIXEL chunk->xs[i] = matrix[0] * xs[i] + (matrix[1] * y + matrix[2]);
+    EACH_PIXEL chunk->ys[i] = matrix[3] * xs[i] + (matrix[4] * y + matrix[5]);
+    if (job->placement == MGB_PERSPECTIVE) EACH_PIXEL {
+        const NUMBER depth = matrix[6] * xs[i] + (matrix[7] * y + matrix[8]);
+        chunk->xs[i] /= depth, chunk->ys[i] /= depth;
+    }
+}
+
+/* Splits coordinates of any size. One that is not finite counts as far to the left. */
+ROUTINE void NAMED(split)(int32_t *restrict floors, NUMBER *restrict values, int32_t length,
+                          int border) {
+    int is_far = 0;
+    EACH_PIXEL is_far |= !((values[i] > -NEAR) & (values[i] < NEAR));
+    if (is_far) EACH_PIXEL {
+        if (fabs(values[i]) < NEAR) continue;
+        if (!isfinite(values[i])) values[i] = -NEAR;
+        else if (border == MGB_CONSTANT || border == MGB_REPLICATE) values[i] = copysign(NEAR, values[i]);
+        else values[i] = fmod(values[i], period_of(border, length));
+    }
+    EACH_PIXEL {
+        const int32_t whole = (int32_t)values[i];
+        floors[i] = whole - ((NUMBER)whole > values[i]);
+        values[i] -= (NUMBER)floors[i];
+    }
+}
+
+/* Returns whether all the taps, and `spare` more columns, are inside the image. */
+INLINE int NAMED(find_taps)(CHUNK *restrict chunk, const mgb_sampling *job, int spare) {
+    const int32_t height = job->image.length.row, width = job->image.length.column;
+    const NUMBER right = width - job->is_linear - spare, bottom = height - job->is_linear;
+    const intptr_t down = chunk->taps.down, across = chunk->taps.across;
+    NUMBER *xs = chunk->xs, *ys = chunk->ys;
+    int32_t columns[MGB_CHUNK], rows[MGB_CHUNK], is_inside = 1;
+    if (!job->is_linear) EACH_PIXEL {
+        xs[i] = IS_FLOAT ? rintf(xs[i]) : rint(xs[i]), ys[i] = IS_FLOAT ? rintf(ys[i]) : rint(ys[i]);
+    }
+    EACH_PIXEL is_inside &= (xs[i] >= 0) & (xs[i] < right) & (ys[i] >= 0) & (ys[i] < bottom);
+    if (is_inside) {
+        EACH_PIXEL columns[i] = (int32_t)xs[i], rows[i] = (int32_t)ys[i];
+        EACH_PIXEL xs[i] -= (NUMBER)columns[i], ys[i] -= (NUMBER)rows[i];
+        if (job->is_narrow) {
+            EACH_PIXEL chunk->taps.offsets[0][i] = rows[i] * (int32_t)down + columns[i] * (int32_t)across;
+        } else {
+            EACH_PIXEL chunk->taps.offsets[0][i] = rows[i] * down + columns[i] * across;
+        }
+        return 1;
+    }
+    NAMED(split)(columns, xs, width, job->border);
+    NAMED(split)(rows, ys, height, job->border);
+    locate_taps(chunk->taps.offsets, columns, rows, job, ITEM_BYTES(job->dtype));
+    /* Halves of the border's value add up to it exactly, even if it is infinite. */
+    if (job->border == MGB_CONSTANT) EACH_PIXEL {
+        const int is_off = (columns[i] < -1) | (columns[i] >= width) | (rows[i] < -1) | (rows[i] >= height);
+        xs[i] = is_off ? (NUMBER)0.5 : xs[i], ys[i] = is_off ? (NUMBER)0.5 : ys[i];
+    }
+    return 0;
+}
+
+#define BLEND(a, b, c, d, x, y) (((a) * (1 - (x)) + (b) * (x)) * (1 - (y)) + ((c) * (1 - (x)) + (d) * (x)) * (y))
+
+/* Byte `index` of two words. */
+INLINE NUMBER NAMED(byte_of)(const uint32_t *words, int index, int dtype) {
+    const uint32_t highest = words[index / 4] << (24 - index % 4 * 8);
+    if (dtype == MGB_INT8) return (int32_t)highest >> 24;
+    return (int32_t)(words[index / 4] >> index % 4 * 8 & 0xff);
+}
+
+/* Pixels of up to four bytes. With three, a load inside the image takes two bytes too many. */
+INLINE void NAMED(blend_bytes)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
+                               int channels, int dtype, int is_inside) {
+    const int words = (channels + 1) / 2, loaded = channels == 1 ? 2 : 4 * words;
+    uint32_t pairs[2][2 * MGB_CHUNK];
+    UNROLLED for (int i = 0; i < MGB_CHUNK; i++) {
+        UNROLLED for (int row = 0; row < 2; row++) {
+            const char *left = tap_at(&chunk->taps, image, 2 * row, i, is_inside);
+            const char *right = tap_at(&chunk->taps, image, 2 * row + 1, i, is_inside);
+            uint64_t pair = 0;
+            if (is_inside) memcpy(&pair, left, loaded);
+            else pair = pixel_bits(left, channels) | pixel_bits(right, channels) << 8 * channels;
+            memcpy(pairs[row] + i * words, &pair, 4 * words);
+        }
+    }
+    EACH_PIXEL UNROLLED for (int c = 0; c < channels; c++) {
+        const uint32_t *top = pairs[0] + i * words, *bottom = pairs[1] + i * words;
+        to[i * channels + c] =
+            BLEND(NAMED(byte_of)(top, c, dtype), NAMED(byte_of)(top, channels + c, dtype),
+                  NAMED(byte_of)(bottom, c, dtype), NAMED(byte_of)(bottom, channels + c, dtype),
+                  chunk->xs[i], chunk->ys[i]);
+    }
+}
+
+INLINE void NAMED(blend_plane)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
+                               int is_inside) {
+    NUMBER pairs[2][2 * MGB_CHUNK];
+    UNROLLED for (int i = 0; i < MGB_CHUNK; i++) {
+        UNROLLED for (int tap = 0; tap < 4; tap += 1 + is_inside)
+            memcpy(&pairs[tap / 2][2 * i + tap % 2], tap_at(&chunk->taps, image, tap, i, is_inside),
+                   sizeof(NUMBER) << is_inside);
+    }
+    EACH_PIXEL to[i] = BLEND(pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i],
+                             pairs[1][2 * i + 1], chunk->xs[i], chunk->ys[i]);
+}
+
+/* Pixels of three or four numbers. A fourth that is not one of theirs is overwritten by the next. */
+INLINE void NAMED(blend_quads)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
+                               int channels, int is_inside) {
+    EACH_PIXEL {
+        QUAD taps[4];
+        UNROLLED for (int tap = 0; tap < 4; tap++) {
+            const NUMBER *pixel = (const NUMBER *)tap_at(&chunk->taps, image, tap, i, is_inside);
+            taps[tap] = is_inside || channels == 4 ? *(const QUAD *)pixel : (QUAD){pixel[0], pixel[1], pixel[2]};
+        }
+        const QUAD x = chunk->xs[i] - (QUAD){0}, y = chunk->ys[i] - (QUAD){0};
+        *(QUAD *)(to + i * channels) = BLEND(taps[0], taps[1], taps[2], taps[3], x, y);
+    }
+}
+
+/* Pixels of many dense values. */
+INLINE void NAMED(blend_long)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
+                              intptr_t channels, int count, int dtype, int is_inside) {
+    for (int i = 0; i < count; i++) {
+        const char *taps[4];
+        UNROLLED for (int tap = 0; tap < 4; tap++) taps[tap] = tap_at(&chunk->taps, image, tap, i, is_inside);
+        for (intptr_t c = 0; c < channels; c++)
+            to[i * channels + c] =
+                BLEND(NAMED(item_at)(taps[0], c, dtype), NAMED(item_at)(taps[1], c, dtype),
+                      NAMED(item_at)(taps[2], c, dtype), NAMED(item_at)(taps[3], c, dtype),
+                      chunk->xs[i], chunk->ys[i]);
+    }
+}
+
+INLINE void NAMED(blend_as)(NUMBER *to, const char *image, const CHUNK *chunk, intptr_t channels,
+                            int count, int dtype, int is_inside) {
+    if (dtype == OWN_DTYPE) {
+        if (channels == 1) NAMED(blend_plane)(to, image, chunk, is_inside);
+        else if (channels == 3) NAMED(blend_quads)(to, image, chunk, 3, is_inside);
+        else if (channels == 4) NAMED(blend_quads)(to, image, chunk, 4, is_inside);
+        else NAMED(blend_long)(to, image, chunk, channels, count, dtype, is_inside);
+    } else {
+        if (channels == 1) NAMED(blend_bytes)(to, image, chunk, 1, dtype, is_inside);
+        else if (channels == 3) NAMED(blend_bytes)(to, image, chunk, 3, dtype, is_inside);
+        else if (channels == 4) NAMED(blend_bytes)(to, image, chunk, 4, dtype, is_inside);
+        else NAMED(blend_long)(to, image, chunk, channels, count, dtype, is_inside);
+    }
+}
+
+INLINE void NAMED(copy_pixels)(char *restrict to, intptr_t step, const char *image,
+                               const CHUNK *chunk, int count, size_t nbytes, int is_inside) {
+    _Pragma("GCC unroll 4")
+    for (int i = 0; i < count; i++)
+        memcpy(to + i * step, tap_at(&chunk->taps, image, 0, i, is_inside), nbytes);
+}
+
+INLINE void NAMED(copy_nearest)(char *to, intptr_t step, const char *image, const CHUNK *chunk,
+                                int count, size_t nbytes, int is_inside) {
+    switch (nbytes) {
+    case 1: return NAMED(copy_pixels)(to, step, image, chunk, count, 1, is_inside);
+    case 3: return NAMED(copy_pixels)(to, step, image, chunk, count, 3, is_inside);
+    case 4: return NAMED(copy_pixels)(to, step, image, chunk, count, 4, is_inside);
+    case 12: return NAMED(copy_pixels)(to, step, image, chunk, count, 12, is_inside);
+    default: return NAMED(copy_pixels)(to, step, image, chunk, count, nbytes, is_inside);
+    }
+}
+
+/* The scratch space has a pixel for the border, then the row's values in whole chunks, and a quad. */
+ROUTINE void NAMED(sample)(char *target, const char *image, char **placement,
+                           const mgb_sampling *job, intptr_t row, char *scratch) {
+    const intptr_t item = ITEM_BYTES(job->dtype), width = job->target.length.column;
+    const intptr_t channels = job->together, planes = job->target.length.channel / channels;
+    const intptr_t padded = (width + MGB_CHUNK - 1) / MGB_CHUNK * MGB_CHUNK;
+    const intptr_t plane_bytes = job->image.step.channel * item, step = job->target.step.column * item;
+    const int has_neighbours = job->image.step.column == channels;
+    NUMBER *values = (NUMBER *)scratch + (channels / LANES + 1) * LANES, matrix[MGB_PERSPECTIVE];
+    CHUNK chunk;
+    chunk.taps.down = job->image.step.row * item, chunk.taps.across = job->image.step.column * item;
+    chunk.taps.fill = scratch;
+    for (intptr_t c = 0; c < channels; c++) values[c] = job->fill;
+    NAMED(store_run)(scratch, 1, values, channels, job->dtype);
+    for (int n = 0; n < job->placement; n++) matrix[n] = *(const NUMBER *)placement[n];
+
+    for (intptr_t first = 0; first < width; first += MGB_CHUNK) {
+        const int count = LESSER(MGB_CHUNK, width - first);
+        NAMED(place_pixels)(&chunk, placement, matrix, job, row, first, count);
+        /* Loads that take two pixels at once need them side by side, so others take the long way. */
+        const int spare = !job->is_linear ? 0 : has_neighbours ? channels == 3 : NEAR;
+        const int is_inside = NAMED(find_taps)(&chunk, job, spare);
+        for (intptr_t plane = 0; plane < planes; plane++) {
+            const char *from = image + plane * plane_bytes;
+            if (job->is_linear) {
+                NUMBER *to = values + (plane * padded + first) * channels;
+                FOR_DTYPE(job->dtype, {
+                    if (is_inside) NAMED(blend_as)(to, from, &chunk, channels, count, dtype, 1);
+                    else NAMED(blend_as)(to, from, &chunk, channels, count, dtype, 0);
+                })
+            } else {
+                char *to = target + plane * job->target.step.channel * item + first * step;
+                if (is_inside) NAMED(copy_nearest)(to, step, from, &chunk, count, channels * item, 1);
+                else NAMED(copy_nearest)(to, step, from, &chunk, count, channels * item, 0);
+            }
+        }
+    }
+    for (intptr_t plane = 0; job->is_linear && plane < planes; plane++)
+        NAMED(store_pixels)(target + plane * job->target.step.channel * item, &job->target,
+                            values + plane * padded, channels, job->dtype);
+}

@@ -1,0 +1,96 @@
+/* Loads, stores and copies for one type of NUMBER, then the routines that are written in them.
+ * Pixels are NUMBERs, or bytes where that is float. */
+
+typedef NUMBER NAMED(numbers) __attribute__((vector_size(NUMBER_BYTES), aligned(4), may_alias));
+typedef NUMBER NAMED(quad) __attribute__((vector_size(4 * sizeof(NUMBER)), aligned(4), may_alias));
+#define NUMBERS NAMED(numbers)
+#define QUAD NAMED(quad)
+
+#define OWN_DTYPE (IS_FLOAT ? MGB_FLOAT32 : MGB_FLOAT64)
+#define ITEM_BYTES(dtype) ((dtype) == OWN_DTYPE ? (intptr_t)sizeof(NUMBER) : 1)
+/* Runs a statement with `dtype` as a constant. */
+#define FOR_DTYPE(given, ...)                        \
+    if (IS_FLOAT && (given) == MGB_UINT8) {          \
+        const int dtype = MGB_UINT8;                 \
+        __VA_ARGS__;                                 \
+    } else if (IS_FLOAT && (given) == MGB_INT8) {    \
+        const int dtype = MGB_INT8;                  \
+        __VA_ARGS__;                                 \
+    } else {                                         \
+        const int dtype = OWN_DTYPE;                 \
+        __VA_ARGS__;                                 \
+    }
+
+INLINE NUMBER NAMED(item_at)(const char *items, intptr_t index, int dtype) {
+    return dtype == MGB_UINT8  ? (NUMBER)((const uint8_t *)items)[index]
+           : dtype == MGB_INT8 ? (NUMBER)((const int8_t *)items)[index]
+                               : ((const NUMBER *)items)[index];
+}
+
+/* Most runs are short, so a dense one ends with a vector that overlaps the one before. */
+INLINE void NAMED(copy_run)(NUMBER *restrict to, intptr_t to_step, const NUMBER *restrict from,
+                            intptr_t step, intptr_t count) {
+    if (to_step == 1 && step == 1 && count >= LANES) {
+        for (intptr_t i = 0; i < count; i += LANES) {
+            const intptr_t at = LESSER(i, count - LANES);
+            *(NUMBERS *)(to + at) = *(const NUMBERS *)(from + at);
+        }
+    } else if (to_step == 1 && step == 1 && count >= 4) {
+        for (intptr_t i = 0; i < count; i += 4) {
+            const intptr_t at = LESSER(i, count - 4);
+            *(QUAD *)(to + at) = *(const QUAD *)(from + at);
+        }
+    } else if (to_step == 1 && step == 2) {
+        for (intptr_t i = 0; i < count; i++) to[i] = from[2 * i];
+    } else {
+        for (intptr_t i = 0; i < count; i++) to[i * to_step] = from[i * step];
+    }
+}
+
+/* Halves go away from zero. Adding a full half would carry the number just below it up to 1. */
+INLINE uint8_t NAMED(saturated)(float value, int dtype) {
+    const float low = dtype == MGB_INT8 ? -128 : 0, high = low + 255, half = 0.49999997f;
+    value = value > low ? value : low;
+    value = value < high ? value : high;
+    return (uint8_t)(int32_t)(value + (dtype == MGB_INT8 ? __builtin_copysignf(half, value) : half));
+}
+
+ROUTINE void NAMED(store_run)(char *restrict to, intptr_t step, const NUMBER *restrict values,
+                              intptr_t count, int given) {
+    FOR_DTYPE(given, {
+        if (dtype == OWN_DTYPE) {
+            NAMED(copy_run)((NUMBER *)to, step, values, 1, count);
+        } else if (step == 1 && count >= NUMBER_BYTES) {
+            for (intptr_t i = 0; i < count; i += NUMBER_BYTES) {
+                const intptr_t at = LESSER(i, count - NUMBER_BYTES);
+                for (int k = 0; k < NUMBER_BYTES; k++)
+                    to[at + k] = NAMED(saturated)(values[at + k], dtype);
+            }
+        } else {
+            for (intptr_t i = 0; i < count; i++) to[i * step] = NAMED(saturated)(values[i], dtype);
+        }
+    })
+}
+
+/* Stores a row whose pixels have `channels` values each, side by side. */
+INLINE void NAMED(store_pixels)(char *to, const mgb_images *target, const NUMBER *values,
+                                intptr_t channels, int dtype) {
+    const intptr_t width = target->length.column, step = target->step.column;
+    if (channels == 1) {
+        NAMED(store_run)(to, step, values, width, dtype);
+    } else if (target->step.channel == 1 && step == channels) {
+        NAMED(store_run)(to, 1, values, width * channels, dtype);
+    } else {
+        for (intptr_t x = 0; x < width; x++)
+            NAMED(store_run)(to + x * step * ITEM_BYTES(dtype), target->step.channel,
+                             values + x * channels, channels, dtype);
+    }
+}
+
+#include "convolve.h"
+#include "resample.h"
+#include "sample.h"
+
+#undef NUMBER
+#undef IS_FLOAT
+#undef NAMED

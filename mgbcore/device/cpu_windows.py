@@ -1,0 +1,25 @@
+"""Prepares the CPU's kernels for images."""
+
+from mgbcore._ext.boxes import BoxesKernel
+from mgbcore._ext.convolve import ConvolveKernel
+from mgbcore._ext.kernel import Kernel as PreparedKernel
+from mgbcore._ext.sampling import ResampleKernel, SampleKernel
+from mgbcore.device.kernels import BORDERS, Boxes, Convolve, Resample, Sample
+
+
+def prepare(kernel: Resample | Sample | Convolve | Boxes) -> PreparedKernel:
+    target, first = kernel.target.layout, kernel.sources[0].layout
+    match kernel:
+        case Resample():
+            return ResampleKernel(target, first, kernel.rows, kernel.columns, kernel.takes_max)
+        case Sample():
+            others = [x.aligned(target).layout for x in kernel.sources[1:]]
+            index, border = others.pop() if kernel.has_index else None, BORDERS.index(kernel.border)
+            return SampleKernel(target, first, others, index, border, kernel.fill, kernel.is_linear)
+        case Convolve():
+            weight = kernel.sources[1].layout
+            return ConvolveKernel(target, first, weight, kernel.down, kernel.across)
+        case Boxes():
+            bins, images = (x.layout for x in kernel.bins_and_images)
+            bounds = [x.aligned(bins).layout for x in kernel.sources[1:]]
+            return BoxesKernel(bins, images, bounds, kernel.action)

@@ -1,0 +1,55 @@
+"""Which inputs each position of one axis is made from, for resizing and pooling."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Taps(NamedTuple):
+    """Position `o` combines the `counts[o]` inputs from `first[o]` on.
+
+    Neither the first nor the last of them ever moves backwards as `o` grows.
+    """
+
+    first: NDArray[Any]
+    counts: NDArray[Any]
+    weights: NDArray[Any] | None = None  # by position and tap
+    divisors: NDArray[Any] | None = None  # of the sum; both axes have them, or neither
+
+    @classmethod
+    def between(cls, starts: NDArray[Any], stops: NDArray[Any], length: int) -> "Taps":
+        first = starts.clip(0, length)
+        return cls(first, stops.clip(0, length) - first)
+
+    @classmethod
+    def clamped(cls, starts: NDArray[Any], weights: NDArray[Any], length: int) -> "Taps":
+        """Taps past an end of the axis give their weight to that end."""
+        places = (starts[:, None] + np.arange(weights.shape[1])).clip(0, length - 1)
+        first, merged = places[:, 0], np.zeros_like(weights)
+        np.add.at(merged, (np.arange(len(first))[:, None], places - first[:, None]), weights)
+        return cls(first, places[:, -1] + 1 - first, merged)
+
+    @property
+    def most(self) -> int:
+        """The taps that each position has room for."""
+        return int(self.counts.max(initial=1)) if self.weights is None else self.weights.shape[1]
+
+    def positions(self) -> NDArray[Any]:
+        """By position and tap. One with fewer taps repeats its last."""
+        reach = np.minimum(np.arange(self.most), self.counts[:, None] - 1)
+        return np.asarray(self.first[:, None] + reach)
+
+    def transposed(self, length: int) -> "Taps":
+        """Those of the adjoint, whose positions are the `length` inputs."""
+        inputs = np.arange(length)
+        first = np.searchsorted(self.first + self.counts, inputs, "right")
+        taps = Taps(first, np.searchsorted(self.first, inputs, "right") - first)
+        readers = taps.positions().clip(0)
+        weights = np.ones(readers.shape)
+        if self.weights is not None:
+            own = inputs[:, None] - self.first[readers]
+            weights = self.weights[readers, own.clip(0, self.most - 1)]
+        if self.divisors is not None:
+            weights /= self.divisors[readers]
+        return taps._replace(weights=weights)
