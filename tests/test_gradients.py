@@ -3,15 +3,22 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import mgbcore as mg
+from mgbcore import nn, vision
 from mgbcore.ops import gradients
 from mgbcore.ops.elementwise import UFUNCS
 from mgbcore.ops.operator import Operator, registry
 from mgbcore.ops.padding import MODES, FoldBorders
 from mgbcore.ops.reductions import sum_like
+from mgbcore.quant.activations import ACTIVATIONS
 from tests.support import any_device, assert_same, ramp, tensor
 
 ROWS = np.array([2, 0, 2, -1])
 MASK = np.arange(12).reshape(3, 4) % 3 > 0
+REGION = np.array([[0, 0.3, 0.1, 3.2, 1.9]])
+
+
+def image(x):
+    return x[None, None]
 
 
 def assigned(x, y):
@@ -82,6 +89,42 @@ CASES = {
     "custom": lambda x, y: mg.stack(product_and_sum(x, y)) ** 2,
     "backward pad": lambda x, y: FoldBorders(((1, 0), (2, 0)), "wrap")(x) ** 2,
 }
+CASES |= {
+    "svd": lambda x, y: mg.concat([z.ravel() for z in mg.linalg.svd(x * y, full_matrices=False)]),
+    "sigmoid": lambda x, y: ACTIVATIONS["sigmoid"](x * y),
+    "batch norm": lambda x, y: nn.batch_norm(
+        x[..., None, None], None, None, y, y * y, training=True
+    ),
+    "response norm": lambda x, y: nn.local_response_norm((x * y).reshape(1, 3, 2, 2), 3, 1, 0.5),
+    "correlation": lambda x, y: vision.correlation(image(x), image(x * y), 3, pad_size=2),
+    "conv2d": lambda x, y: (
+        nn.conv2d(image(x), y.reshape(1, 1, 2, 2), y[:1], (2, 3), 1, (1, 2)) ** 2
+    ),
+    "local conv": lambda x, y: (
+        nn.local_conv2d(image(x), y.reshape(1, 2, 2, 1, 1, 1, 1), None, 2) ** 2
+    ),
+    "batch conv": lambda x, y: nn.batch_conv_bias(
+        x.reshape(2, 1, 2, 3), y.reshape(2, 1, 1, 1, 2), nonlinear_mode="h_swish"
+    ),
+    "pooling": lambda x, y: nn.max_pool2d(image(x), 2, 2, 1) * nn.avg_pool2d(image(x * y), 2, 2, 1),
+    "adaptive": lambda x, y: (
+        nn.adaptive_max_pool2d(image(x), 3) * nn.adaptive_avg_pool2d(image(x), 3)
+    ),
+    "unfolding": lambda x, y: nn.sliding_window_transpose(
+        nn.sliding_window(image(x * y), 2, 1, 2) ** 2, (3, 4), 2, 1, 2
+    ),
+    "resize": lambda x, y: vision.resize(image(x * y), (5, 2), "cubic") ** 2,
+    "affine": lambda x, y: vision.warp_affine(image(x), x[None, :2, :3] * y[1:], 3, "constant", 2),
+    "perspective": lambda x, y: vision.warp_perspective(
+        image(x), x[None, :, :3] + np.eye(3) * y[1:], 3, [0], "reflect"
+    ),
+    "remap": lambda x, y: vision.remap(image(x), (x * 9 - y).reshape(1, 2, 3, 2), "wrap"),
+    "regions": lambda x, y: (
+        vision.roi_align(image(x * y), REGION, 2)
+        * vision.roi_pooling(image(x), REGION, 2)
+        * vision.roi_pooling(image(x * y), REGION, 2, "average")
+    ),
+}
 CASES |= {f"pad {m}": lambda x, y, m=m: mg.pad(x, ((0, 2), (9, 5)), m) ** 2 for m in MODES}
 for ufunc, operator in UFUNCS.items():
     if "d" * ufunc.nin + "->d" in ufunc.types and ufunc.nin < 3:
@@ -148,11 +191,23 @@ def test_the_device_changes_no_gradient(name):
 
 def test_every_operator_that_can_give_floats_is_among_the_cases():
     graphs = [mg.trace(function, *OPEN) for function in CASES.values()]
-    covered = {operator.name for graph in graphs for operator in graph.operators}
+    # The operators that only gradients use are checked by the second derivatives.
+    graphs += [mg.trace(mg.grad(loss_of(function), (0, 1)), *OPEN) for function in CASES.values()]
+    operators = [operator for graph in graphs for operator in graph.operators]
+    operators += [x.operator for x in operators if isinstance(x, gradients.WithGradientOf)]
+    covered = {operator.name for operator in operators}
+    covered |= {"fake_quant", "tqt", "lsq"}  # straight through, by definition
     covered.add("item")  # a 0-d copy, which graphs leave out
     never_float = {op.name for u, op in UFUNCS.items() if not any(t[-1] == "d" for t in u.types)}
     never_float |= {"any", "all", "argmax", "argmin", "nonzero", "require", "runs"}
-    never_float |= {"argsort", "argsort_end", "isin", "searchsorted"}
+    never_float |= {
+        "argsort",
+        "argsort_end",
+        "isin",
+        "searchsorted",
+        "tap_positions",
+        "box_winners",
+    }
     without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins"}
     covered.add("on_stream")  # among the CUDA tests
     assert set(registry) - covered - never_float - without_float_inputs == set()

@@ -23,6 +23,8 @@ from hypothesis import given, settings
 
 import mgbcore as mg
 from mgbcore import load
+from mgbcore.nn.arguments import Geometry
+from mgbcore.nn.windows import SlidingWindow
 from mgbcore.ops.operator import Operator, registry
 from mgbcore.runtime import archive, document
 from mgbcore.runtime.encoding import Decoder, Encoder
@@ -42,6 +44,7 @@ from tests.test_gradients import CASES, OPEN, Cube, arguments, loss_of, product_
 from tests.test_random_programs import assert_all_same, random_case
 
 VERSION_1 = Path(__file__).parent / "reference/version_1.mgb"
+WINDOWS = SlidingWindow((2, 2), Geometry.of("test", 1, 0, 1))
 VECTOR = mg.Spec((None,), float)
 TABLE = np.asfortranarray(ramp(300, 4, dtype=np.float32))[::-1]
 TABLE.flags.writeable = False
@@ -251,7 +254,8 @@ def examples_of(hint):
     if issubclass(hint, enum.Enum):
         return list(hint)
     assert issubclass(hint, Operator), f"no file can hold a {hint}"
-    return [registry["flip"]((0,))]
+    held = registry["flip"]((0,)), registry["adaptive_max_pool2d"]((1, 2)), WINDOWS
+    return [operator for operator in held if isinstance(operator, hint)][:1]
 
 
 @pytest.mark.parametrize("name", registry)
@@ -559,7 +563,7 @@ def mutate(rng, graph):
 def originals(path):
     cases = [(program_of(many_operators, *SPECS), sample())]
     fixed = mg.Spec((3, 4), float), mg.Spec((4,), float)
-    for name in list(CASES)[:35]:
+    for name in list(CASES)[:54]:
         gradient = mg.grad(lambda x, y, name=name: CASES[name](x, y).sum(), (0, 1))
         cases += [(program_of(gradient, *specs), arguments()) for specs in (OPEN, fixed)]
     return [(program.save(path) or members(path), args) for program, args in cases]

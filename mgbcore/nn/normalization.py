@@ -13,26 +13,22 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, Expression, Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
+from mgbcore.nn.arguments import check_images
 from mgbcore.ops.apply import current_recorder, recording
 from mgbcore.ops.arithmetic import sqrt
 from mgbcore.ops.copies import ascontiguous, converted
 from mgbcore.ops.creation import asarray
 from mgbcore.ops.gradients import stop_gradient
+from mgbcore.ops.operands import as_floats, as_integer, as_number, widened
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator, check_target
 from mgbcore.ops.padding import pad
 from mgbcore.ops.rearranging import sliding_window_view
 from mgbcore.ops.reductions import rounded
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Lengths, Shape, Spec, may_be_equal, product
+from mgbcore.ops.spec import Shape, Spec, may_be_equal, product
 from mgbcore.ops.statistics import Mean, Var
-from mgbcore.quant.operands import as_floats, as_integer, as_number, widened
 
 _BATCH_AXES = (0, 2, 3)
-
-
-def _check_image(name: str, shape: Lengths) -> None:
-    if len(shape) != 4:
-        raise ValueError(f"{name}: inp must have shape (N, C, H, W), got {shape}")
 
 
 @record
@@ -49,7 +45,7 @@ class BatchNorm(Operator):
 
     def infer(self, *inputs: Spec) -> Spec:
         x, *vectors = inputs
-        _check_image(self.name, x.shape)
+        check_images(self.name, x, None, least=0)
         if x.dtype.char not in "fd" or any(vector.dtype != x.dtype for vector in vectors):
             raise TypeError(f"batch_norm: all must be float32, or all float64; got {inputs}")
         fit = all(may_be_equal(vector.shape, x.shape[1:2]) for vector in vectors)
@@ -97,7 +93,7 @@ def batch_norm(
     ones towards them: in place, or without `inplace` by returning (out, new_mean, new_var).
     """
     given = as_floats("batch_norm", "inp", inp)
-    _check_image("batch_norm", given.shape)
+    check_images("batch_norm", given, None, least=0)
     x = widened(given)
     named = {"running_mean": running_mean, "running_var": running_var}
     missing = [label for label, value in named.items() if value is None]
@@ -239,7 +235,7 @@ def local_response_norm(
     """`inp * (k + alpha * S) ** -beta`, where S sums squares over `kernel_size` channels."""
     name = "local_response_norm"
     given, size = as_floats(name, "inp", inp), as_integer(name, "kernel_size", kernel_size)
-    _check_image(name, given.shape)
+    check_images(name, given, None, least=0)
     if size < 1 or size % 2 == 0:
         raise ValueError(f"{name}: kernel_size must be odd and positive, got {size}")
     x = widened(given)

@@ -1,9 +1,9 @@
 """Rounding as C does it, which the quantisers and the image operators share."""
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import DType
 from mgbcore.ops.arithmetic import copysign, trunc
 from mgbcore.ops.selection import clip
 
@@ -14,7 +14,7 @@ def round_half_away(x: Tensor) -> Tensor:
     return trunc(x + copysign(np.nextafter(half, 0), x))
 
 
-def saturated(x: Tensor, dtype: DTypeLike) -> Tensor:
+def saturated(x: Tensor, dtype: DType) -> Tensor:
     """The nearest value of a narrow integer dtype."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(dtype)
     return round_half_away(clip(x, limits.min, limits.max)).astype(dtype)

@@ -8,12 +8,12 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops import arithmetic
 from mgbcore.ops.copies import converted
+from mgbcore.ops.operands import as_number
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.rounding import saturated
 from mgbcore.ops.selection import maximum, minimum, unless
 from mgbcore.ops.spec import broadcast_shapes
 from mgbcore.quant.activations import ACTIVATIONS
-from mgbcore.quant.operands import as_number
 
 _NAME = "elemwise_multi_type"
 _FLOAT32 = np.dtype(np.float32)
@@ -61,7 +61,7 @@ def elemwise_multi_type(
     broadcast_shapes(_NAME, *(x.shape for x in tensors))
     *steps, out_step = map(_as_scale, (*scales, out_scale))
     values = [converted(x, _FLOAT32) * step for x, step in zip(tensors, steps, strict=True)]
-    return saturated(function(*values) / out_step, np.int8)
+    return saturated(function(*values) / out_step, np.dtype(np.int8))
 
 
 def _as_scale(value: ArrayLike) -> ArrayLike:

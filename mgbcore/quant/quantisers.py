@@ -6,6 +6,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
 from mgbcore.ops import arithmetic
 from mgbcore.ops.copies import converted
+from mgbcore.ops.operands import as_floats, as_integer, as_reals, widened
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
 from mgbcore.ops.reductions import rounded
 from mgbcore.ops.rounding import round_half_away
@@ -13,7 +14,6 @@ from mgbcore.ops.selection import clip, where
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Spec, broadcasts_to
 from mgbcore.ops.views import broadcast_to
-from mgbcore.quant.operands import as_floats, as_integer, as_reals, widened
 
 
 @record

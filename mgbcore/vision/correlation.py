@@ -13,6 +13,7 @@ from mgbcore.nn.normalization import BoxSum
 from mgbcore.ops.arithmetic import sign
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import asarray, zeros
+from mgbcore.ops.operands import as_floats, as_integer
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
 from mgbcore.ops.padding import pad
 from mgbcore.ops.rearranging import Diagonal, sliding_window_view
@@ -20,7 +21,6 @@ from mgbcore.ops.reductions import rounded, working_dtype
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Spec, may_be_equal
 from mgbcore.ops.views import moveaxis
-from mgbcore.quant.operands import as_floats, as_integer
 
 
 @record

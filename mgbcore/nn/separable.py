@@ -1,0 +1,135 @@
+"""Operators that treat the rows and the columns of an image apart, and their gradients."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Region
+from mgbcore.device.kernels import Kernel, Resample
+from mgbcore.device.records import record
+from mgbcore.device.taps import Taps
+from mgbcore.nn.arguments import check_gradient, check_images
+from mgbcore.nn.reformat import in_format_of
+from mgbcore.ops import reductions
+from mgbcore.ops.apply import apply
+from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.gather import Gather, ScatterAdd, along_axis, take
+from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.ops.spec import Lengths, Spec
+
+KERNEL_DTYPES = "Bbfd"
+
+
+class Separable(Operator, abstract=True):
+    """Each result is a weighted sum, or the largest, of some rows by some columns."""
+
+    inputs = ("images",)
+    keeps_format = True
+    broadcasts = False
+    takes_max: ClassVar[bool] = False
+
+    def output_size(self, image: Lengths) -> Sequence[int | None]:
+        """Checks the parameters too."""
+        raise NotImplementedError(f"{self.name} has no shape rule")
+
+    def taps(self, side: int, length: int, count: int) -> Taps:
+        """Those of `count` results over `length` inputs; side 0 is the rows."""
+        raise NotImplementedError(f"{self.name} has no taps")
+
+    def both_taps(self, image: Lengths) -> list[Taps]:
+        sides = zip(image, self.output_size(image), strict=True)
+        return [self.taps(side, length, count or 0) for side, (length, count) in enumerate(sides)]
+
+    def infer(self, *inputs: Spec) -> Spec:
+        (x,) = inputs
+        check_images(self.name, x, KERNEL_DTYPES)
+        return Spec((*x.shape[:2], *self.output_size(x.shape[2:])), x.dtype)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        rows, columns = self.both_taps(inputs[0].layout.shape[2:])
+        # The largest of one value is that value, whatever its bits.
+        is_copy = rows.weights is None and rows.divisors is None
+        return [Resample(result, inputs, rows, columns, self.takes_max or is_copy)]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        (x,) = inputs
+        if not self.takes_max:
+            return [apply(SeparableAdjoint(self), upstream, x)]
+        # The first winner of the first row that has one is the first in row-major order.
+        across, columns = _winners(x, apply(TapPositions(self, 1), x), 3)
+        _, rows = _winners(across, apply(TapPositions(self, 0), x), 2)
+        return [_put_back(_put_back(upstream, across, rows, 2), x, columns, 3)]
+
+    def of(self, x: Tensor) -> Tensor:
+        """For any dtype that it allows. Those that the kernel lacks have no weights."""
+        if x.dtype.char in KERNEL_DTYPES:
+            return apply(self, x)
+        if x.dtype.char in "ehH":
+            return converted(apply(self, converted(x, np.float32)), x.dtype)
+        result = x
+        for axis in (2, 3):
+            positions = apply(TapPositions(self, axis - 2), x)
+            if self.takes_max:
+                result = reductions.max(take(result, positions, axis=axis), axis=axis + 1)
+            else:
+                result = take(result, positions[:, 0], axis=axis)
+        return in_format_of(result, x)
+
+
+def _winners(x: Tensor, positions: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The largest in each window along an axis, and where it lies."""
+    first = positions[:, 0] if axis == 3 else positions[:, :1]
+    places = reductions.argmax(take(x, positions, axis=axis), axis=axis + 1) + first
+    return apply(Gather(along_axis("max_pool2d", x, places, axis)), x, places), places
+
+
+def _put_back(upstream: Tensor, x: Tensor, places: Tensor, axis: int) -> Tensor:
+    selector = along_axis("max_pool2d", x, places, axis)
+    return apply(ScatterAdd(selector), zero_gradient(x), upstream, places)
+
+
+@record
+class SeparableAdjoint(Operator):
+    forward: Separable
+    inputs = ("upstream", "like")
+    needs: ClassVar = {"like": DepType.SHAPE}
+    keeps_format = True
+    broadcasts = False
+
+    def infer(self, *inputs: Spec) -> Spec:
+        upstream, like = inputs
+        check_gradient(self.forward.name, upstream, self.forward.infer(like))
+        return like
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        image = result.layout.shape[2:]
+        rows, columns = map(Taps.transposed, self.forward.both_taps(image), image)
+        return [Resample(result, inputs[:1], rows, columns, False)]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [apply(self.forward, upstream)]
+
+
+@record
+class TapPositions(Operator):
+    """The inputs of each result along one side, as an index."""
+
+    forward: Separable
+    side: int
+    inputs = ("like",)
+    needs: ClassVar = {"like": DepType.SHAPE}
+
+    def infer(self, *inputs: Spec) -> Spec:
+        check_images(self.forward.name, inputs[0], None)
+        image = inputs[0].shape[2:]
+        shape = self.forward.output_size(image)[self.side], None
+        return Spec(shape if None in image else self._positions(image).shape, np.int64)
+
+    def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
+        return self._positions(inputs[0].shape[2:])
+
+    def _positions(self, image: Lengths) -> NDArray[Any]:
+        return self.forward.both_taps(image)[self.side].positions().astype(np.int64)

@@ -1,0 +1,167 @@
+"""Pooling regions of interest."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Region, constant
+from mgbcore.device.kernels import BoxAction, Boxes, Kernel, Map
+from mgbcore.nn.arguments import (
+    PairLike,
+    as_mode,
+    as_pair,
+    check_gradient,
+    check_images,
+)
+from mgbcore.nn.pooling import avg_pool2d, max_pool2d
+from mgbcore.ops.apply import apply
+from mgbcore.ops.copies import ascontiguous, converted
+from mgbcore.ops.creation import arange, zeros_like
+from mgbcore.ops.gather import as_array
+from mgbcore.ops.gradients import stop_gradient
+from mgbcore.ops.joining import stack
+from mgbcore.ops.logic import isnan
+from mgbcore.ops.operands import as_floats, widened
+from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.ops.rounding import round_half_away
+from mgbcore.ops.selection import clip, maximum, where
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.spec import Lengths, Spec, broadcast_shapes, may_be_equal
+from mgbcore.vision.warps import WarpAffine, image_index
+
+_MODES = ("average", "max")
+_FARTHEST = 1 << 37  # times the number of bins, it still fits an int64
+
+
+def _regions(name: str, inp: ArrayLike, rois: ArrayLike) -> tuple[Tensor, Tensor, Tensor]:
+    """The images, each region's image, and its corners (x1, y1, x2, y2)."""
+    check_images(name, x := as_tensor(inp))
+    rois = as_floats(name, "rois", as_array(rois))
+    if not may_be_equal(rois.shape, (None, 5)):
+        raise ValueError(f"{name}: rois must be (R, 5), got {rois.shape}")
+    rois = stop_gradient(widened(rois))
+    return x, image_index(name, rois[:, 0], x), rois[:, 1:].reshape(lengths_of(rois)[0], 4)
+
+
+def roi_align(
+    inp: ArrayLike,
+    /,
+    rois: ArrayLike,
+    output_shape: PairLike,
+    mode: str = "average",
+    spatial_scale: float = 1.0,
+    sample_points: PairLike = 2,
+    aligned: bool = True,
+) -> Tensor:
+    """Pools a grid of linear samples of each region (image, x1, y1, x2, y2) to (R, C, PH, PW)."""
+    name = "roi_align"
+    pool = max_pool2d if as_mode(name, "mode", mode, _MODES) == "max" else avg_pool2d
+    bins = as_pair(name, "output_shape", output_shape)
+    points = as_pair(name, "sample_points", sample_points)
+    size = as_pair(name, "output_shape times sample_points", np.multiply(bins, points).tolist())
+    x, index, corners = _regions(name, inp, rois)
+    scaled = converted(corners, np.float64) * float(spatial_scale) - 0.5 * bool(aligned)
+    left, top, right, bottom = (scaled[:, side] for side in range(4))
+    across, down = maximum(right - left, 0) / size[1], maximum(bottom - top, 0) / size[0]
+    zero = zeros_like(left)
+    rows = [across, zero, left + across / 2], [zero, down, top + down / 2]
+    matrices = stack([stack(row, axis=1) for row in rows], axis=1)
+    samples = WarpAffine("constant", 0.0, True, size).of(widened(x), matrices, index)
+    return converted(pool(samples, points), x.dtype, "C", copy=False)
+
+
+def roi_pooling(
+    inp: ArrayLike,
+    /,
+    rois: ArrayLike,
+    output_shape: PairLike,
+    mode: str = "max",
+    scale: float = 1.0,
+) -> Tensor:
+    """Pools the whole pixels of each region (image, x1, y1, x2, y2) to (R, C, PH, PW)."""
+    name = "roi_pooling"
+    mode, bins = as_mode(name, "mode", mode, _MODES), as_pair(name, "output_shape", output_shape)
+    x, index, corners = _regions(name, inp, rois)
+    _, channels, height, width = lengths_of(x)
+    corners = round_half_away(corners * float(scale))[..., None, None, None]
+    corners = where(isnan(corners), -_FARTHEST, clip(corners, -_FARTHEST, _FARTHEST)).astype(
+        np.int64
+    )
+    rows, columns = (arange(count, device=x.device) for count in bins)
+    top, bottom = _bin_edges(corners[:, 1], corners[:, 3], rows[:, None], bins[0], height)
+    left, right = _bin_edges(corners[:, 0], corners[:, 2], columns, bins[1], width)
+    index = index[:, None, None, None]
+    inputs = widened(x), index, top, bottom, left, right
+    if mode == "average":
+        sums = apply(BoxSums(), *inputs)
+        areas = maximum((bottom - top) * (right - left), 1).astype(sums.dtype)
+        return converted(sums / areas, x.dtype, copy=False)
+    places = apply(BoxWinners(), *inputs)
+    found, planes = maximum(places, 0), arange(channels, device=x.device)[:, None, None]
+    return ascontiguous(where(places < 0, 0, x[index, planes, found // width, found % width]))
+
+
+def _bin_edges(
+    start: Tensor, end: Tensor, bins: Tensor, count: int, length: int | Tensor
+) -> tuple[Tensor, Tensor]:
+    size = maximum(end - start + 1, 1)
+    first, stop = start + bins * size // count, start + ((bins + 1) * size + count - 1) // count
+    return clip(first, 0, length), clip(stop, 0, length)
+
+
+class OverBoxes(Operator, abstract=True):
+    inputs: ClassVar[tuple[str, ...]] = ("images", "index", "top", "bottom", "left", "right")
+    broadcasts = False
+    action: ClassVar[BoxAction]
+
+    def bins(self, x: Spec, *bounds: Spec) -> Lengths:
+        check_images(self.name, x, "fd")
+        shape = broadcast_shapes(self.name, *(bound.shape for bound in bounds))
+        if not may_be_equal(shape, (None, 1, None, None)) or {y.dtype.name for y in bounds} != {
+            "int64"
+        }:
+            raise ValueError(f"{self.name}: bounds must be int64 (R, 1, PH, PW), got {bounds}")
+        if x.shape[0] == 0 and shape[0]:
+            raise IndexError("roi_pooling: an index is out of range for 0 images")
+        return shape[0], x.shape[1], *shape[2:]
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        return [Boxes(result, inputs, self.action)]
+
+
+class BoxWinners(OverBoxes):
+    action = BoxAction.FIND_MAX
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(self.bins(*inputs), np.int64)
+
+
+class BoxSums(OverBoxes):
+    action = BoxAction.SUM
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(self.bins(*inputs), inputs[0].dtype)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [apply(BoxSpread(), upstream, *inputs)]
+
+
+class BoxSpread(OverBoxes):
+    inputs = ("upstream", *OverBoxes.inputs)
+    needs: ClassVar = {"images": DepType.SHAPE}
+
+    def infer(self, *inputs: Spec) -> Spec:
+        upstream, x, *bounds = inputs
+        check_gradient("roi_pooling", upstream, Spec(self.bins(x, *bounds), x.dtype))
+        return x
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        upstream, _, *bounds = inputs
+        spread = Boxes(result, (upstream, *bounds), BoxAction.SPREAD)
+        return [Map(result, constant(0, result.dtype)), *([spread] if upstream.layout.size else [])]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [apply(BoxSums(), upstream, *inputs[2:])]

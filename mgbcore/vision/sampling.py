@@ -1,0 +1,135 @@
+"""Reading images at real coordinates: what the warps and `remap` share."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import DType, Region
+from mgbcore.device.kernels import BORDERS, Kernel, Sample
+from mgbcore.device.records import record
+from mgbcore.nn.arguments import as_mode, check_images
+from mgbcore.nn.separable import KERNEL_DTYPES
+from mgbcore.ops.apply import apply
+from mgbcore.ops.arithmetic import floor, round
+from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.creation import arange, ones_like
+from mgbcore.ops.gradients import stop_gradient
+from mgbcore.ops.logic import isfinite
+from mgbcore.ops.operands import as_floats, widened
+from mgbcore.ops.operator import Gradients, Operator
+from mgbcore.ops.selection import clip, maximum, where
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.spec import Lengths, Spec, may_be_equal
+
+_FAR_LEFT = -(1 << 30)  # where the kernels put a coordinate that is not finite
+
+
+@record
+class Sampler(Operator, abstract=True):
+    """The second input says where each result lies. A third chooses each result's image."""
+
+    border: str
+    fill: float
+    is_linear: bool
+    inputs = ("images", "placement", "*index")
+    keeps_format = True
+    broadcasts = False
+
+    def output_size(self, placement: Lengths) -> Lengths:
+        """Checks the placement's shape too."""
+        raise NotImplementedError(f"{self.name} has no shape rule")
+
+    def numbers(self, placement: Region) -> list[Region]:
+        """The kernel's sources for the placement."""
+        raise NotImplementedError(f"{self.name} has no kernel")
+
+    def coordinates(self, placement: Tensor) -> tuple[Tensor, Tensor]:
+        """x and y as (M, OH, OW), rounded as in the kernel."""
+        raise NotImplementedError(f"{self.name} has no coordinates")
+
+    def placement_gradient(self, placement: Tensor, by_x: Tensor, by_y: Tensor) -> Tensor:
+        raise NotImplementedError(f"{self.name} has no gradient")
+
+    def of(self, x: Tensor, placement: Tensor, *index: Tensor) -> Tensor:
+        """For any float dtypes."""
+        placement = as_floats(self.name, "matrices and maps", placement)
+        placement = converted(placement, _number_dtype(x.dtype), copy=False)
+        return converted(apply(self, widened(x), placement, *index), x.dtype, copy=False)
+
+    def infer(self, *inputs: Spec) -> Spec:
+        x, placement, *index = inputs
+        check_images(self.name, x, KERNEL_DTYPES)
+        as_mode(self.name, "border_mode", self.border, BORDERS)
+        if [y.dtype for y in inputs[1:]] != [_number_dtype(x.dtype), np.int64][: len(inputs) - 1]:
+            raise TypeError(f"{self.name}: no kernel takes {inputs}")
+        size = self.output_size(placement.shape)
+        counted = index[0].shape if index else x.shape[:1]
+        if not may_be_equal(counted, placement.shape[:1]):
+            raise ValueError(
+                f"{self.name}: each {'index' if index else 'image'} needs one matrix or map, "
+                f"got {placement.shape} for {(index[0] if index else x).shape}"
+            )
+        if x.shape[0] == 0 and placement.shape[0]:
+            raise IndexError(f"{self.name}: an index is out of range for 0 images")
+        return Spec((placement.shape[0], x.shape[1], *size), x.dtype)
+
+    def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
+        return super().arrange(result, inputs[0])
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        x, placement, *index = inputs
+        index = [y.viewed(y.layout.dimshuffle((0, -1, -1, -1))) for y in index]
+        sources = x, *self.numbers(placement), *index
+        return [Sample(result, sources, self.border, self.fill, self.is_linear, bool(index))]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """The adjoint is a scatter of each tap, so its additions have one order on every device."""
+        images, placement, *index = inputs
+        count, _, height, width = lengths_of(images)
+        chosen = (index[0] if index else arange(count, device=images.device))[:, None, None]
+        x, y = (where(isfinite(c), c, _FAR_LEFT) for c in self.coordinates(placement))
+        pixels, upstream = images.transpose(0, 2, 3, 1), upstream.transpose(0, 2, 3, 1)
+        by_images, by_x, by_y = zero_gradient(pixels), [], []
+        for row, has_row, down, down_slope in self._taps(y, height):
+            for column, has_column, across, across_slope in self._taps(x, width):
+                key, is_inside = (chosen, row, column), (has_row & has_column)[..., None]
+                share = upstream * (down * across)[..., None]
+                by_images = by_images.at[key].add(where(is_inside, share, 0))
+                pull = (upstream * where(is_inside, pixels[key], self.fill)).sum(axis=-1)
+                by_x.append(pull * down * across_slope)
+                by_y.append(pull * across * down_slope)
+        gradients: list[Tensor | None] = [by_images.transpose(0, 3, 1, 2)]
+        if self.is_linear:
+            totals = [(a + b) + (c + d) for a, b, c, d in (by_x, by_y)]
+            gradients.append(self.placement_gradient(placement, *totals))
+        return gradients
+
+    def _taps(
+        self, places: Tensor, length: int | Tensor
+    ) -> list[tuple[Tensor, Tensor, Tensor, int]]:
+        """Along one axis: (index, whether it is not the constant, weight, the weight's slope)."""
+        first = stop_gradient(floor(places) if self.is_linear else round(places))
+        fraction = places - first
+        weights = [1 - fraction, fraction] if self.is_linear else [ones_like(places)]
+        pairs = zip(self._resolved(converted(first, np.float64), length), weights, strict=False)
+        return [(*tap, weight, 2 * step - 1) for step, (tap, weight) in enumerate(pairs)]
+
+    def _resolved(self, first: Tensor, length: int | Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """For whole coordinates of any size, and then for their neighbours."""
+        if self.border in ("replicate", "constant"):
+            near = clip(first, -2, length).astype(np.int64)
+            for tap in (near, near + 1):
+                index = clip(tap, 0, length - 1)
+                yield index, (index == tap) | (self.border == "replicate")
+            return
+        period = length if self.border == "wrap" else 2 * length
+        period = maximum(period - 2, 1) if self.border == "reflect_101" else period
+        near = (first % period).astype(np.int64)
+        for tap in (near, (near + 1) % period):
+            yield where(tap < length, tap, period - tap - (self.border == "reflect")), tap >= 0
+
+
+def _number_dtype(dtype: DType) -> DType:
+    return np.dtype(np.float64 if dtype.char == "d" else np.float32)

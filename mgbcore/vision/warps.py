@@ -1,0 +1,175 @@
+"""The affine and perspective warps, and `remap`."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Region
+from mgbcore.device.kernels import BORDERS
+from mgbcore.device.records import record
+from mgbcore.nn.arguments import MAX_SIDE, Pair, PairLike, as_mode, as_pair, check_pair
+from mgbcore.ops.copies import converted
+from mgbcore.ops.creation import arange
+from mgbcore.ops.gather import as_array, as_index
+from mgbcore.ops.joining import stack
+from mgbcore.ops.logic import isfinite
+from mgbcore.ops.operator import ArrayLike
+from mgbcore.ops.selection import unless, where
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.spec import Lengths, may_be_equal
+from mgbcore.vision.axis_order import as_given, logical_images
+from mgbcore.vision.sampling import Sampler
+
+_DTYPES = "Bbefd"
+
+
+def _reading(name: str, border_mode: str, fill: float, interp_mode: str) -> tuple[str, float, bool]:
+    is_linear = as_mode(name, "interp_mode", interp_mode, ("linear", "nearest")) == "linear"
+    if not isinstance(fill, int | float | np.integer | np.floating):
+        raise TypeError(f"{name}: the border's value must be a real number, got {fill!r}")
+    return as_mode(name, "border_mode", border_mode, BORDERS), float(fill), is_linear
+
+
+@record
+class Warp(Sampler, abstract=True):
+    """A matrix takes the position of each result to one in the image."""
+
+    size: Pair
+    matrix_rows: ClassVar[int]
+
+    def output_size(self, placement: Lengths) -> Lengths:
+        if not may_be_equal(placement, (None, self.matrix_rows, 3)):
+            raise ValueError(
+                f"{self.name}: mat must be (N, {self.matrix_rows}, 3), got {placement}"
+            )
+        return check_pair(self.name, "out_shape", self.size)
+
+    def numbers(self, placement: Region) -> list[Region]:
+        entries = np.ndindex(self.matrix_rows, 3)
+        keys = [(slice(None), *entry, None, None, None) for entry in entries]
+        return [placement.viewed(*placement.layout.subtensor(key)) for key in keys]
+
+    def _grid(self, matrices: Tensor) -> tuple[Tensor, Tensor]:
+        rows, columns = (arange(n, dtype=matrices.dtype, device=matrices.device) for n in self.size)
+        return columns, rows[:, None]
+
+    def _products(self, matrices: Tensor) -> list[Tensor]:
+        (x, y), m = self._grid(matrices), matrices[..., None, None]
+        return [m[:, r, 0] * x + (m[:, r, 1] * y + m[:, r, 2]) for r in range(self.matrix_rows)]
+
+    def _by_matrix(self, matrices: Tensor, by_products: Sequence[Tensor]) -> Tensor:
+        x, y = self._grid(matrices)
+        rows = [[term.sum(axis=(1, 2)) for term in (g * x, g * y, g)] for g in by_products]
+        return stack([stack(row, axis=1) for row in rows], axis=1)
+
+
+class WarpAffine(Warp):
+    matrix_rows = 2
+
+    def coordinates(self, placement: Tensor) -> tuple[Tensor, Tensor]:
+        x, y = self._products(placement)
+        return x, y
+
+    def placement_gradient(self, placement: Tensor, by_x: Tensor, by_y: Tensor) -> Tensor:
+        return self._by_matrix(placement, [by_x, by_y])
+
+
+def warp_affine(
+    inp: ArrayLike,
+    /,
+    mat: ArrayLike,
+    out_shape: PairLike,
+    border_mode: str = "replicate",
+    border_val: float = 0.0,
+    format: str = "NCHW",
+    interp_mode: str = "linear",
+) -> Tensor:
+    """Pixel (x, y) of image `n` is read at `mat[n] @ (x, y, 1)`; `mat` is (N, 2, 3)."""
+    name = "warp_affine"
+    x, is_nhwc = logical_images(name, inp, format, _DTYPES)
+    reading = _reading(name, border_mode, border_val, interp_mode)
+    warp = WarpAffine(*reading, as_pair(name, "out_shape", out_shape))
+    return as_given(warp.of(x, as_array(mat)), is_nhwc)
+
+
+class WarpPerspective(Warp):
+    matrix_rows = 3
+
+    def coordinates(self, placement: Tensor) -> tuple[Tensor, Tensor]:
+        a, b, depth = self._products(placement)
+        return a / depth, b / depth
+
+    def placement_gradient(self, placement: Tensor, by_x: Tensor, by_y: Tensor) -> Tensor:
+        depth, (x, y) = self._products(placement)[2], self.coordinates(placement)
+        by_products = by_x / depth, by_y / depth, -(by_x * x + by_y * y) / depth
+        is_finite = isfinite(x) & isfinite(y)  # not so on the horizon
+        return self._by_matrix(placement, [where(is_finite, g, 0) for g in by_products])
+
+
+def warp_perspective(
+    inp: ArrayLike,
+    /,
+    mat: ArrayLike,
+    out_shape: PairLike,
+    mat_idx: ArrayLike | None = None,
+    border_mode: str = "replicate",
+    border_val: float = 0.0,
+    format: str = "NCHW",
+    interp_mode: str = "linear",
+) -> Tensor:
+    """Pixel (x, y) of result `n` is read at (a/w, b/w), where (a, b, w) = `mat[n] @ (x, y, 1)`.
+
+    `mat` is (M, 3, 3). Result `n` comes from image `mat_idx[n]`, or from image `n`.
+    """
+    name = "warp_perspective"
+    x, is_nhwc = logical_images(name, inp, format, _DTYPES)
+    reading = _reading(name, border_mode, border_val, interp_mode)
+    warp = WarpPerspective(*reading, as_pair(name, "out_shape", out_shape))
+    index = [] if mat_idx is None else [as_index(mat_idx)]
+    if index and index[0].dtype.kind not in "iu":
+        raise TypeError(f"{name}: mat_idx must be integers, got {index[0].dtype}")
+    result = warp.of(x, as_array(mat), *(image_index(name, each, x) for each in index))
+    return as_given(result, is_nhwc)
+
+
+def image_index(name: str, index: Tensor, images: Tensor) -> Tensor:
+    """As int64, once it is known to be in range."""
+    is_inside = ((index >= 0) & (index < lengths_of(images)[0])).all()
+    count = "N" if images.shape[0] is None else images.shape[0]
+    message = f"{name}: each index of an image must be in [0, {count})"
+    checked: Tensor = unless(~is_inside, converted(index, np.int64), IndexError, message)
+    return checked
+
+
+class Remap(Sampler):
+    def output_size(self, placement: Lengths) -> Lengths:
+        if not may_be_equal(placement, (None, None, None, 2)) or (placement[2] or 0) > MAX_SIDE:
+            raise ValueError(
+                f"remap: map_xy must be (N, OH, OW, 2) with OW up to {MAX_SIDE:,}, got {placement}"
+            )
+        return placement[1:3]
+
+    def numbers(self, placement: Region) -> list[Region]:
+        keys = [(slice(None), None, ..., axis) for axis in range(2)]
+        return [placement.viewed(*placement.layout.subtensor(key)) for key in keys]
+
+    def coordinates(self, placement: Tensor) -> tuple[Tensor, Tensor]:
+        return placement[..., 0], placement[..., 1]
+
+    def placement_gradient(self, placement: Tensor, by_x: Tensor, by_y: Tensor) -> Tensor:
+        return stack([by_x, by_y], axis=-1)
+
+
+def remap(
+    inp: ArrayLike,
+    /,
+    map_xy: ArrayLike,
+    border_mode: str = "replicate",
+    scalar: float = 0.0,
+    interp_mode: str = "linear",
+) -> Tensor:
+    """Pixel (x, y) of image `n` is read at `map_xy[n, y, x]`. `scalar` is the border's value."""
+    x, _ = logical_images("remap", inp, "NCHW", _DTYPES)
+    return Remap(*_reading("remap", border_mode, scalar, interp_mode)).of(x, as_array(map_xy))
