@@ -32,7 +32,7 @@ bench: $(VENV)/.built $(VENV)/.bench
 	$(BIN)/asv run --python=same $(ASV_FLAGS)
 
 peers: $(VENV)/.built $(VENV)/.peers
-	$(BIN)/python -m asv_bench.peers $(PEERS_FLAGS)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m asv_bench.peers $(PEERS_FLAGS)
 
 # Unlike the others, this installs nothing: it uses $(PYTHON) as it is, so that it works offline.
 SANITIZE_GPU = compute-sanitizer --error-exitcode 1 --kernel-name kns=mgbcore_ --report-api-errors no

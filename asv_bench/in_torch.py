@@ -1,8 +1,10 @@
 """The workloads as PyTorch spells them, on its default device."""
 
 from functools import cache
+from itertools import accumulate
 
 import torch
+from torch.nn import functional
 
 from asv_bench.benchmarks import workloads
 
@@ -34,7 +36,7 @@ def message_passing(x, source, target, weight):
 
 
 def embedding_bag(table, ids, weight):
-    return torch.nn.functional.embedding_bag(ids, table, mode="sum", per_sample_weights=weight)
+    return functional.embedding_bag(ids, table, mode="sum", per_sample_weights=weight)
 
 
 PIPELINES = {
@@ -62,5 +64,33 @@ INDEXING = {
     "scatter_add_points": lambda out, x, i, j, v: x.index_put_((i, j), v, accumulate=True),
     "concat_narrow": lambda out, *xs: torch.cat(xs, 1, out=out),
     "stack_samples": lambda out, *xs: torch.stack(xs, out=out),
-    "pad_reflect": lambda out, x: torch.nn.functional.pad(x, (4, 4, 4, 4), "reflect"),
+    "pad_reflect": lambda out, x: functional.pad(x, (4, 4, 4, 4), "reflect"),
 }
+
+
+def resnet18(weights, x):
+    """With the updates in place that torchvision and timm make."""
+
+    def layer(x, conv, norm, stride=1):
+        kernel = weights[f"{conv}.weight"]
+        x = functional.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2)
+        parts = ("running_mean", "running_var", "weight", "bias")
+        return functional.batch_norm(x, *(weights[f"{norm}.{part}"] for part in parts))
+
+    x = functional.max_pool2d(layer(x, "conv1", "bn1", 2).relu_(), 3, 2, 1)
+    for name in (f"layer{stage}.{block}" for stage in range(1, 5) for block in range(2)):
+        stride = 2 if f"{name}.downsample.0.weight" in weights else 1
+        y = layer(x, f"{name}.conv1", f"{name}.bn1", stride).relu_()
+        y = layer(y, f"{name}.conv2", f"{name}.bn2")
+        if stride > 1:
+            x = layer(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
+        x = y.add_(x).relu_()
+    return functional.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"])
+
+
+def peak_bytes(call):
+    """The most that PyTorch's allocator holds for a call at one time."""
+    with torch.profiler.profile(profile_memory=True) as profiler:
+        call()
+    events = [x for x in profiler.profiler.kineto_results.events() if x.name() == "[memory]"]
+    return max(accumulate(x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())))

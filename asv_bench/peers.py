@@ -1,7 +1,8 @@
 """Times mgbcore beside NumPy, PyTorch, JAX and OpenCV on the same inputs, in one run.
 
 A peer is credited with its fastest spelling, into a preallocated result where it can.
-mgbcore allocates its result, and that result must equal NumPy's.
+mgbcore allocates its result, and that result must equal NumPy's, or be close to the peer's where
+NumPy lacks the operator.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import numpy as np
 import torch
 
 import mgbcore as mg
-from asv_bench import in_torch
+from asv_bench import in_torch, peers_on_images
 from asv_bench.benchmarks import workloads
 from asv_bench.benchmarks.workloads import random_array
 
@@ -125,7 +126,7 @@ GROUPS = {
     | {name: partial(sliced, *case) for name, case in workloads.SLICES.items()},
     "index": {name: partial(indexing, name) for name in workloads.INDEXING},
     "pipeline": {name: partial(pipeline, name) for name in workloads.PIPELINES},
-}
+} | peers_on_images.GROUPS
 
 
 def best_times(calls):
@@ -141,17 +142,30 @@ def best_times(calls):
     return best
 
 
+def check(name, calls):
+    """Against NumPy, or else against the one peer, which rounds in its own way."""
+    got, want = (
+        np.asarray(calls[who]())
+        for who in ("mgbcore", "NumPy" if "NumPy" in calls else [*calls][-1])
+    )
+    if "NumPy" in calls:
+        rounding = 1e-5 * (name in ("embedding_bag", "standardize"))  # they sum floats
+        np.testing.assert_allclose(got, want, rounding, rounding, strict=True)
+    else:
+        rounding = 1 if got.dtype == np.uint8 else 1e-4 * abs(want).max()
+        np.testing.assert_allclose(got, want, 0, rounding, strict=True)
+
+
 def compare(name, calls):
-    rounding = 1e-5 * (name in ("embedding_bag", "standardize"))  # they sum floats
-    got, want = np.asarray(calls["mgbcore"]()), calls["NumPy"]()
-    np.testing.assert_allclose(got, want, rounding, rounding, strict=True)
+    note = calls.pop("note", None)
+    check(name, calls)
     times = best_times(calls)
     ours = times.pop("mgbcore")
     peer = min(times, key=times.get)
     ratio = times[peer] / ours
-    print(
-        f"| {name} | {times['NumPy']:.1f} | {peer} {times[peer]:.1f} | {ours:.1f} | {ratio:.1f} |"
-    )
+    in_numpy = f"{times['NumPy']:.1f}" if "NumPy" in times else ""
+    label = f"{name} ({note})" if note else name
+    print(f"| {label} | {in_numpy} | {peer} {times[peer]:.2f} | {ours:.2f} | {ratio:.2f} |")
     return ratio
 
 

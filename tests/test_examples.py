@@ -5,7 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import skimage.data
+import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
+from safetensors.numpy import save_file
+
+from asv_bench import in_torch
+from examples import resnet18
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -50,3 +57,39 @@ def test_dask_blocks():
         [sys.executable, ROOT / "examples/dask_blocks.py"], capture_output=True, text=True
     )
     assert float(re.search(r"at most (\S+) from", done.stdout + done.stderr)[1]) < 1e-5
+
+
+@pytest.fixture(scope="module")
+def weights():
+    try:
+        return resnet18.load_weights()
+    except LocalEntryNotFoundError:
+        pytest.skip("the Hugging Face hub cannot be reached")
+
+
+@pytest.mark.parametrize("format", ["nchw", "nhwc"])
+def test_resnet18_gives_the_logits_of_pytorch(weights, format):
+    photos = np.stack([skimage.data.chelsea(), skimage.data.coffee()[50:350, 75:526]])
+    x = torch.from_numpy(photos).permute(0, 3, 1, 2).float()
+    x = torch.nn.functional.interpolate(x, (235, 353), mode="bicubic")[..., 5:229, 64:288]
+    x = (x / 255 - torch.from_numpy(resnet18.MEAN)) / torch.from_numpy(resnet18.STD)
+    want = in_torch.resnet18({name: torch.tensor(w) for name, w in weights.items()}, x)
+    logits = resnet18.classifier(weights, format)(photos)
+    np.testing.assert_allclose(logits, want.numpy(), 0, 1e-3, strict=True)
+    assert logits.argmax(1).tolist() == [285, 967]  # Egyptian cat, espresso
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_resnet18_stays_channels_last_in_a_tight_arena(weights, batch):
+    plan = resnet18.classifier(weights, "nhwc").plan(np.zeros((batch, 256, 256, 3), np.uint8))
+    assert plan.arena_bytes <= 1.01 * plan.lower_bound_bytes
+    assert not [step for step in plan.steps if step.kernel == "copy"]
+    images = [x.layout for x in plan.buffers if x.layout.ndim == 4 and x.role != "input"]
+    assert all(layout.dimshuffle((0, 2, 3, 1)).is_contiguous for layout in images)
+
+
+def test_resnet18_from_a_folder(weights, tmp_path):
+    save_file(weights, tmp_path / "model.safetensors")
+    command = [sys.executable, ROOT / "examples/resnet18.py", "--weights", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.split()[1:2] == ["285"], done.stderr
