@@ -111,9 +111,29 @@ def elementwise_layout(tuple layouts not None, dtype):
             elif layout.lengths[own] != 1 and layout.lengths[own] != result.lengths[axis]:
                 return None
     if not are_row_major:
-        return dense(result.dims(), dtype, common_order(result.dims(), layouts))
+        return dense(result.dims(), dtype, unified_order(result.dims(), layouts))
     result.make_row_major()
     return result.sealed()
+
+
+cdef tuple unified_order(tuple shape, tuple layouts):
+    """NumPy's order, except that a channels-last operand wins where another contradicts it."""
+    cdef TensorLayout layout
+    for layout in layouts:
+        if layout.ndim == len(shape) and is_channels_last(layout):
+            for other in layouts:
+                if disagree(layout, other.broadcast(shape)):
+                    return CHANNELS_LAST[layout.ndim]
+    return common_order(shape, layouts)
+
+
+cdef bint disagree(TensorLayout one, TensorLayout other) except -1:
+    cdef int inner, outer
+    for inner in range(one.ndim):
+        for outer in range(one.ndim):
+            if lies_inside([one], inner, outer) > 0 and lies_inside([other], outer, inner) > 0:
+                return True
+    return False
 
 
 cdef int lies_inside(list operands, int axis, int other) except -2:
@@ -133,12 +153,23 @@ cdef inline bint moves_along(TensorLayout layout, int axis) noexcept:
 
 
 cpdef str format_of(TensorLayout layout):
-    """"nhwc" if the layout is not row-major and its strides run channels-last, else "nchw"."""
-    if layout.ndim not in CHANNELS_LAST or layout.contiguous():
-        return "nchw"
-    stored = CHANNELS_LAST[layout.ndim]
-    moving = [axis for axis in stored if moves_along(layout, axis)]
+    return "nhwc" if is_channels_last(layout) else "nchw"
+
+
+cpdef bint is_channels_last(TensorLayout layout) except -1:
+    """Whether the layout is not row-major and its strides run channels-last."""
+    if not 4 <= layout.ndim <= 5 or layout.contiguous():
+        return False
+    cdef int channel = layout.ndim - 3, position, axis, outer = -1
+    cdef bint has_pixels = moves_along(layout, channel + 1) or moves_along(layout, channel + 2)
     # Where the moving axes fit both formats, the strides of the idle ones still tell.
-    telling = stored if moving == sorted(moving) else moving
-    strides = [abs(layout.strides[axis]) for axis in telling]
-    return "nhwc" if moving and strides == sorted(strides, reverse=True) else "nchw"
+    cdef bint is_ambiguous = not (has_pixels and moves_along(layout, channel))
+    if is_ambiguous and not layout.strides[channel]:
+        return False
+    for position in range(layout.ndim):
+        axis = channel if position == layout.ndim - 1 else position + (position >= channel)
+        if is_ambiguous or moves_along(layout, axis):
+            if outer >= 0 and abs(layout.strides[outer]) < abs(layout.strides[axis]):
+                return False
+            outer = axis
+    return True

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, Self, final
 
 from typing_extensions import disjoint_base
@@ -9,13 +10,18 @@ from mgbcore._ext.tensor import Tensor
 @final
 class Specialization:
     def __new__(
-        cls, runner: Any, executable: Executable | None, structure: tuple[Any, ...]
+        cls,
+        runner: Any,
+        executable: Executable | None,
+        structure: tuple[Any, ...],
+        draw: Callable[[Call], list[Tensor]] | None,
     ) -> Self: ...
     @property
     def runner(self) -> Any: ...
 
 @final
 class Call:
+    drawn: list[Tensor] | None
     @property
     def structure(self) -> tuple[Any, ...]: ...
     @property

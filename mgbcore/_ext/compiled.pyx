@@ -26,17 +26,20 @@ cdef type NumpyScalar = np.generic
 
 @cython.final
 cdef class Specialization:
-    """Specialization(runner, executable, structure): a function compiled for one cache key.
+    """Specialization(runner, executable, structure, draw): a function compiled for one cache key.
 
-    There is an executable if one plan serves every call.
+    There is an executable if one plan serves every call. If the function takes random keys after
+    its arguments, `draw(call)` gives them.
     """
 
     cdef readonly object runner
     cdef Executable executable
     cdef tuple structure  # of its results
+    cdef object draw
 
-    def __cinit__(self, runner, Executable executable, tuple structure not None):
+    def __cinit__(self, runner, Executable executable, tuple structure not None, draw):
         self.runner, self.executable, self.structure = runner, executable, structure
+        self.draw = draw
 
 
 @cython.final
@@ -46,6 +49,7 @@ cdef class Call:
     cdef readonly tuple structure  # of (args, kwargs)
     cdef readonly list arrays  # as the caller passed them
     cdef readonly list tensors
+    cdef public list drawn  # its random keys so far, or None
     cdef tuple key
 
 
@@ -107,14 +111,17 @@ cdef class CachedFunction:
         return specialization
 
     cdef object run(self, Specialization specialization, Call call, out):
+        cdef list tensors = call.tensors
+        if specialization.draw is not None:
+            tensors = tensors + specialization.draw(call)
         if out is not None:
             out = keyed_like(specialization.structure, out)
-            specialization.runner.run(call.tensors, out)
+            specialization.runner.run(tensors, out)
             return unflatten(specialization.structure, flatten(out)[1])
         if specialization.executable is None:
-            results = specialization.runner.run(call.tensors)
+            results = specialization.runner.run(tensors)
         else:
-            results = specialization.executable.run(call.tensors, None)
+            results = specialization.executable.run(tensors, None)
         return unflatten(specialization.structure, in_callers_kind(results, call.arrays))
 
 

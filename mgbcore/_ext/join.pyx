@@ -4,9 +4,12 @@ Thousands of pieces whose lengths change with every call are common, and would n
 prepared kernels. This path needs no preparation beyond a look at each layout.
 """
 
+from mgbcore._ext.axes import CHANNELS_LAST
+
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport intptr_t
 
+from mgbcore._ext.axes cimport is_channels_last
 from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, WORK_WITHOUT_GIL, zeroed
 from mgbcore._ext.layout cimport MAX_AXES, TensorLayout, add_overflows
 from mgbcore._ext.simd cimport LINE, Lookahead, Mover, Rectangle, Routines, routines
@@ -39,12 +42,39 @@ def join(list tensors not None, Py_ssize_t axis, bint stacks, Tensor out):
     cdef TensorLayout layout = joined_layout(tensors, axis, stacks)
     if layout is None or layout.size == 0:
         return None
+    axis += layout.ndim if axis < 0 else 0
+    if stacks or not 4 <= layout.ndim <= 5:
+        return join_rows(tensors, axis, layout, out)
+    if not has_channels_last(tensors if out is None else [out], layout.ndim):
+        return join_rows(tensors, axis, layout, out)
+    order = CHANNELS_LAST[layout.ndim]
+    tensors, axis = [stored(x, order) for x in tensors], order.index(axis)
+    layout = joined_layout(tensors, axis, False)
+    joined = join_rows(tensors, axis, layout, None if out is None else stored(out, order))
+    if joined is None:
+        return None
+    return stored(joined, [order.index(own) for own in range(len(order))]) if out is None else out
+
+
+cdef bint has_channels_last(list tensors, int ndim) except -1:
+    cdef Tensor tensor
+    for tensor in tensors:
+        if is_on_host(tensor) and tensor.layout.ndim == ndim and is_channels_last(tensor.layout):
+            return True
+    return False
+
+
+cdef Tensor stored(Tensor tensor, order):
+    return tensor.view(tensor.layout.dimshuffle(order), 0)
+
+
+cdef Tensor join_rows(list tensors, int axis, TensorLayout layout, Tensor out):
     if out is not None and not can_take(out, layout, tensors):
         return None
     cdef Join work
     work.pieces = <Piece*>zeroed(len(tensors) + 1, sizeof(Piece))
     try:
-        if not find_pieces(&work, tensors, axis + layout.ndim if axis < 0 else axis):
+        if not find_pieces(&work, tensors, axis):
             return None
         if out is None:
             out = uninitialized(layout)

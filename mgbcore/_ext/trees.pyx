@@ -62,7 +62,7 @@ cpdef object identity(value):
     if isinstance(value, (set, frozenset)):
         return type(value), frozenset([identity(item) for item in value])
     if hasattr(type(value), "bit_generator"):
-        return type(value)  # nothing can be drawn from a Generator, so any one will do
+        return type(value)  # a trace never reads a Generator, so any one will do
     return type(value), value
 
 

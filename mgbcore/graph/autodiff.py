@@ -8,7 +8,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
 from mgbcore.ops.apply import apply, attributed_to
-from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.copies import converted, in_format_of, zero_gradient
 from mgbcore.ops.operator import Operator
 from mgbcore.ops.reductions import sum_like
 from mgbcore.ops.spec import may_be_equal
@@ -56,7 +56,10 @@ def backward(
         except (TypeError, ValueError) as error:
             locate(error, node.site)
             raise
-    return [gradients[x] if x in gradients else zero_gradient(values[x]) for x in wanted]
+    return [
+        in_format_of(values[x], gradients[x] if x in gradients else zero_gradient(values[x]))
+        for x in wanted
+    ]
 
 
 def _check_parts(operator: Operator, parts: object, count: int) -> None:

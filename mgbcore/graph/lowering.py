@@ -1,22 +1,27 @@
 """Lowers a stage of a graph to a schedule, with a fresh buffer for each operator."""
 
+from collections.abc import Sequence
+
 from mgbcore._errors import locate
 from mgbcore._ext import axes
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Map, MovingView, Scatter
+from mgbcore.device.kernels import Kernel, Map, MovingView, Scatter
 from mgbcore.graph.node import Node
 from mgbcore.graph.schedule import TEMPORARY, Role, Schedule, Step
 from mgbcore.graph.stages import Stage, awaited
 from mgbcore.graph.transfers import Transfers
 from mgbcore.ops.binding import without
 from mgbcore.ops.copies import NO_VIEW
-from mgbcore.ops.operator import DepType, Operator
+from mgbcore.ops.operator import DepType, Operator, channels_last, is_channels_last
+from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import Alias, View
 
 _KEPT = "an update may not overwrite the old values"
+# The row-major copy that a device has of a region, which all that need one share.
+_Conversions = dict[tuple[Region, Device], Region]
 
 
 def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) -> Schedule:
@@ -28,6 +33,7 @@ def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) 
     }
     node, facts_of = None, stage.inference.facts
     transfers = Transfers(schedule, stage.uploads)
+    conversions: _Conversions = {}
     try:
         for node in stage.nodes:
             inputs = [regions[x] for x in node.inputs]
@@ -42,7 +48,7 @@ def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) 
                 assert operator is not None
                 assert layout is not None
                 inputs = transfers.inputs_for(node, operator, inputs)
-                regions[node] = _lower_node(schedule, node, operator, layout, inputs)
+                regions[node] = _lower_node(schedule, node, operator, layout, inputs, conversions)
     except (ValueError, IndexError, TypeError) as error:
         locate(error, node.site if node else None)
         raise
@@ -58,26 +64,38 @@ def _moves(node: Node) -> bool:
 
 
 def _lower_node(
-    schedule: Schedule, node: Node, operator: Operator, layout: TensorLayout, inputs: list[Region]
+    schedule: Schedule,
+    node: Node,
+    operator: Operator,
+    layout: TensorLayout,
+    inputs: list[Region],
+    conversions: _Conversions,
 ) -> Region:
     names = (operator.name,)
     if not isinstance(operator, View):
         result = schedule.add_buffer(layout, TEMPORARY, node.device)
         schedule.buffers[-1].is_written_once = operator.writes_once
         kernels = operator.kernels(result, *inputs)
+        schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
+        if _only_converts(kernels, result):
+            shared = conversions.setdefault((kernels[0].sources[0], node.device), result)
+            if shared is not result:
+                return shared
         reason = _KEPT if len(kernels) > 1 and kernels[0].target == result else operator.reason
         for kernel in kernels:
             if type(kernel) is Scatter:
                 kernel.is_atomic = False  # nobody sees a temporary after an error
             schedule.steps.append(Step(kernel, names, node.site, reason))
             reason = operator.reason
-        schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         return result
     viewed, *bounds = inputs
     if not operator.can_view(viewed.layout):
-        dense = TensorLayout(viewed.layout.shape, viewed.dtype)
-        copy = schedule.add_buffer(dense, TEMPORARY, node.device)
-        schedule.steps.append(Step(Map(copy, viewed), names, node.site, NO_VIEW))
+        copy = conversions.get((viewed, node.device))
+        if copy is None:
+            dense = TensorLayout(viewed.layout.shape, viewed.dtype)
+            copy = schedule.add_buffer(dense, TEMPORARY, node.device)
+            schedule.steps.append(Step(Map(copy, viewed), names, node.site, NO_VIEW))
+            conversions[viewed, node.device] = copy
         schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         viewed = copy
     if not bounds or isinstance(operator, Alias):
@@ -89,13 +107,24 @@ def _lower_node(
     return view
 
 
+def _only_converts(kernels: Sequence[Kernel], result: Region) -> bool:
+    """Whether they make a row-major copy of a channels-last region."""
+    if len(kernels) != 1 or kernels[0].name != "copy" or kernels[0].target != result:
+        return False
+    source = kernels[0].sources[0].layout
+    return is_channels_last(source) and result.layout == TensorLayout(source.shape, source.dtype)
+
+
 def _as_result(schedule: Schedule, value: Region, device: Device) -> Region:
     """A result has a buffer to itself, which belongs to the caller."""
     if schedule.is_whole_temporary(value) and schedule.device_of(value) is device:
         schedule.buffers[value.buffer].role = Role.RESULT
         return value
     shape = value.layout.shape
-    layout = axes.dense(shape, value.dtype, axes.common_order(shape, [value.layout]))
+    if is_channels_last(value.layout):
+        layout = channels_last(Spec(shape, value.dtype))
+    else:
+        layout = axes.dense(shape, value.dtype, axes.common_order(shape, [value.layout]))
     result = schedule.add_buffer(layout, Role.RESULT, device)
     schedule.steps.append(
         Step(Map(result, value), ("return",), None, "a result needs memory of its own")

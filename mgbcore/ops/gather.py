@@ -16,23 +16,32 @@ from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import CPU
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Compact, Kernel, Map
+from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply, current_recorder, recording
-from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.copies import converted, row_major, zeros_in_format
 from mgbcore.ops.creation import filled, positions_like
 from mgbcore.ops.elementwise import resolve_dtypes
 from mgbcore.ops.joining import stack
-from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Input, Operator
 from mgbcore.ops.selection import unless, where
 from mgbcore.ops.selectors import ByIndices, ByMask, Selector
 from mgbcore.ops.shapes import as_length
 from mgbcore.ops.spec import Spec, broadcasts_to, product
 
 
+class Indexing(Operator, abstract=True):
+    """The first input is the table, whose format a result of the same rank keeps."""
+
+    keeps_format = True
+
+    def format_inputs(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        return inputs[:1]
+
+
 @record
-class Gather(Operator):
+class Gather(Indexing):
     selector: ByIndices
     inputs = ("table", "*indices")
     gives_scalars = True
@@ -46,7 +55,7 @@ class Gather(Operator):
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         table, *indices = inputs
-        return [apply(ScatterAdd(self.selector), zero_gradient(table), upstream, *indices)]
+        return [apply(ScatterAdd(self.selector), zeros_in_format(table), upstream, *indices)]
 
 
 @record
@@ -75,7 +84,7 @@ class Counted(Operator, abstract=True):
 
 
 @record
-class Compress(Counted):
+class Compress(Counted, Indexing):
     """The gather by a mask."""
 
     selector: ByMask
@@ -89,10 +98,10 @@ class Compress(Counted):
         return Spec(shape, inputs[0].dtype)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        return [Compact(result, inputs, self.selector.axis)]
+        return self.selector.gather(result, *inputs)
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        return [apply(ScatterSet(self.selector), zero_gradient(inputs[0]), upstream, inputs[1])]
+        return [apply(ScatterSet(self.selector), zeros_in_format(inputs[0]), upstream, inputs[1])]
 
 
 def gather(selector: Selector, table: Tensor, *keys: Tensor) -> Tensor:
@@ -158,7 +167,9 @@ def _take_unravelled(x: Tensor, indices: Tensor, out: ArrayLike | None) -> Tenso
     flat = converted(unless(is_outside, indices, IndexError, message), np.int64, copy=False)
     keys = [flat // math.prod(x.shape[axis + 1 :]) % length for axis, length in enumerate(x.shape)]
     axes = tuple(range(x.ndim))
-    return apply(Gather(ByIndices.inserted(x.ndim, axes, 0, indices.ndim, axes)), x, *keys, out=out)
+    selector = ByIndices.inserted(x.ndim, axes, 0, indices.ndim, axes)
+    taken = apply(Gather(selector), x, *keys, out=out)
+    return row_major(taken) if out is None else taken
 
 
 def take_along_axis(
@@ -178,7 +189,7 @@ def along_axis(name: str, x: Tensor, indices: Tensor, axis: int) -> ByIndices:
 
 
 @record
-class Scatter(Operator, abstract=True):
+class Scatter(Indexing, abstract=True):
     """The table, updated. The inputs are the table, the values and the selector's keys."""
 
     selector: Selector

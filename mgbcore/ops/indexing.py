@@ -8,7 +8,15 @@ from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.tensor import Tensor, may_overlap
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import COPY, Item, as_values, assignable, copy, without_surplus_axes
+from mgbcore.ops.copies import (
+    COPY,
+    Item,
+    as_values,
+    assignable,
+    copy,
+    copy_in_format,
+    without_surplus_axes,
+)
 from mgbcore.ops.elementwise import UFUNCS
 from mgbcore.ops.gather import Scatter, ScatterAdd, ScatterMax, ScatterMin, ScatterSet, gather
 from mgbcore.ops.keys import entries_of, select
@@ -105,7 +113,7 @@ class At:
         return self._updated("at.min", ScatterMin, values)
 
     def _updated(self, name: str, kind: type[Scatter], values: ArrayLike) -> Tensor:
-        updated = copy(self._x)
+        updated = copy_in_format(self._x)
         _update(name, kind, updated, self._key, values)
         return updated
 

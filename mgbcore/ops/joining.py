@@ -21,7 +21,7 @@ from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder
 from mgbcore.ops.copies import from_python
 from mgbcore.ops.elementwise import WEAK_TYPES
-from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator, Shortcut, Value
+from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Input, Operator, Shortcut, Value
 from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import as_lengths, lengths_of
 from mgbcore.ops.spec import Spec, may_be_equal, total
@@ -33,7 +33,8 @@ MAX_SECTIONS = 1 << 24
 @record
 class Concat(Operator):
     axis: int
-    casts_into_out = writes_once = True
+    stacks: bool = False  # the axis is new, so the pieces' formats mean nothing
+    casts_into_out = writes_once = keeps_format = True
     reason = "a piece that was not computed in its place"
     broadcasts = False
 
@@ -55,6 +56,9 @@ class Concat(Operator):
             common[axis] = None
         common[axis] = total(tuple(x.shape[axis] for x in inputs))
         return Spec(common, as_dtype(np.result_type(*dict.fromkeys(x.dtype for x in inputs))))
+
+    def format_inputs(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        return () if self.stacks else inputs
 
     def shortcut(self, *inputs: Value) -> Shortcut:
         is_alone = len(inputs) == 1 and inputs[0].is_contiguous
@@ -97,7 +101,7 @@ def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0, out: ArrayLike | Non
     for x in tensors:
         if not may_be_equal(x.shape, tensors[0].shape):
             raise ValueError(f"stack: shapes must be equal, got {tensors[0].shape} and {x.shape}")
-    return apply(Concat(axis), *(expand_dims(x, axis) for x in tensors), out=target)
+    return apply(Concat(axis, stacks=True), *(expand_dims(x, axis) for x in tensors), out=target)
 
 
 def _pieces(

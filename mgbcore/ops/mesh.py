@@ -7,7 +7,7 @@ from mgbcore._ext.axes import normalize_axes
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import as_values, copy
+from mgbcore.ops.copies import as_values, copy_in_format
 from mgbcore.ops.gather import Gather, Scatter, ScatterAdd, ScatterSet, as_index
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.selectors import ByIndices
@@ -50,7 +50,7 @@ def batched_mesh_add(x: ArrayLike, /, index: MeshIndex, value: ArrayLike) -> Ten
 def _read(name: str, x: ArrayLike, index: MeshIndex, *, batched: bool) -> Tensor:
     x = as_tensor(x)
     selector, keys = _select(name, x, index, batched)
-    return apply(Gather(selector), x, *keys) if keys else copy(x)
+    return apply(Gather(selector), x, *keys) if keys else copy_in_format(x)
 
 
 def _update(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import Flag, auto
 from functools import cached_property, partial
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias, cast
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ ArrayLike: TypeAlias = Any  # whatever `asarray` takes
 Axes: TypeAlias = int | Sequence[int]
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 Gradients: TypeAlias = Sequence[Tensor | None]
+
+Input = TypeVar("Input")  # a layout or a node
 
 registry: "dict[str, type[Operator]]" = {}
 
@@ -45,6 +47,7 @@ class Value(Protocol):
     """What a shortcut sees of a graph's node."""
 
     spec: Spec
+    layout: TensorLayout | None
     is_contiguous: bool
     operator: "Operator | None"
 
@@ -173,17 +176,22 @@ class Operator:
         """Those of the inputs whose elements its kernels read."""
         return self.positions(DepType.DEV_VALUE, count) if self.needs else range(count)
 
+    def format_inputs(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        """Those whose format counts, if it `keeps_format`."""
+        return inputs
+
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
         """The format rule: the dense layout of a new result."""
         ndim = len(result.shape)
-        if self.keeps_format and any(x.ndim == ndim and is_channels_last(x) for x in inputs):
-            return channels_last(result)
+        for x in self.format_inputs(inputs) if self.keeps_format else ():
+            if x.ndim == ndim and is_channels_last(x):
+                return channels_last(result)
         return TensorLayout(result.shape, result.dtype)
 
     def is_contiguous(self, *inputs: Value) -> bool:
         """Whether the result is sure to be row-major, where the inputs' layouts are not known."""
-        return not self.keeps_format or all(
-            x.is_contiguous or len(x.spec.shape) not in rules.CHANNELS_LAST for x in inputs
+        return not (
+            self.keeps_format and any(map(_may_be_channels_last, self.format_inputs(inputs)))
         )
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
@@ -250,8 +258,13 @@ def _compute_into(
     target[...] = result
 
 
-def is_channels_last(layout: TensorLayout) -> bool:
-    return rules.format_of(layout) == "nhwc"
+is_channels_last = rules.is_channels_last
+
+
+def _may_be_channels_last(x: Value) -> bool:
+    if x.layout is not None:
+        return is_channels_last(x.layout)
+    return not x.is_contiguous and len(x.spec.shape) in rules.CHANNELS_LAST
 
 
 def channels_last(spec: Spec) -> TensorLayout:

@@ -10,7 +10,7 @@ from mgbcore.device.expression import Apply, Constant, Region, constant
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import ascontiguous
+from mgbcore.ops.copies import ascontiguous, in_format_of, may_be_channels_last
 from mgbcore.ops.creation import full
 from mgbcore.ops.gather import as_array, holds_traced
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
@@ -28,7 +28,7 @@ class Pad(Operator):
     widths: Widths
     mode: str
     value: Constant
-    writes_once = True
+    writes_once = keeps_format = True
     reason = "fills the middle or a border"
     broadcasts = False
 
@@ -63,6 +63,7 @@ class FoldBorders(Operator):
 
     widths: Widths
     mode: str
+    keeps_format = True
     broadcasts = False
 
     def infer(self, *inputs: Spec) -> Spec:
@@ -197,6 +198,7 @@ def pad_with_constants(x: Tensor, pad_width: ArrayLike, values: Tensor) -> Tenso
         spans = [(low, low + n, high) for (low, high), n in zip(widths, lengths_of(x), strict=True)]
         shape = [stop + after for _, stop, after in spans]
         padded = full(shape, 0 if values.ndim else values, dtype=x.dtype, device=x.device)
+        padded = in_format_of(x, padded) if may_be_channels_last(x) else padded
         padded[tuple(slice(start, stop) for start, stop, _ in spans)] = x
         if not values.ndim:
             return padded

@@ -14,7 +14,7 @@ from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder
-from mgbcore.ops.copies import converted, copy, zero_gradient
+from mgbcore.ops.copies import converted, copy, row_major, zero_gradient
 from mgbcore.ops.counting import runs, total_repeats
 from mgbcore.ops.creation import arange, positions_like, zeros
 from mgbcore.ops.gather import as_index, take
@@ -74,7 +74,7 @@ def roll(x: ArrayLike, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
     for step, along in moving:
         length = lengths_of(x)[along]
         x = take(x, arange(length) - converted(step, np.int64) % length, axis=along)
-    return x if moving and not any(shifts) else apply(Roll(tuple(shifts)), x)
+    return row_major(x) if moving and not any(shifts) else apply(Roll(tuple(shifts)), x)
 
 
 @record
@@ -142,7 +142,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> T
         # Listing the indices would cost as much as the whole job.
         total_repeats(counts := converted(counts, np.int64, copy=False))
         return as_tensor(np.repeat(x.numpy(), counts.numpy()))
-    return take(x, runs(broadcast_to(counts, [lengths_of(x)[axis]])), axis=axis)
+    return row_major(take(x, runs(broadcast_to(counts, [lengths_of(x)[axis]])), axis=axis))
 
 
 @record

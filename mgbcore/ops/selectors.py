@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from mgbcore._ext.axes import CHANNELS_LAST, is_channels_last
 from mgbcore._ext.layout import TensorLayout
 from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Gather, Kernel, Lookup, MaskedScatter, Scatter
+from mgbcore.device.kernels import Compact, Gather, Kernel, Lookup, MaskedScatter, Scatter
 from mgbcore.ops.spec import (
     Lengths,
     Shape,
@@ -53,7 +54,11 @@ class ByIndices(NamedTuple):
             ) from None
 
     def gather(self, result: Region, table: Region, *keys: Region) -> Sequence[Kernel]:
+        sources: tuple[Region, ...]
         sources = self._walked(table, result.layout.shape), *map(self._placed, keys)
+        if is_channels_last(result.layout):
+            result, *others = _in_order(CHANNELS_LAST[result.layout.ndim], result, *sources)
+            sources = tuple(others)
         return Gather(result, sources, self._lookups(table)).or_checks()
 
     def scatter(
@@ -61,9 +66,22 @@ class ByIndices(NamedTuple):
     ) -> Sequence[Kernel]:
         specs = (Spec(x.layout.shape, x.dtype) for x in (table, *keys))
         target = self._walked(table, self.shape("scatter", *specs))
-        return Scatter(
-            target, (values, *map(self._placed, keys)), self._lookups(table), ufunc
-        ).or_checks()
+        sources = [values, *map(self._placed, keys)]
+        if is_channels_last(table.layout) and target.layout.size:
+            target, *sources = _in_order(self._channels_last(table.layout.ndim), target, *sources)
+        return Scatter(target, tuple(sources), self._lookups(table), ufunc).or_checks()
+
+    def _channels_last(self, ndim: int) -> Sequence[int]:
+        """The order for a scatter's loop over such a table.
+
+        Updates at different positions of a walked axis never meet, so only those axes may move.
+        """
+        channel, loop = CHANNELS_LAST[ndim][-1], range(len(self.walks))
+        if channel in self.walks:
+            return sorted(loop, key=lambda axis: self.walks[axis] == channel)
+        if self.axes == (channel,):
+            return sorted(loop, key=lambda axis: self.walks[axis] is None)
+        return loop
 
     def _check_geometry(self, name: str, table: Spec, keys: Sequence[Spec]) -> None:
         named = sorted([*self.axes, *(axis for axis in self.walks if axis is not None)])
@@ -116,10 +134,33 @@ class ByMask(NamedTuple):
         given = (1,) * len(shape) + values.layout.shape
         shape[self.axis] = given[self.axis - len(shape)]
         values = values.viewed(values.layout.broadcast(shape))
-        return [MaskedScatter(table, (values, *keys), self.axis, ufunc)]
+        axis, table, values = self._as_stored(table, values)
+        return [MaskedScatter(table, (values, *keys), axis, ufunc)]
+
+    def gather(self, result: Region, table: Region, *keys: Region) -> Sequence[Kernel]:
+        axis, table, result = self._as_stored(table, result)
+        return [Compact(result, (table, *keys), axis)]
+
+    def _as_stored(self, table: Region, selection: Region) -> tuple[int, Region, Region]:
+        """The mask's axis and both sides, with the channels last where the table has them so."""
+        if selection.layout.ndim != table.layout.ndim or not is_channels_last(table.layout):
+            return self.axis, table, selection
+        order = CHANNELS_LAST[table.layout.ndim]
+        table, selection = (x.viewed(x.layout.dimshuffle(order)) for x in (table, selection))
+        return order.index(self.axis), table, selection
 
 
 Selector: TypeAlias = ByIndices | ByMask
+
+
+def _in_order(order: Sequence[int], target: Region, *sources: Region) -> list[Region]:
+    """A kernel's regions with the axes of its loop in this order."""
+    return [
+        x.viewed(
+            x.layout.dimshuffle([max(axis - len(order) + x.layout.ndim, -1) for axis in order])
+        )
+        for x in (target, *sources)
+    ]
 
 
 def check_mask(name: str, mask: Shape, covered: Shape, first_axis: int) -> None:

@@ -11,7 +11,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import ascontiguous, converted, zero_gradient
+from mgbcore.ops.copies import ascontiguous, converted, row_major, zero_gradient
 from mgbcore.ops.elementwise import refuse_bfloat16
 from mgbcore.ops.gather import ScatterSet, along_axis, take, take_along_axis
 from mgbcore.ops.library import LibraryOperator
@@ -143,9 +143,9 @@ def topk(
     end.infer(Spec(x.shape, x.dtype))
     indices = _unflipped(apply(end, flip(x, axis=-1)), x, -1) if descending else apply(end, x)
     if not kth_only:
-        return TopK(take_along_axis(x, indices), indices)
+        return TopK(row_major(take_along_axis(x, indices)), indices)
     indices = ascontiguous(indices[..., -1:])
-    return TopK(take_along_axis(x, indices)[..., 0], indices[..., 0])
+    return TopK(row_major(take_along_axis(x, indices))[..., 0], indices[..., 0])
 
 
 @record

@@ -70,7 +70,8 @@ class View(Operator, abstract=True):
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         """For a view that reads no element twice."""
         x, *bounds = inputs
-        gradient = methods["_zeros_like"](x)
+        views_any_layout = type(self).can_view is View.can_view
+        gradient = methods["_zeros_in_format" if views_any_layout else "_zeros_like"](x)
         viewed(gradient, self, *bounds)[...] = upstream
         return [gradient]
 

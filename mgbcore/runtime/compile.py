@@ -88,7 +88,7 @@ class CompiledFunction(CachedFunction):
         trace.arguments.clear()
         runner = Runner(trace.graph, self._arenas)
         planned = runner.fixed_plan(call.tensors)
-        return Specialization(runner, planned.executable if planned else None, results)
+        return Specialization(runner, planned.executable if planned else None, results, None)
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         structure, values = trees.flatten(self._function(*args, **kwargs))

@@ -13,7 +13,7 @@ from mgbcore._ext.layout import integers
 from mgbcore._ext.tensor import Tensor
 from mgbcore.graph.autodiff import backward, replay
 from mgbcore.ops.apply import current_recorder, recording
-from mgbcore.ops.copies import copy, zero_gradient
+from mgbcore.ops.copies import copy, copy_in_format, zero_gradient
 from mgbcore.ops.creation import ones_like
 from mgbcore.ops.gradients import WithPullback
 from mgbcore.ops.operator import Gradients
@@ -133,7 +133,7 @@ def vjp(function: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[[Any
     results = trees.unflatten(call.results, call.run(call.outputs))
     # The pullback computes the forward pass again, from the arguments as they are now.
     with recording(None):
-        call.arguments = [x if x._is_traced else copy(x, "K") for x in call.arguments]
+        call.arguments = [x if x._is_traced else _snapshot(x) for x in call.arguments]
 
     def pullback(upstream: Any) -> Any:
         _, arrays = _flatten_with_numbers(trees.keyed_like(call.results, upstream))
@@ -148,6 +148,11 @@ def vjp(function: Callable[..., Any], /, *args: Any) -> tuple[Any, Callable[[Any
         return trees.unflatten(call.structure, call.run(call.gradients, *given))
 
     return results, pullback
+
+
+def _snapshot(x: Tensor) -> Tensor:
+    """NumPy's order puts a broadcast axis innermost, which could change the format."""
+    return copy(x, "K") if x.layout.is_non_overlapping else copy_in_format(x)
 
 
 class CustomVjp:
