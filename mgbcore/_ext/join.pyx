@@ -4,7 +4,7 @@ Thousands of pieces whose lengths change with every call are common, and would n
 prepared kernels. This path needs no preparation beyond a look at each layout.
 """
 
-from mgbcore._ext.axes import CHANNELS_LAST
+from mgbcore._ext import axes
 
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport intptr_t
@@ -47,7 +47,7 @@ def join(list tensors not None, Py_ssize_t axis, bint stacks, Tensor out):
         return join_rows(tensors, axis, layout, out)
     if not has_channels_last(tensors if out is None else [out], layout.ndim):
         return join_rows(tensors, axis, layout, out)
-    order = CHANNELS_LAST[layout.ndim]
+    order = axes.CHANNELS_LAST[layout.ndim]
     tensors, axis = [stored(x, order) for x in tensors], order.index(axis)
     layout = joined_layout(tensors, axis, False)
     joined = join_rows(tensors, axis, layout, None if out is None else stored(out, order))

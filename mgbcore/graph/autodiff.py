@@ -14,13 +14,15 @@ from mgbcore.ops.reductions import sum_like
 from mgbcore.ops.spec import may_be_equal
 
 
-def replay(graph: Graph, inputs: Sequence[Tensor]) -> dict[Node, Tensor]:
-    """Applies the graph's operators to these inputs. Returns the value of each live node."""
-    values = dict(zip(graph.inputs, inputs, strict=True))
+def replay(
+    graph: Graph, inputs: Sequence[Tensor], *, with_effects: bool = True
+) -> dict[Node, Tensor]:
+    """Applies the graph's operators to its inputs and keys. Returns the value of each live node."""
+    values = dict(zip(graph._given, inputs, strict=True))
     for node in graph._live_nodes():
         if node.constant is not None:
             values[node] = node.constant
-        elif node.operator is not None:
+        elif node.operator is not None and (with_effects or not node.operator.has_effect):
             with attributed_to(node.site):
                 values[node] = apply(node.operator, *(values[x] for x in node.inputs))
     return values

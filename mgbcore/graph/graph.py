@@ -1,7 +1,7 @@
 """A pure dataflow graph, which shares equal operators and takes shortcuts as it is built."""
 
 from collections.abc import Hashable
-from typing import cast
+from typing import Any, cast
 
 from mgbcore._errors import Site
 from mgbcore._ext.layout import TensorLayout
@@ -10,6 +10,7 @@ from mgbcore.device.device import CPU, Device
 from mgbcore.graph.inference import MAX_FOLDED_SIZE, device_of, infer_node
 from mgbcore.graph.node import InferType, Node
 from mgbcore.ops.operator import Operator
+from mgbcore.ops.randomness import KEY
 from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import View
 
@@ -21,6 +22,10 @@ class Graph:
         self._nodes: list[Node] = []  # each after its inputs
         # Views that Python may have read a length of, which each call must find unchanged.
         self._checks: list[Node] = []
+        self._effects: list[Node] = []
+        # The random keys that a run takes after the inputs, each with what it is drawn from: None,
+        # a Generator, or the position of one among the call's.
+        self._draws: dict[Node, Any] = {}
         self._added: dict[Hashable, Node] = {}
 
     def _add_input(
@@ -40,6 +45,17 @@ class Graph:
         self._nodes.append(node)
         return node
 
+    def _add_draw(self, source: Any) -> Node:
+        node = Node(KEY, TensorLayout(KEY.shape, KEY.dtype), is_contiguous=True)
+        self._draws[node] = source
+        self._nodes.append(node)
+        return node
+
+    @property
+    def _given(self) -> list[Node]:
+        """The nodes whose values a run is given."""
+        return [*self.inputs, *self._draws]
+
     def _add_constant(self, value: Tensor) -> Node:
         node = Node(Spec(value.shape, value.dtype), value.layout, constant=value)
         node.device = value.device
@@ -56,7 +72,7 @@ class Graph:
         if isinstance(shortcut, Node) and shortcut.device is device_of(operator, inputs):
             return shortcut
         key = operator.identity, inputs, is_bound
-        node = self._added.get(key)
+        node = None if operator.has_effect else self._added.get(key)
         if node is None:
             node = infer_node(operator, inputs, is_bound=is_bound)
             if node.constant is not None:
@@ -66,12 +82,14 @@ class Graph:
             self._added[key] = node
             if is_bound and isinstance(operator, View):
                 self._checks.append(node)
+            if operator.has_effect:
+                self._effects.append(node)
             self._nodes.append(node)
         return node
 
     def _live_nodes(self) -> list[Node]:
-        """The outputs, the checks and what they depend on, in the order that they were added."""
-        live = {*self.outputs, *self._checks}
+        """The outputs, checks, effects and draws, and what they depend on, in order."""
+        live = {*self.outputs, *self._checks, *self._effects, *self._draws}
         for node in reversed(self._nodes):
             if node in live:
                 live.update(node.inputs)

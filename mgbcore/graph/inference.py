@@ -66,7 +66,7 @@ def _infer_open(node: Node, operator: Operator) -> None:
 
 def _infer_value(node: Node, operator: Operator) -> None:
     size = product(node.spec.shape)
-    if size is None or size > MAX_FOLDED_SIZE:
+    if size is None or size > MAX_FOLDED_SIZE or operator.has_effect:
         return
     shapes_only = operator.positions(DepType.SHAPE, len(node.inputs))
     read = without(node.inputs, shapes_only) if shapes_only else node.inputs

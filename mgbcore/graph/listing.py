@@ -24,7 +24,8 @@ def _type(node: Node) -> str:
 
 def _definition(node: Node, names: dict[Node, str]) -> str:
     if node.operator is None:
-        assert node.constant is not None
+        if node.constant is None:
+            return "random key"
         is_short = node.constant.size <= _LONGEST_SHOWN_VALUE
         return str(node.constant.tolist()) if is_short else "constant"
     parameters = [

@@ -75,6 +75,8 @@ def _lower_node(
     if not isinstance(operator, View):
         result = schedule.add_buffer(layout, TEMPORARY, node.device)
         schedule.buffers[-1].is_written_once = operator.writes_once
+        if operator.has_effect:
+            schedule.effects.append(result.buffer)
         kernels = operator.kernels(result, *inputs)
         schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         if _only_converts(kernels, result):

@@ -60,6 +60,7 @@ class Schedule:
     steps: list[Step] = field(default_factory=list)
     constants: dict[int, Tensor] = field(default_factory=dict)
     results: list[Region] = field(default_factory=list)
+    effects: list[int] = field(default_factory=list)  # buffers to write, though nothing reads them
     unplanned_bytes: int = 0
 
     def add_buffer(

@@ -32,9 +32,10 @@ def cut_into_stages(graph: Graph) -> list[Stage]:
     last = max((node.stage for node in nodes), default=0)
     if last == 0:
         body = [node for node in nodes if node.operator or node.constant is not None]
-        return [Stage(graph.inputs, body, graph.outputs, list(filter(awaited, body)))]
+        return [Stage(graph._given, body, graph.outputs, list(filter(awaited, body)))]
+    unread = [*graph._checks, *graph._effects]
     # A node is computed as late as can be, where it may still fuse with its readers.
-    home = dict.fromkeys(graph.outputs, last) | {x: x.stage for x in graph._checks}
+    home = dict.fromkeys(graph.outputs, last) | {x: x.stage for x in unread}
     for node in reversed(nodes):
         for x in node.inputs:
             home[x] = min(home.get(x, last), home[node])
@@ -45,11 +46,11 @@ def cut_into_stages(graph: Graph) -> list[Stage]:
     for number in reversed(range(last + 1)):
         outputs = [x for x in wanted if home[x] == number and x.operator is not None]
         outputs = graph.outputs if number == last else outputs
-        checks = [x for x in graph._checks if x.stage == number]
+        checks = [x for x in unread if x.stage == number]
         stages.append(_stage(number, nodes, outputs, checks, home))
         wanted |= dict.fromkeys(stages[-1].inputs)
         wanted |= dict.fromkeys(x for node in stages[-1].waiting for x in awaited(node))
-    stages[-1].inputs = graph.inputs
+    stages[-1].inputs = graph._given
     return stages[::-1]
 
 

@@ -34,6 +34,9 @@ class Recorder(Protocol):
     def record(self, operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
         """Adds an operator to the graph, and returns its traced result."""
 
+    def draw_key(self, generator: Any) -> Tensor:
+        """A traced random key, which each call draws from the Generator or else the system."""
+
     def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
         """The value of a small traced tensor, if it is the same on every call."""
 

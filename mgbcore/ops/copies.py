@@ -327,7 +327,7 @@ def in_format_of(like: Tensor, x: Tensor) -> Tensor:
 
 
 def row_major(x: Tensor) -> Tensor:
-    """Undoes a format rule in a new result. Unlike `ascontiguous`, it never leaves aliasing open."""
+    """Undoes a format rule in a new result. Unlike `ascontiguous`, it leaves no aliasing open."""
     is_done = x.ndim not in rules.CHANNELS_LAST or (x._has_layout and x.layout.is_contiguous)
     return x if is_done else apply(COPY, x)
 

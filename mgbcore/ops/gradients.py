@@ -35,6 +35,20 @@ class WithPullback(Alias):
         return [None, *self.pullback(upstream, *inputs[1:])]
 
 
+@record
+class WithoutGradient(Alias):
+    """A result that must not pass on the gradient of the operators it was made with."""
+
+    source: str
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        raise TypeError(f"{self.source} has no gradient. Use its input, or mg.stop_gradient")
+
+
+def without_gradient(source: str, x: Tensor) -> Tensor:
+    return x._apply_view(WithoutGradient(source)) if x._is_traced else x
+
+
 class StopGradient(Alias):
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         return []

@@ -103,6 +103,7 @@ class Operator:
     gives_scalars: ClassVar[bool] = False  # NumPy would, in place of a 0-d result
     writes_once: ClassVar[bool] = False  # its kernels write parts that do not meet
     keeps_format: ClassVar[bool] = False  # an input that is channels-last makes the result so
+    has_effect: ClassVar[bool] = False  # so each use runs on each call, read or not
     reason = "stores its result"  # why a kernel of it that only copies is needed
     destination: Device | None = None  # where it runs, if its inputs do not decide that
     expands: ClassVar[bool] = False

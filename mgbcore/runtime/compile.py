@@ -14,9 +14,10 @@ from mgbcore._ext import trees
 from mgbcore._ext.arenas import Arenas
 from mgbcore._ext.cache import BoundedCache
 from mgbcore._ext.compiled import CachedFunction, Call, Specialization, take_apart
+from mgbcore._ext.tensor import Tensor
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.planned import handed_over
-from mgbcore.runtime.randomness import guard_generator
+from mgbcore.runtime.randomness import draw_keys, generators_in, guarded
 from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
 
@@ -82,17 +83,26 @@ class CompiledFunction(CachedFunction):
             trace.add_argument(tensor, is_scalar=isinstance(array, np.generic))
             for array, tensor in zip(call.arrays, call.tensors, strict=True)
         ]
-        structure = trees.replace_statics(call.structure, guard_generator)
+        structure = guarded(trace.graph, call.structure, by_position=True)
         args, *kwargs = trees.unflatten(structure, inputs)
         results = trace.call(self._function, args, dict(*kwargs))
         trace.arguments.clear()
         runner = Runner(trace.graph, self._arenas)
         planned = runner.fixed_plan(call.tensors)
-        return Specialization(runner, planned.executable if planned else None, results, None)
+        sources = list(trace.graph._draws.values())
+        draw = functools.partial(_keys_for_call, sources) if sources else None
+        return Specialization(runner, planned.executable if planned else None, results, draw)
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         structure, values = trees.flatten(self._function(*args, **kwargs))
         return trees.unflatten(structure, handed_over(values, trees.keyed_like(structure, out)))
+
+
+def _keys_for_call(sources: list[Any], call: Call) -> list[Tensor]:
+    """A call that is traced again midway keeps the keys that it has drawn."""
+    drawn = call.drawn or []
+    call.drawn = drawn + draw_keys(sources[len(drawn) :], generators_in(call.structure))
+    return call.drawn[: len(sources)]
 
 
 def compile(function: Callable[..., Any], /) -> CompiledFunction:

@@ -11,10 +11,12 @@ from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
 from mgbcore.ops.apply import recording
 from mgbcore.ops.operator import DepType, Operator
+from mgbcore.ops.randomness import is_generator
 from mgbcore.ops.spec import Spec, may_be_equal, stand_in
 from mgbcore.ops.views import View
 from mgbcore.runtime.constants import ConstantWriter
 from mgbcore.runtime.encoding import Decoder, Encoder, Output
+from mgbcore.runtime.randomness import generators_in
 from mgbcore.runtime.trace import Trace
 
 Document: TypeAlias = dict[str, Any]
@@ -36,6 +38,8 @@ def describe(
         entry: dict[str, Any]
         if node.constant is not None:
             entry = {"constant": constants.add(node.constant)}
+        elif node in graph._draws:
+            entry = {"draw": encode(graph._draws[node])}
         elif node.operator is not None:
             entry = {
                 "apply": encode(node.operator),
@@ -92,11 +96,13 @@ def rebuild(
         raise ValueError(f"a graph has at most {MAX_NODES} nodes, got {len(entries)}")
     parameters = decoder.decode(document["parameters"])
     _add_inputs(graph, parameters)
-    nodes = list(graph.inputs)
+    nodes, generator_count = list(graph.inputs), len(generators_in(trees.flatten(parameters)[0]))
     for entry in entries:
         try:
             if "constant" in entry:
                 nodes.append(graph._add_constant(constant(entry["constant"])))
+            elif "draw" in entry:
+                nodes.append(_add_draw(graph, decoder.decode(entry["draw"]), generator_count))
             else:
                 nodes.append(_add_operator(graph, entry, nodes, decoder))
         except (ValueError, IndexError, TypeError) as error:
@@ -114,6 +120,13 @@ def _add_inputs(graph: Graph, parameters: tuple[Any, ...]) -> None:
             recorder.add_open_input(value)
 
     trees.replace_statics(trees.flatten(parameters)[0], add_input)
+
+
+def _add_draw(graph: Graph, source: object, generator_count: int) -> Node:
+    is_argument = type(source) is int and 0 <= source < generator_count
+    if not (source is None or is_argument or is_generator(source)):
+        raise ValueError(f"a key is drawn from the system or from a Generator, got {source!r}")
+    return graph._add_draw(source)
 
 
 def _add_operator(graph: Graph, entry: dict[str, Any], nodes: list[Node], decoder: Decoder) -> Node:

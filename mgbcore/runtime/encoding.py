@@ -1,4 +1,4 @@
-"""Operators and static values as JSON. Names are looked up in closed tables, never imported.
+"""Operators and static values as JSON. Names are looked up in closed tables.
 
 JSON's own values stand for themselves, and an array for a tuple. Any other value is an object
 with one key, which says what kind it is.
@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
+from importlib import import_module
 from operator import itemgetter
 from typing import Any, ClassVar, Self
 
@@ -23,11 +24,14 @@ from mgbcore.device.device import Device, as_device
 from mgbcore.device.expression import DType
 from mgbcore.ops.gradients import WithGradientOf, WithPullback
 from mgbcore.ops.operator import Gradients, Operator, registry
+from mgbcore.ops.randomness import is_generator
 from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import Alias
 from mgbcore.runtime.field_types import check_fields, field_types, is_named_tuple, parameter_classes
 
 MAX_INTEGER_BITS = 256
+# Their operators are registered when they are imported, which a loading process may not have done.
+_NAMESPACES = ("linalg", "nn", "quant", "vision")
 _CLASSES: dict[str, type] = {
     kind.__name__: kind
     for kind in (
@@ -99,6 +103,8 @@ def dtype_named(name: object) -> DType:
 
 class _Tables:
     def __init__(self) -> None:
+        for namespace in _NAMESPACES:
+            import_module(f"mgbcore.{namespace}")
         self._operators = {**registry, UnsavedGradient.name: UnsavedGradient}
         self._parameter_classes: dict[str, Any] = {
             held.__name__: held for kind in registry.values() for held in parameter_classes(kind)
@@ -196,6 +202,10 @@ class Encoder(_Tables):
             return {"foreign": len(self._foreign) - 1}
         if isinstance(value, Operator):
             raise TypeError(f"save: {rule}; got {value.name}. The program can still be pickled")
+        if is_generator(value):
+            raise TypeError(
+                "save: a file holds no Generator. Use rng=None, or take a seed as an input"
+            )
         rule = "a file holds no Python callbacks or classes" if callable(value) else rule
         raise TypeError(f"save: {rule}; got {value!r}")
 

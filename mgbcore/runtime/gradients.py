@@ -18,7 +18,7 @@ from mgbcore.ops.creation import ones_like
 from mgbcore.ops.gradients import WithPullback
 from mgbcore.ops.operator import Gradients
 from mgbcore.ops.spec import may_be_equal
-from mgbcore.runtime.randomness import guard_generator
+from mgbcore.runtime.randomness import draw_keys, guarded
 from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
 
@@ -37,10 +37,12 @@ class _Differentiated:
         inputs = [trace.add_argument(_as_differentiable(x)) for x in self.arrays]
         structure, arrays = trees.flatten(tuple(others))
         fixed = [trace.add_argument(as_tensor(array)) for array in arrays]
-        others = trees.unflatten(trees.replace_statics(structure, guard_generator), fixed)
+        others = trees.unflatten(guarded(trace.graph, structure, by_position=False), fixed)
         args = *trees.unflatten(self.structure, inputs), *others
         self.results = trace.call(function, args, {})
-        self.graph, self.arguments = trace.graph, trace.arguments
+        self.graph = trace.graph
+        # Drawn once, so that every replay sees the same keys.
+        self.arguments = trace.arguments + draw_keys(self.graph._draws.values())
 
     def run(self, build: Callable[..., list[Tensor]], *extra: Tensor) -> list[Any]:
         """`build(arguments, extra)`, recorded in the active trace or else compiled and run."""
@@ -49,6 +51,7 @@ class _Differentiated:
         trace, tensors = Trace(), [*self.arguments, *extra]
         inputs, count = list(map(trace.add_argument, tensors)), len(self.arguments)
         trace.call(build, (inputs[:count], inputs[count:]), {})
+        tensors += draw_keys(trace.graph._draws.values())
         return in_callers_kind(Runner(trace.graph).run(tensors), self.arrays)
 
     def outputs(self, arguments: Sequence[Tensor], extra: Sequence[Tensor]) -> list[Tensor]:
@@ -56,9 +59,15 @@ class _Differentiated:
         return [values[x] for x in self.graph.outputs]
 
     def gradients(self, arguments: Sequence[Tensor], upstream: Sequence[Tensor]) -> list[Tensor]:
-        values = replay(self.graph, arguments)
-        upstream = upstream or [ones_like(values[x]) for x in self.graph.outputs]
+        """After `outputs`, which has had the function's effects."""
+        values = replay(self.graph, arguments, with_effects=False)
         return backward(self.graph, values, self.graph.inputs[: len(self.arrays)], upstream)
+
+    def of_scalar(self, arguments: Sequence[Tensor], *, with_value: bool) -> list[Tensor]:
+        """The gradients of the one result, and perhaps that too."""
+        values = replay(self.graph, arguments)
+        result, wanted = values[self.graph.outputs[0]], self.graph.inputs[: len(self.arrays)]
+        return backward(self.graph, values, wanted, [ones_like(result)]) + [result] * with_value
 
 
 def _flatten_with_numbers(tree: Any) -> tuple[tuple[Any, ...], list[Any]]:
@@ -102,9 +111,7 @@ def _derivative(
                 f"grad: the function must return one 0-d float, got {specs}. An index or a shape "
                 "has no gradient; for other results, use mg.vjp"
             )
-        results = call.run(
-            lambda *xs: call.gradients(*xs) + (call.outputs(*xs) if with_value else [])
-        )
+        results = call.run(lambda arguments, _: call.of_scalar(arguments, with_value=with_value))
         gradients = trees.unflatten(call.structure, results)
         gradients = gradients if isinstance(argnums, Sequence) else gradients[0]
         return (results[-1], gradients) if with_value else gradients

@@ -22,13 +22,14 @@ from mgbcore.graph.node import InferType, Node
 from mgbcore.ops.apply import current_recorder, recording
 from mgbcore.ops.copies import from_python
 from mgbcore.ops.operator import Operator
+from mgbcore.ops.randomness import is_generator
 from mgbcore.ops.spec import Lengths, Spec, may_be_equal, stand_in
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.archive import write_archive
 from mgbcore.runtime.constants import ConstantReader, ConstantWriter
 from mgbcore.runtime.document import Document, check_version, describe, rebuild
 from mgbcore.runtime.planned import handed_over
-from mgbcore.runtime.randomness import guard_generator
+from mgbcore.runtime.randomness import draw_keys, guarded
 from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
 from mgbcore.runtime.traced import TracedTensor
@@ -88,14 +89,15 @@ def trace(function: Callable[..., Any], /, *specs: Any) -> TracedGraph:
 
     def argument(value: object) -> object:
         if not isinstance(value, Spec):
-            return guard_generator(value)
+            return value
         stand_in(value)
         return recorder.add_open_input(Spec(value.shape, as_dtype(value.dtype), value.device))
 
     structure, arrays = trees.flatten(specs)
     examples = [Spec(x.shape, x.dtype, x.device) for x in map(as_tensor, arrays)]
     graph._parameters = trees.unflatten(structure, examples)
-    args = trees.unflatten(trees.replace_statics(trees.flatten(graph._parameters)[0], argument), [])
+    structure = guarded(graph, trees.flatten(graph._parameters)[0], by_position=True)
+    args = trees.unflatten(trees.replace_statics(structure, argument), [])
     graph._results = recorder.call(function, args, {})
     return graph
 
@@ -111,8 +113,10 @@ class Program:
         return Runner(self._graph)
 
     def __call__(self, /, *args: Any, out: Any = None) -> Any:
-        arrays, tensors = self._inputs(args)
+        arrays, tensors, generators = self._inputs(args)
         out = trees.keyed_like(self._graph._results, out)
+        if self._graph._draws:
+            tensors += draw_keys(self._graph._draws.values(), generators)
         if current_recorder() is not None:
             values = replay(self._graph, tensors)
             results = handed_over([values[x] for x in self._graph.outputs], out)
@@ -154,10 +158,15 @@ class Program:
             reason = f"a length that was fixed while tracing has changed: {error}"
             raise error.__cause__ or ValueError(reason) from None
 
-    def _inputs(self, args: tuple[Any, ...]) -> tuple[list[Any], list[Tensor]]:
+    def _inputs(self, args: tuple[Any, ...]) -> tuple[list[Any], list[Tensor], list[Any]]:
+        """The arrays as they were given, all the inputs as tensors, and the Generators."""
+        generators: list[Any] = []
         arrays: list[Any] = []
         tensors: list[Tensor] = []
         for spec, given in _paired(self._graph._parameters, args):
+            if spec is None:
+                generators.append(given)
+                continue
             is_python = type(given) in (bool, int, float, complex, list, tuple)
             if is_python and np.can_cast(np.asarray(given).dtype, spec.dtype, "same_kind"):
                 tensor = from_python(given, spec.dtype)
@@ -175,7 +184,7 @@ class Program:
                 raise ValueError(f"input {len(tensors)} must be on {device}, got {tensor.device}")
             arrays += [] if is_python else [given]
             tensors.append(tensor.to_device(device))
-        return arrays, tensors
+        return arrays, tensors, generators
 
 
 def restored(document: Document, constants: NDArray[np.uint8], foreign: list[object]) -> Program:
@@ -187,9 +196,12 @@ def restored(document: Document, constants: NDArray[np.uint8], foreign: list[obj
     return Program(graph)
 
 
-def _paired(parameter: Any, given: Any) -> Iterator[tuple[Spec, Any]]:
+def _paired(parameter: Any, given: Any) -> Iterator[tuple[Spec | None, Any]]:
+    """Each array with its spec, and each Generator with None."""
     if isinstance(parameter, Spec):
         yield parameter, given
+    elif is_generator(parameter) and is_generator(given):
+        yield None, given
     elif (
         isinstance(parameter, dict) and isinstance(given, dict) and given.keys() == parameter.keys()
     ):

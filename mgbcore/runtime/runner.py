@@ -13,15 +13,19 @@ from mgbcore.graph.node import Node
 from mgbcore.graph.stages import Stage, awaited, cut_into_stages
 from mgbcore.planner.plan import MemoryPlan, joined_plans
 from mgbcore.runtime.planned import Planned
+from mgbcore.runtime.randomness import blank_keys
 
 MAX_PLANS = 256
 
 
 class Runner:
+    """A run takes the graph's inputs and then its random keys. A plan needs only the inputs."""
+
     def __init__(self, graph: Graph, arenas: Arenas | None = None) -> None:
         self._arenas = Arenas() if arenas is None else arenas
-        self._inputs, self._stages = graph.inputs, cut_into_stages(graph)
+        self._inputs, self._stages = graph._given, cut_into_stages(graph)
         self._has_checks, self._is_fresh = bool(graph._checks), True
+        self._blank_keys = blank_keys(graph)
         self._plans = BoundedCache(MAX_PLANS)
         self._last_use = {
             x: stage
@@ -34,7 +38,9 @@ class Runner:
         first, *others = self._stages
         if others or first.waiting:
             return None
-        return self._planned(first, dict(zip(self._inputs, tensors, strict=True)))
+        return self._planned(
+            first, dict(zip(self._inputs, tensors + self._blank_keys, strict=True))
+        )
 
     def run(self, tensors: list[Tensor], out: Any = None) -> list[Tensor]:
         may_be_stale, self._is_fresh = self._has_checks and not self._is_fresh, False
@@ -49,7 +55,7 @@ class Runner:
     def plan(self, tensors: list[Tensor]) -> MemoryPlan:
         """Runs all but the last stage, whose shapes depend on what they compute."""
         plans: list[Planned] = []
-        values = self._run_to_last_stage(tensors, plans)
+        values = self._run_to_last_stage(tensors + self._blank_keys, plans)
         plans.append(self._planned(self._stages[-1], values))
         return joined_plans([planned.plan for planned in plans])
 

@@ -20,7 +20,7 @@ from mgbcore.ops.gradients import WithGradientOf
 from mgbcore.ops.operator import DepType, Operator
 from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import Alias, View
-from mgbcore.runtime.randomness import warning_of_global_draws
+from mgbcore.runtime.randomness import source_in, warning_of_global_draws
 from mgbcore.runtime.traced import TracedTensor, Variable, traced, write_error
 
 _CAPTURED = "an array that it captured or made with plain NumPy"
@@ -64,6 +64,9 @@ class Trace:
         layout = None if spec.shape else as_tensor(np.empty((), spec.dtype)).layout
         node = self.graph._add_input(spec, layout, as_device(spec.device))
         return traced(Variable(self, node, "its argument"))
+
+    def draw_key(self, generator: Any) -> Tensor:
+        return traced(Variable(self, self.graph._add_draw(source_in(self.graph, generator))))
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
         """Records the function, whose arrays become the outputs. Returns how they nest."""
@@ -155,6 +158,8 @@ class Trace:
     def _example_of_leaf(self, node: Node) -> Tensor | None:
         if node.constant is not None or self.outer is None or not self.arguments:
             return node.constant
+        if node in self.graph._draws:
+            return None
         return self.outer._peek(self.outer.node_of(self.arguments[self.graph.inputs.index(node)]))
 
     def _capture(self, tensor: Tensor) -> Node:

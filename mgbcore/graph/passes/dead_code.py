@@ -1,11 +1,11 @@
-"""Removes the steps that no result depends on, and then those with nothing to do."""
+"""Removes the steps that no result or effect depends on, and then those with nothing to do."""
 
 from mgbcore.device.kernels import MovingView
 from mgbcore.graph.schedule import Schedule, Step
 
 
 def remove_dead_steps(schedule: Schedule) -> None:
-    needed = {result.buffer for result in schedule.results}
+    needed = {result.buffer for result in schedule.results}.union(schedule.effects)
     kept: list[Step] = []
     for step in reversed(schedule.steps):
         # A moving view also checks a length that the traced Python code may have read.

@@ -1,0 +1,72 @@
+"""Random keys: the 64 bits, drawn on the host, from which an operator derives all of its own."""
+
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops.apply import apply, current_recorder
+from mgbcore.ops.operator import ArrayLike, Operator
+from mgbcore.ops.spec import Spec
+
+KEY = Spec((), np.uint64)
+
+
+def is_generator(value: object) -> bool:
+    """It does not import numpy.random, which takes ten times as long as a trace."""
+    return hasattr(type(value), "bit_generator")
+
+
+class KeyOfSeed(Operator):
+    """For a seed that is an input of a graph."""
+
+    inputs = ("seed",)
+
+    def infer(self, *inputs: Spec) -> Spec:
+        (seed,) = inputs
+        if seed.dtype.kind not in "iu":
+            raise TypeError(f"rng: a seed must be an integer, got {seed.dtype}")
+        if seed.shape:
+            raise ValueError(f"rng: a traced seed is one number, got shape {seed.shape}")
+        return KEY
+
+    def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
+        return _next_key(_seeded("rng", int(inputs[0])))
+
+
+def random_key(name: str, rng: Any) -> Tensor:
+    """The key for a seed, or the next one of a Generator or, for None, of the system."""
+    if rng is None or is_generator(rng):
+        return draw_key(rng)
+    if isinstance(rng, Tensor) and rng._is_traced:
+        return apply(KeyOfSeed(), rng)
+    generator = _seeded(name, rng.tolist() if isinstance(rng, Tensor | np.ndarray) else rng)
+    has_state = isinstance(rng, np.random.BitGenerator | np.random.RandomState)
+    return draw_key(generator) if has_state else as_tensor(_next_key(generator))
+
+
+def draw_key(generator: Any) -> Tensor:
+    """In a trace, it stands for a key that each call draws before it runs."""
+    recorder = current_recorder()
+    return as_tensor(_next_key(generator)) if recorder is None else recorder.draw_key(generator)
+
+
+def _next_key(generator: Any) -> NDArray[np.uint64]:
+    if generator is None:
+        # The process keeps no state, so a fork copies none.
+        return np.frombuffer(os.urandom(8), np.uint64).reshape(())
+    return np.asarray(generator.integers(2**64, dtype=np.uint64))
+
+
+def _seeded(name: str, seed: Any) -> Any:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(
+            f"{name}: rng must be None, a Generator or a seed, which is an integer >= 0; "
+            f"got {seed!r}"
+        ) from None
