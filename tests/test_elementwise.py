@@ -92,7 +92,11 @@ def check_map(rng, size):
         operands.insert(0, operand(["?", "f4"]))
     with mg.num_threads(pick(rng, [1, 2, 5])):
         check(function, *operands)
-    assert moving_strides(function(*tensors(operands))) == moving_strides(function(*operands))
+    got = function(*tensors(operands))
+    if moving_strides(got) != moving_strides(function(*operands)):
+        # The one exception to NumPy's order, where operands disagree.
+        assert got.format == "nhwc"
+        assert "nhwc" in [mg.asarray(operand).format for operand in operands]
 
 
 @any_device
