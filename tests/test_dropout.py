@@ -184,9 +184,10 @@ def test_the_gradient_uses_the_same_mask(prepare, seeded):
         assert float(value) == float(loss(x, default_rng(0)))
 
 
-def test_it_fuses_with_its_neighbours():
-    plan = mg.compile(lambda x: dropout(mg.maximum(x, 0), 0.5) + 1).plan(np.ones((8, 16, 56, 56)))
-    assert [step.kernel for step in plan.steps] == ["map"]
+@pytest.mark.parametrize("shape", [(8, 16, 56, 56), (10**6,)])
+def test_it_fuses_with_its_neighbours(shape):
+    plan = mg.compile(lambda x: dropout(mg.maximum(x, 0), 0.5) + 1).plan(np.ones(shape))
+    assert plan.arena_bytes == 0
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -5,6 +5,7 @@ key. That generator's state is `key + i * _GAMMA`, a sum of one term for each ax
 broadcast vectors give every element its state in any loop order and on any device.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -32,6 +33,7 @@ _GAMMA = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _LONGEST_TERM = 1 << 14
 _MOST_TERMS = 8
+_SHORTEST_ROW = 16
 
 
 @record
@@ -95,7 +97,17 @@ def dropout(
     operator.infer(Spec(x.shape, x.dtype))
     if not training or not operator.drop_prob:
         return x
-    return apply(operator, x, random_key("dropout", rng), *_position_terms(x))
+    rows = _as_rows(x)
+    result = apply(operator, rows, random_key("dropout", rng), *_position_terms(rows))
+    return result if rows is x else result.reshape(x.shape)
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    """A matrix in place of a long axis, whose term would take 8 bytes for each position."""
+    if not (x._has_layout and x.layout.is_contiguous and max(x.shape, default=0) > _LONGEST_TERM):
+        return x
+    width = max(math.gcd(x.size, _LONGEST_TERM), math.gcd(x.size, 10_000))
+    return x.reshape(x.size // width, width) if width >= _SHORTEST_ROW else x
 
 
 def _position_terms(x: Tensor) -> list[Tensor]:
