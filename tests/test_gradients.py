@@ -91,6 +91,9 @@ CASES = {
 }
 CASES |= {
     "svd": lambda x, y: mg.concat([z.ravel() for z in mg.linalg.svd(x * y, full_matrices=False)]),
+    "dropout": lambda x, y: nn.dropout(x * y, 0.4, rng=mg.shape_of(x, axis=0)),
+    "in format": lambda x, y: image(x).at[..., 0, :].add(y * y),
+    "assertion": lambda x, y: (mg.assert_equal(x, x), x * y)[1],
     "sigmoid": lambda x, y: ACTIVATIONS["sigmoid"](x * y),
     "batch norm": lambda x, y: nn.batch_norm(
         x[..., None, None], None, None, y, y * y, training=True
@@ -209,6 +212,7 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
         "box_winners",
     }
     without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins"}
+    covered.add("without_gradient")  # it only raises
     covered.add("on_stream")  # among the CUDA tests
     assert set(registry) - covered - never_float - without_float_inputs == set()
     assert {gradients.StopGradient.name, gradients.WithPullback.name} <= covered

@@ -563,7 +563,7 @@ def mutate(rng, graph):
 def originals(path):
     cases = [(program_of(many_operators, *SPECS), sample())]
     fixed = mg.Spec((3, 4), float), mg.Spec((4,), float)
-    for name in list(CASES)[:54]:
+    for name in list(CASES)[:57]:
         gradient = mg.grad(lambda x, y, name=name: CASES[name](x, y).sum(), (0, 1))
         cases += [(program_of(gradient, *specs), arguments()) for specs in (OPEN, fixed)]
     return [(program.save(path) or members(path), args) for program, args in cases]

@@ -96,7 +96,7 @@ cdef class HostStep:
             tensors.append(tensor)
         try:
             returned = self.function(*tensors)
-        except (ValueError, IndexError) as error:
+        except (ValueError, IndexError, AssertionError) as error:
             locate(error, self.site)
             raise
         if self.binds is not None:

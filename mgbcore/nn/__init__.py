@@ -1,6 +1,7 @@
 """Convolution, pooling and normalisation."""
 
 from mgbcore.nn.convolutions import batch_conv_bias, conv2d, local_conv2d
+from mgbcore.nn.dropout import dropout
 from mgbcore.nn.normalization import batch_norm, local_response_norm
 from mgbcore.nn.pooling import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, max_pool2d
 from mgbcore.nn.windows import sliding_window, sliding_window_transpose
@@ -12,6 +13,7 @@ __all__ = [
     "batch_conv_bias",
     "batch_norm",
     "conv2d",
+    "dropout",
     "local_conv2d",
     "local_response_norm",
     "max_pool2d",

@@ -10,10 +10,9 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType
 from mgbcore.nn.arguments import Geometry, PairLike, as_mode, check_images
 from mgbcore.nn.convolve import Conv2d
-from mgbcore.nn.reformat import in_format_of
 from mgbcore.nn.windows import SlidingWindow
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import converted
+from mgbcore.ops.copies import converted, in_format_of
 from mgbcore.ops.operands import as_floats, widened
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.reductions import working_dtype
@@ -86,7 +85,7 @@ def local_conv2d(
     matrices = weight.reshape(*lengths_of(weight)[:3], depth, outputs)
     result = windows.reshape(groups, *size, batch, depth) @ matrices
     result = result.transpose(3, 0, 4, 1, 2).reshape(batch, groups * outputs, *size)
-    return in_format_of(converted(_with_bias(name, result, bias), x.dtype, copy=False), x)
+    return in_format_of(x, converted(_with_bias(name, result, bias), x.dtype, copy=False))
 
 
 def batch_conv_bias(
@@ -122,7 +121,7 @@ def batch_conv_bias(
         total = _with_bias(name, _for_each_sample(x, weight, geometry, groups), bias)
         if z is not None:
             total = total + _addend(_floats(name, "z", z, total.dtype), total)
-        return in_format_of(converted(activation(total), x.dtype, copy=False), x)
+        return in_format_of(x, converted(activation(total), x.dtype, copy=False))
     # Sums of products of bytes are exact in float64.
     total = _for_each_sample(x, _exact(weight, "the weight", _INT8), geometry, groups)
     total = _with_bias(name, total, None if bias is None else _exact(bias, "the bias", _INT32))
@@ -131,7 +130,7 @@ def batch_conv_bias(
         total = total + _addend(_exact(z, "z", _INT8), total).astype(np.float32) * _scale(
             scales, "z"
         )
-    return in_format_of(saturated(activation(total) / _scale(scales, "out"), _INT8), x)
+    return in_format_of(x, saturated(activation(total) / _scale(scales, "out"), _INT8))
 
 
 def _for_each_sample(x: Tensor, weight: Tensor, geometry: Geometry, groups: int) -> Tensor:

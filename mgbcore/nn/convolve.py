@@ -11,7 +11,14 @@ from mgbcore.device.kernels import Convolve, Kernel, Map, Window
 from mgbcore.device.records import record
 from mgbcore.nn.arguments import Geometry, check_gradient, check_images
 from mgbcore.ops.apply import apply
-from mgbcore.ops.operator import DepType, Gradients, Operator, channels_last, is_channels_last
+from mgbcore.ops.operator import (
+    DepType,
+    Gradients,
+    Input,
+    Operator,
+    channels_last,
+    is_channels_last,
+)
 from mgbcore.ops.spec import Spec, may_be_equal, product
 
 _SWAPPED = (2, 1, 0, 3, 4)  # the batch and the channels
@@ -77,8 +84,8 @@ class Conv2dByImages(Conv2dGradient):
         self.check(*inputs)
         return inputs[1]
 
-    def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
-        return super().arrange(result, inputs[1])
+    def format_inputs(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        return inputs[1:2]
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         if not all(x.layout.size for x in inputs):

@@ -12,10 +12,9 @@ from mgbcore.device.kernels import Kernel, Resample
 from mgbcore.device.records import record
 from mgbcore.device.taps import Taps
 from mgbcore.nn.arguments import check_gradient, check_images
-from mgbcore.nn.reformat import in_format_of
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.copies import converted, in_format_of, zero_gradient
 from mgbcore.ops.gather import Gather, ScatterAdd, along_axis, take
 from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
 from mgbcore.ops.spec import Lengths, Spec
@@ -76,7 +75,7 @@ class Separable(Operator, abstract=True):
                 result = reductions.max(take(result, positions, axis=axis), axis=axis + 1)
             else:
                 result = take(result, positions[:, 0], axis=axis)
-        return in_format_of(result, x)
+        return in_format_of(x, result)
 
 
 def _winners(x: Tensor, positions: Tensor, axis: int) -> tuple[Tensor, Tensor]:

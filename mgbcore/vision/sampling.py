@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType, Region
 from mgbcore.device.kernels import BORDERS, Kernel, Sample
@@ -18,7 +17,7 @@ from mgbcore.ops.creation import arange, ones_like
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.logic import isfinite
 from mgbcore.ops.operands import as_floats, widened
-from mgbcore.ops.operator import Gradients, Operator
+from mgbcore.ops.operator import Gradients, Input, Operator
 from mgbcore.ops.selection import clip, maximum, where
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Lengths, Spec, may_be_equal
@@ -75,8 +74,8 @@ class Sampler(Operator, abstract=True):
             raise IndexError(f"{self.name}: an index is out of range for 0 images")
         return Spec((placement.shape[0], x.shape[1], *size), x.dtype)
 
-    def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
-        return super().arrange(result, inputs[0])
+    def format_inputs(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        return inputs[:1]
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         x, placement, *index = inputs
