@@ -39,6 +39,8 @@ def random_case(rng, dtype):
     groups, outputs, inputs = pick(rng, [1, 1, 1, 2, 3]), *random_pair(rng, [1, 3, 7, 16, 50, 133])
     if rng.random() < 0.2:
         groups, outputs, inputs = pick(rng, [4, 16, 37, 128, 131, 150]), pick(rng, [1, 1, 2]), 1
+    elif rng.random() < 0.1:
+        groups, outputs, inputs, size = 2, 1, 1, np.add(size, 150)
     x = random_images(rng, (pick(rng, [1, 2, 3]), groups * inputs, *size), dtype)
     return x, random_images(rng, (groups, outputs, inputs, *kernel), dtype), geometry
 

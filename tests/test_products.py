@@ -151,3 +151,19 @@ def test_parts_follow_later_writes_and_scalars_do_not():
 @pytest.mark.parametrize("decimals", [np.int64(2), 1.5])
 def test_round_takes_an_integer_of_any_type(decimals):
     assert_like_numpy(lambda x: np.round(x, decimals), np.float32([1.234]))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    "lengths", [(1, 700, 500), (900, 400, 1), (1, 300_000, 1), (7, 500, 320), (131, 77, 259)]
+)
+def test_middling_products_run_on_our_own_threads(level, lengths, dtype):
+    rng, (rows, depth, columns) = np.random.default_rng(0), lengths
+    for left_order, right_order, batch in [("C", "F", ()), ("F", "C", ()), ("C", "C", (2,))]:
+        left = np.asarray(rng.normal(size=(rows, depth)), dtype, left_order)
+        right = np.asarray(rng.normal(size=(*batch, depth, columns)), dtype, right_order)
+        got = mg.matmul(left, right)
+        want = left.astype(float) @ right.astype(float)
+        np.testing.assert_allclose(got, want, 0, 50 * np.finfo(dtype).eps * depth**0.5)
+        with mg.num_threads(1):
+            assert_same(mg.compile(mg.matmul)(left, right), got)

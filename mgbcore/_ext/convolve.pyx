@@ -11,7 +11,9 @@ from mgbcore._ext.windows cimport (
     ALONG_GROUPS,
     ALONG_OUTPUTS,
     ALONG_PIXELS,
+    ALONG_ROWS,
     PRODUCT_ROWS,
+    SHIFTED_ROWS,
     TILE_DEPTH,
     TILE_LANES,
     TILE_ROWS,
@@ -58,6 +60,8 @@ cdef class ConvolveKernel(Kernel):
         pixels = target.size // self.groups // outputs
         if self.job.direction == ALONG_GROUPS:
             self.groups, outputs = 1, self.groups
+        elif self.job.direction == ALONG_ROWS:
+            pixels = target.lengths[0]
         is_along_pixels = self.job.direction == ALONG_PIXELS
         self.rows, self.lanes = (outputs, pixels) if is_along_pixels else (pixels, outputs)
         self.lane_tiles, self.item = parts_of(self.lanes, TILE_LANES), target.itemsize
@@ -109,6 +113,12 @@ cdef int direction_of(const Convolution* job) noexcept:
         and job.weight.length.row * job.weight.length.column <= TILE_DEPTH
     ):
         return ALONG_GROUPS
+    cdef intptr_t reach = (job.weight.length.row - 1) * job.down.dilation + 1
+    if (
+        job.target.length.channel == 1 < groups
+        and reach <= SHIFTED_ROWS // job.weight.length.column
+    ):
+        return ALONG_ROWS
     is_interleaved = job.target.step.channel == 1 < job.target.length.channel
     return ALONG_OUTPUTS if is_interleaved else ALONG_PIXELS
 

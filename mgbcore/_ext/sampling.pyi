@@ -7,12 +7,18 @@ from mgbcore._ext.layout import TensorLayout
 
 @disjoint_base
 class RowKernel(Kernel):
-    def __init__(self, target: TensorLayout, image: TensorLayout) -> None: ...
+    def __init__(self, target: TensorLayout, image: TensorLayout, nbytes: int) -> None: ...
 
 @final
 class ResampleKernel(RowKernel):
     def __init__(
-        self, target: TensorLayout, image: TensorLayout, rows: Any, columns: Any, takes_max: bool
+        self,
+        target: TensorLayout,
+        image: TensorLayout,
+        nbytes: int,
+        rows: Any,
+        columns: Any,
+        takes_max: bool,
     ) -> None: ...
 
 @final
@@ -21,6 +27,7 @@ class SampleKernel(RowKernel):
         self,
         target: TensorLayout,
         image: TensorLayout,
+        nbytes: int,
         placement: list[TensorLayout],
         index: TensorLayout | None,
         border: int,

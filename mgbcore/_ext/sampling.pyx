@@ -7,8 +7,9 @@ cimport numpy as cnp
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, intptr_t
 
-from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel
+from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, Kernel
 from mgbcore._ext.layout cimport TensorLayout
+from mgbcore._ext.simd cimport Fence, routines
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 from mgbcore._ext.windows cimport (
     CHUNK,
@@ -41,17 +42,20 @@ cdef struct Run:
 
 
 cdef class RowKernel(Kernel):
-    """Deals out the rows of `planes` planes of each image."""
+    """Deals out the rows of `planes` planes of each image. The target is part of `nbytes`."""
 
     cdef Images target, image
     cdef intptr_t planes, item
     cdef size_t scratch_bytes
+    cdef Fence fence
     cdef object number  # the dtype of the arithmetic
 
-    def __init__(self, TensorLayout target not None, TensorLayout image not None):
+    def __init__(self, TensorLayout target not None, TensorLayout image not None, nbytes):
         if target.ndim != 4 or image.ndim != 4 or target.dtype.char not in "Bbfd":
             raise ValueError(f"no routine samples {image} into {target}")
         self.target, self.image = images_of(target), images_of(image)
+        self.fence = routines().fence
+        self.target.streams = self.fence != NULL and nbytes >= STREAMED_BYTES
         self.item, self.planes = target.itemsize, 1
         self.number = np.dtype("d" if target.itemsize == 8 else "f")
 
@@ -78,6 +82,8 @@ cdef class RowKernel(Kernel):
                 row, plane = 0, plane + 1
             if plane == self.planes:
                 plane, n = 0, n + 1
+        if self.target.streams:
+            self.fence()
         return DONE
 
     cdef void run_row(
@@ -92,22 +98,27 @@ cdef int run_chunk(void* run, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
 
 @cython.final
 cdef class ResampleKernel(RowKernel):
-    """ResampleKernel(target, image, taps of the rows, taps of the columns, takes_max)"""
+    """ResampleKernel(target, image, nbytes, taps of the rows, taps of the columns, takes_max)"""
 
     cdef Resampling job
     cdef Resampler resample
     cdef list tables
 
-    def __init__(self, TensorLayout target, TensorLayout image, rows, columns, bint takes_max):
-        RowKernel.__init__(self, target, image)
+    def __init__(
+        self, TensorLayout target, TensorLayout image, nbytes, rows, columns, bint takes_max
+    ):
+        RowKernel.__init__(self, target, image, nbytes)
         cdef bint is_interleaved = abs(self.image.step.channel) < abs(self.image.step.column)
         cdef intptr_t together = self.image.length.channel if is_interleaved else 1
         cdef intptr_t lanes = window_routines().picked_lanes
         self.tables, self.planes = [], self.image.length.channel // together
         self.job = Resampling(
             self.target, self.image, self.taps_of(rows), self.taps_of(columns),
-            Picks(NULL, NULL, NULL, 0), together, target.code, takes_max,
+            Picks(NULL, NULL, NULL, 0), together, 0, target.code, takes_max,
         )
+        # The hardware keeps ahead only where reading never pauses to combine a row's columns.
+        if together < lanes and image.size * self.item >= STREAMED_BYTES:
+            self.job.rows_ahead = 2 * self.image.length.row // len(rows.first) + 1
         if self.item < 8 and together < lanes and self.job.columns.most <= MOST_PICKED_TAPS:
             self.prepare_picks(columns, together, lanes)
         self.resample, self.operand_count = window_routines().resample[self.item == 8], 2
@@ -164,7 +175,7 @@ cdef class ResampleKernel(RowKernel):
 
 @cython.final
 cdef class SampleKernel(RowKernel):
-    """SampleKernel(target, image, placement, index or None, border, fill, is_linear)
+    """SampleKernel(target, image, nbytes, placement, index or None, border, fill, is_linear)
 
     The placement and the index are layouts of the target's shape.
     """
@@ -176,10 +187,10 @@ cdef class SampleKernel(RowKernel):
     cdef bint has_index
 
     def __init__(
-        self, TensorLayout target, TensorLayout image, list placement, TensorLayout index,
+        self, TensorLayout target, TensorLayout image, nbytes, list placement, TensorLayout index,
         int border, double fill, bint is_linear,
     ):
-        RowKernel.__init__(self, target, image)
+        RowKernel.__init__(self, target, image, nbytes)
         cdef int number
         if len(placement) > PERSPECTIVE or any([x.dtype != self.number for x in placement]):
             raise ValueError(f"no routine samples {image} at {placement}")

@@ -12,6 +12,8 @@ cdef extern from "windows/routines.h" nogil:
         ALONG_OUTPUTS "MGB_ALONG_OUTPUTS"
         ALONG_PIXELS "MGB_ALONG_PIXELS"
         ALONG_GROUPS "MGB_ALONG_GROUPS"
+        ALONG_ROWS "MGB_ALONG_ROWS"
+        SHIFTED_ROWS "MGB_SHIFTED_ROWS"
         TILE_LANES "MGB_TILE_LANES"
         TILE_ROWS "MGB_TILE_ROWS"
         TILE_DEPTH "MGB_TILE_DEPTH"
@@ -22,6 +24,7 @@ cdef extern from "windows/routines.h" nogil:
 
     ctypedef struct Images "mgb_images":
         Axes length, step
+        bint streams
 
     ctypedef struct Taps "mgb_taps":
         const intptr_t* first
@@ -40,7 +43,7 @@ cdef extern from "windows/routines.h" nogil:
         Images target, image
         Taps rows, columns
         Picks picks
-        intptr_t together
+        intptr_t together, rows_ahead
         int dtype, takes_max
 
     ctypedef struct Sampling "mgb_sampling":

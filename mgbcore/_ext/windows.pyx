@@ -18,4 +18,5 @@ cdef Images images_of(TensorLayout layout) noexcept:
     return Images(
         Axes(layout.lengths[0], layout.lengths[1] if has_groups else 1, n[0], n[1], n[2]),
         Axes(layout.strides[0], layout.strides[1] if has_groups else 0, step[0], step[1], step[2]),
+        False,
     )

@@ -16,6 +16,7 @@ from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.steps import HostStep, KernelRun
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device import cpu
+from mgbcore.device.cpu_products import is_for_blas
 from mgbcore.device.device import CPU, Device, as_device
 from mgbcore.device.kernels import HostCall, Kernel, LibraryCall, MovingView, Transfer
 
@@ -85,7 +86,7 @@ def prepare_stages(steps: Iterable[PlacedKernel], locate: cpu.Locate) -> list[Ke
 
 def _is_in_python(step: PlacedKernel) -> bool:
     if step.device is CPU and isinstance(step.kernel, LibraryCall):
-        return not cpu.is_for_blas(step.kernel)
+        return not is_for_blas(step.kernel)
     return step.device is not CPU or isinstance(step.kernel, HostCall | MovingView | Transfer)
 
 

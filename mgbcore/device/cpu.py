@@ -11,7 +11,6 @@ from mgbcore._ext.copy import CopyKernel
 from mgbcore._ext.kernel import Kernel as PreparedKernel
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.map import MapKernel
-from mgbcore._ext.matmul import MatmulKernel, suits_blas
 from mgbcore._ext.reduce import ReduceKernel
 from mgbcore._ext.steps import KernelRun
 from mgbcore._ext.tiled import TiledKernel
@@ -22,6 +21,7 @@ from mgbcore.device.cpu_indexing import (
     prepare_indexed,
     prepare_masked,
 )
+from mgbcore.device.cpu_products import prepare_product
 from mgbcore.device.expression import Apply, Primitive, Region
 from mgbcore.device.instructions import assemble
 from mgbcore.device.kernels import (
@@ -88,29 +88,12 @@ def _prepare(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
         case Coordinates():
             return prepare_coordinates(kernel)
         case MatrixProduct():
-            return MatmulKernel(*_matrices(kernel))
+            return prepare_product(kernel)
         case Resample() | Sample() | Convolve() | Boxes():
             from mgbcore.device import cpu_windows  # most programs need none of its extensions
 
-            return cpu_windows.prepare(kernel)
+            return cpu_windows.prepare(kernel, nbytes)
     raise TypeError(f"a {kernel.name} runs only inside a compiled function")
-
-
-def is_for_blas(kernel: Kernel) -> bool:
-    return type(kernel) is MatrixProduct and not kernel.is_empty and suits_blas(*_matrices(kernel))
-
-
-def _matrices(kernel: MatrixProduct) -> tuple[TensorLayout, TensorLayout, TensorLayout]:
-    """With the same batch axes, or with none where one matrix multiplies evenly spaced rows."""
-    target, (left, right) = kernel.target.layout, (x.layout for x in kernel.sources)
-    left, right = (x.broadcast((*target.shape[:-2], *x.shape[-2:])) for x in (left, right))
-    rows = [x.try_reshape((-1, x.shape[-1])) for x in (target, left)]
-    is_shared = all(
-        n == 1 or not step for n, step in zip(right.shape[:-2], right.stride, strict=False)
-    )
-    if is_shared and rows[0] is not None and rows[1] is not None:
-        return rows[0], rows[1], TensorLayout(right.shape[-2:], right.dtype, right.stride[-2:])
-    return target, left, right
 
 
 def _prepare_reduce(kernel: Reduce) -> ReduceKernel:

@@ -7,15 +7,18 @@ from mgbcore._ext.sampling import ResampleKernel, SampleKernel
 from mgbcore.device.kernels import BORDERS, Boxes, Convolve, Resample, Sample
 
 
-def prepare(kernel: Resample | Sample | Convolve | Boxes) -> PreparedKernel:
+def prepare(kernel: Resample | Sample | Convolve | Boxes, nbytes: int) -> PreparedKernel:
     target, first = kernel.target.layout, kernel.sources[0].layout
     match kernel:
         case Resample():
-            return ResampleKernel(target, first, kernel.rows, kernel.columns, kernel.takes_max)
+            return ResampleKernel(
+                target, first, nbytes, kernel.rows, kernel.columns, kernel.takes_max
+            )
         case Sample():
             others = [x.aligned(target).layout for x in kernel.sources[1:]]
-            index, border = others.pop() if kernel.has_index else None, BORDERS.index(kernel.border)
-            return SampleKernel(target, first, others, index, border, kernel.fill, kernel.is_linear)
+            index = others.pop() if kernel.has_index else None
+            reading = BORDERS.index(kernel.border), kernel.fill, kernel.is_linear
+            return SampleKernel(target, first, nbytes, others, index, *reading)
         case Convolve():
             weight = kernel.sources[1].layout
             return ConvolveKernel(target, first, weight, kernel.down, kernel.across)

@@ -10,8 +10,8 @@ from mgbcore._ext.axes import normalize_axes
 from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.layout import integers, normalize_axis
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Region, constant
-from mgbcore.device.kernels import Kernel, Map, MatrixProduct
+from mgbcore.device.expression import Apply, Region, constant
+from mgbcore.device.kernels import Kernel, Map, MatrixProduct, Reduce
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
 from mgbcore.ops.arithmetic import conj
@@ -23,6 +23,8 @@ from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Spec, broadcast_shapes, may_be_equal
 from mgbcore.ops.views import moveaxis
+
+_SUMMED_PRODUCTS = 1 << 18
 
 
 class Matmul(LibraryOperator):
@@ -49,6 +51,17 @@ class Matmul(LibraryOperator):
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         if not inputs[0].layout.shape[-1]:
             return [Map(result, constant(0, result.dtype))]
+        left, right = inputs
+        is_by_vector = 1 in result.layout.shape[-2:] and result.dtype.char in "fd"
+        if is_by_vector and result.layout.size * left.layout.shape[-1] >= _SUMMED_PRODUCTS:
+            # It waits on memory, so BLAS could only add the cost of its threads.
+            target, rows, columns = (
+                x.viewed(x.layout.add_axis(x.layout.ndim + 1 - axis))
+                for x, axis in ((result, 2), (left, 1), (right, 3))
+            )
+            loop = broadcast_shapes(self.name, rows.layout.shape, columns.layout.shape)
+            target = target.viewed(target.layout.broadcast(loop))
+            return [Reduce(target, Apply(np.multiply, (rows, columns), result.dtype), np.add)]
         return [MatrixProduct(result, inputs, self.call)]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:

@@ -62,6 +62,13 @@ INLINE const char *tap_at(const chunk_taps *taps, const char *image, int tap, in
     return (const char *)(offset == OUTSIDE ? outside : inside);
 }
 
+/* Unless the image is turned far, the rows to come read those below these taps. */
+INLINE void prefetch_below(const chunk_taps *taps, const char *image, intptr_t pixel_bytes) {
+    const int apart = pixel_bytes < 3 ? 16 : pixel_bytes < 8 ? 8 : 2;
+    for (int i = 0; i < MGB_CHUNK; i += apart)
+        __builtin_prefetch(image + taps->offsets[0][i] + 6 * taps->down, 0, 2);
+}
+
 /* The bytes of a pixel of up to four, the first lowest. */
 INLINE uint64_t pixel_bits(const char *pixel, int channels) {
     uint16_t two;

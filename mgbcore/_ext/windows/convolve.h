@@ -4,63 +4,12 @@
  * from a few rows. Which is which follows the image's format, so that packing copies dense runs.
  * The depth is cut the same way for every tile, so the tiling never changes a bit. */
 
-#if IS_FLOAT
 #if defined(HAS_AVX512) || defined(__aarch64__)
 #define PANEL_VECTORS 4
 #else
 #define PANEL_VECTORS 2
 #endif
 #define PANEL (PANEL_VECTORS * LANES)
-
-typedef struct {
-    intptr_t first, last;
-} span;
-
-/* Those of `count` positions, from `start` on and `step` apart, that lie in [0, length). */
-INLINE span inside(intptr_t start, intptr_t step, intptr_t count, intptr_t length) {
-    if (start >= 0 && start + (count - 1) * step < length) return (span){0, count};
-    const intptr_t first = start < 0 ? (step - 1 - start) / step : 0;
-    const intptr_t last = start < length ? LESSER((length - start + step - 1) / step, count) : 0;
-    return (span){LESSER(first, last), last};
-}
-
-/* Where a pixel lies in the target, and where its window starts in the image. */
-typedef struct {
-    intptr_t target, image, top, left, to_row_end;
-} pixel_place;
-
-INLINE pixel_place place_of(const mgb_convolution *job, intptr_t group, intptr_t pixel) {
-    const mgb_axes length = job->target.length, step = job->target.step;
-    const intptr_t x = pixel % length.column, line = pixel / length.column;
-    const intptr_t y = line % length.row, n = line / length.row;
-    return (pixel_place){
-        n * step.batch + group * step.group + y * step.row + x * step.column,
-        n * job->image.step.batch + group * job->image.step.group,
-        job->down.origin + y * job->down.stride,
-        job->across.origin + x * job->across.stride,
-        length.column - x,
-    };
-}
-#endif
-
-/* Unlike elementwise arithmetic, a matrix product may round once for both operations. */
-INLINE NUMBERS NAMED(multiply_add)(NUMBERS a, NUMBERS b, NUMBERS total) {
-#if defined(HAS_AVX512) && IS_FLOAT
-    return _mm512_fmadd_ps(a, b, total);
-#elif defined(HAS_AVX512)
-    return _mm512_fmadd_pd(a, b, total);
-#elif defined(HAS_AVX2) && IS_FLOAT
-    return _mm256_fmadd_ps(a, b, total);
-#elif defined(HAS_AVX2)
-    return _mm256_fmadd_pd(a, b, total);
-#elif defined(__aarch64__) && IS_FLOAT
-    return vfmaq_f32(total, a, b);
-#elif defined(__aarch64__)
-    return vfmaq_f64(total, a, b);
-#else
-    return a * b + total;
-#endif
-}
 
 INLINE void NAMED(multiply_panel)(NUMBER *sums, const NUMBER *const *rows, const NUMBER *panel,
                                   intptr_t depth, int adds, int height, int vectors) {
@@ -149,31 +98,16 @@ ROUTINE void NAMED(unfold_panel)(NUMBER *panel, const NUMBER *image, const mgb_c
     }
 }
 
-#if IS_FLOAT
-/* Where each position of the depth lies in one output's weights. Returns whether they are dense. */
-INLINE int locate_weights(intptr_t *offsets, const mgb_convolution *job, span depth) {
-    const mgb_axes size = job->weight.length, step = job->weight.step;
-    const int is_last = job->direction == MGB_ALONG_OUTPUTS;
-    const intptr_t lengths[3] = {is_last ? size.channel : size.column, is_last ? size.column : size.row};
-    const intptr_t steps[3] = {is_last ? step.channel : step.column, is_last ? step.column : step.row,
-                               is_last ? step.row : step.channel};
-    intptr_t inner = depth.first % lengths[0], middle = depth.first / lengths[0] % lengths[1];
-    intptr_t outer = depth.first / lengths[0] / lengths[1];
-    int is_dense = 1;
-    for (intptr_t k = 0; k < depth.last - depth.first; k++) {
-        offsets[k] = inner * steps[0] + middle * steps[1] + outer * steps[2];
-        is_dense &= offsets[k] == offsets[0] + k;
-        if (++inner == lengths[0]) inner = 0, middle++;
-        if (middle == lengths[1]) middle = 0, outer++;
-    }
-    return is_dense;
-}
-#endif
-
-/* Packs the weights of some outputs, which lie `apart`, four at a time. */
+/* Packs the weights of some outputs, which lie `apart`. */
 ROUTINE void NAMED(pack_weights)(NUMBER *panels, const NUMBER *weights, intptr_t apart,
                                  intptr_t outputs, const intptr_t *offsets, intptr_t depth) {
     const intptr_t whole = (outputs + PANEL - 1) / PANEL * PANEL;
+    if (apart == 1 && outputs == whole) {
+        for (intptr_t k = 0; k < depth; k++)
+            for (intptr_t lane = 0; lane < whole; lane += PANEL)
+                memcpy(panels + lane * depth + k * PANEL, weights + offsets[k] + lane, PANEL * sizeof(NUMBER));
+        return;
+    }
     for (intptr_t lane = 0; lane < whole; lane += 4) {
         NUMBER *to = panels + lane / PANEL * PANEL * depth + lane % PANEL;
         const NUMBER *from[4];
@@ -183,42 +117,6 @@ ROUTINE void NAMED(pack_weights)(NUMBER *panels, const NUMBER *weights, intptr_t
             if (k % 4 == 0) __builtin_prefetch(from[k / 4 % 4] + 4 * apart + at);
             *(QUAD *)(to + k * PANEL) = (QUAD){from[0][at], from[1][at], from[2][at], from[3][at]};
         }
-    }
-}
-
-/* Each group has one input and one output, and the groups lie side by side. */
-ROUTINE void NAMED(convolve_groups)(NUMBER *target, const NUMBER *image, const NUMBER *weights,
-                                    const mgb_convolution *job, const mgb_tile *tile, NUMBER *packed) {
-    const mgb_axes size = job->weight.length, length = job->image.length, step = job->image.step;
-    const intptr_t down = job->down.dilation * step.row, across = job->across.dilation * step.column;
-    const mgb_axes apart = job->weight.step;
-    NUMBER sums[MGB_TILE_LANES];
-    weights += tile->first_output * apart.group;
-    for (intptr_t tap = 0; tap < size.row * size.column; tap++) {
-        const NUMBER *from = weights + tap / size.column * apart.row + tap % size.column * apart.column;
-        NAMED(copy_run)(packed + tap * MGB_TILE_LANES, 1, from, apart.group, tile->outputs);
-    }
-    for (intptr_t pixel = 0; pixel < tile->pixels; pixel++) {
-        const pixel_place at = place_of(job, tile->first_output, tile->first_pixel + pixel);
-        const span rows = inside(at.top, job->down.dilation, size.row, length.row);
-        const span columns = inside(at.left, job->across.dilation, size.column, length.column);
-        const intptr_t corner = at.image + at.top * step.row + at.left * step.column;
-        /* A short last block reaches back over the one before. */
-        for (intptr_t first = 0; first < tile->outputs; first += 2 * LANES) {
-            const intptr_t lanes[2] = {LESSER(first, tile->outputs - LANES), LESSER(first + LANES, tile->outputs - LANES)};
-            NUMBERS totals[2] = {{0}, {0}};
-            for (intptr_t y = rows.first; y < rows.last; y++) {
-                for (intptr_t x = columns.first; x < columns.last; x++) {
-                    const NUMBER *from = image + (corner + y * down + x * across);
-                    const NUMBER *factors = packed + (y * size.column + x) * MGB_TILE_LANES;
-                    UNROLLED for (int v = 0; v < 2; v++)
-                        totals[v] = NAMED(multiply_add)(*(const NUMBERS *)(from + lanes[v]),
-                                                        *(const NUMBERS *)(factors + lanes[v]), totals[v]);
-                }
-            }
-            UNROLLED for (int v = 0; v < 2; v++) *(NUMBERS *)(sums + lanes[v]) = totals[v];
-        }
-        NAMED(copy_run)(target + at.target, job->target.step.group, sums, 1, tile->outputs);
     }
 }
 
@@ -251,6 +149,8 @@ ROUTINE void NAMED(convolve)(char **operands, const mgb_convolution *job, const 
     const NUMBER *image = (const NUMBER *)operands[1], *weights = (const NUMBER *)operands[2];
     if (job->direction == MGB_ALONG_GROUPS)
         return NAMED(convolve_groups)(target, image, weights, job, tile, panels);
+    if (job->direction == MGB_ALONG_ROWS)
+        return NAMED(convolve_rows)(target, image, weights, job, tile, panels);
 
     const mgb_axes size = job->weight.length, apart = job->weight.step;
     const int has_pixel_rows = job->direction == MGB_ALONG_OUTPUTS;

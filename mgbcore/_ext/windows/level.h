@@ -13,6 +13,7 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 
 #include "borders.h"
+#include "geometry.h"
 #include "picks.h"
 
 #define NUMBER float

@@ -25,44 +25,48 @@ INLINE NUMBERS NAMED(vector_at)(const char *items, int dtype) {
 #endif
 }
 
-INLINE NUMBERS NAMED(winners)(NUMBERS old, NUMBERS values) {
+INLINE NUMBERS NAMED(nothing)(int takes_max) { return (NUMBER)(takes_max ? -INFINITY : 0) - (NUMBERS){0}; }
+
+INLINE NUMBERS NAMED(all_combined)(NUMBERS totals, NUMBERS values, NUMBER weight, int takes_max) {
+    if (!takes_max) return totals + values * weight;
 #if IS_FLOAT && PICKED_LANES
-    return winner(old, values);
+    return winner(totals, values);
 #else
-    for (int i = 0; i < LANES; i++) old[i] = NAMED(combined)(old[i], values[i], 1, 1);
-    return old;
+    for (int i = 0; i < LANES; i++) totals[i] = NAMED(combined)(totals[i], values[i], 1, 1);
+    return totals;
 #endif
 }
 
-/* One position's taps are runs that lie `apart` items from one another. This combines them. */
-INLINE void NAMED(fold_vectors)(NUMBER *to, const char *from, intptr_t apart, const mgb_taps *taps,
-                                intptr_t position, int vectors, int dtype, int takes_max) {
+/* One position's taps are runs that lie `apart` items from one another. This combines them, and
+ * prefetches `ahead` bytes past each. */
+INLINE void NAMED(fold_vectors)(NUMBERS *to, const char *from, intptr_t apart, const mgb_taps *taps,
+                                intptr_t position, intptr_t ahead, int vectors, int dtype, int takes_max) {
     NUMBERS totals[4];
-    UNROLLED for (int v = 0; v < vectors; v++) totals[v] = (NUMBER)(takes_max ? -INFINITY : 0) - (NUMBERS){0};
+    UNROLLED for (int v = 0; v < vectors; v++) totals[v] = NAMED(nothing)(takes_max);
     for (intptr_t tap = 0; tap < taps->counts[position]; tap++) {
         const NUMBER weight = takes_max ? 1 : NAMED(weight_of)(taps, position, tap);
         UNROLLED for (int v = 0; v < vectors; v++) {
             const char *items = from + (tap * apart + v * LANES) * ITEM_BYTES(dtype);
             const NUMBERS values = NAMED(vector_at)(items, dtype);
-            if (takes_max) totals[v] = NAMED(winners)(totals[v], values);
-            else totals[v] += values * weight;
+            if (ahead && (dtype == OWN_DTYPE || !v)) __builtin_prefetch(items + ahead, 0, 2);
+            totals[v] = NAMED(all_combined)(totals[v], values, weight, takes_max);
         }
     }
-    UNROLLED for (int v = 0; v < vectors; v++) ((NUMBERS *)to)[v] = totals[v];
+    UNROLLED for (int v = 0; v < vectors; v++) to[v] = totals[v];
 }
 
 INLINE void NAMED(fold_runs)(NUMBER *to, const char *from, intptr_t length, intptr_t step,
-                             intptr_t apart, const mgb_taps *taps, intptr_t position, int dtype,
-                             int takes_max) {
+                             intptr_t apart, const mgb_taps *taps, intptr_t position,
+                             intptr_t ahead, int dtype, int takes_max) {
     const intptr_t item = ITEM_BYTES(dtype);
     intptr_t i = 0;
     from += taps->first[position] * apart * item;
     if (step == 1 && length >= LANES) {
         for (; i + 4 * LANES <= length; i += 4 * LANES)
-            NAMED(fold_vectors)(to + i, from + i * item, apart, taps, position, 4, dtype, takes_max);
+            NAMED(fold_vectors)((NUMBERS *)(to + i), from + i * item, apart, taps, position, ahead, 4, dtype, takes_max);
         for (; i < length; i += LANES) {
             const intptr_t at = LESSER(i, length - LANES);
-            NAMED(fold_vectors)(to + at, from + at * item, apart, taps, position, 1, dtype, takes_max);
+            NAMED(fold_vectors)((NUMBERS *)(to + at), from + at * item, apart, taps, position, ahead, 1, dtype, takes_max);
         }
         return;
     }
@@ -92,46 +96,101 @@ INLINE void NAMED(fold_short_pixels)(NUMBER *to, const NUMBER *row, const mgb_ta
     }
 }
 
-INLINE void NAMED(fold_window)(NUMBER *results, NUMBER *folded, const char *image,
-                               const mgb_resampling *job, intptr_t row, int takes_max) {
-    const mgb_taps rows = job->rows, columns = job->columns;
+INLINE void NAMED(fold_rows)(NUMBER *folded, const char *image, const mgb_resampling *job,
+                             intptr_t row, int takes_max) {
+    const mgb_taps rows = job->rows;
     const mgb_axes step = job->image.step;
-    const intptr_t channels = job->together, width = job->target.length.column;
-    const int is_one_run = channels == 1 || step.column == channels * step.channel;
-    const intptr_t runs = is_one_run ? 1 : job->image.length.column;
-    const intptr_t length = is_one_run ? job->image.length.column * channels : channels;
+    const intptr_t channels = job->together, item = ITEM_BYTES(job->dtype), width = job->image.length.column;
+    const intptr_t run = channels == 1 || step.column == channels * step.channel ? width : 1;
+    const intptr_t ahead = job->rows_ahead * step.row * item;
     FOR_DTYPE(job->dtype, {
-        for (intptr_t run = 0; run < runs; run++)
-            NAMED(fold_runs)(folded + run * length, image + run * step.column * ITEM_BYTES(dtype),
-                             length, channels == 1 ? step.column : step.channel, step.row, &rows,
-                             row, dtype, takes_max);
+        for (intptr_t x = 0; x < width; x += run)
+            NAMED(fold_runs)(folded + x * channels, image + x * step.column * item, run * channels,
+                             channels == 1 ? step.column : step.channel, step.row, &rows, row, ahead,
+                             dtype, takes_max);
     })
+}
+
+INLINE NUMBER NAMED(divisor_of)(const mgb_resampling *job, intptr_t row, intptr_t column) {
+    return ((const NUMBER *)job->rows.divisors)[row] * ((const NUMBER *)job->columns.divisors)[column];
+}
+
+/* Combines a whole window in registers, for some vectors of its channels. */
+INLINE void NAMED(fold_window)(NUMBER *to, const char *from, const mgb_resampling *job, intptr_t row,
+                               intptr_t column, int vectors, int dtype, int takes_max) {
+    const mgb_axes step = job->image.step;
+    NUMBERS totals[4], parts[4];
+    UNROLLED for (int v = 0; v < vectors; v++) totals[v] = NAMED(nothing)(takes_max);
+    for (intptr_t tap = 0; tap < job->columns.counts[column]; tap++) {
+        const NUMBER weight = takes_max ? 1 : NAMED(weight_of)(&job->columns, column, tap);
+        NAMED(fold_vectors)(parts, from + tap * step.column * ITEM_BYTES(dtype), step.row, &job->rows,
+                            row, 2048, vectors, dtype, takes_max);
+        UNROLLED for (int v = 0; v < vectors; v++)
+            totals[v] = NAMED(all_combined)(totals[v], parts[v], weight, takes_max);
+    }
+    if (job->columns.divisors) {
+        const NUMBER divisor = NAMED(divisor_of)(job, row, column);
+        UNROLLED for (int v = 0; v < vectors; v++) totals[v] /= divisor;
+    }
+    UNROLLED for (int v = 0; v < vectors; v++) ((NUMBERS *)to)[v] = totals[v];
+}
+
+/* Dense pixels of a vector or more need no row in between. */
+INLINE void NAMED(resample_pixels)(char *target, NUMBER *pixel, const char *image,
+                                   const mgb_resampling *job, intptr_t row, int dtype, int takes_max) {
+    const mgb_axes step = job->target.step;
+    const intptr_t channels = job->together, item = ITEM_BYTES(dtype);
+    const int is_direct = dtype == OWN_DTYPE && step.channel == 1;
+    image += job->rows.first[row] * job->image.step.row * item;
+    for (intptr_t x = 0; x < job->target.length.column; x++, target += step.column * item) {
+        const char *from = image + job->columns.first[x] * job->image.step.column * item;
+        NUMBER *to = is_direct ? (NUMBER *)target : pixel;
+        intptr_t c = 0;
+        for (; c + 4 * LANES <= channels; c += 4 * LANES)
+            NAMED(fold_window)(to + c, from + c * item, job, row, x, 4, dtype, takes_max);
+        for (; c < channels; c += LANES) {
+            const intptr_t at = LESSER(c, channels - LANES);
+            NAMED(fold_window)(to + at, from + at * item, job, row, x, 1, dtype, takes_max);
+        }
+        if (!is_direct) NAMED(store_run)(target, step.channel, pixel, channels, dtype);
+    }
+}
+
+INLINE void NAMED(resample_row)(char *target, NUMBER *restrict results, NUMBER *folded,
+                                const char *image, const mgb_resampling *job, intptr_t row,
+                                int takes_max) {
+    const mgb_taps columns = job->columns;
+    const intptr_t channels = job->together, width = job->target.length.column;
+    if (channels >= LANES && job->image.step.channel == 1) {
+        FOR_DTYPE(job->dtype, NAMED(resample_pixels)(target, results, image, job, row, dtype, takes_max))
+        return;
+    }
+    NAMED(fold_rows)(folded, image, job, row, takes_max);
+    if (job->picks.loads) {
 #if IS_FLOAT && PICKED_LANES
-    if (job->picks.loads) return pick_columns(results, folded, job, width * channels);
+        pick_columns(results, folded, job, width * channels);
 #endif
-    if (channels <= 4) return NAMED(fold_short_pixels)(results, folded, &columns, width, channels, takes_max);
-    for (intptr_t x = 0; x < width; x++)
-        NAMED(fold_runs)(results + x * channels, (const char *)folded, channels, 1, channels,
-                         &columns, x, OWN_DTYPE, takes_max);
+    } else if (channels <= 4) {
+        NAMED(fold_short_pixels)(results, folded, &columns, width, channels, takes_max);
+    } else {
+        for (intptr_t x = 0; x < width; x++)
+            NAMED(fold_runs)(results + x * channels, (const char *)folded, channels, 1, channels,
+                             &columns, x, 0, OWN_DTYPE, takes_max);
+    }
+    if (columns.divisors && channels == 1) {
+        for (intptr_t x = 0; x < width; x++) results[x] /= NAMED(divisor_of)(job, row, x);
+    } else if (columns.divisors) {
+        for (intptr_t x = 0; x < width; x++)
+            for (intptr_t c = 0; c < channels; c++) results[x * channels + c] /= NAMED(divisor_of)(job, row, x);
+    }
+    NAMED(store_pixels)(target, &job->target, results, channels, job->dtype);
 }
 
 /* The scratch space has a row of the target, then one of the image, with MGB_SLACK after each. */
 ROUTINE void NAMED(resample)(char *target, const char *image, const mgb_resampling *job,
                              intptr_t row, char *scratch) {
-    const intptr_t channels = job->together, width = job->target.length.column;
     NUMBER *results = (NUMBER *)scratch;
-    NUMBER *folded = results + (width * channels + MGB_SLACK) / LANES * LANES;
-    if (job->takes_max) NAMED(fold_window)(results, folded, image, job, row, 1);
-    else NAMED(fold_window)(results, folded, image, job, row, 0);
-    if (job->rows.divisors) {
-        const NUMBER height = ((const NUMBER *)job->rows.divisors)[row];
-        const NUMBER *restrict widths = (const NUMBER *)job->columns.divisors;
-        if (channels == 1) {
-            for (intptr_t x = 0; x < width; x++) results[x] /= height * widths[x];
-        } else {
-            for (intptr_t x = 0; x < width; x++)
-                for (intptr_t c = 0; c < channels; c++) results[x * channels + c] /= height * widths[x];
-        }
-    }
-    NAMED(store_pixels)(target, &job->target, results, channels, job->dtype);
+    NUMBER *folded = results + (job->target.length.column * job->together + MGB_SLACK) / LANES * LANES;
+    if (job->takes_max) NAMED(resample_row)(target, results, folded, image, job, row, 1);
+    else NAMED(resample_row)(target, results, folded, image, job, row, 0);
 }

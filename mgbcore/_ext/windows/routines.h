@@ -13,6 +13,7 @@ typedef struct {
 
 typedef struct {
     mgb_axes length, step;
+    int streams; /* it is written past the caches */
 } mgb_images;
 
 /* Position o combines counts[o] inputs from first[o] on, each times weights[o * most + k] if there
@@ -40,6 +41,7 @@ typedef struct {
     mgb_taps rows, columns;
     mgb_picks picks;
     intptr_t together; /* channels in one row of work: 1, or all */
+    intptr_t rows_ahead; /* of the image, to prefetch; 0 for none */
     int dtype, takes_max;
 } mgb_resampling;
 
@@ -62,8 +64,9 @@ typedef struct {
     intptr_t stride, origin, dilation;
 } mgb_window;
 
-enum { MGB_ALONG_OUTPUTS, MGB_ALONG_PIXELS, MGB_ALONG_GROUPS }; /* what a vector holds */
+enum { MGB_ALONG_OUTPUTS, MGB_ALONG_PIXELS, MGB_ALONG_GROUPS, MGB_ALONG_ROWS }; /* vectors lie */
 enum { MGB_TILE_LANES = 128, MGB_TILE_ROWS = 768, MGB_TILE_DEPTH = 384, MGB_PRODUCT_ROWS = 6 };
+enum { MGB_SHIFTED_ROWS = 128 };
 
 typedef struct {
     mgb_images target, image, weight;
@@ -71,7 +74,8 @@ typedef struct {
     int direction;
 } mgb_convolution;
 
-/* Pixels are counted over the whole batch. Along groups, the "outputs" are the groups. */
+/* Pixels are counted over the whole batch. Along groups, the "outputs" are the groups, and along
+ * rows the "pixels" are whole images. */
 typedef struct {
     intptr_t group, first_pixel, pixels, first_output, outputs;
 } mgb_tile;

@@ -213,6 +213,7 @@ ROUTINE void NAMED(sample)(char *target, const char *image, char **placement,
         const int is_inside = NAMED(find_taps)(&chunk, job, spare);
         for (intptr_t plane = 0; plane < planes; plane++) {
             const char *from = image + plane * plane_bytes;
+            if (is_inside) prefetch_below(&chunk.taps, from, channels * item);
             if (job->is_linear) {
                 NUMBER *to = values + (plane * padded + first) * channels;
                 FOR_DTYPE(job->dtype, {

@@ -27,6 +27,25 @@ INLINE NUMBER NAMED(item_at)(const char *items, intptr_t index, int dtype) {
                                : ((const NUMBER *)items)[index];
 }
 
+/* Unlike elementwise arithmetic, a matrix product may round once for both operations. */
+INLINE NUMBERS NAMED(multiply_add)(NUMBERS a, NUMBERS b, NUMBERS total) {
+#if defined(HAS_AVX512) && IS_FLOAT
+    return _mm512_fmadd_ps(a, b, total);
+#elif defined(HAS_AVX512)
+    return _mm512_fmadd_pd(a, b, total);
+#elif defined(HAS_AVX2) && IS_FLOAT
+    return _mm256_fmadd_ps(a, b, total);
+#elif defined(HAS_AVX2)
+    return _mm256_fmadd_pd(a, b, total);
+#elif defined(__aarch64__) && IS_FLOAT
+    return vfmaq_f32(total, a, b);
+#elif defined(__aarch64__)
+    return vfmaq_f64(total, a, b);
+#else
+    return a * b + total;
+#endif
+}
+
 /* Most runs are short, so a dense one ends with a vector that overlaps the one before. */
 INLINE void NAMED(copy_run)(NUMBER *restrict to, intptr_t to_step, const NUMBER *restrict from,
                             intptr_t step, intptr_t count) {
@@ -72,13 +91,26 @@ ROUTINE void NAMED(store_run)(char *restrict to, intptr_t step, const NUMBER *re
     })
 }
 
+/* Whole lines go past the caches. */
+INLINE void NAMED(stream_run)(NUMBER *restrict to, const NUMBER *restrict values, intptr_t count) {
+    const intptr_t line = 64 / sizeof(NUMBER), head = -(uintptr_t)to % 64 / sizeof(NUMBER);
+    const intptr_t end = head + (count - head) / line * line;
+    NAMED(copy_run)(to, 1, values, 1, head);
+    for (intptr_t i = head; i < end; i += LANES)
+        STREAM_NUMBERS((NUMBERS *)(to + i), *(const NUMBERS *)(values + i));
+    NAMED(copy_run)(to + end, 1, values + end, 1, count - end);
+}
+
 /* Stores a row whose pixels have `channels` values each, side by side. */
 INLINE void NAMED(store_pixels)(char *to, const mgb_images *target, const NUMBER *values,
                                 intptr_t channels, int dtype) {
     const intptr_t width = target->length.column, step = target->step.column;
-    if (channels == 1) {
+    const int is_dense = step == channels && (channels == 1 || target->step.channel == 1);
+    if (is_dense && target->streams && dtype == OWN_DTYPE && width * channels >= 128) {
+        NAMED(stream_run)((NUMBER *)to, values, width * channels);
+    } else if (channels == 1) {
         NAMED(store_run)(to, step, values, width, dtype);
-    } else if (target->step.channel == 1 && step == channels) {
+    } else if (is_dense) {
         NAMED(store_run)(to, 1, values, width * channels, dtype);
     } else {
         for (intptr_t x = 0; x < width; x++)
@@ -86,6 +118,8 @@ INLINE void NAMED(store_pixels)(char *to, const mgb_images *target, const NUMBER
                              values + x * channels, channels, dtype);
     }
 }
+
+#include "depthwise.h"
 
 #include "convolve.h"
 #include "resample.h"
