@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 EXTENSION_SOURCES = setup.py $(shell find mgbcore/_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 
-.PHONY: build demo test lint types sanitize bench peers gpu clean
+.PHONY: build demo test lint types sanitize bench peers docs gpu clean
 
 build: $(VENV)/.built
 
@@ -34,6 +34,9 @@ bench: $(VENV)/.built $(VENV)/.bench
 peers: $(VENV)/.built $(VENV)/.peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m asv_bench.peers $(PEERS_FLAGS)
 
+docs: $(VENV)/.built $(VENV)/.docs
+	$(BIN)/mkdocs build --strict --site-dir build/site
+
 # Unlike the others, this installs nothing: it uses $(PYTHON) as it is, so that it works offline.
 SANITIZE_GPU = compute-sanitizer --error-exitcode 1 --kernel-name kns=mgbcore_ --report-api-errors no
 GPU_TESTS = $(PYTHON) -m pytest --device cuda
@@ -59,7 +62,7 @@ $(VENV)/.built: $(EXTENSION_SOURCES) | $(VENV)/.installed
 	touch $@
 
 # The packages of one extra, without building the project again.
-$(addprefix $(VENV)/.,examples test bench peers): $(VENV)/.%: $(VENV)/.installed
+$(addprefix $(VENV)/.,examples test bench peers docs): $(VENV)/.%: $(VENV)/.installed
 	$(BIN)/python -c "import tomllib; \
 	project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 	print(*project['optional-dependencies']['$*'], sep='\n')" > $@.txt
