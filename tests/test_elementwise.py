@@ -236,3 +236,18 @@ def test_one_value_for_each_long_row(level, shape):
     for got, want in zip(mg.compile(function)(x, column), function(x, column), strict=True):
         assert_same(got, want)
     assert_same(mg.add(column, 1, out=np.empty_like(x)), np.broadcast_to(column + 1, shape))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8", "u1", "i8"])
+def test_a_repeated_call_follows_each_python_number(dtype):
+    a = np.arange(5).astype(dtype)
+    x, out = mg.asarray(a), np.empty(5, np.complex128)
+    numbers = [2, 2.0, -0.0, 0.0, 0.1, 1e300, np.nan, True, 1, 3, 300, -1, -2, 2j, 2**70]
+    for number in numbers * 2:
+        for name in ("multiply", "not_equal"):
+            want, error = outcome(getattr(np, name), a, number)
+            for options in ({}, {"out": out}):
+                got, our_error = outcome(getattr(mg, name), x, number, **options)
+                assert our_error is error
+                if error is None:
+                    assert_same(got, want.astype(out.dtype) if options else want, any_nan=True)

@@ -4,6 +4,7 @@ cimport cython
 @cython.final
 cdef class BoundedCache:
     cdef dict entries
+    cdef object generation  # another object after each clearing
     cdef readonly Py_ssize_t maxsize, hits, misses
 
     cpdef object get(self, key)

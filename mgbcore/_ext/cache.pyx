@@ -21,7 +21,7 @@ cdef class BoundedCache:
         return len(self.entries)
 
     def clear(self):
-        self.entries, self.hits, self.misses = {}, 0, 0
+        self.entries, self.hits, self.misses, self.generation = {}, 0, 0, object()
 
     cpdef object get(self, key):
         cdef Entry entry = self.entries.get(key)

@@ -13,6 +13,7 @@ from mgbcore._ext.tiling cimport PACKED, TARGET
 cdef enum:
     SOURCE = 1
     TILE_BYTES = 16 << 10
+    LONE_AXIS_BYTES = 128 << 10  # nothing is read twice, so tiles only share out the work
     # A transpose that comes from memory wants runs of about four lines on both sides.
     TRANSPOSED_WIDE_BYTES = 32 << 10
     TRANSPOSED_NARROW_BYTES = 64 << 10
@@ -40,6 +41,8 @@ cdef class CopyKernel(TiledKernel):
         cdef Py_ssize_t tile_bytes = TILE_BYTES
         if transposes and self.streams:
             tile_bytes = TRANSPOSED_NARROW_BYTES if target.itemsize < 4 else TRANSPOSED_WIDE_BYTES
+        elif not (self.streams or self.reads_far) and self.tiling.ndim == 1:
+            tile_bytes = LONE_AXIS_BYTES
         self.cut(tile_bytes // target.itemsize)
         cdef bint stages = self.streams or (transposes and self.tiling.tiles > 1)
         self.work = <double>target.size * target.itemsize * (1 if source.contiguous() else 2)

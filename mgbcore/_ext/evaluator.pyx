@@ -57,7 +57,7 @@ cdef class Evaluator:
         cdef const Instruction* instruction
         cdef intptr_t items
         cdef int index, position
-        pace(&visit.ahead, 2, self.count * volume)
+        pace(&visit.ahead, 2, max(self.count, 1) * volume)
         for index in range(count):
             instruction = &self.instructions[index]
             items = 1 if instruction.uniform else volume

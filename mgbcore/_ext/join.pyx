@@ -59,7 +59,7 @@ def join(list tensors not None, Py_ssize_t axis, bint stacks, Tensor out):
 cdef bint has_channels_last(list tensors, int ndim) except -1:
     cdef Tensor tensor
     for tensor in tensors:
-        if is_on_host(tensor) and tensor.layout.ndim == ndim and is_channels_last(tensor.layout):
+        if tensor.is_on_host() and tensor.layout.ndim == ndim and is_channels_last(tensor.layout):
             return True
     return False
 
@@ -94,7 +94,7 @@ cdef TensorLayout joined_layout(list tensors, Py_ssize_t axis, bint stacks):
     axis += ndim if axis < 0 else 0
     for tensor in tensors:
         layout = tensor.layout
-        if not is_on_host(tensor) or layout.code != first.code or layout.ndim != first.ndim:
+        if not tensor.is_on_host() or layout.code != first.code or layout.ndim != first.ndim:
             return None
         for other in range(first.ndim):
             if layout.lengths[other] != first.lengths[other] and (stacks or other != axis):
@@ -107,12 +107,8 @@ cdef TensorLayout joined_layout(list tensors, Py_ssize_t axis, bint stacks):
     return joined.sealed()
 
 
-cdef inline bint is_on_host(Tensor tensor) noexcept:
-    return tensor.storage is not None and tensor.gpu_device is None
-
-
 cdef bint can_take(Tensor out, TensorLayout layout, list tensors) except -1:
-    if not is_on_host(out) or out.layout.code != layout.code or not out.layout.contiguous():
+    if not out.is_on_host() or out.layout.code != layout.code or not out.layout.contiguous():
         return False
     return out.layout.dims() == layout.dims() and not any([may_overlap(out, x) for x in tensors])
 

@@ -13,11 +13,22 @@ from libc.string cimport memcpy
 
 from mgbcore._ext.dtypes cimport dtype_code
 from mgbcore._ext.evaluator cimport MAX_REGISTERS, Evaluator, item_sizes
-from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel, zeroed
+from mgbcore._ext.footprint cimport Footprint
+from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, Kernel, zeroed
 from mgbcore._ext.layout cimport MAX_AXES, TensorLayout
 from mgbcore._ext.loops cimport combination_code
 from mgbcore._ext.move cimport Box, Move, MoveAxis, prepare_move, run_move
-from mgbcore._ext.simd cimport LINE, Fold, Folder, Lookahead, Merger, Searcher, routines
+from mgbcore._ext.simd cimport (
+    LINE,
+    Fold,
+    Folder,
+    Lookahead,
+    Merger,
+    Searcher,
+    advance,
+    pace,
+    routines,
+)
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 from mgbcore._ext.tiled cimport Visit
 from mgbcore._ext.tiling cimport MAX_OPERANDS, PACKED, TARGET, Tiling
@@ -54,6 +65,7 @@ cdef class ReduceKernel(Kernel):
 
     cdef Tiling tiling
     cdef Evaluator evaluator
+    cdef Footprint footprint
     cdef Variant* variants
     cdef Folder fold
     cdef Merger merge
@@ -78,6 +90,8 @@ cdef class ReduceKernel(Kernel):
         self.operand_count, self.item = self.tiling.operand_count, dtype.itemsize
         self.work = <double>target.size * sum(sizes) / 2
         self.repeats = self.tiling.visit_repeats_first()
+        if any([(x.span[1] - x.span[0]) * x.dtype.itemsize >= STREAMED_BYTES for x in sources]):
+            self.footprint = Footprint(self.tiling)
         self.cells = self.tiling.tiles // self.repeats
         self.segments = max(min(ENOUGH_PARTS // self.cells, self.repeats // SEGMENT_TILES), 1)
         self.variants = <Variant*>zeroed(self.tiling.variants, sizeof(Variant))
@@ -107,6 +121,7 @@ cdef class ReduceKernel(Kernel):
 
     cdef int run_part(self, const Run* run, intptr_t part, char* scratch) noexcept nogil:
         cdef char* corners[2][MAX_OPERANDS]  # of this tile and the last, in turns
+        cdef char* upcoming[MAX_OPERANDS]
         cdef char* registers[MAX_REGISTERS]
         cdef char* buffers = scratch + self.evaluator.scratch_bytes
         cdef char* stack = buffers + STACK * self.buffer_bytes
@@ -125,10 +140,16 @@ cdef class ReduceKernel(Kernel):
                 cell * self.repeats + tile, run.operands, visit.corners
             )
             variant = &self.variants[visit.variant]
+            if self.footprint is not None:
+                self.tiling.locate(cell * self.repeats + tile + 1, run.operands, upcoming)
+                visit.ahead = self.footprint.lookahead(upcoming)
             self.evaluator.load(&visit, registers)
             status = self.evaluator.run(&visit, registers, self.evaluator.count, variant.volume)
             if status != DONE:
                 return status
+            # Folds do not prefetch, and are soon done.
+            pace(&visit.ahead, 1, 1)
+            advance(&visit.ahead, 1)
             values = registers[0 if self.evaluator.count else 1]
             if self.search:
                 self.search(

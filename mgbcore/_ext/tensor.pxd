@@ -10,6 +10,9 @@ cdef class Tensor:
     cdef bint is_scalar  # it stands for a NumPy scalar, which `+=` replaces instead of changing
     cdef object __weakref__
 
+    cdef inline bint is_on_host(self) noexcept:
+        return self.storage is not None and self.gpu_device is None
+
     cdef int require_data(self, str action) except -1
     cdef Tensor view(self, TensorLayout layout, Py_ssize_t offset)
     cdef object to_numpy(self)
@@ -18,3 +21,4 @@ cdef class Tensor:
 cdef Tensor new_tensor(object storage, char* data, TensorLayout layout, bint writable)
 cpdef Tensor uninitialized(TensorLayout layout, device=*)
 cpdef bint may_overlap(Tensor first, Tensor second) noexcept
+cdef bint is_plain_entry(entry) except -1

@@ -6,6 +6,7 @@ Updates of one element happen in the row-major order of the selection, on any nu
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -155,9 +156,15 @@ def take(
         return _take_unravelled(x, indices, out)
     if axis is None or x.ndim == 0:
         x = x.reshape(-1)
-    axis = normalize_axis(0 if axis is None else axis, x.ndim, "take")
-    selector = ByIndices.inserted(x.ndim, (axis,), axis, indices.ndim, (axis,))
-    return apply(Gather(selector), x, indices, out=out)
+    axis = 0 if axis is None else axis
+    return apply(
+        _taking(x.ndim, normalize_axis(axis, x.ndim, "take"), indices.ndim), x, indices, out=out
+    )
+
+
+@lru_cache(maxsize=256)
+def _taking(ndim: int, axis: int, rank: int) -> Gather:
+    return Gather(ByIndices.inserted(ndim, (axis,), axis, rank, (axis,)))
 
 
 def _take_unravelled(x: Tensor, indices: Tensor, out: ArrayLike | None) -> Tensor:

@@ -1,13 +1,16 @@
 """`x[key]`, and the updates of it: assignment, `add_at` and its kin, and `x.at[key]`."""
 
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from mgbcore._ext.convert import as_target, as_tensor
+from mgbcore._ext.keys import split_key
 from mgbcore._ext.tensor import Tensor, may_overlap
 from mgbcore.device.records import record
-from mgbcore.ops.apply import apply
+from mgbcore.ops.apply import apply, recording
 from mgbcore.ops.copies import (
     COPY,
     Item,
@@ -18,7 +21,15 @@ from mgbcore.ops.copies import (
     without_surplus_axes,
 )
 from mgbcore.ops.elementwise import UFUNCS
-from mgbcore.ops.gather import Scatter, ScatterAdd, ScatterMax, ScatterMin, ScatterSet, gather
+from mgbcore.ops.gather import (
+    Gather,
+    Scatter,
+    ScatterAdd,
+    ScatterMax,
+    ScatterMin,
+    ScatterSet,
+    gather,
+)
 from mgbcore.ops.keys import entries_of, select
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.selectors import ByMask
@@ -28,6 +39,9 @@ _ITEM = Item()
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
+    if (parts := split_key(x, key)) is not None:
+        pattern, view, arrays = parts
+        return apply(_for_pattern(Gather, pattern), view, *arrays)
     entries = entries_of(key)
     view, selector, keys = select(x, entries)
     if selector is not None:
@@ -36,6 +50,17 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     # A 0-d array indexes as an integer does, but makes a copy. A 0-d tensor stands for a scalar.
     given = key if isinstance(key, tuple) else (key,)
     return apply(_ITEM, view) if is_scalar or np.ndarray in map(type, given) else view
+
+
+@lru_cache(maxsize=1024)
+def _for_pattern(kind: Callable[[Any], Any], pattern: tuple[Any, ...]) -> Any:
+    """The operator for all the keys that `split_key` gives this pattern."""
+    ndim, *codes = pattern
+    markers = {None: None, ...: ..., -1: slice(None), 0: 0}
+    key = tuple(markers[code] if code in markers else np.zeros((1,) * code, int) for code in codes)
+    with recording(None):
+        selector: Any = select(as_tensor(np.zeros((1,) * ndim)), entries_of(key)).selector
+    return kind(selector)
 
 
 def setitem(x: Tensor, key: Any, value: ArrayLike) -> None:
@@ -58,21 +83,29 @@ def min_at(x: ArrayLike, key: Any, values: ArrayLike, /) -> None:
 
 
 def _update(name: str, kind: type[Scatter], x: ArrayLike, key: Any, given: ArrayLike) -> None:
-    entries = entries_of(key)
-    view, selector, keys = select(as_target(x, name), entries)
+    target = as_target(x, name)
     # As in `ufunc.at`, a Python number that is combined has its default dtype.
-    values = as_values(given, view.dtype) if kind.ufunc is None else as_tensor(given)
-    if selector is None:
-        if values.ndim and not view.ndim and not any(entry is ... for entry in entries):
-            raise ValueError(f"{name}: one element takes a 0-d value, got shape {values.shape}")
-        _update_view(name, kind.ufunc, view, values)
-        return
-    ndim = view.ndim - keys[0].ndim + 1 if isinstance(selector, ByMask) else len(selector.walks)
+    convert = partial(as_values, dtype=target.dtype) if kind.ufunc is None else as_tensor
+    keys: Sequence[Tensor]
+    if (parts := split_key(target, key)) is not None:
+        pattern, view, keys = parts
+        scatter, values = _for_pattern(kind, pattern), convert(given)  # type: ignore[arg-type]
+    else:
+        view, selector, keys = select(target, entries := entries_of(key))
+        values = convert(given)
+        if selector is None:
+            if values.ndim and not view.ndim and not any(entry is ... for entry in entries):
+                raise ValueError(f"{name}: one element takes a 0-d value, got shape {values.shape}")
+            _update_view(name, kind.ufunc, view, values)
+            return
+        scatter = kind(selector)
     if kind.ufunc is None:
+        is_masked = isinstance(scatter.selector, ByMask)
+        ndim = view.ndim - keys[0].ndim + 1 if is_masked else len(scatter.selector.walks)
         values = without_surplus_axes(values, ndim)
     # Otherwise the whole table would be copied, to keep what is read apart from what is written.
-    inputs = (copy(x) if not x._is_traced and may_overlap(x, view) else x for x in (values, *keys))
-    apply(kind(selector), view, *inputs, out=view)
+    inputs = [copy(x) if not x._is_traced and may_overlap(x, view) else x for x in (values, *keys)]
+    apply(scatter, view, *inputs, out=view)
 
 
 def _update_view(name: str, ufunc: np.ufunc | None, view: Tensor, values: Tensor) -> None:
