@@ -1,19 +1,25 @@
 # Each target makes the environment that it needs, in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+# The commits that `compare` measures, and the ratio between them that counts as a regression.
+BASE ?= HEAD~1
+HEAD ?= HEAD
+FACTOR ?= 1.1
+# The interpreters that `check-dist` installs into.
+PYTHONS ?= python3.11 python3.12 python3.13
 BIN = $(VENV)/bin
 # cython-lint looks for pycodestyle there.
 export PATH := $(abspath $(BIN)):$(PATH)
 EXTENSION_SOURCES = setup.py $(shell find mgbcore/_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 
-.PHONY: build demo test lint types sanitize bench peers docs gpu clean
+.PHONY: build demo test lint types sanitize bench compare report peers docs dist check-dist gpu clean
 
 build: $(VENV)/.built
 
 demo: $(VENV)/.built $(VENV)/.examples
 	$(BIN)/python examples/image_batch.py $(if $(PHOTOS),"$(PHOTOS)")
 
-test: lint types
+test: lint types docs
 	$(BIN)/pytest --numprocesses 2
 
 lint: $(VENV)/.built $(VENV)/.test
@@ -29,13 +35,29 @@ types: $(VENV)/.built $(VENV)/.test
 
 bench: $(VENV)/.built $(VENV)/.bench
 	$(BIN)/asv machine --yes
-	$(BIN)/asv run --python=same $(ASV_FLAGS)
+	$(BIN)/asv run --python=same --show-stderr $(ASV_FLAGS)
+
+compare: $(VENV)/.bench
+	$(BIN)/asv machine --yes
+	$(BIN)/asv continuous --factor $(FACTOR) --split --show-stderr $(ASV_FLAGS) $(BASE) $(HEAD)
+
+report: $(VENV)/.bench
+	$(BIN)/asv publish
 
 peers: $(VENV)/.built $(VENV)/.peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m asv_bench.peers $(PEERS_FLAGS)
 
 docs: $(VENV)/.built $(VENV)/.docs
 	$(BIN)/mkdocs build --strict --site-dir build/site
+
+# The wheel is built from the sdist. An old list of sources would hide a gap in MANIFEST.in.
+dist: $(VENV)/.release
+	rm -rf dist *.egg-info/SOURCES.txt
+	$(BIN)/pyproject-build
+	$(BIN)/twine check --strict dist/*
+
+check-dist: dist
+	$(BIN)/python tools/check_dist.py $(PYTHONS)
 
 # Unlike the others, this installs nothing: it uses $(PYTHON) as it is, so that it works offline.
 SANITIZE_GPU = compute-sanitizer --error-exitcode 1 --kernel-name kns=mgbcore_ --report-api-errors no
@@ -51,9 +73,13 @@ gpu:
 clean:
 	rm -rf $(VENV) .asv build dist *.egg-info mgbcore/_ext/*.so
 
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.created: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --upgrade pip "setuptools>=77" "Cython>=3.1" "numpy>=2.1"
+	$(BIN)/pip install --quiet --upgrade pip
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.created
+	$(BIN)/pip install --quiet --upgrade "setuptools>=77" "Cython>=3.1" "numpy>=2.1"
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@ $(VENV)/.built
 
@@ -61,8 +87,8 @@ $(VENV)/.built: $(EXTENSION_SOURCES) | $(VENV)/.installed
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
-# The packages of one extra, without building the project again.
-$(addprefix $(VENV)/.,examples test bench peers docs): $(VENV)/.%: $(VENV)/.installed
+# The packages of one extra, without building the project.
+$(addprefix $(VENV)/.,examples test bench peers docs release): $(VENV)/.%: $(VENV)/.created
 	$(BIN)/python -c "import tomllib; \
 	project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
 	print(*project['optional-dependencies']['$*'], sep='\n')" > $@.txt
