@@ -56,6 +56,7 @@ INDEXING = {
     "take_along_axis": lambda out, x, j: torch.gather(x, 1, j, out=out),
     "mesh": lambda out, x, i, j: x[i, j],
     "mask_select": lambda out, x, mask: x[mask],
+    "scatter_set_masked": lambda out, x, mask, v: x.masked_scatter_(mask, v),
     "scatter_set_rows": lambda out, x, i, v: x.index_copy_(0, i, v),
     "scatter_add_rows": lambda out, x, i, v: x.index_add_(0, i, v),
     "scatter_max_rows": lambda out, x, i, v: x.scatter_reduce_(

@@ -2,13 +2,15 @@
 
 A peer is credited with its fastest spelling, into a preallocated result where it can.
 mgbcore allocates its result, and that result must equal NumPy's, or be close to the peer's where
-NumPy lacks the operator.
+NumPy lacks the operator. A run of all the groups also draws the chart.
 """
 
 import argparse
 import statistics
 import time
+import timeit
 from functools import partial
+from pathlib import Path
 
 import cv2
 import jax
@@ -17,11 +19,16 @@ import numpy as np
 import torch
 
 import mgbcore as mg
-from asv_bench import in_torch, peers_on_images
+from asv_bench import chart, in_torch, peers_on_images
 from asv_bench.benchmarks import workloads
 from asv_bench.benchmarks.workloads import random_array
 
 ROUNDS = 7
+COLUMNS = "NumPy", "PyTorch"  # shown even where another peer is faster
+CHART = Path(__file__).parent.parent / "docs/peers.svg"
+# A small call is too short for the clock. group: (calls in one timing, unit, units in a second)
+SCALES = {"small": (2000, "µs", 1e6)}
+ONE_CALL = 1, "ms", 1e3
 
 
 def jitted(function, *arrays):
@@ -121,24 +128,37 @@ def indexing(name):
     return calls | ({"JAX": jitted(in_jax, *make())} if in_jax else {})
 
 
+def small_call(function):
+    arrays = workloads.small_arrays()
+    return {
+        "mgbcore": partial(function, *map(mg.asarray, arrays)),
+        "NumPy": partial(function, *arrays),
+        "PyTorch": partial(function, *map(torch.from_numpy, arrays)),
+    }
+
+
+def small_function(function):
+    arrays = workloads.small_arrays()
+    return {"mgbcore": partial(mg.compile(function), *arrays), "NumPy": partial(function, *arrays)}
+
+
 GROUPS = {
     "copy": {name: partial(permutation, *case) for name, case in workloads.PERMUTATIONS.items()}
     | {name: partial(sliced, *case) for name, case in workloads.SLICES.items()},
     "index": {name: partial(indexing, name) for name in workloads.INDEXING},
     "pipeline": {name: partial(pipeline, name) for name in workloads.PIPELINES},
+    "small": {name: partial(small_call, call) for name, call in workloads.SMALL_CALLS.items()}
+    | {"ten_operators_compiled": partial(small_function, workloads.ten_operators)},
 } | peers_on_images.GROUPS
 
 
-def best_times(calls):
-    """Milliseconds for each call. They take turns, so that a noisy spell hits all alike."""
+def best_times(calls, burst):
+    """Seconds for each call. They take turns, so that a noisy spell hits all alike."""
     best = dict.fromkeys(calls, np.inf)
     for _ in range(ROUNDS):
         for name, call in calls.items():
             time.sleep(0.02)  # the previous library's threads are still spinning
-            for _ in range(2):
-                start = time.perf_counter()
-                call()
-                best[name] = min(best[name], (time.perf_counter() - start) * 1e3)
+            best[name] = min(best[name], min(timeit.repeat(call, repeat=2, number=burst)) / burst)
     return best
 
 
@@ -156,28 +176,47 @@ def check(name, calls):
         np.testing.assert_allclose(got, want, 0, rounding, strict=True)
 
 
-def compare(name, calls):
+def compare(name, calls, burst, per_second):
+    """Prints a row, and returns the ratio to the fastest peer."""
     note = calls.pop("note", None)
     check(name, calls)
-    times = best_times(calls)
+    times = {who: seconds * per_second for who, seconds in best_times(calls, burst).items()}
     ours = times.pop("mgbcore")
     peer = min(times, key=times.get)
     ratio = times[peer] / ours
-    in_numpy = f"{times['NumPy']:.1f}" if "NumPy" in times else ""
+    in_numpy, in_pytorch = (f"{times[who]:.2f}" if who in times else "" for who in COLUMNS)
     label = f"{name} ({note})" if note else name
-    print(f"| {label} | {in_numpy} | {peer} {times[peer]:.2f} | {ours:.2f} | {ratio:.2f} |")
+    print_row(
+        label, in_numpy, in_pytorch, f"{peer} {times[peer]:.2f}", f"{ours:.2f}", f"{ratio:.2f}"
+    )
     return ratio
+
+
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def compare_group(group):
+    burst, unit, per_second = SCALES.get(group, ONE_CALL)
+    print()
+    print_row(group, *(f"{who}, {unit}" for who in (*COLUMNS, "Fastest peer", "mgbcore")), "Ratio")
+    print_row(*["---"] * 6)
+    cases = GROUPS[group].items()
+    ratios = {name: compare(name, make(), burst, per_second) for name, make in cases}
+    print_row("geometric mean", *[""] * 4, f"{statistics.geometric_mean(ratios.values()):.1f}")
+    return ratios
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--group", choices=GROUPS, action="append")
+    groups = parser.parse_args().group or GROUPS
     jax.config.update("jax_enable_x64", True)
     mg.show_config()
-    for group in parser.parse_args().group or GROUPS:
-        print(f"\n| {group} | NumPy, ms | Fastest peer, ms | mgbcore, ms | Ratio |\n{'|---' * 5}|")
-        ratios = [compare(name, make()) for name, make in GROUPS[group].items()]
-        print(f"| geometric mean | | | | {statistics.geometric_mean(ratios):.1f} |")
+    ratios = {group: compare_group(group) for group in groups}
+    if ratios.keys() == GROUPS.keys():
+        chart.draw(ratios, CHART)
+        print(f"\nThe chart is in {CHART}.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 import mgbcore as mg
 
-from .workloads import PERMUTATIONS, SLICES, random_array
+from .workloads import PERMUTATIONS, SLICES, random_array, scaled
 
 
 class StridedCopy:
@@ -9,7 +9,7 @@ class StridedCopy:
 
     def setup(self, case):
         shape, dtype, how = (PERMUTATIONS | SLICES)[case]
-        x = mg.asarray(random_array(shape, dtype))
+        x = mg.asarray(random_array(scaled(shape), dtype))
         self.view = x[how] if case in SLICES else x.transpose(how)
 
     def time_ascontiguous(self, case):
@@ -22,7 +22,7 @@ class Cast:
 
     def setup(self, dtypes):
         source, self.target = dtypes.split()
-        self.x = mg.asarray(random_array(10_000_000, source))
+        self.x = mg.asarray(random_array(scaled(10_000_000), source))
 
     def time_astype(self, dtypes):
         self.x.astype(self.target)

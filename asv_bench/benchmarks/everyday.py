@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .pipelines import _Compiled
+from .workloads import scaled
 
 FULL_SCALE = 32
 HANN = np.hanning(400).astype(np.float32)
@@ -59,8 +60,8 @@ def _scan(scale):
 def reorient_volume(scan):
     upright = np.flipud(np.rot90(np.rollaxis(scan, 0, 3), axes=(0, 1)))
     tissue = np.clip(upright, -1000, 400).astype(np.float32)
-    scaled = (tissue - tissue.min()) / np.ptp(tissue)
-    return np.pad(scaled, 4, constant_values=scaled[0, 0, 0])[None]
+    levels = (tissue - tissue.min()) / np.ptp(tissue)
+    return np.pad(levels, 4, constant_values=levels[0, 0, 0])[None]
 
 
 def _utterances(scale):
@@ -222,7 +223,7 @@ class Everyday(_Compiled):
 
     def setup(self, pipeline):
         make, function = PIPELINES[pipeline]
-        self.prepare(function, make(FULL_SCALE))
+        self.prepare(function, make(scaled(FULL_SCALE)))
 
     def time_numpy(self, pipeline):
         self.function(*self.arrays)

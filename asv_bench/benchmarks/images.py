@@ -4,7 +4,7 @@ import numpy as np
 
 import mgbcore as mg
 
-from .workloads import random_array
+from .workloads import random_array, scaled
 
 SIZE = 224, 224
 
@@ -66,7 +66,7 @@ class Sampling:
 
     def setup(self, name, dtype, format):
         placement, self.call = SAMPLING[name]
-        images = batch((32, 3, 256, 256), dtype, format)
+        images = batch((scaled(32), 3, 256, 256), dtype, format)
         self.arguments = images, placement(turning_matrices(len(images)))
 
     def time_call(self, *_):
@@ -79,7 +79,7 @@ class Pooling:
 
     def setup(self, name, format):
         shape, self.call = POOLING[name]
-        self.images = batch(shape, "float32", format)
+        self.images = batch(scaled(shape), "float32", format)
 
     def time_call(self, *_):
         self.call(mg.nn, self.images)
@@ -90,9 +90,9 @@ class Convolution:
     param_names = ("layer", "format")
 
     def setup(self, name, format):
-        *shapes, stride, groups = CONVOLUTIONS[name]
-        tensors = [batch(shape, "float32", format) for shape in shapes]
-        self.arguments = *tensors, None, stride, shapes[1][-1] // 2, 1, groups
+        images, weight, stride, groups = CONVOLUTIONS[name]
+        tensors = [batch(shape, "float32", format) for shape in (scaled(images), weight)]
+        self.arguments = *tensors, None, stride, weight[-1] // 2, 1, groups
 
     def time_call(self, *_):
         mg.nn.conv2d(*self.arguments)

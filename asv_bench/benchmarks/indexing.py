@@ -1,6 +1,6 @@
 import mgbcore as mg
 
-from .workloads import INDEXING, random_array
+from .workloads import INDEXING, random_array, scaled
 
 
 class Indexing:
@@ -17,7 +17,7 @@ class Indexing:
 
 class Nonzero:
     def setup(self):
-        self.mask = mg.asarray(random_array((2000, 2000)) < 128)
+        self.mask = mg.asarray(random_array((scaled(2000), 2000)) < 128)
 
     def time_nonzero(self):
         mg.nonzero(self.mask)

@@ -1,6 +1,6 @@
 import mgbcore as mg
 
-from .workloads import random_array
+from .workloads import random_array, scaled
 
 
 class Map:
@@ -8,7 +8,8 @@ class Map:
     param_names = ("side",)
 
     def setup(self, side):
-        self.x, self.y = (mg.asarray(random_array((side, side), seed=seed)) for seed in (0, 1))
+        shape = scaled(side), scaled(side)
+        self.x, self.y = (mg.asarray(random_array(shape, seed=seed)) for seed in (0, 1))
         self.mask = self.x > self.y
 
     def time_add(self, side):

@@ -2,6 +2,8 @@ import numpy as np
 
 from mgbcore.planner import place
 
+from .workloads import scaled
+
 
 def chain(rng, count):
     starts = np.arange(count)
@@ -44,7 +46,8 @@ class Place:
 
     def setup(self, case, effort):
         make, count = CASES[case]
-        self.buffers = [column.tolist() for column in make(np.random.default_rng(0), count)]
+        columns = make(np.random.default_rng(0), 2 * scaled(count // 2))  # `tight` makes pairs
+        self.buffers = [column.tolist() for column in columns]
 
     def time_place(self, case, effort):
         place(*self.buffers, effort=effort)

@@ -4,7 +4,7 @@ import numpy as np
 
 import mgbcore as mg
 
-from .workloads import twenty_operators
+from .workloads import scaled, twenty_operators
 
 
 class TwentyOperators:
@@ -21,8 +21,21 @@ class TwentyOperators:
     def time_trace_and_plan(self, width):
         mg.compile(twenty_operators).plan(self.images[:, :224])
 
+    def time_trace(self, width):
+        mg.trace(twenty_operators, mg.Spec((8, None, width, 3), np.uint8))
+
     def time_new_shape(self, width):
         self.program.plan(self.images[:, : next(self.heights)])
+
+    def track_arena_bytes(self, width):
+        return self.program.plan(self.images).arena_bytes
+
+    track_arena_bytes.unit = "bytes"
+
+    def track_steps(self, width):
+        return len(self.program.plan(self.images).steps)
+
+    track_steps.unit = "steps"
 
 
 class Chain:
@@ -32,7 +45,7 @@ class Chain:
 
     def time_compile(self, operators):
         def chain(x):
-            for _ in range(operators // 2):
+            for _ in range(scaled(operators) // 2):
                 x = x * 0.5 + 1
             return x
 

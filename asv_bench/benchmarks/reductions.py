@@ -1,6 +1,6 @@
 import mgbcore as mg
 
-from .workloads import random_array
+from .workloads import random_array, scaled
 
 # name: (shape, axis)
 AXES = {
@@ -18,7 +18,7 @@ class Reduce:
 
     def setup(self, function, axes):
         shape, self.axis = AXES[axes]
-        self.x = mg.asarray(random_array(shape))
+        self.x = mg.asarray(random_array(scaled(shape)))
 
     def time_reduce(self, function, axes):
         getattr(mg, function)(self.x, axis=self.axis)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+DIVISOR = 1  # the tests raise it, to run every benchmark quickly
+
 # name: (shape, dtype, axes)
 PERMUTATIONS = {
     "transpose_f32": ((4096, 4096), "f4", (1, 0)),
@@ -26,6 +28,13 @@ MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None]
 STD = np.float32([0.229, 0.224, 0.225])[:, None, None]
 
 
+def scaled(size):
+    """A length, or a shape by its first axis."""
+    if isinstance(size, tuple):
+        return scaled(size[0]), *size[1:]
+    return max(size // DIVISOR, 1)
+
+
 def random_array(shape, dtype="f4", seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8).astype(dtype)
 
@@ -40,17 +49,36 @@ def random_indices(length, shape, seed=0):
 
 
 def _matrix_and_indices(*shapes, side=4096):
-    indices = (random_indices(side, shape, seed) for seed, shape in enumerate(shapes))
+    side = scaled(side)
+    indices = (random_indices(side, scaled(shape), seed) for seed, shape in enumerate(shapes))
     return [random_array((side, side)), *indices]
 
 
+def _table_and_rows(length):
+    return [random_array((scaled(length), 64)), random_indices(scaled(length), scaled(250_000))]
+
+
 def _rows_to_update():
-    rows = random_indices(100_000, 250_000)
-    return [random_array((100_000, 64)), rows, random_array((len(rows), 64))]
+    table, rows = _table_and_rows(100_000)
+    return [table, rows, random_array((len(rows), 64))]
 
 
-def _set(x, rows, values):
-    x[rows] = values
+def _points_to_update():
+    x, i, j = _matrix_and_indices(4_000_000, 4_000_000, side=2048)
+    return [x, i, j, random_array(len(i))]
+
+
+def _values_and_mask():
+    return [random_array(scaled(8_000_000)), random_array(scaled(8_000_000), seed=1) < 128]
+
+
+def _masked_to_update():
+    x, mask = _values_and_mask()
+    return [x, mask, random_array(np.count_nonzero(mask), seed=2)]
+
+
+def _set(x, key, values):
+    x[key] = values
     return x
 
 
@@ -66,10 +94,7 @@ PAD_WIDTHS = ((0, 0), (0, 0), (4, 4), (4, 4))
 
 # name: (makes the arrays, NumPy code)
 INDEXING = {
-    "gather_rows": (
-        lambda: [random_array((1_000_000, 64)), random_indices(1_000_000, 250_000)],
-        lambda x, rows: x.take(rows, 0),
-    ),
+    "gather_rows": (lambda: _table_and_rows(1_000_000), lambda x, rows: x.take(rows, 0)),
     "gather_points": (lambda: _matrix_and_indices(4_000_000, 4_000_000), lambda x, i, j: x[i, j]),
     "gather_columns": (lambda: _matrix_and_indices(2048), lambda x, j: x.take(j, 1)),
     "take_along_axis": (
@@ -77,24 +102,22 @@ INDEXING = {
         lambda x, j: np.take_along_axis(x, j, 1),
     ),
     "mesh": (lambda: _matrix_and_indices((2500, 1), 2500), lambda x, i, j: x[i, j]),
-    "mask_select": (
-        lambda: [random_array(8_000_000), random_array(8_000_000, seed=1) < 128],
-        lambda x, mask: x[mask],
-    ),
+    "mask_select": (_values_and_mask, lambda x, mask: x[mask]),
+    "scatter_set_masked": (_masked_to_update, _set),
     "scatter_set_rows": (_rows_to_update, _set),
     "scatter_add_rows": (_rows_to_update, _at(np.add)),
     "scatter_max_rows": (_rows_to_update, _at(np.maximum)),
-    "scatter_add_points": (
-        lambda: [*_matrix_and_indices(4_000_000, 4_000_000, side=2048), random_array(4_000_000)],
-        _at(np.add),
-    ),
+    "scatter_add_points": (_points_to_update, _at(np.add)),
     "concat_narrow": (
-        lambda: [random_array((1_500_000, width)) for width in (3, 3, 1)],
+        lambda: [random_array((scaled(1_500_000), width)) for width in (3, 3, 1)],
         lambda *xs: np.concatenate(xs, 1),
     ),
-    "stack_samples": (lambda: list(random_array((2000, 3, 32, 32))), lambda *xs: np.stack(xs)),
+    "stack_samples": (
+        lambda: list(random_array((scaled(2000), 3, 32, 32))),
+        lambda *xs: np.stack(xs),
+    ),
     "pad_reflect": (
-        lambda: [random_array((64, 3, 224, 224))],
+        lambda: [random_array((scaled(64), 3, 224, 224))],
         lambda x: np.pad(x, PAD_WIDTHS, "reflect"),
     ),
 }
@@ -150,30 +173,52 @@ def standardize(x):
 
 
 def _crops():
-    top, left, mirror = random_indices(33, (3, PHOTOS[0]))
-    return [random_array(PHOTOS, "u1"), top, left, mirror % 2 == 0]
+    top, left, mirror = random_indices(33, (3, scaled(PHOTOS[0])))
+    return [random_array(scaled(PHOTOS), "u1"), top, left, mirror % 2 == 0]
 
 
-def _graph(nodes=100_000, edges=600_000):
+def _graph():
+    nodes, edges = scaled(100_000), scaled(600_000)
     rng = np.random.default_rng(1)
     hubs_first = (rng.random(edges) ** 3 * nodes).astype(np.int64)
     sources, targets = random_indices(nodes, edges), rng.permutation(nodes)[hubs_first]
     return [random_array((nodes, 64)), sources, targets, random_array(edges)]
 
 
-def _bags(rows=500_000, shape=(16_384, 32)):
+def _bags():
+    rows, shape = scaled(500_000), (scaled(16_384), 32)
     return [random_array((rows, 64)), random_indices(rows, shape), random_array(shape)]
 
 
 # name: (makes the arrays, NumPy code)
 PIPELINES = {
-    "normalize": (lambda: [random_array(PHOTOS, "u1")], normalize),
+    "normalize": (lambda: [random_array(scaled(PHOTOS), "u1")], normalize),
     "augment": (_crops, augment),
     "message_passing": (_graph, message_passing),
     "embedding_bag": (_bags, embedding_bag),
     "birds_eye_view": (
-        lambda: [np.random.default_rng(0).laplace(0, 9, (1_000_000, 4)).astype("f4")],
+        lambda: [np.random.default_rng(0).laplace(0, 9, (scaled(1_000_000), 4)).astype("f4")],
         birds_eye_view,
     ),
-    "standardize": (lambda: [random_array((16_384, 768))], standardize),
+    "standardize": (lambda: [random_array((scaled(16_384), 768))], standardize),
 }
+
+
+def small_arrays():
+    return [random_array((4, 5, 6)), np.array([0, 2])]
+
+
+# On `small_arrays`, where only the cost of a call counts. NumPy and PyTorch spell them alike.
+SMALL_CALLS = {
+    "slice": lambda x, i: x[1:3, ::2],
+    "reshape": lambda x, i: x.reshape(20, 6),
+    "add": lambda x, i: x + x,
+    "scale": lambda x, i: x * 2,
+    "sum": lambda x, i: x.sum(1),
+    "gather": lambda x, i: x[i, i],
+}
+
+
+def ten_operators(x, i):
+    planes = np.maximum(2 * x[i] + 1, 0).transpose(2, 0, 1)
+    return np.concatenate([np.sqrt(planes), planes / 3 - 1], 1).reshape(-1)

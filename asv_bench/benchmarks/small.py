@@ -1,0 +1,26 @@
+"""The fixed cost of a call, which is all that per-sample code pays."""
+
+import mgbcore as mg
+
+from .workloads import SMALL_CALLS, small_arrays, ten_operators
+
+
+class Eager:
+    params = tuple(SMALL_CALLS)
+    param_names = ("call",)
+
+    def setup(self, call):
+        self.function = SMALL_CALLS[call]
+        self.tensors = list(map(mg.asarray, small_arrays()))
+
+    def time_call(self, call):
+        self.function(*self.tensors)
+
+
+class Compiled:
+    def setup(self):
+        self.compiled, self.arrays = mg.compile(ten_operators), small_arrays()
+        self.compiled(*self.arrays)
+
+    def time_ten_operators(self):
+        self.compiled(*self.arrays)
