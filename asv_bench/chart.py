@@ -5,6 +5,7 @@ import statistics
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+TITLE = "The fastest peer's time over mgbcore's: above 1, mgbcore wins. Means are geometric."
 ROW_INCHES = 0.19
 # The chart has its own white ground, so that a dark page does not hide its text.
 WIN, LOSS, INK, GRID = "#2a6fbb", "#d9581e", "#24292f", "#e3e6ea"
@@ -17,7 +18,6 @@ STYLE = {
     "svg.fonttype": "none",  # outlines of the letters would be most of the file
     "svg.hashsalt": "peers",  # equal ratios give an equal file
 }
-TICKS = [2.0**power for power in range(-8, 9)]
 
 
 def _rows(groups):
@@ -45,7 +45,9 @@ def _draw_group(axes, row, group, cases):
 
 def _draw_column(axes, groups, rows, limits):
     axes.set_xscale("log")
-    axes.set_xticks(TICKS, [f"{tick:g}" if tick >= 1 else f"1/{1 / tick:g}" for tick in TICKS])
+    base = 2 if limits[1] / limits[0] < 200 else 4  # the labels must not touch
+    ticks = [float(base) ** power for power in range(-8, 9)]
+    axes.set_xticks(ticks, [f"{tick:g}" if tick >= 1 else f"1/{1 / tick:g}" for tick in ticks])
     axes.set(xlim=limits, ylim=(rows - 1.2, -0.8), yticks=[], axisbelow=True, frame_on=False)
     axes.minorticks_off()
     axes.tick_params(length=0, labeltop=True)
@@ -62,10 +64,13 @@ def draw(ratios, path):
     columns = _in_columns(ratios)
     rows = max(map(_rows, columns))
     values = [ratio for cases in ratios.values() for ratio in cases.values()]
-    limits = min(*values, 1) / 2, max(*values, 1) * 2  # with room for the labels
+    low, high = min(*values, 0.5), max(*values, 2)
+    room = (high / low) ** 0.2  # for the labels
+    limits = low / room, high * room
     with mpl.rc_context(STYLE):
         figure = Figure((9.5, 0.8 + ROW_INCHES * rows), facecolor="white", layout="constrained")
-        figure.suptitle("Speed of mgbcore over the fastest peer's (below 1, it loses)", size=12)
+        figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)
+        figure.suptitle(TITLE, size=11)
         for axes, groups in zip(figure.subplots(1, len(columns)), columns, strict=True):
             _draw_column(axes, groups, rows, limits)
         figure.savefig(path, metadata={"Date": None, "Creator": None})
