@@ -39,6 +39,12 @@ def extension(source: Path) -> Extension:
     )
 
 
+def extensions() -> list[Extension]:
+    """Those with C files take longest, so they start first and no core idles at the end."""
+    modules = map(extension, sorted(SOURCES.glob("*.pyx")))
+    return sorted(modules, key=lambda module: -len(module.sources))
+
+
 class BuildExtensions(build_ext):
     """Adds OpenMP to the one module that starts threads, where the compiler has it."""
 
@@ -75,7 +81,7 @@ if __name__ == "__main__":
     setup(
         cmdclass={"build_ext": BuildExtensions},
         ext_modules=cythonize(
-            [extension(source) for source in sorted(SOURCES.glob("*.pyx"))],
+            extensions(),
             build_dir="build/cython",
             nthreads=os.cpu_count(),
             compiler_directives={
