@@ -8,7 +8,8 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
 from mgbcore.ops.apply import apply, attributed_to
-from mgbcore.ops.copies import converted, in_format_of, zero_gradient
+from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.operator import Operator
 from mgbcore.ops.reductions import sum_like
 from mgbcore.ops.spec import may_be_equal

@@ -31,6 +31,7 @@ from mgbcore.ops import (
     views,
 )
 from mgbcore.ops.apply import apply, brought
+from mgbcore.ops.formats import zeros_in_format
 from mgbcore.ops.operator import ArrayLike
 
 
@@ -125,7 +126,7 @@ def bind_methods() -> None:
         _borrow=backends.borrow_from_gpu,
         _as_cupy=dlpack.as_cupy,
         _zeros_like=copies.zero_gradient,
-        _zeros_in_format=copies.zeros_in_format,
+        _zeros_in_format=zeros_in_format,
         _explain_no_data=_explain_no_data,
         astype=copies.converted,
         at=property(indexing.At),

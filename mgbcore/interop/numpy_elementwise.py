@@ -9,11 +9,12 @@ from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import implements
 from mgbcore.ops import arithmetic, logic, scans
-from mgbcore.ops.copies import as_values, converted
+from mgbcore.ops.copies import converted
 from mgbcore.ops.elementwise import WEAK_TYPES
 from mgbcore.ops.gather import as_array
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.selection import where
+from mgbcore.ops.values import as_values
 
 
 def _operand(value: ArrayLike) -> Any:

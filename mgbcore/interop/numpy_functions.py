@@ -13,6 +13,7 @@ from mgbcore.ops.gather import as_array, holds_traced
 from mgbcore.ops.operator import ArrayLike, Axes, Casting
 from mgbcore.ops.shapes import as_length, as_lengths, lengths_of
 from mgbcore.ops.spec import Shape
+from mgbcore.ops.values import from_python
 
 # A key is a function, a ufunc that has no operator, or a ufunc's method such as `np.add.reduce`.
 # An implementation returns NotImplemented for a form of the call that it does not cover.
@@ -37,7 +38,7 @@ def implements(*functions: Callable[..., Any]) -> Callable[[_Function], _Functio
 def as_mask(name: str, where: ArrayLike) -> Tensor:
     """The argument `where=`. Python's values count by their truth, and an array must hold bools."""
     if isinstance(where, int | float | list | tuple) and not holds_traced(where):
-        return copies.from_python(where, bool)
+        return from_python(where, bool)
     mask = as_array(where)
     if mask.dtype.kind != "b":
         raise TypeError(f"{name}: where= must hold bools, got {mask.dtype}")

@@ -12,6 +12,7 @@ from mgbcore.ops import copies, counting, gather, padding, rearranging, selectio
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import ArrayLike, Axes
 from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.values import as_values, without_surplus_axes
 
 implements(np.bincount)(counting.bincount)
 
@@ -51,7 +52,7 @@ def _put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis:
     apply(
         operator,
         table,
-        copies.without_surplus_axes(copies.as_values(values, table.dtype), table.ndim),
+        without_surplus_axes(as_values(values, table.dtype), table.ndim),
         indices,
         out=table,
     )

@@ -18,6 +18,7 @@ from mgbcore.ops.elementwise import WEAK_TYPES
 from mgbcore.ops.gather import as_array, holds_traced, take
 from mgbcore.ops.operator import ArrayLike, Casting, check_cast
 from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.values import as_values
 
 implements(np.unstack)(joining.unstack)
 
@@ -107,7 +108,7 @@ def _insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None
         raise IndexError(f"insert: position {obj} is outside axis {axis} of shape {x.shape}")
     if length is None and obj:
         return NotImplemented
-    new = as_array(values) if holds_traced(values) else copies.as_values(values, x.dtype)
+    new = as_array(values) if holds_traced(values) else as_values(values, x.dtype)
     new = copies.converted(new[(*[None] * (x.ndim - new.ndim), ...)], x.dtype, copy=False)
     new = views.moveaxis(new, 0, axis)
     shape = list(lengths_of(x))

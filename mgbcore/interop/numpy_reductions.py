@@ -16,6 +16,7 @@ from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import UFUNCS
 from mgbcore.ops.operator import ArrayLike, Axes
 from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.values import as_values, from_python
 
 _Reduce = Callable[..., Tensor]
 
@@ -29,14 +30,14 @@ def stored(result: Tensor, out: ArrayLike) -> Tensor:
 def neutral(ufunc: np.ufunc, dtype: DType) -> Tensor:
     """The element that leaves a reduction's result as it is."""
     if ufunc.identity is not None:
-        return copies.from_python(ufunc.identity, dtype)
+        return from_python(ufunc.identity, dtype)
     lowest: complex = complex(-np.inf, -np.inf) if dtype.kind == "c" else -np.inf
     highest = -lowest
     if dtype.kind in "biu":
         lowest, highest = (
             (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         )
-    return copies.from_python(lowest if ufunc is np.maximum else highest, dtype)
+    return from_python(lowest if ufunc is np.maximum else highest, dtype)
 
 
 def _mask_for(name: str, x: Tensor, where: ArrayLike) -> Tensor:
@@ -53,7 +54,7 @@ def _kept(ufunc: np.ufunc, x: Tensor, where: ArrayLike) -> Tensor:
 def _started(ufunc: np.ufunc, result: Tensor, initial: ArrayLike) -> Tensor:
     if initial is None:
         return result
-    start = copies.converted(copies.as_values(initial, result.dtype), result.dtype, copy=False)
+    start = copies.converted(as_values(initial, result.dtype), result.dtype, copy=False)
     if start.ndim:
         raise ValueError(f"{ufunc.__name__}: initial must be one number, got shape {start.shape}")
     return apply(UFUNCS[ufunc], start, result)

@@ -12,7 +12,8 @@ from mgbcore.nn.arguments import Geometry, PairLike, as_mode, check_images
 from mgbcore.nn.convolve import Conv2d
 from mgbcore.nn.windows import SlidingWindow
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import converted, in_format_of
+from mgbcore.ops.copies import converted
+from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.operands import as_floats, widened
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.reductions import working_dtype

@@ -14,7 +14,8 @@ from mgbcore.device.taps import Taps
 from mgbcore.nn.arguments import check_gradient, check_images
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import converted, in_format_of, zero_gradient
+from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.gather import Gather, ScatterAdd, along_axis, take
 from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
 from mgbcore.ops.spec import Lengths, Spec

@@ -12,12 +12,13 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import converted, from_python
+from mgbcore.ops.copies import converted
 from mgbcore.ops.gradients import without_gradient
 from mgbcore.ops.logic import isfinite, logical_and, logical_not
 from mgbcore.ops.operator import ArrayLike, Operator
 from mgbcore.ops.selection import where
 from mgbcore.ops.spec import Spec, may_be_equal
+from mgbcore.ops.values import from_python
 
 
 @record

@@ -22,12 +22,10 @@ from mgbcore.ops.operator import (
     Casting,
     DepType,
     Gradients,
-    Input,
     Operator,
     Shortcut,
     Value,
     check_cast,
-    is_channels_last,
 )
 from mgbcore.ops.shapes import as_lengths
 from mgbcore.ops.spec import (
@@ -37,7 +35,8 @@ from mgbcore.ops.spec import (
     broadcasts_to,
     may_be_equal,
 )
-from mgbcore.ops.views import Alias, Reshape, squeeze, viewed
+from mgbcore.ops.values import assignable
+from mgbcore.ops.views import Alias, Reshape, viewed
 
 
 @record
@@ -220,33 +219,6 @@ def copy_with_casting(dst: ArrayLike, src: ArrayLike, casting: Casting = "same_k
     apply(COPY, assignable("copyto", source, target.shape), out=target)
 
 
-def from_python(value: object, dtype: DTypeLike | None) -> Tensor:
-    """Numbers, or nested sequences of them, in new memory. Integers must fit the dtype."""
-    if value is None or isinstance(value, str):
-        raise TypeError(f"a tensor holds numbers, got {value!r}")
-    with np.errstate(all="ignore"):
-        return as_tensor(np.array(value, dtype))
-
-
-def as_values(value: ArrayLike, dtype: DType) -> Tensor:
-    """What is assigned to a tensor of `dtype`. An array keeps its dtype until it is stored."""
-    is_python = isinstance(value, int | float | complex | list | tuple | range)
-    return from_python(value, dtype) if is_python else as_tensor(value)
-
-
-def assignable(name: str, value: Tensor, shape: Shape) -> Tensor:
-    trimmed = without_surplus_axes(value, len(shape))
-    if not broadcasts_to(trimmed.shape, shape):
-        raise ValueError(f"{name}: a value of shape {value.shape} does not broadcast to {shape}")
-    return trimmed
-
-
-def without_surplus_axes(value: Tensor, ndim: int) -> Tensor:
-    """In an assignment NumPy allows a value more axes than the target, if they have length 1."""
-    surplus = value.shape[: max(value.ndim - ndim, 0)]
-    return squeeze(value, range(len(surplus))) if set(surplus) == {1} else value
-
-
 @record
 class FullLike(Copy):
     """The second input, broadcast to the shape of the first and stored in `order` of it."""
@@ -279,60 +251,3 @@ class FullLike(Copy):
 def zero_gradient(x: Tensor) -> Tensor:
     """Row-major zeros like `x`, to be updated in place."""
     return apply(FullLike(x.dtype, "C"), x, np.zeros((), x.dtype))
-
-
-class InFormat(Operator):
-    """A copy of the second input: channels-last if the first is, and otherwise row-major."""
-
-    inputs = ("like", "value")
-    needs: ClassVar = {"like": DepType.SHAPE}
-    keeps_format = True
-    broadcasts = False
-    reason = "keeps a tensor's format"
-
-    def infer(self, *inputs: Spec) -> Spec:
-        return Spec(inputs[1].shape, inputs[1].dtype)
-
-    def format_inputs(self, inputs: Sequence[Input]) -> Sequence[Input]:
-        return inputs[:1]
-
-    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        return [Map(result, inputs[1])]
-
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        return [None, upstream]
-
-
-_IN_FORMAT = InFormat()
-
-
-def may_be_channels_last(x: Tensor) -> bool:
-    return x.ndim in rules.CHANNELS_LAST and (not x._has_layout or is_channels_last(x.layout))
-
-
-def copy_in_format(x: Tensor) -> Tensor:
-    """A copy that is channels-last if `x` is, and otherwise row-major."""
-    return apply(_IN_FORMAT, x, x) if may_be_channels_last(x) else apply(COPY, x)
-
-
-def in_format_of(like: Tensor, x: Tensor) -> Tensor:
-    """`x`, or a copy of it, that is dense in the format of `like` if its rank has formats."""
-    if x.ndim not in rules.CHANNELS_LAST:
-        return x
-    if not may_be_channels_last(like):
-        return row_major(x)
-    if like._has_layout and x._has_layout and is_stored_in(rules.CHANNELS_LAST[x.ndim], x.layout):
-        return x
-    return apply(_IN_FORMAT, like, x)
-
-
-def row_major(x: Tensor) -> Tensor:
-    """Undoes a format rule in a new result. Unlike `ascontiguous`, it leaves no aliasing open."""
-    is_done = x.ndim not in rules.CHANNELS_LAST or (x._has_layout and x.layout.is_contiguous)
-    return x if is_done else apply(COPY, x)
-
-
-def zeros_in_format(x: Tensor) -> Tensor:
-    """As `zero_gradient`, for updates that hold for any strides."""
-    zeros = zero_gradient(x)
-    return in_format_of(x, zeros) if may_be_channels_last(x) else zeros

@@ -13,7 +13,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, DType, Expression, Primitive, Region, cast
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import converted, from_python
+from mgbcore.ops.copies import converted
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator, Value
 from mgbcore.ops.spec import (
     Lengths,
@@ -21,6 +21,7 @@ from mgbcore.ops.spec import (
     broadcast_shapes,
     broadcasts_to,
 )
+from mgbcore.ops.values import from_python
 
 # These take the dtype of the arrays beside them. Python's bool is NumPy's bool.
 WEAK_TYPES = (int, float, complex)

@@ -1,12 +1,28 @@
 """Memory formats. A format is a layout: the shape is always logical NCHW."""
 
+from collections.abc import Sequence
+from typing import ClassVar
+
+from mgbcore._ext import axes as rules
 from mgbcore._ext.axes import CHANNELS_LAST
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.expression import Region
+from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import Copy, is_stored_in
-from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.spec import Shape
+from mgbcore.ops.copies import COPY, Copy, is_stored_in, zero_gradient
+from mgbcore.ops.operator import (
+    ArrayLike,
+    DepType,
+    Gradients,
+    Input,
+    Operator,
+    is_channels_last,
+)
+from mgbcore.ops.spec import (
+    Shape,
+    Spec,
+)
 from mgbcore.ops.views import permute_dims
 
 
@@ -37,3 +53,60 @@ def _stored_order(name: str, format: str, shape: Shape) -> Shape:
         case "nhwc":
             raise ValueError(f"{name}: 'nhwc' needs 4 axes, or 5 for a group weight; got {shape}")
     raise ValueError(f"{name}: the format must be 'nchw' or 'nhwc', got {format!r}")
+
+
+class InFormat(Operator):
+    """A copy of the second input: channels-last if the first is, and otherwise row-major."""
+
+    inputs = ("like", "value")
+    needs: ClassVar = {"like": DepType.SHAPE}
+    keeps_format = True
+    broadcasts = False
+    reason = "keeps a tensor's format"
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(inputs[1].shape, inputs[1].dtype)
+
+    def format_inputs(self, inputs: Sequence[Input]) -> Sequence[Input]:
+        return inputs[:1]
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        return [Map(result, inputs[1])]
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [None, upstream]
+
+
+_IN_FORMAT = InFormat()
+
+
+def may_be_channels_last(x: Tensor) -> bool:
+    return x.ndim in rules.CHANNELS_LAST and (not x._has_layout or is_channels_last(x.layout))
+
+
+def copy_in_format(x: Tensor) -> Tensor:
+    """A copy that is channels-last if `x` is, and otherwise row-major."""
+    return apply(_IN_FORMAT, x, x) if may_be_channels_last(x) else apply(COPY, x)
+
+
+def in_format_of(like: Tensor, x: Tensor) -> Tensor:
+    """`x`, or a copy of it, that is dense in the format of `like` if its rank has formats."""
+    if x.ndim not in rules.CHANNELS_LAST:
+        return x
+    if not may_be_channels_last(like):
+        return row_major(x)
+    if like._has_layout and x._has_layout and is_stored_in(rules.CHANNELS_LAST[x.ndim], x.layout):
+        return x
+    return apply(_IN_FORMAT, like, x)
+
+
+def row_major(x: Tensor) -> Tensor:
+    """Undoes a format rule in a new result. Unlike `ascontiguous`, it leaves no aliasing open."""
+    is_done = x.ndim not in rules.CHANNELS_LAST or (x._has_layout and x.layout.is_contiguous)
+    return x if is_done else apply(COPY, x)
+
+
+def zeros_in_format(x: Tensor) -> Tensor:
+    """As `zero_gradient`, for updates that hold for any strides."""
+    zeros = zero_gradient(x)
+    return in_format_of(x, zeros) if may_be_channels_last(x) else zeros

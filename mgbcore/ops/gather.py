@@ -21,9 +21,10 @@ from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply, current_recorder, recording
-from mgbcore.ops.copies import converted, row_major, zeros_in_format
+from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import filled, positions_like
 from mgbcore.ops.elementwise import resolve_dtypes
+from mgbcore.ops.formats import row_major, zeros_in_format
 from mgbcore.ops.joining import stack
 from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Input, Operator
 from mgbcore.ops.selection import unless, where

@@ -11,16 +11,9 @@ from mgbcore._ext.keys import split_key
 from mgbcore._ext.tensor import Tensor, may_overlap
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, recording
-from mgbcore.ops.copies import (
-    COPY,
-    Item,
-    as_values,
-    assignable,
-    copy,
-    copy_in_format,
-    without_surplus_axes,
-)
+from mgbcore.ops.copies import COPY, Item, copy
 from mgbcore.ops.elementwise import UFUNCS
+from mgbcore.ops.formats import copy_in_format
 from mgbcore.ops.gather import (
     Gather,
     Scatter,
@@ -34,6 +27,7 @@ from mgbcore.ops.keys import entries_of, select
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.selectors import ByMask
 from mgbcore.ops.spec import broadcasts_to
+from mgbcore.ops.values import as_values, assignable, without_surplus_axes
 
 _ITEM = Item()
 

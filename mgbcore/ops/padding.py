@@ -10,8 +10,9 @@ from mgbcore.device.expression import Apply, Constant, Region, constant
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import ascontiguous, in_format_of, may_be_channels_last
+from mgbcore.ops.copies import ascontiguous
 from mgbcore.ops.creation import full
+from mgbcore.ops.formats import in_format_of, may_be_channels_last
 from mgbcore.ops.gather import as_array, holds_traced
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
 from mgbcore.ops.selection import unless

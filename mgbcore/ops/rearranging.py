@@ -14,9 +14,10 @@ from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder
-from mgbcore.ops.copies import converted, copy, row_major, zero_gradient
+from mgbcore.ops.copies import converted, copy, zero_gradient
 from mgbcore.ops.counting import runs, total_repeats
 from mgbcore.ops.creation import arange, positions_like, zeros
+from mgbcore.ops.formats import row_major
 from mgbcore.ops.gather import as_index, take
 from mgbcore.ops.indexing import add_at
 from mgbcore.ops.operator import ArrayLike, Axes, Gradients, Operator

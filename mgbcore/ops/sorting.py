@@ -11,8 +11,9 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
-from mgbcore.ops.copies import ascontiguous, converted, row_major, zero_gradient
+from mgbcore.ops.copies import ascontiguous, converted, zero_gradient
 from mgbcore.ops.elementwise import refuse_bfloat16
+from mgbcore.ops.formats import row_major
 from mgbcore.ops.gather import ScatterSet, along_axis, take, take_along_axis
 from mgbcore.ops.library import LibraryOperator
 from mgbcore.ops.operator import ArrayLike, Gradients

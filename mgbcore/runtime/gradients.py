@@ -13,8 +13,9 @@ from mgbcore._ext.layout import integers
 from mgbcore._ext.tensor import Tensor
 from mgbcore.graph.autodiff import backward, replay
 from mgbcore.ops.apply import current_recorder, recording
-from mgbcore.ops.copies import copy, copy_in_format, zero_gradient
+from mgbcore.ops.copies import copy, zero_gradient
 from mgbcore.ops.creation import ones_like
+from mgbcore.ops.formats import copy_in_format
 from mgbcore.ops.gradients import WithPullback
 from mgbcore.ops.operator import Gradients
 from mgbcore.ops.spec import may_be_equal

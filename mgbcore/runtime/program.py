@@ -20,10 +20,10 @@ from mgbcore.graph.graph import Graph
 from mgbcore.graph.listing import listing
 from mgbcore.graph.node import InferType, Node
 from mgbcore.ops.apply import current_recorder, recording
-from mgbcore.ops.copies import from_python
 from mgbcore.ops.operator import Operator
 from mgbcore.ops.randomness import is_generator
 from mgbcore.ops.spec import Lengths, Spec, may_be_equal, stand_in
+from mgbcore.ops.values import from_python
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.archive import write_archive
 from mgbcore.runtime.constants import ConstantReader, ConstantWriter
