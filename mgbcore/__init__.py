@@ -36,6 +36,15 @@ from mgbcore.ops.arithmetic import (
     subtract,
     trunc,
 )
+from mgbcore.ops.axes import (
+    dimshuffle,
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    squeeze,
+)
 from mgbcore.ops.checks import assert_equal, check_non_finite
 from mgbcore.ops.copies import ascontiguous, astype, copyto, reshape
 from mgbcore.ops.counting import bincount, nonzero
@@ -162,17 +171,7 @@ from mgbcore.ops.transcendental import (
     tan,
     tanh,
 )
-from mgbcore.ops.views import (
-    broadcast_arrays,
-    broadcast_to,
-    dimshuffle,
-    expand_dims,
-    flip,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    squeeze,
-)
+from mgbcore.ops.views import broadcast_arrays, broadcast_to
 
 if _TYPE_CHECKING:
     from mgbcore import graph as graph

@@ -28,9 +28,9 @@ from mgbcore.ops import (
     parts,
     products,
     selection,
-    views,
 )
 from mgbcore.ops.apply import apply, brought
+from mgbcore.ops.axes import matrix_transpose, squeeze, swapaxes
 from mgbcore.ops.formats import zeros_in_format
 from mgbcore.ops.operator import ArrayLike
 
@@ -139,12 +139,12 @@ def bind_methods() -> None:
         sort=numpy_sorting.sort_in_place,
         fill=_fill,
         flatten=_flatten,
-        mT=property(views.matrix_transpose),
+        mT=property(matrix_transpose),
         physical=formats.physical,
         ravel=copies.ravel,
         reshape=numpy_functions.reshape,
-        squeeze=views.squeeze,
-        swapaxes=views.swapaxes,
+        squeeze=squeeze,
+        swapaxes=swapaxes,
         to_device=devices.to_device,
         to_format=formats.to_format,
         transpose=numpy_functions.transpose,

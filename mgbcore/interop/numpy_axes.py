@@ -11,6 +11,7 @@ from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import implements
 from mgbcore.ops import rearranging, views
+from mgbcore.ops.axes import expand_dims, flip, moveaxis, swapaxes
 from mgbcore.ops.gather import as_array
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.shapes import lengths_of
@@ -20,7 +21,7 @@ def at_least(ndim: int, array: ArrayLike) -> Tensor:
     """As `np.atleast_1d` and its kin: the first two axes are added in front, the third behind."""
     x = as_array(array)
     while x.ndim < ndim:
-        x = views.expand_dims(x, 0 if x.ndim < 2 else -1)
+        x = expand_dims(x, 0 if x.ndim < 2 else -1)
     return x
 
 
@@ -38,12 +39,12 @@ _implement_at_least(np.atleast_3d, 3)
 
 @implements(np.flipud)
 def _flipud(m: Tensor) -> Tensor:
-    return views.flip(m, axis=normalize_axis(0, m.ndim, "flipud"))
+    return flip(m, axis=normalize_axis(0, m.ndim, "flipud"))
 
 
 @implements(np.fliplr)
 def _fliplr(m: Tensor) -> Tensor:
-    return views.flip(m, axis=normalize_axis(1, m.ndim, "fliplr"))
+    return flip(m, axis=normalize_axis(1, m.ndim, "fliplr"))
 
 
 @implements(np.rot90)
@@ -52,15 +53,15 @@ def _rot90(m: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
         raise ValueError(f"rot90: a plane has two axes, got {axes}")
     first, second = normalize_axes(axes, m.ndim, "rot90")
     turns = operator.index(k) % 4
-    flipped = views.flip(m, axis=[(), (second,), (first, second), (first,)][turns])
-    return views.swapaxes(flipped, first, second) if turns % 2 else flipped
+    flipped = flip(m, axis=[(), (second,), (first, second), (first,)][turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
 @implements(np.rollaxis)
 def _rollaxis(a: Tensor, axis: int, start: int = 0) -> Tensor:
     axis = normalize_axis(axis, a.ndim, "rollaxis")
     before = a.ndim if start == a.ndim else normalize_axis(start, a.ndim, "rollaxis")
-    return views.moveaxis(a, axis, before - (axis < before))
+    return moveaxis(a, axis, before - (axis < before))
 
 
 @implements(np.diagonal)
@@ -82,5 +83,5 @@ def _fill_diagonal(a: Tensor, val: ArrayLike, wrap: bool = False) -> Any:
 
 
 def diagonals(name: str, x: Tensor, offset: int, axis1: int, axis2: int) -> Tensor:
-    matrices = views.moveaxis(x, normalize_axes((axis1, axis2), x.ndim, name), (-2, -1))
+    matrices = moveaxis(x, normalize_axes((axis1, axis2), x.ndim, name), (-2, -1))
     return views.viewed(matrices, rearranging.Diagonal(operator.index(offset)))

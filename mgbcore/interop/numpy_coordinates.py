@@ -9,7 +9,8 @@ import numpy as np
 from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import implements
-from mgbcore.ops import counting, joining, views
+from mgbcore.ops import counting, joining
+from mgbcore.ops.axes import expand_dims
 from mgbcore.ops.copies import converted
 from mgbcore.ops.gather import as_array, as_index, take
 from mgbcore.ops.operator import ArrayLike, Axes
@@ -65,7 +66,7 @@ def _open_mesh(*args: ArrayLike) -> tuple[Tensor, ...]:
         if line.ndim != 1:
             raise ValueError(f"ix_: each index must have 1 axis, got shape {line.shape}")
         positions = counting.nonzero(line)[0] if line.dtype.kind == "b" else line
-        mesh.append(views.expand_dims(positions, [i for i in range(len(args)) if i != axis]))
+        mesh.append(expand_dims(positions, [i for i in range(len(args)) if i != axis]))
     return tuple(mesh)
 
 

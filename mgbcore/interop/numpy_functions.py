@@ -8,6 +8,15 @@ import numpy as np
 from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops import copies, counting, creation, selection, views
+from mgbcore.ops.axes import (
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    squeeze,
+    swapaxes,
+)
 from mgbcore.ops.creation import OptionalDevice, OptionalDType
 from mgbcore.ops.gather import as_array, holds_traced
 from mgbcore.ops.operator import ArrayLike, Axes, Casting
@@ -20,7 +29,7 @@ from mgbcore.ops.values import from_python
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.astype: copies.astype,
     np.broadcast_arrays: views.broadcast_arrays,
-    np.matrix_transpose: views.matrix_transpose,
+    np.matrix_transpose: matrix_transpose,
     np.meshgrid: creation.meshgrid,
 }
 
@@ -91,32 +100,32 @@ def _ravel(a: Tensor, order: str = "C") -> Tensor:
 
 @implements(np.transpose)
 def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
-    return views.permute_dims(a, range(a.ndim)[::-1] if axes is None else axes)
+    return permute_dims(a, range(a.ndim)[::-1] if axes is None else axes)
 
 
 @implements(np.swapaxes)
 def _swapaxes(a: Tensor, axis1: int, axis2: int) -> Tensor:
-    return views.swapaxes(a, axis1, axis2)
+    return swapaxes(a, axis1, axis2)
 
 
 @implements(np.moveaxis)
 def _moveaxis(a: Tensor, source: Axes, destination: Axes) -> Tensor:
-    return views.moveaxis(a, source, destination)
+    return moveaxis(a, source, destination)
 
 
 @implements(np.expand_dims)
 def _expand_dims(a: Tensor, axis: Axes) -> Tensor:
-    return views.expand_dims(a, axis)
+    return expand_dims(a, axis)
 
 
 @implements(np.squeeze)
 def _squeeze(a: Tensor, axis: Axes | None = None) -> Tensor:
-    return views.squeeze(a, axis)
+    return squeeze(a, axis)
 
 
 @implements(np.flip)
 def _flip(m: Tensor, axis: Axes | None = None) -> Tensor:
-    return views.flip(m, axis=axis)
+    return flip(m, axis=axis)
 
 
 @implements(np.broadcast_to)

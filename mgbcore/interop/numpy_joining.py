@@ -13,6 +13,7 @@ from mgbcore.interop.numpy_axes import at_least
 from mgbcore.interop.numpy_functions import implements
 from mgbcore.ops import copies, joining, views
 from mgbcore.ops.apply import current_recorder
+from mgbcore.ops.axes import moveaxis
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import WEAK_TYPES
 from mgbcore.ops.gather import as_array, holds_traced, take
@@ -110,7 +111,7 @@ def _insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None
         return NotImplemented
     new = as_array(values) if holds_traced(values) else as_values(values, x.dtype)
     new = copies.converted(new[(*[None] * (x.ndim - new.ndim), ...)], x.dtype, copy=False)
-    new = views.moveaxis(new, 0, axis)
+    new = moveaxis(new, 0, axis)
     shape = list(lengths_of(x))
     shape[axis] = lengths_of(new)[axis]
     before, after = joining.split(x, [obj], axis)

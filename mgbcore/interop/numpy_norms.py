@@ -7,7 +7,8 @@ import numpy as np
 from mgbcore._ext.axes import normalize_axes
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import implements
-from mgbcore.ops import arithmetic, reductions, views
+from mgbcore.ops import arithmetic, reductions
+from mgbcore.ops.axes import squeeze
 from mgbcore.ops.copies import converted
 from mgbcore.ops.operator import Axes
 from mgbcore.ops.spec import Shape
@@ -66,4 +67,4 @@ def _norm_of_matrices(x: Tensor, axes: Shape, keepdims: bool, ord: Any) -> Any:
     summed, compared = axes if abs(ord) == 1 else axes[::-1]
     sums = _vector_norm(x, axis=summed, keepdims=True, ord=1)
     norm = _vector_norm(sums, axis=compared, keepdims=True, ord=ord * np.inf)
-    return norm if keepdims else views.squeeze(norm, axes)[()]
+    return norm if keepdims else squeeze(norm, axes)[()]

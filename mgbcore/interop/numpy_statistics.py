@@ -14,6 +14,7 @@ from mgbcore.interop.numpy_axes import diagonals
 from mgbcore.interop.numpy_functions import FUNCTIONS, implements
 from mgbcore.interop.numpy_reductions import neutral, stored
 from mgbcore.ops import arithmetic, reductions, statistics, views
+from mgbcore.ops.axes import dimshuffle
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.gather import as_array
@@ -92,7 +93,7 @@ def _aligned(weights: Tensor, x: Tensor, axes: tuple[int, ...] | None) -> Tensor
             f"average: weights must match axes {axes} of shape {x.shape}, got {weights.shape}"
         )
     weights = views.broadcast_to(weights, [lengths_of(x)[axis] for axis in axes])
-    return views.dimshuffle(weights, [axes.index(i) if i in axes else -1 for i in range(x.ndim)])
+    return dimshuffle(weights, [axes.index(i) if i in axes else -1 for i in range(x.ndim)])
 
 
 def _without_nan(x: Tensor, ufunc: np.ufunc) -> Tensor:

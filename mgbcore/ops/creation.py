@@ -13,6 +13,7 @@ from mgbcore.device.device import Device, as_device
 from mgbcore.device.expression import DType
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder
+from mgbcore.ops.axes import dimshuffle
 from mgbcore.ops.copies import Copy, FullLike, as_order, ascontiguous, converted, copy
 from mgbcore.ops.logic import greater_equal, less_equal
 from mgbcore.ops.operator import ArrayLike, Axes, DepType, Operator
@@ -20,7 +21,7 @@ from mgbcore.ops.selection import where
 from mgbcore.ops.shapes import as_length, lengths_of
 from mgbcore.ops.spec import Spec
 from mgbcore.ops.values import as_values, from_python, without_surplus_axes
-from mgbcore.ops.views import broadcast_arrays, broadcast_to, dimshuffle
+from mgbcore.ops.views import broadcast_arrays, broadcast_to
 
 OptionalDType = DTypeLike | None
 OptionalDevice = Device | str | None

@@ -10,6 +10,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
+from mgbcore.ops.axes import permute_dims
 from mgbcore.ops.copies import COPY, Copy, is_stored_in, zero_gradient
 from mgbcore.ops.operator import (
     ArrayLike,
@@ -23,7 +24,6 @@ from mgbcore.ops.spec import (
     Shape,
     Spec,
 )
-from mgbcore.ops.views import permute_dims
 
 
 def to_format(x: Tensor, /, format: str) -> Tensor:

@@ -19,13 +19,13 @@ from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder
+from mgbcore.ops.axes import expand_dims
 from mgbcore.ops.elementwise import WEAK_TYPES
 from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Input, Operator, Shortcut, Value
 from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import as_lengths, lengths_of
 from mgbcore.ops.spec import Spec, may_be_equal, total
 from mgbcore.ops.values import from_python
-from mgbcore.ops.views import expand_dims
 
 MAX_SECTIONS = 1 << 24
 

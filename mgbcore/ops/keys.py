@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgbcore._ext.tensor import Tensor
+from mgbcore.ops.axes import moveaxis
 from mgbcore.ops.counting import coordinates
 from mgbcore.ops.gather import as_index, count_true
 from mgbcore.ops.selection import unless
 from mgbcore.ops.selectors import ByIndices, ByMask, Selector, check_mask
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.subtensor import Key, subtensor
-from mgbcore.ops.views import moveaxis
 
 _WHOLE = slice(None)
 # A mask is read again for each position of the axes before it; a short one is better listed once.

@@ -7,13 +7,13 @@ from mgbcore._ext.axes import normalize_axes
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops.apply import apply
+from mgbcore.ops.axes import dimshuffle
 from mgbcore.ops.formats import copy_in_format
 from mgbcore.ops.gather import Gather, Scatter, ScatterAdd, ScatterSet, as_index
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.selectors import ByIndices
 from mgbcore.ops.spec import may_be_equal
 from mgbcore.ops.values import as_values
-from mgbcore.ops.views import dimshuffle
 
 MeshIndex: TypeAlias = Mapping[int, ArrayLike]
 

@@ -15,6 +15,7 @@ from mgbcore.device.kernels import Kernel, Map, MatrixProduct, Reduce
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
 from mgbcore.ops.arithmetic import conj
+from mgbcore.ops.axes import moveaxis
 from mgbcore.ops.copies import converted
 from mgbcore.ops.elementwise import refuse_bfloat16
 from mgbcore.ops.library import LibraryOperator
@@ -22,7 +23,6 @@ from mgbcore.ops.operator import ArrayLike, Gradients
 from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Spec, broadcast_shapes, may_be_equal
-from mgbcore.ops.views import moveaxis
 
 _SUMMED_PRODUCTS = 1 << 18
 

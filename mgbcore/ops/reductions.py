@@ -15,6 +15,7 @@ from mgbcore.device.expression import DType, Expression, Region, cast, constant
 from mgbcore.device.kernels import Kernel, Map, Reduce
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
+from mgbcore.ops.axes import expand_dims
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import refuse_bfloat16
@@ -26,7 +27,7 @@ from mgbcore.ops.spec import (
     Spec,
     broadcasts_to,
 )
-from mgbcore.ops.views import broadcast_to, expand_dims
+from mgbcore.ops.views import broadcast_to
 
 _BOOL, _INT64, _FLOAT32 = map(np.dtype, "?qf")
 

@@ -11,6 +11,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
+from mgbcore.ops.axes import flip
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import refuse_bfloat16
 from mgbcore.ops.joining import concat
@@ -21,7 +22,7 @@ from mgbcore.ops.reductions import total_dtype
 from mgbcore.ops.selection import where
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Spec
-from mgbcore.ops.views import broadcast_to, flip
+from mgbcore.ops.views import broadcast_to
 
 
 @record

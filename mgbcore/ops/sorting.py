@@ -11,6 +11,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
+from mgbcore.ops.axes import flip
 from mgbcore.ops.copies import ascontiguous, converted, zero_gradient
 from mgbcore.ops.elementwise import refuse_bfloat16
 from mgbcore.ops.formats import row_major
@@ -20,7 +21,6 @@ from mgbcore.ops.operator import ArrayLike, Gradients
 from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Spec, may_be_equal
-from mgbcore.ops.views import flip
 
 
 @record

@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType
+from mgbcore.ops.axes import squeeze
 from mgbcore.ops.operator import (
     ArrayLike,
 )
@@ -13,7 +14,6 @@ from mgbcore.ops.spec import (
     Shape,
     broadcasts_to,
 )
-from mgbcore.ops.views import squeeze
 
 
 def from_python(value: object, dtype: DTypeLike | None) -> Tensor:

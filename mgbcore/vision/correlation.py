@@ -11,6 +11,7 @@ from mgbcore.device.kernels import Kernel, Map, Reduce
 from mgbcore.device.records import record
 from mgbcore.nn.normalization import BoxSum
 from mgbcore.ops.arithmetic import sign
+from mgbcore.ops.axes import moveaxis
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import asarray, zeros
 from mgbcore.ops.operands import as_floats, as_integer
@@ -20,7 +21,6 @@ from mgbcore.ops.rearranging import Diagonal, sliding_window_view
 from mgbcore.ops.reductions import rounded, working_dtype
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Spec, may_be_equal
-from mgbcore.ops.views import moveaxis
 
 
 @record
