@@ -14,6 +14,7 @@ from mgbcore.device.expression import Apply, Expression, Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.nn.arguments import check_images
+from mgbcore.nn.box_sum import BoxSum
 from mgbcore.ops.apply import current_recorder, recording
 from mgbcore.ops.arithmetic import sqrt
 from mgbcore.ops.copies import ascontiguous, converted
@@ -21,11 +22,9 @@ from mgbcore.ops.creation import asarray
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.operands import as_floats, as_integer, as_number, widened
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator, check_target
-from mgbcore.ops.padding import pad
-from mgbcore.ops.rearranging import sliding_window_view
 from mgbcore.ops.reductions import rounded
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Shape, Spec, may_be_equal, product
+from mgbcore.ops.spec import Spec, may_be_equal, product
 from mgbcore.ops.statistics import Mean, Var
 
 _BATCH_AXES = (0, 2, 3)
@@ -199,29 +198,6 @@ def _untraceable() -> TraceError:
         "batch_norm: a trace cannot update running statistics that are its arguments, nor a "
         "compiled function those that it captured. Pass inplace=False, and return the new ones"
     )
-
-
-@record
-class BoxSum(Operator):
-    """Each element's sum with those within `radius` of it along `axes`. It is its own adjoint."""
-
-    radius: int
-    axes: Shape
-    inputs = ("x",)
-
-    def expand(self, *inputs: Tensor) -> Tensor:
-        (x,) = inputs
-        # One spare position lets a window fit an empty axis.
-        widths = [
-            (self.radius, self.radius + 1) if a in self.axes else (0, 0) for a in range(x.ndim)
-        ]
-        side, count = 2 * self.radius + 1, len(self.axes)
-        windows = sliding_window_view(pad(x, widths), [side] * count, self.axes)
-        wanted = tuple(slice(-1 if axis in self.axes else None) for axis in range(x.ndim))
-        return windows[wanted].sum(tuple(range(-count, 0)))
-
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        return [self(upstream)]
 
 
 def local_response_norm(

@@ -9,7 +9,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, Region, constant
 from mgbcore.device.kernels import Kernel, Map, Reduce
 from mgbcore.device.records import record
-from mgbcore.nn.normalization import BoxSum
+from mgbcore.nn.box_sum import BoxSum
 from mgbcore.ops.arithmetic import sign
 from mgbcore.ops.axes import moveaxis
 from mgbcore.ops.copies import converted

@@ -1,0 +1,31 @@
+"""Sums over a neighbourhood, which normalisation and correlation share."""
+
+from mgbcore._ext.tensor import Tensor
+from mgbcore.device.records import record
+from mgbcore.ops.operator import Gradients, Operator
+from mgbcore.ops.padding import pad
+from mgbcore.ops.rearranging import sliding_window_view
+from mgbcore.ops.spec import Shape
+
+
+@record
+class BoxSum(Operator):
+    """Each element's sum with those within `radius` of it along `axes`. It is its own adjoint."""
+
+    radius: int
+    axes: Shape
+    inputs = ("x",)
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        # One spare position lets a window fit an empty axis.
+        widths = [
+            (self.radius, self.radius + 1) if a in self.axes else (0, 0) for a in range(x.ndim)
+        ]
+        side, count = 2 * self.radius + 1, len(self.axes)
+        windows = sliding_window_view(pad(x, widths), [side] * count, self.axes)
+        wanted = tuple(slice(-1 if axis in self.axes else None) for axis in range(x.ndim))
+        return windows[wanted].sum(tuple(range(-count, 0)))
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [self(upstream)]
