@@ -29,12 +29,6 @@ def check_pair(name: str, what: str, pair: Pair, least: int = 1) -> Pair:
     return pair
 
 
-def as_mode(name: str, what: str, value: str, choices: Sequence[str]) -> str:
-    if (mode := str(value).lower()) not in choices:
-        raise ValueError(f"{name}: {what} must be one of {', '.join(choices)}; got {value!r}")
-    return mode
-
-
 def check_images(name: str, x: Spec | Tensor, chars: str | None = "efd", least: int = 1) -> None:
     """`chars` are those of the dtypes that are allowed, and `least` is the shortest side."""
     if len(x.shape) != 4 or any(n is not None and not least <= n <= MAX_SIDE for n in x.shape[2:]):

@@ -8,13 +8,13 @@ import numpy as np
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType
-from mgbcore.nn.arguments import Geometry, PairLike, as_mode, check_images
+from mgbcore.nn.arguments import Geometry, PairLike, check_images
 from mgbcore.nn.convolve import Conv2d
 from mgbcore.nn.windows import SlidingWindow
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted
 from mgbcore.ops.formats import in_format_of
-from mgbcore.ops.operands import as_floats, widened
+from mgbcore.ops.operands import as_floats, as_mode, widened
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.reductions import working_dtype
 from mgbcore.ops.rounding import saturated

@@ -8,16 +8,9 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
 from mgbcore.device.taps import Taps
-from mgbcore.nn.arguments import (
-    Geometry,
-    Pair,
-    PairLike,
-    as_mode,
-    as_pair,
-    check_images,
-    check_pair,
-)
+from mgbcore.nn.arguments import Geometry, Pair, PairLike, as_pair, check_images, check_pair
 from mgbcore.nn.separable import Separable
+from mgbcore.ops.operands import as_mode
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.spec import Lengths
 from mgbcore.ops.statistics import mean

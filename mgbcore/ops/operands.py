@@ -1,6 +1,7 @@
-"""Checks of the arguments of operators that compute in floats."""
+"""Checks of the arguments that operators of several families take."""
 
 import operator
+from collections.abc import Collection
 from typing import Any
 
 from mgbcore._ext.convert import as_tensor
@@ -42,3 +43,9 @@ def as_integer(name: str, label: str, value: Any) -> int:
     if isinstance(value, Tensor) or hasattr(value, "__index__"):
         return operator.index(value)
     raise TypeError(f"{name}: {label} must be an integer, got {value!r}")
+
+
+def as_mode(name: str, what: str, value: str, choices: Collection[str]) -> str:
+    if (mode := str(value).lower()) not in choices:
+        raise ValueError(f"{name}: {what} must be one of {', '.join(choices)}; got {value!r}")
+    return mode

@@ -14,6 +14,7 @@ from mgbcore.ops.copies import ascontiguous
 from mgbcore.ops.creation import full
 from mgbcore.ops.formats import in_format_of, may_be_channels_last
 from mgbcore.ops.gather import as_array, holds_traced
+from mgbcore.ops.operands import as_mode
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
 from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import as_lengths, lengths_of
@@ -175,9 +176,7 @@ def pad(
 
     `pad_width` is one width, one (before, after) for all axes, or one such pair for each.
     """
-    x, mode = as_tensor(x), str(mode).lower()
-    if mode not in MODES:
-        raise ValueError(f"pad: the mode must be one of {', '.join(MODES)}; got {mode!r}")
+    x, mode = as_tensor(x), as_mode("pad", "the mode", mode, MODES)
     if np.ndim(constant_values):
         raise ValueError(f"pad: constant_values must be one number, got {constant_values!r}")
     if mode == "constant" and holds_traced((pad_width, constant_values)):

@@ -55,7 +55,8 @@ def relayout_format(x: ArrayLike, /, mode: str, *, oc: int = 0, group: int = 1) 
     oc, group = operator.index(oc), operator.index(group)
     rule = _GROUP_WEIGHT if name == "NCHW_NCHW4_WEIGHT" and x.ndim == 5 else _FORWARD.get(name)
     if rule is None and name not in _INVERSES:
-        raise ValueError(f"relayout_format: the mode must be one of {[*_FORWARD, *_INVERSES]}")
+        modes = ", ".join([*_FORWARD, *_INVERSES])
+        raise ValueError(f"relayout_format: the mode must be one of {modes}; got {mode!r}")
     if group < 1 or (group > 1 and name not in ("NCHW_NCHW4", "NCHW4_NCHW")):
         raise ValueError(f"relayout_format: {name} cannot take group={group}")
     if oc and (rule is not None or "CHWN4" in name):

@@ -8,7 +8,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops import arithmetic
 from mgbcore.ops.copies import converted
-from mgbcore.ops.operands import as_number
+from mgbcore.ops.operands import as_mode, as_number
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.rounding import saturated
 from mgbcore.ops.selection import maximum, minimum, unless
@@ -44,9 +44,7 @@ def elemwise_multi_type(
     inps: Sequence[ArrayLike], /, mode: str, scales: Sequence[ArrayLike], out_scale: ArrayLike
 ) -> Tensor:
     """The function `mode` of the values `inps[i] * scales[i]`, as int8 multiples of `out_scale`."""
-    if str(mode).lower() not in MODES:
-        raise ValueError(f"{_NAME}: the mode must be one of {', '.join(MODES)}; got {mode!r}")
-    count, function = MODES[str(mode).lower()]
+    count, function = MODES[as_mode(_NAME, "the mode", mode, MODES)]
     if not isinstance(inps, list | tuple):
         raise TypeError(f"{_NAME}: inps must be a list of tensors, got {type(inps).__name__}")
     is_list = isinstance(scales, list | tuple) or as_tensor(scales).ndim == 1

@@ -2,8 +2,9 @@
 
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
-from mgbcore.nn.arguments import as_mode, check_images
+from mgbcore.nn.arguments import check_images
 from mgbcore.ops.copies import ascontiguous
+from mgbcore.ops.operands import as_mode
 from mgbcore.ops.operator import ArrayLike
 
 

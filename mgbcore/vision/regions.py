@@ -9,13 +9,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region, constant
 from mgbcore.device.kernels import BoxAction, Boxes, Kernel, Map
-from mgbcore.nn.arguments import (
-    PairLike,
-    as_mode,
-    as_pair,
-    check_gradient,
-    check_images,
-)
+from mgbcore.nn.arguments import PairLike, as_pair, check_gradient, check_images
 from mgbcore.nn.pooling import avg_pool2d, max_pool2d
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import ascontiguous, converted
@@ -24,7 +18,7 @@ from mgbcore.ops.gather import as_array
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.joining import stack
 from mgbcore.ops.logic import isnan
-from mgbcore.ops.operands import as_floats, widened
+from mgbcore.ops.operands import as_floats, as_mode, widened
 from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
 from mgbcore.ops.rounding import round_half_away
 from mgbcore.ops.selection import clip, maximum, where

@@ -8,7 +8,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType, Region
 from mgbcore.device.kernels import BORDERS, Kernel, Sample
 from mgbcore.device.records import record
-from mgbcore.nn.arguments import as_mode, check_images
+from mgbcore.nn.arguments import check_images
 from mgbcore.nn.separable import KERNEL_DTYPES
 from mgbcore.ops.apply import apply
 from mgbcore.ops.arithmetic import floor, round
@@ -16,7 +16,7 @@ from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.creation import arange, ones_like
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.logic import isfinite
-from mgbcore.ops.operands import as_floats, widened
+from mgbcore.ops.operands import as_floats, as_mode, widened
 from mgbcore.ops.operator import Gradients, Input, Operator
 from mgbcore.ops.selection import clip, maximum, where
 from mgbcore.ops.shapes import lengths_of

@@ -9,12 +9,13 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import BORDERS
 from mgbcore.device.records import record
-from mgbcore.nn.arguments import MAX_SIDE, Pair, PairLike, as_mode, as_pair, check_pair
+from mgbcore.nn.arguments import MAX_SIDE, Pair, PairLike, as_pair, check_pair
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import arange
 from mgbcore.ops.gather import as_array, as_index
 from mgbcore.ops.joining import stack
 from mgbcore.ops.logic import isfinite
+from mgbcore.ops.operands import as_mode
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.selection import unless, where
 from mgbcore.ops.shapes import lengths_of
