@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from mgbcore._ext import axes as rules
-from mgbcore._ext.axes import CHANNELS_LAST
+from mgbcore._ext.axes import CHANNELS_LAST, is_channels_last
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
@@ -12,18 +11,8 @@ from mgbcore.device.kernels import Kernel, Map
 from mgbcore.ops.apply import apply
 from mgbcore.ops.axes import permute_dims
 from mgbcore.ops.copies import COPY, Copy, is_stored_in, zero_gradient
-from mgbcore.ops.operator import (
-    ArrayLike,
-    DepType,
-    Gradients,
-    Input,
-    Operator,
-    is_channels_last,
-)
-from mgbcore.ops.spec import (
-    Shape,
-    Spec,
-)
+from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Input, Operator
+from mgbcore.ops.spec import Shape, Spec
 
 
 def to_format(x: Tensor, /, format: str) -> Tensor:
@@ -81,7 +70,7 @@ _IN_FORMAT = InFormat()
 
 
 def may_be_channels_last(x: Tensor) -> bool:
-    return x.ndim in rules.CHANNELS_LAST and (not x._has_layout or is_channels_last(x.layout))
+    return x.ndim in CHANNELS_LAST and (not x._has_layout or is_channels_last(x.layout))
 
 
 def copy_in_format(x: Tensor) -> Tensor:
@@ -91,18 +80,18 @@ def copy_in_format(x: Tensor) -> Tensor:
 
 def in_format_of(like: Tensor, x: Tensor) -> Tensor:
     """`x`, or a copy of it, that is dense in the format of `like` if its rank has formats."""
-    if x.ndim not in rules.CHANNELS_LAST:
+    if x.ndim not in CHANNELS_LAST:
         return x
     if not may_be_channels_last(like):
         return row_major(x)
-    if like._has_layout and x._has_layout and is_stored_in(rules.CHANNELS_LAST[x.ndim], x.layout):
+    if like._has_layout and x._has_layout and is_stored_in(CHANNELS_LAST[x.ndim], x.layout):
         return x
     return apply(_IN_FORMAT, like, x)
 
 
 def row_major(x: Tensor) -> Tensor:
     """Undoes a format rule in a new result. Unlike `ascontiguous`, it leaves no aliasing open."""
-    is_done = x.ndim not in rules.CHANNELS_LAST or (x._has_layout and x.layout.is_contiguous)
+    is_done = x.ndim not in CHANNELS_LAST or (x._has_layout and x.layout.is_contiguous)
     return x if is_done else apply(COPY, x)
 
 
