@@ -26,7 +26,8 @@ from mgbcore.interop import (  # noqa: F401 (they register)
     numpy_statistics,
     numpy_ufuncs,
 )
-from mgbcore.interop.numpy_functions import FUNCTIONS, TAKE_LIKE
+from mgbcore.interop.numpy_creation import TAKE_LIKE
+from mgbcore.interop.numpy_functions import FUNCTIONS
 from mgbcore.ops.apply import apply
 from mgbcore.ops.elementwise import UFUNCS
 
