@@ -8,21 +8,13 @@ from mgbcore._ext.tensor import Tensor, at_address
 from mgbcore.device.expression import Apply, DType, Expression, Primitive, cast
 from mgbcore.ops.creation import zeros_like
 from mgbcore.ops.elementwise import Elementwise
-from mgbcore.ops.operator import ArrayLike, Gradients, Value
+from mgbcore.ops.operator import ArrayLike, Gradients
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.views import broadcast_to
+from mgbcore.ops.views import ViewLike, broadcast_to
 
 
-class Part(Elementwise, abstract=True):
-    """A trace treats it as a read-only view, so it is computed again after a write to its input."""
-
-    is_writable = False
-
-    def can_view(self, layout: TensorLayout) -> bool:
-        return True
-
-    def is_sure_to_alias(self, x: Value) -> bool:
-        return True
+class Part(Elementwise, ViewLike, abstract=True):
+    """A graph's views keep their dtype, so there a part is computed, and read-only."""
 
     def signature(self, *dtypes: DType) -> tuple[DType, ...]:
         dtype = np.result_type(*dtypes, np.complex64)

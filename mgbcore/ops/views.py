@@ -24,7 +24,21 @@ from mgbcore.ops.spec import (
 )
 
 
-class View(Operator, abstract=True):
+class ViewLike(Operator, abstract=True):
+    """In a trace its result follows its first input: after a write to that, it is applied again."""
+
+    is_writable: ClassVar[bool] = False  # only a `View` can be written through
+
+    def can_view(self, layout: TensorLayout) -> bool:
+        """If not, it views a row-major copy."""
+        return True
+
+    def is_sure_to_alias(self, x: Value) -> bool:
+        """Whether it can view every layout that `x` may turn out to have."""
+        return True
+
+
+class View(ViewLike, abstract=True):
     """An operator with a view rule in place of kernels.
 
     Inputs after the first are 0-d integers that say, on each call, where the view lies.
@@ -33,18 +47,11 @@ class View(Operator, abstract=True):
     inputs = ("x", "*bounds")
     needs: ClassVar = {"bounds": DepType.HOST_VALUE}
     broadcasts = False
-    is_writable: ClassVar[bool] = True
+    is_writable = True
 
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
         """The result's layout, and its offset in elements from the input's first element."""
         raise NotImplementedError(f"{self.name} has no view rule")
-
-    def can_view(self, layout: TensorLayout) -> bool:
-        """If not, it views a row-major copy."""
-        return True
-
-    def is_sure_to_alias(self, x: Value) -> bool:
-        return True
 
     def locate(self, x: Tensor, *bounds: Tensor) -> Tensor:
         """The view of a tensor that holds values."""

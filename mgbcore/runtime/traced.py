@@ -7,7 +7,7 @@ and every view of it sees the new values when it is next read.
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from mgbcore._errors import TraceError
 from mgbcore._ext.tensor import Tensor, without_data
@@ -17,7 +17,7 @@ from mgbcore.ops.assignment import Overwrite
 from mgbcore.ops.operator import Operator
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import stand_in
-from mgbcore.ops.views import View
+from mgbcore.ops.views import View, ViewLike
 
 
 class Builder(Recorder, Protocol):
@@ -39,7 +39,7 @@ class Variable:
 
 class Origin(NamedTuple):
     parent: "TracedTensor"
-    view: View
+    view: ViewLike
     bounds: tuple[Node, ...]
     is_bound: bool  # the view holds the values that its bounds had while tracing
     is_sure: bool  # to share its parent's memory
@@ -54,7 +54,9 @@ class TracedTensor(Tensor):
     _node: Node  # its value at the time when the variable held `_version`
     _version: Node
 
-    def _apply_view(self, operator: View, *bounds: Node, is_bound: bool = False) -> "TracedTensor":
+    def _apply_view(
+        self, operator: ViewLike, *bounds: Node, is_bound: bool = False
+    ) -> "TracedTensor":
         viewed = self._read()
         node = self._variable.trace.add(operator, viewed, *bounds, is_bound=is_bound)
         if viewed.layout is not None and node.is_settled:
@@ -93,9 +95,8 @@ class TracedTensor(Tensor):
             chain.append(origin)
             origin = origin.parent._origin
         chain.reverse()
-        operator = Overwrite(
-            tuple(link.view for link in chain), tuple(len(link.bounds) for link in chain)
-        )
+        views = cast("tuple[View, ...]", tuple(link.view for link in chain))  # as it is writable
+        operator = Overwrite(views, tuple(len(link.bounds) for link in chain))
         bounds = [bound for link in chain for bound in link.bounds]
         is_bound = bool(bounds) and all(link.is_bound for link in chain if link.bounds)
         variable.node = variable.trace.add(
