@@ -160,37 +160,13 @@ def _store(targets: list[Tensor], values: list[Tensor]) -> None:
                 raise _untraceable() from error
         else:
             check_target("batch_norm", target.layout)
-            writes.append((target, value if recorder is None else _now(recorder, target, value)))
+            known = value if recorder is None else recorder.value_to_store(value, target)
+            if known is None:
+                raise _untraceable()
+            writes.append((target, known))
     with recording(None):
         for target, value in writes:
             target[...] = value
-
-
-def _now(trace: Any, target: Tensor, value: Tensor) -> Tensor:
-    """What a traced value is in this call, for storing in an array that the function captured.
-
-    An uncompiled `grad` runs its function once for each call, and copies what that captures when
-    it is read, so the write can happen while tracing. Arguments are read only afterwards.
-    """
-    outermost, arguments = trace, list(trace.arguments)
-    while outermost.outer is not None:
-        outermost = outermost.outer
-        arguments += outermost.arguments
-    if outermost.keeps_gradients and not any(_may_share(target, x) for x in arguments):
-        known: Tensor | None = trace._peek(trace.node_of(value))
-        if known is not None:
-            return known
-    raise _untraceable()
-
-
-def _may_share(one: Tensor, other: Tensor) -> bool:
-    if other._is_traced or one.device.gpu != other.device.gpu:
-        return False
-    starts, ends = zip(
-        *([x._address + end * x.itemsize for end in x.layout.span] for x in (one, other)),
-        strict=True,
-    )
-    return bool(max(starts) < min(ends))
 
 
 def _untraceable() -> TraceError:

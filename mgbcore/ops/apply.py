@@ -40,6 +40,9 @@ class Recorder(Protocol):
     def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
         """The value of a small traced tensor, if it is the same on every call."""
 
+    def value_to_store(self, tensor: Tensor, target: Tensor) -> Tensor | None:
+        """Its value in this call, if that may be written to the captured `target` at once."""
+
 
 @contextmanager
 def recording(recorder: Recorder | None) -> Iterator[None]:

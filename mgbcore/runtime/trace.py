@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mgbcore._errors import calling_site, locate, raising_site
 from mgbcore._ext import trees
 from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor, at_address
+from mgbcore._ext.tensor import Tensor, at_address, may_overlap
 from mgbcore.device.device import as_device
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.inference import evaluate
@@ -133,6 +133,18 @@ class Trace:
     def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
         node = self.node_of(tensor)
         return None if node.constant is None else node.constant.numpy()
+
+    def value_to_store(self, tensor: Tensor, target: Tensor) -> Tensor | None:
+        # An uncompiled `grad` runs its function once for each call, and copies what that captures
+        # when it is read, so the write can happen while tracing. Arguments are read afterwards.
+        outermost, arguments = self, list(self.arguments)
+        while outermost.outer is not None:
+            outermost = outermost.outer
+            arguments += outermost.arguments
+        is_argument = any(not x._is_traced and may_overlap(target, x) for x in arguments)
+        if is_argument or not outermost.keeps_gradients:
+            return None
+        return self._peek(self.node_of(tensor))
 
     def _peek(self, wanted: Node) -> Tensor | None:
         """The value in the call being traced. None if there is no call, or the data shapes it."""
