@@ -416,3 +416,17 @@ def test_rules_that_return_the_wrong_thing():
         operator(infer=lambda _, x: ROWS)(ramp(2))
     with pytest.raises(TypeError, match="odd: `gradient` must return a list of 1"):
         mg.grad(operator(gradient=lambda *_: []))(1.0)
+
+
+def test_an_operator_may_have_a_parameter_called_shape():
+    class Tiled(mg.Operator):
+        shape = (2,)
+
+        def infer(self, x, y):
+            return mg.Spec((*self.shape, *x.shape), x.dtype)
+
+        def compute(self, x, y):
+            return np.broadcast_to(x + y, (*self.shape, *x.shape))
+
+    graph = mg.trace(lambda x: mg.shape_of(Tiled()(x, x)), mg.Spec((None,), float))
+    assert graph.compile()(np.ones(3)).tolist() == [2, 3]

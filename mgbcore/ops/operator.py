@@ -168,6 +168,10 @@ class Operator:
     def shortcut(self, *inputs: Value) -> Shortcut:
         return None
 
+    def shape_source(self, *inputs: Value) -> Value | None:
+        """The tensor whose shape it was given as its target, if there is one."""
+        return None
+
     def place(self, *inputs: Device) -> Device:
         """The device rule. It runs beside the first operand on a GPU, and the others go there."""
         read = (inputs[position] for position in self.read_positions(len(inputs)))

@@ -36,7 +36,7 @@ class ShapeOf(Operator):
         return self.infer_value(*(Spec(x.shape, x.dtype) for x in inputs))
 
     def shortcut(self, *inputs: Value) -> Shortcut:
-        sources = [shape_source(x.operator, x.inputs[1:]) or x for x in inputs]
+        sources = [(x.operator and x.operator.shape_source(*x.inputs)) or x for x in inputs]
         sources = [x for x in sources if x.spec.shape] or sources[:1]
         return None if sources == list(inputs) else (self, sources)
 
@@ -54,20 +54,6 @@ def shape_of(*xs: ArrayLike, axis: int | None = None) -> Tensor:
 def lengths_of(x: Tensor) -> Lengths:
     """The shape, with a 0-d tensor for each open length. Arithmetic works on both kinds."""
     return tuple(shape_of(x, axis=axis) if n is None else n for axis, n in enumerate(x.shape))
-
-
-def shape_source(operator: Operator | None, lengths: Sequence[Value]) -> Value | None:
-    """The tensor whose shape an operator was given as its target, if there is one."""
-    shape: Lengths = getattr(operator, "shape", ())
-    moving: Shape = getattr(operator, "moving", ())
-    if not (shape and lengths):
-        return None
-    source = lengths[0].inputs[:1]
-    for axis, length in zip(moving, lengths, strict=True):
-        if length.operator != ShapeOf(axis) or length.inputs != source:
-            return None
-    open_shape = tuple(None if axis in moving else length for axis, length in enumerate(shape))
-    return source[0] if source[0].spec.shape == open_shape else None
 
 
 def as_lengths(values: Any, name: str) -> Lengths:

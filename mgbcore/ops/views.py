@@ -13,7 +13,7 @@ from mgbcore.device.device import Device
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import ArrayLike, Axes, DepType, Gradients, Operator, Shortcut, Value
-from mgbcore.ops.shapes import as_lengths, filled_in, shape_of, shape_source, split_lengths
+from mgbcore.ops.shapes import ShapeOf, as_lengths, filled_in, shape_of, split_lengths
 from mgbcore.ops.spec import (
     Lengths,
     Shape,
@@ -103,9 +103,19 @@ class Sized(View, abstract=True):
     def bind(self, *values: NDArray[Any]) -> Self:
         return replace(self, shape=filled_in(self.shape, self.moving, values))
 
+    def shape_source(self, *inputs: Value) -> Value | None:
+        lengths = inputs[1:]
+        if not lengths:
+            return None
+        source = lengths[0].inputs[:1]
+        for axis, length in zip(self.moving, lengths, strict=True):
+            if length.operator != ShapeOf(axis) or length.inputs != source:
+                return None
+        return source[0] if source[0].spec.shape == self.open_shape else None
+
     def shortcut(self, *inputs: Value) -> Shortcut:
         x, *lengths = inputs
-        is_same = shape_source(self, lengths) is x if lengths else self.shape == x.spec.shape
+        is_same = self.shape_source(*inputs) is x if lengths else self.shape == x.spec.shape
         return x if is_same else None
 
 
