@@ -7,6 +7,7 @@ from tests.support import (
     any_device,
     assert_like_numpy,
     assert_same,
+    outcome,
     pick,
     ramp,
     random_values,
@@ -167,3 +168,39 @@ def test_middling_products_run_on_our_own_threads(level, lengths, dtype):
         np.testing.assert_allclose(got, want, 0, 50 * np.finfo(dtype).eps * depth**0.5)
         with mg.num_threads(1):
             assert_same(mg.compile(mg.matmul)(left, right), got)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(2, 3), (3, 4), (5, 2, 4)],
+        [(1, 2, 3), (3, 4), (2, 5, 2, 4)],
+        [(1, 2, 3), (3, 4), (2, 4)],
+        [(2, 3), (3,), (4, 2)],
+        [(3,), (3, 2), (4, 2)],
+        [(3,), (3,), (4,)],
+        [(1, 3), (3, 2), (4, 2)],
+        [(2, 3), (3, 1), (2, 4)],
+        [(2, 3), (3,), (2, 1)],
+        [(2, 2, 3), (3, 4), (2, 4)],
+        [(2, 2, 3), (3, 4), (3, 2, 4)],
+    ],
+)
+def test_only_the_batch_axes_broadcast_to_out(shapes):
+    def function(a, b, out):
+        return np.matmul(a, b, out=out.copy())
+
+    arrays = [ramp(*shape) for shape in shapes]
+    assert_like_numpy(function, *arrays)
+    specs = [mg.Spec([None] * len(shape), float) for shape in shapes]
+    if len(shapes[0]) <= len(shapes[2]):  # an open axis is never taken for a surplus one
+        want, error = outcome(function, *arrays)
+        got, our_error = outcome(mg.trace(function, *specs).compile(), *arrays)
+        assert our_error is error
+        assert error or np.array_equal(got, want)
+
+
+def test_a_product_in_place_does_not_broadcast():
+    x = mg.asarray(ramp(2, 2))
+    with pytest.raises(ValueError, match="does not fit"):
+        x @= ramp(2)

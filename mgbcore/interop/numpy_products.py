@@ -16,7 +16,7 @@ from mgbcore.ops.operator import ArrayLike
 
 FUNCTIONS.update({
     np.imag: parts.imag,
-    np.matmul: products.matmul_operator,
+    np.matmul: products.matmul_into,
     np.real: parts.real,
     np.vecdot: products.vecdot,
 })  # fmt: skip

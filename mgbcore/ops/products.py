@@ -19,10 +19,11 @@ from mgbcore.ops.axes import moveaxis
 from mgbcore.ops.copies import converted
 from mgbcore.ops.elementwise import refuse_bfloat16
 from mgbcore.ops.library import LibraryOperator
-from mgbcore.ops.operator import ArrayLike, Gradients
+from mgbcore.ops.operator import ArrayLike, Gradients, check_cast
 from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Spec, broadcast_shapes, may_be_equal
+from mgbcore.ops.spec import Spec, broadcast_shapes, broadcasts_to, may_be_equal
+from mgbcore.ops.values import without_surplus_axes
 
 _SUMMED_PRODUCTS = 1 << 18
 
@@ -100,6 +101,35 @@ def matmul_operator(x1: ArrayLike, x2: ArrayLike, /, *, out: Tensor | None = Non
     _MATMUL.check_out(Spec(product.shape, product.dtype), Spec(out.shape, out.dtype))
     out[...] = product
     return out
+
+
+def matmul_into(x1: ArrayLike, x2: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
+    """As `numpy.matmul`. Unlike in `@=`, the batch axes broadcast to those of `out`."""
+    left, right = as_tensor(x1), as_tensor(x2)
+    product = matmul(left, right)
+    if out is None:
+        return product
+    target = as_target(out, "matmul")
+    check_cast("matmul", product.dtype, target.dtype, "same_kind")
+    if product.shape != target.shape or None in product.shape:
+        product = _fitted(product, target, (left.ndim > 1) + (right.ndim > 1))
+    target[...] = product
+    return target
+
+
+def _fitted(product: Tensor, target: Tensor, own_ndim: int) -> Tensor:
+    """The last `own_ndim` axes are the matrices' own, and must not broadcast."""
+    product = without_surplus_axes(product, max(target.ndim, own_ndim))
+    message = (
+        f"matmul: a result of shape {product.shape} does not fit a target of shape {target.shape}"
+    )
+    if not broadcasts_to(product.shape, target.shape):
+        raise ValueError(message)
+    # The reshape makes a graph wait for the check of open lengths.
+    lengths, wanted = list(lengths_of(product)), lengths_of(target)
+    for axis in range(-own_ndim, 0):
+        lengths[axis] = unless(lengths[axis] != wanted[axis], lengths[axis], ValueError, message)
+    return product.reshape(lengths)
 
 
 def _matched(name: str, left: Tensor, right: Tensor, pairs: Sequence[tuple[int, int]]) -> Any:
