@@ -204,3 +204,26 @@ def test_a_product_in_place_does_not_broadcast():
     x = mg.asarray(ramp(2, 2))
     with pytest.raises(ValueError, match="does not fit"):
         x @= ramp(2)
+
+
+@pytest.mark.parametrize("is_open", [(True, True), (True, False), (False, True)])
+@pytest.mark.parametrize("lengths", [(1, 3), (3, 1), (1, 1), (3, 3), (1, 0), (0, 1), (2, 3)])
+def test_einsum_broadcasts_an_open_length_that_it_sums_over(is_open, lengths):
+    def function(a, b):
+        return np.einsum("ji,jk->ik", a, b)
+
+    def slopes(a, b):
+        return mg.grad(lambda a, b: (function(a, b) ** 2).sum(), (0, 1))(a, b)
+
+    a, b = ramp(lengths[0], 2) + 1, ramp(lengths[1], 4) + 1
+    specs = [
+        mg.Spec((None if own else len(x), x.shape[1]), float)
+        for own, x in zip(is_open, (a, b), strict=True)
+    ]
+    want, error = outcome(function, a, b)
+    got, our_error = outcome(mg.trace(function, *specs).compile(), a, b)
+    assert our_error is error
+    if error is None:
+        assert_same(got, want)
+        for pair in zip(mg.trace(slopes, *specs).compile()(a, b), slopes(a, b), strict=True):
+            assert_same(*pair)

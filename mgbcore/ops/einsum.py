@@ -6,6 +6,7 @@ import string
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops import reductions
 from mgbcore.ops.products import contracted
+from mgbcore.ops.selection import where
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views import broadcast_to
 
@@ -67,7 +68,12 @@ def _summed_down(x: Tensor, labels: str, needed: str) -> tuple[Tensor, str]:
 
 def _stretched(x: Tensor, other: Tensor, pairs: list[tuple[int, int]]) -> Tensor:
     """An axis of length 1 broadcasts even where it is summed over."""
-    lengths = list(lengths_of(x))
+    pairs = [(a, b) for a, b in pairs if x.shape[a] in (1, None) and other.shape[b] != 1]
+    if not pairs:
+        return x
+    lengths, other_lengths = list(lengths_of(x)), lengths_of(other)
     for own, theirs in pairs:
-        lengths[own] = lengths_of(other)[theirs] if x.shape[own] == 1 else lengths[own]
-    return broadcast_to(x, lengths) if any(x.shape[own] == 1 for own, _ in pairs) else x
+        length, wanted = lengths[own], other_lengths[theirs]
+        are_open = x.shape[own] is None and other.shape[theirs] is None
+        lengths[own] = where(length == 1, wanted, length) if are_open else wanted
+    return broadcast_to(x, lengths)
