@@ -586,3 +586,11 @@ def test_an_altered_graph_is_refused_or_runs_safely(shared_path, rng):
             return
     with contextlib.suppress(ValueError, IndexError, TypeError, OverflowError, MemoryError):
         program(*args)
+
+
+def test_an_equal_split_of_an_open_length_is_saved(path):
+    program_of(lambda x: np.split(x, 2), VECTOR).save(path)
+    program = mg.load(path)
+    assert_same_tree(program(ramp(6)), np.split(ramp(6), 2))
+    with pytest.raises(ValueError, match="makes no 2 equal pieces"):
+        program(ramp(5))

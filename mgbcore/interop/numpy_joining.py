@@ -1,7 +1,7 @@
 """Joining and splitting under NumPy's signatures."""
 
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import WEAK_TYPES
 from mgbcore.ops.gather import as_array, holds_traced, take
 from mgbcore.ops.operator import ArrayLike, Casting, check_cast
+from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.values import as_values
 
@@ -142,18 +143,16 @@ def _array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> lis
 def _split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     if isinstance(indices_or_sections, list | tuple) or np.ndim(indices_or_sections):
         return joining.split(ary, indices_or_sections, axis)
-    sizes = _EqualSizes(indices_or_sections)
-    return joining.split(ary, indices_or_sections, axis, callback=sizes)
-
-
-@dataclass(frozen=True)
-class _EqualSizes:
-    sections: int
-
-    def __call__(self, length: int) -> list[int]:
-        if length % self.sections:
-            raise ValueError(f"split: length {length} makes no {self.sections} equal pieces")
-        return [length // self.sections] * self.sections
+    x, count = as_tensor(ary), operator.index(indices_or_sections)
+    axis = normalize_axis(axis, x.ndim, "split")
+    length = lengths_of(x)[axis]
+    is_open = isinstance(length, Tensor)
+    message = (
+        f"split: {'the axis' if is_open else f'length {length}'} makes no {count} equal pieces"
+    )
+    checked = unless(count > 0 and length % count != 0, length, ValueError, message)
+    # The slice makes a graph wait for the check of an open length.
+    return joining.split(x[*[slice(None)] * axis, :checked] if is_open else x, count, axis)
 
 
 def _implement_split(theirs: Callable[..., Any], axis: int, fewest_axes: int) -> None:
