@@ -354,3 +354,11 @@ def test_other_forms_run_in_numpy_and_do_not_trace(function):
 def test_expressions_fuse_into_one_step(function):
     plan = mg.compile(function).plan(ramp(300, 300))
     assert len(plan.steps) == 1, plan
+
+
+@pytest.mark.parametrize(("axis", "size"), [(0, 2), (-1, 4), ((0, 2), 8), ((), 1)])
+def test_the_size_along_axes(axis, size):
+    x = np.ones((2, 3, 4))
+    assert np.size(mg.asarray(x), axis) == size
+    graph = mg.trace(lambda x: x * np.size(x, axis), mg.Spec((None, 3, 4), float))
+    assert (graph.compile()(x) == size).all()

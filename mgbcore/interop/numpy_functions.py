@@ -1,10 +1,12 @@
 """Our functions under NumPy's signatures. An argument that is left out here does not trace."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from mgbcore._ext.axes import normalize_axes
 from mgbcore._ext.convert import as_target
 from mgbcore._ext.tensor import Tensor
 from mgbcore.ops import copies, counting, creation, selection, views
@@ -64,8 +66,11 @@ def _ndim(a: Tensor) -> int:
 
 
 @implements(np.size)
-def _size(a: Tensor, axis: int | None = None) -> int:
-    return a.size if axis is None else a.shape[axis]
+def _size(a: Tensor, axis: Axes | None = None) -> int:
+    if axis is None:
+        return a.size
+    size: int = math.prod(lengths_of(a)[own] for own in normalize_axes(axis, a.ndim, "size"))
+    return size
 
 
 @implements(np.iscomplexobj)
