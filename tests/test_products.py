@@ -227,3 +227,23 @@ def test_einsum_broadcasts_an_open_length_that_it_sums_over(is_open, lengths):
         assert_same(got, want)
         for pair in zip(mg.trace(slopes, *specs).compile()(a, b), slopes(a, b), strict=True):
             assert_same(*pair)
+
+
+@pytest.mark.xfail(
+    not hasattr(vars(mg.Tensor)["real"], "__set__"),
+    reason="Tensor does not pass assignments on to its table of methods",
+    raises=AttributeError,
+)
+@pytest.mark.parametrize("dtype", ["c8", "f4"])
+@pytest.mark.parametrize("part", ["real", "imag"])
+@pytest.mark.parametrize("values", [0, [1, 2, 3], ramp(2, 1), ramp(2)])
+def test_a_part_can_be_assigned(dtype, part, values):
+    want = whole_numbers(np.random.default_rng(0), (2, 3), dtype)
+    got = tensor(want.copy())
+    _, error = outcome(setattr, want, part, values)
+    if error is None:
+        setattr(got, part, values)
+    else:
+        with pytest.raises(error):
+            setattr(got, part, values)
+    assert_same(got, want)

@@ -53,6 +53,16 @@ def imag(x: ArrayLike, /) -> Tensor:
     return x._apply_view(Imag()) if x._is_traced else _part(x, 1)
 
 
+def set_real(x: Tensor, values: ArrayLike, /) -> None:
+    real(x)[...] = values
+
+
+def set_imag(x: Tensor, values: ArrayLike, /) -> None:
+    if x.dtype.kind != "c":
+        raise TypeError(f"imag: only complex numbers have a part to set, got {x.dtype}")
+    imag(x)[...] = values
+
+
 def _part(x: Tensor, position: int) -> Tensor:
     dtype = np.finfo(x.dtype).dtype
     layout = TensorLayout(x.shape, dtype, [2 * stride for stride in x.layout.stride])
