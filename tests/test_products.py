@@ -247,3 +247,15 @@ def test_a_part_can_be_assigned(dtype, part, values):
         with pytest.raises(error):
             setattr(got, part, values)
     assert_same(got, want)
+
+
+def test_a_product_in_place_checks_open_lengths():
+    def function(x, y):
+        x = x.copy()
+        x @= y
+        return x
+
+    program = mg.trace(function, *[mg.Spec((None, None), float)] * 2).compile()
+    assert_same(program(ramp(2, 3), ramp(3, 3)), function(ramp(2, 3), ramp(3, 3)))
+    with pytest.raises(ValueError, match="does not fit"):
+        program(ramp(2, 3), ramp(3, 1))

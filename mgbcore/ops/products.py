@@ -99,7 +99,7 @@ def matmul_operator(x1: ArrayLike, x2: ArrayLike, /, *, out: Tensor | None = Non
         return product
     out = as_target(out, "matmul")
     _MATMUL.check_out(Spec(product.shape, product.dtype), Spec(out.shape, out.dtype))
-    out[...] = product
+    out[...] = _fitted(product, out, out.ndim) if None in (*product.shape, *out.shape) else product
     return out
 
 
