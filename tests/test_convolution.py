@@ -198,3 +198,15 @@ BYTES = X.astype(np.int8), np.stack([W, W]).astype(np.int8)
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("format", ["nchw", "nhwc"])
+@pytest.mark.parametrize("groups", [1, 32])
+def test_padding_times_an_infinite_weight_is_nan(format, groups):
+    x = mg.ones((1, 32, 4, 4), dtype=np.float32).to_format(format)
+    weight = np.ones((groups, 32 // groups, 32 // groups, 3, 3), np.float32)
+    weight[..., 0, 0] = np.inf
+    got = nn.conv2d(x, weight[0] if groups == 1 else weight, padding=1, groups=groups).numpy()
+    assert np.isnan(got[:, :, 0]).all()
+    assert np.isnan(got[..., 0]).all()
+    assert np.isinf(got[:, :, 1:, 1:]).all()

@@ -430,3 +430,16 @@ def test_an_operator_may_have_a_parameter_called_shape():
 
     graph = mg.trace(lambda x: mg.shape_of(Tiled()(x, x)), mg.Spec((None,), float))
     assert graph.compile()(np.ones(3)).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("name", ["positions", "place", "destination", "locate"])
+def test_an_attribute_cannot_hide_a_member_of_operator(name):
+    class Doubled(mg.Operator):
+        def expand(self, x):
+            return x * 2
+
+    operator = Doubled()
+    assert operator([1]).tolist() == operator([1]).tolist() == [2]
+    setattr(operator, name, (0, 1))
+    with pytest.raises(TypeError, match=f"doubled: Operator uses the names.*{name}"):
+        operator([1])

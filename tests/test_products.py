@@ -229,11 +229,6 @@ def test_einsum_broadcasts_an_open_length_that_it_sums_over(is_open, lengths):
             assert_same(*pair)
 
 
-@pytest.mark.xfail(
-    not hasattr(vars(mg.Tensor)["real"], "__set__"),
-    reason="Tensor does not pass assignments on to its table of methods",
-    raises=AttributeError,
-)
 @pytest.mark.parametrize("dtype", ["c8", "f4"])
 @pytest.mark.parametrize("part", ["real", "imag"])
 @pytest.mark.parametrize("values", [0, [1, 2, 3], ramp(2, 1), ramp(2)])

@@ -39,10 +39,9 @@ cdef class CompactKernel(Kernel):
     """CompactKernel(table, mask, kept, table_rest, dense_rest, mover)
 
     `table` and `mask` are layouts over the mask's axes, and `kept` is the 1-D layout of the dense
-    side along the true entries; a single value is stored to any number of them.
-    The work is repeated
-    along the axes of the two `rest` layouts. With no mover the table's offsets are stored, as
-    int64, and it is never read. The operands are the target, the source and the mask.
+    side along the true entries; a single value is stored to any number of them. The work is
+    repeated along the axes of the two `rest` layouts. The operands are the target, the source and
+    the mask. With no mover there is no source, and the table's offsets are stored, as int64.
     """
 
     cdef Tiling tiling
@@ -65,7 +64,8 @@ cdef class CompactKernel(Kernel):
         self.mover, self.level = mover, routines()
         self.tiling = Tiling([table, mask], in_order=True)
         self.tiling.cut_in_order(min(TILE_POINTS, TILE_BYTES // row_bytes), self.tiling.ndim)
-        self.operand_count, self.scatters = 3, mover is not None and mover.stores
+        self.operand_count = 2 if mover is None else 3
+        self.scatters = mover is not None and mover.stores
         self.count, self.is_counted = kept.size, not self.scatters or kept.size != 1
         self.dense_row = kept.strides[0] * kept.itemsize * self.is_counted
         self.chunks, self.repeats = min(self.tiling.tiles, MAX_CHUNKS), table_rest.size
@@ -91,7 +91,7 @@ cdef class CompactKernel(Kernel):
         cdef Run run
         cdef intptr_t chunk
         cdef int status
-        run.kernel, run.mask = <PyObject*>self, operands[2]
+        run.kernel, run.mask = <PyObject*>self, operands[self.operand_count - 1]
         run.table, run.dense = operands[not self.scatters], operands[self.scatters]
         run.starts[0] = 0
         if self.is_counted:

@@ -1,4 +1,4 @@
-"""Takes apart the commonest keys with index arrays, which Python would take far longer to read."""
+"""Takes apart the commonest keys, which Python would take far longer to read."""
 
 cimport numpy as cnp
 
@@ -13,7 +13,7 @@ cdef slice WHOLE = slice(None)
 def split_key(Tensor x not None, key):
     """(pattern, the view that the basic entries make, the arrays), or None for any other key.
 
-    The arrays hold integers and have axes, and nothing is traced. The pattern is the rank of `x`,
+    Any arrays hold integers and have axes, and nothing is traced. The pattern is the rank of `x`,
     then for each entry the rank of an array, 0 for an integer, -1 for a slice, None or Ellipsis.
     """
     cdef list pattern = [x.layout.ndim], basic = [], arrays = []
@@ -40,9 +40,7 @@ def split_key(Tensor x not None, key):
             is_whole = False
         else:
             return None
-    if not arrays:
-        return None
-    if is_whole and len(arrays) <= x.layout.ndim:
+    if is_whole and 0 < len(arrays) <= x.layout.ndim:
         return tuple(pattern), x, arrays
     cdef Py_ssize_t offset = 0
     cdef TensorLayout layout = x.layout.select(tuple(basic), &offset)

@@ -7,6 +7,7 @@ from mgbcore._errors import TraceError
 cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyObject_CheckBuffer, PyObject_GetBuffer
+from cpython.function cimport PyFunction_Check
 from cpython.number cimport PyNumber_Index
 from cpython.ref cimport Py_INCREF, PyTypeObject
 
@@ -15,6 +16,9 @@ from mgbcore._ext.layout cimport MAX_AXES, TensorLayout
 from mgbcore._ext.pool cimport Block, allocate
 
 cnp.import_array()
+
+cdef extern from "Python.h":
+    object PyMethod_New(function, instance)
 
 cdef extern from "numpy/arrayobject.h":
     PyTypeObject PyArray_Type
@@ -41,7 +45,15 @@ cdef class Delegated:
         self.name = name
 
     def __get__(self, instance, owner):
-        return table[self.name].__get__(instance, owner)
+        defined = table[self.name]
+        if instance is not None and PyFunction_Check(defined):
+            return PyMethod_New(defined, instance)
+        return defined.__get__(instance, owner)
+
+    def __set__(self, instance, value):
+        if getattr(table[self.name], "fset", None) is None:
+            raise AttributeError(f"a tensor's {self.name} cannot be assigned")
+        table[self.name].fset(instance, value)
 
 
 # Tensors and foreign arrays can own one another in a chain of any length.
@@ -85,26 +97,32 @@ cdef class Tensor:
 
     @property
     def shape(self):
+        """The length of each axis."""
         return self.layout.dims()
 
     @property
     def dtype(self):
+        """The NumPy dtype of the elements."""
         return self.layout.dtype
 
     @property
     def ndim(self):
+        """The number of axes."""
         return self.layout.ndim
 
     @property
     def size(self):
+        """The number of elements."""
         return self.layout.size
 
     @property
     def itemsize(self):
+        """The bytes of one element."""
         return self.layout.itemsize
 
     @property
     def nbytes(self):
+        """The bytes that the elements would take if they were dense."""
         return self.layout.size * self.layout.itemsize
 
     @property
@@ -119,10 +137,12 @@ cdef class Tensor:
 
     @property
     def T(self):
+        """A view with the axes reversed."""
         return self.transpose()
 
     @property
     def device(self):
+        """The `Device` that holds the elements."""
         return table["_cpu"] if self.gpu_device is None else self.gpu_device
 
     @property
@@ -227,10 +247,12 @@ cdef class Tensor:
         return self.to_numpy().item(*index)
 
     def tobytes(self, order="C"):
+        """A copy of the elements as bytes."""
         self.require_data("tobytes()")
         return self.to_numpy().tobytes(order)
 
     def tolist(self):
+        """The elements as nested lists of Python numbers."""
         self.require_data("tolist()")
         return self.to_numpy().tolist()
 

@@ -1,5 +1,6 @@
 """Tensor's methods and operators, apart from those that it defines itself."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from mgbcore.ops import (
     devices,
     formats,
     indexing,
-    logic,
+    logic,  # noqa: F401 (they register)
     numpy_ufuncs,  # noqa: F401 (they register)
     parts,
     products,
@@ -31,6 +32,7 @@ from mgbcore.ops import (
 )
 from mgbcore.ops.apply import apply, brought
 from mgbcore.ops.axes import matrix_transpose, squeeze, swapaxes
+from mgbcore.ops.elementwise import UFUNCS
 from mgbcore.ops.formats import zeros_in_format
 from mgbcore.ops.operator import ArrayLike
 
@@ -78,9 +80,18 @@ _AS_IN_NUMPY = (
     np.std, np.sum, np.take, np.var, np.argsort, np.cumprod, np.cumsum, np.dot, np.round,
     np.searchsorted,
 )  # fmt: skip
+_OPERATORS = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
+    "floordiv": np.floor_divide, "mod": np.remainder, "neg": np.negative, "pos": np.positive,
+    "abs": np.absolute, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "invert": np.invert, "lshift": np.left_shift, "rshift": np.right_shift, "eq": np.equal,
+    "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "ge": np.greater_equal,
+}  # fmt: skip
 
 
 def bind_methods() -> None:
+    methods.update({f"__{name}__": partial(apply, UFUNCS[f]) for name, f in _OPERATORS.items()})
     methods.update({f.__name__: numpy_dispatch.as_method(f) for f in _AS_IN_NUMPY})
     methods.update(
         __getitem__=indexing.getitem,
@@ -96,28 +107,7 @@ def bind_methods() -> None:
         __dlpack__=dlpack.to_dlpack,
         __dlpack_device__=lambda self: dlpack_device(self),
         __cuda_array_interface__=property(dlpack.cuda_array_interface),
-        __add__=arithmetic.add,
-        __sub__=arithmetic.subtract,
-        __mul__=arithmetic.multiply,
-        __truediv__=arithmetic.divide,
-        __floordiv__=arithmetic.floor_divide,
-        __mod__=arithmetic.remainder,
         __pow__=arithmetic.power_operator,
-        __neg__=arithmetic.negative,
-        __pos__=arithmetic.positive,
-        __abs__=arithmetic.abs,
-        __and__=logic.bitwise_and,
-        __or__=logic.bitwise_or,
-        __xor__=logic.bitwise_xor,
-        __invert__=logic.bitwise_invert,
-        __lshift__=logic.bitwise_left_shift,
-        __rshift__=logic.bitwise_right_shift,
-        __eq__=logic.equal,
-        __ne__=logic.not_equal,
-        __lt__=logic.less,
-        __le__=logic.less_equal,
-        __gt__=logic.greater,
-        __ge__=logic.greater_equal,
         _apply=apply,
         _cpu=CPU,
         _download=_download,

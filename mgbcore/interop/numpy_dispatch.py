@@ -80,7 +80,8 @@ def _run_ours(
     if ours is None or not _accepts(ours, len(args), *kwargs):
         return NotImplemented
     result = ours(*args, **kwargs)
-    out = kwargs.get("out", dict(enumerate(args)).get(_position_of_out(ours)))
+    position = _position_of_out(ours)
+    out = args[position] if 0 <= position < len(args) else kwargs.get("out")
     return result if out is None or result is NotImplemented else out
 
 

@@ -1,8 +1,9 @@
 """`apply(operator, *inputs, out=None)` runs an operator at once, or records it in a trace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -66,6 +67,14 @@ def attributed_to(site: Site) -> Iterator[None]:
 
 def attributed_site() -> Site:
     return _site.get()
+
+
+def _constructed(kind: Callable[..., Operator], *parameters: Hashable) -> Operator:
+    return kind(*parameters)
+
+
+# The same operator for equal parameters, since a repeated call is known by that object.
+interned: Callable[..., Operator] = lru_cache(maxsize=MAX_PREPARED_CALLS)(_constructed)
 
 
 def expanded(operator: Operator, inputs: tuple[Tensor, ...]) -> Tensor:

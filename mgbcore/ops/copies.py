@@ -15,7 +15,7 @@ from mgbcore.device.device import CPU, Device, as_device
 from mgbcore.device.expression import DType, Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
-from mgbcore.ops.apply import apply
+from mgbcore.ops.apply import apply, interned
 from mgbcore.ops.operator import (
     ArrayLike,
     Axes,
@@ -121,7 +121,7 @@ def is_stored_in(order: Shape, layout: TensorLayout) -> bool:
 
 def copy(x: ArrayLike, /, order: str | None = "C") -> Tensor:
     """The same values in new memory."""
-    return apply(COPY if order == "C" else Copy(order=as_order(order)), x)
+    return apply(COPY if order == "C" else interned(Copy, None, as_order(order)), x)
 
 
 class AsContiguous(Alias):
@@ -172,14 +172,15 @@ def converted(
     copy: bool = True,
 ) -> Tensor:
     """The values cast to `dtype`, as `numpy.ndarray.astype` gives them."""
-    dtype, letter = as_dtype(dtype), as_order(order)
-    check_cast("astype", x.dtype, dtype, casting)
+    dtype, letter = as_dtype(dtype), order if order in ("K", "C") else as_order(order)
+    if casting != "unsafe":
+        check_cast("astype", x.dtype, dtype, casting)
     if not copy and dtype == x.dtype:
         if letter == "C":
             return ascontiguous(x)
         if letter == "K" or is_stored_in(axis_order(letter, x.layout), x.layout):
             return x
-    return apply(Copy(dtype, letter), x)
+    return apply(interned(Copy, dtype, letter), x)
 
 
 def reshape(x: ArrayLike, /, shape: Axes | Tensor, *, copy: bool | None = None) -> Tensor:
@@ -192,7 +193,7 @@ def reshape(x: ArrayLike, /, shape: Axes | Tensor, *, copy: bool | None = None) 
     if is_known and tensor.layout.try_reshape(lengths) is None:
         if copy is False:
             raise ValueError(f"reshape: {tensor.layout} takes shape {lengths} only through a copy")
-        tensor, copy = apply(Copy(reason=NO_VIEW), tensor), False
+        tensor, copy = apply(interned(Copy, None, "C", NO_VIEW), tensor), False
     return Reshape.of(apply(COPY, tensor) if copy else tensor, lengths)
 
 

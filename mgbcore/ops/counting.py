@@ -39,8 +39,7 @@ class Nonzero(Counted):
         return Spec((self.count,), np.int64)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        # The kernel wants a table, and reads only its address.
-        return [Coordinates(result, inputs * 2, self.axis)]
+        return [Coordinates(result, inputs, self.axis)]
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:

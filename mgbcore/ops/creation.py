@@ -12,7 +12,7 @@ from mgbcore._ext.tensor import Tensor, uninitialized
 from mgbcore.device.device import Device, as_device
 from mgbcore.device.expression import DType
 from mgbcore.device.records import record
-from mgbcore.ops.apply import apply, current_recorder
+from mgbcore.ops.apply import apply, current_recorder, interned
 from mgbcore.ops.axes import dimshuffle
 from mgbcore.ops.copies import Copy, FullLike, as_order, ascontiguous, converted, copy
 from mgbcore.ops.logic import greater_equal, less_equal
@@ -90,10 +90,11 @@ def filled(
     """A new tensor with the shape of `like` that holds `value`, or anything if that is None."""
     stored = as_dtype(like.dtype if dtype is None else dtype)
     destination = None if device is None else as_device(device)
-    operator = FullLike(stored, as_order(order), destination=destination)
+    letter = as_order(order)
     if value is None and current_recorder() is None:
-        layout = Copy(stored, operator.order).result_layout(like.layout)
+        layout = Copy(stored, letter).result_layout(like.layout)
         return uninitialized(layout, destination or like.device)
+    operator = interned(FullLike, stored, letter, FullLike.reason, destination)
     values = as_values(0 if value is None else value, stored)
     return apply(operator, like, without_surplus_axes(values, like.ndim))
 

@@ -20,7 +20,7 @@ from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.ops import reductions
-from mgbcore.ops.apply import apply, current_recorder, recording
+from mgbcore.ops.apply import apply, current_recorder, interned, recording
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import filled, positions_like
 from mgbcore.ops.elementwise import resolve_dtypes
@@ -109,7 +109,7 @@ class Compress(Counted, Indexing):
 def gather(selector: Selector, table: Tensor, *keys: Tensor) -> Tensor:
     if isinstance(selector, ByMask):
         return Compress.of(count_true(*keys), [selector], table, *keys)
-    return apply(Gather(selector), table, *keys)
+    return apply(interned(Gather, selector), table, *keys)
 
 
 def count_true(mask: Tensor) -> int | Tensor:
@@ -185,14 +185,15 @@ def take_along_axis(
 ) -> Tensor:
     """For each position along the other axes, the elements at `indices` along `axis`."""
     x, indices = as_tensor(x), as_index(indices)
-    return apply(Gather(along_axis("take_along_axis", x, indices, axis)), x, indices, out=out)
+    selector = along_axis("take_along_axis", x, indices, axis)
+    return apply(interned(Gather, selector), x, indices, out=out)
 
 
 def along_axis(name: str, x: Tensor, indices: Tensor, axis: int) -> ByIndices:
     axis = normalize_axis(axis, x.ndim, name)
     if indices.ndim != x.ndim:
         raise ValueError(f"{name}: indices need as many axes as {x.shape}, got {indices.shape}")
-    walks = tuple(None if other == axis else other for other in range(x.ndim))
+    walks = (*range(axis), None, *range(axis + 1, x.ndim))
     return ByIndices((axis,), walks, 0, (axis,))
 
 

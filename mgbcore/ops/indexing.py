@@ -1,7 +1,7 @@
 """`x[key]`, and the updates of it: assignment, `add_at` and its kin, and `x.at[key]`."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,9 @@ _ITEM = Item()
 def getitem(x: Tensor, key: Any) -> Tensor:
     if (parts := split_key(x, key)) is not None:
         pattern, view, arrays = parts
-        return apply(_for_pattern(Gather, pattern), view, *arrays)
+        if arrays:
+            return apply(_for_pattern(Gather, pattern), view, *arrays)
+        return view if view.ndim or ... in pattern else apply(_ITEM, view)
     entries = entries_of(key)
     view, selector, keys = select(x, entries)
     if selector is not None:
@@ -78,21 +80,20 @@ def min_at(x: ArrayLike, key: Any, values: ArrayLike, /) -> None:
 
 def _update(name: str, kind: type[Scatter], x: ArrayLike, key: Any, given: ArrayLike) -> None:
     target = as_target(x, name)
-    # As in `ufunc.at`, a Python number that is combined has its default dtype.
-    convert = partial(as_values, dtype=target.dtype) if kind.ufunc is None else as_tensor
     keys: Sequence[Tensor]
     if (parts := split_key(target, key)) is not None:
-        pattern, view, keys = parts
-        scatter, values = _for_pattern(kind, pattern), convert(given)  # type: ignore[arg-type]
+        entries, view, keys = parts
+        scatter = _for_pattern(kind, entries) if keys else None  # type: ignore[arg-type]
     else:
         view, selector, keys = select(target, entries := entries_of(key))
-        values = convert(given)
-        if selector is None:
-            if values.ndim and not view.ndim and not any(entry is ... for entry in entries):
-                raise ValueError(f"{name}: one element takes a 0-d value, got shape {values.shape}")
-            _update_view(name, kind.ufunc, view, values)
-            return
-        scatter = kind(selector)
+        scatter = None if selector is None else kind(selector)
+    # As in `ufunc.at`, a Python number that is combined has its default dtype.
+    values = as_values(given, target.dtype) if kind.ufunc is None else as_tensor(given)
+    if scatter is None:
+        if values.ndim and not view.ndim and not any(entry is ... for entry in entries):
+            raise ValueError(f"{name}: one element takes a 0-d value, got shape {values.shape}")
+        _update_view(name, kind.ufunc, view, values)
+        return
     if kind.ufunc is None:
         is_masked = isinstance(scatter.selector, ByMask)
         ndim = view.ndim - keys[0].ndim + 1 if is_masked else len(scatter.selector.walks)

@@ -71,6 +71,8 @@ class Operator:
     needs: ClassVar[Mapping[Any, DepType]] = {}  # by input name, or `...` for all the others
 
     def __call__(self, *inputs: ArrayLike) -> Tensor:
+        if registry.get(self.name) is not type(self):
+            _check_attributes(self)
         result: Tensor = methods["_apply"](self, *inputs)
         return result
 
@@ -243,6 +245,13 @@ class Operator:
 
 _READS = DepType.DEV_VALUE | DepType.HOST_VALUE
 _RUNS_PRODUCER = DepType.DEV_VALUE | DepType.DEV_COMP_ORDER
+_OVERRIDABLE = {"name", "inputs", "needs", "reason", "identity"}
+_RESERVED = {name for name in vars(Operator) if name[0] != "_"} - _OVERRIDABLE | {"locate"}
+
+
+def _check_attributes(operator: Operator) -> None:
+    if taken := _RESERVED.intersection(vars(operator)):
+        raise TypeError(f"{operator.name}: Operator uses the names {sorted(taken)}; choose others")
 
 
 def _compute_into(

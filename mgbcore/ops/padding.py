@@ -9,7 +9,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Apply, Constant, Region, constant
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
-from mgbcore.ops.apply import apply
+from mgbcore.ops.apply import apply, interned
 from mgbcore.ops.copies import ascontiguous
 from mgbcore.ops.creation import full
 from mgbcore.ops.formats import in_format_of, may_be_channels_last
@@ -185,7 +185,8 @@ def pad(
     value = np.zeros(1, x.dtype)
     with np.errstate(all="ignore"):
         value[:] = as_tensor(constant_values).numpy()[()]
-    return apply(Pad(_widths(pad_width, x.ndim), mode, Constant(value.tobytes())), x, out=out)
+    operator = interned(Pad, _widths(pad_width, x.ndim), mode, Constant(value.tobytes()))
+    return apply(operator, x, out=out)
 
 
 def pad_with_constants(x: Tensor, pad_width: ArrayLike, values: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType, Expression, Region, cast, constant
 from mgbcore.device.kernels import Kernel, Map, Reduce
 from mgbcore.device.records import record
-from mgbcore.ops.apply import apply
+from mgbcore.ops.apply import apply, interned
 from mgbcore.ops.axes import expand_dims
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType
@@ -29,7 +29,8 @@ from mgbcore.ops.spec import (
 )
 from mgbcore.ops.views import broadcast_to
 
-_BOOL, _INT64, _FLOAT32 = map(np.dtype, "?qf")
+_BOOL, _INT64, _UINT64, _FLOAT32 = map(as_dtype, "?qQf")
+_TOTAL_DTYPES = {"b": _INT64, "i": _INT64, "u": _UINT64}
 
 
 @record
@@ -85,8 +86,8 @@ class Reduction(Operator, abstract=True):
 def reduced(
     kind: type[Reduction], x: Tensor, axis: Axes | None, keepdims: bool, dtype: DType
 ) -> Tensor:
-    operator = kind(reduced_axes(kind.name, x, axis), bool(keepdims), working_dtype(dtype))
-    return rounded(apply(operator, x), dtype)
+    axes = reduced_axes(kind.name, x, axis)
+    return rounded(apply(interned(kind, axes, bool(keepdims), working_dtype(dtype)), x), dtype)
 
 
 def reduced_axes(name: str, x: Tensor, axis: Axes | None) -> Shape:
@@ -107,7 +108,7 @@ def rounded(result: Tensor, dtype: DType) -> Tensor:
 def total_dtype(x: Tensor, dtype: OptionalDType) -> DType:
     if dtype is not None:
         return as_dtype(dtype)
-    return np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(x.dtype.kind, x.dtype))
+    return _TOTAL_DTYPES.get(x.dtype.kind, x.dtype)
 
 
 class Sum(Reduction):
@@ -266,7 +267,7 @@ def argmin(x: ArrayLike, /, *, axis: int | None = None, keepdims: bool = False) 
 def _position(kind: type[Reduction], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     if axis is None or x.ndim == 0:
         axes = (normalize_axis(axis or 0, 1, kind.name),)
-        position = apply(kind(axes, False, working_dtype(x.dtype)), x.reshape(-1))
+        position = apply(interned(kind, axes, False, working_dtype(x.dtype)), x.reshape(-1))
         return position.reshape((1,) * x.ndim) if keepdims else position
     axes = (normalize_axis(axis, x.ndim, kind.name),)
-    return apply(kind(axes, bool(keepdims), working_dtype(x.dtype)), x)
+    return apply(interned(kind, axes, bool(keepdims), working_dtype(x.dtype)), x)

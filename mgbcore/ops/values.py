@@ -15,22 +15,26 @@ from mgbcore.ops.spec import (
     broadcasts_to,
 )
 
+_PYTHON_VALUES = (int, float, complex, list, tuple, range)
 
+
+@np.errstate(all="ignore")
 def from_python(value: object, dtype: DTypeLike | None) -> Tensor:
     """Numbers, or nested sequences of them, in new memory. Integers must fit the dtype."""
     if value is None or isinstance(value, str):
         raise TypeError(f"a tensor holds numbers, got {value!r}")
-    with np.errstate(all="ignore"):
-        return as_tensor(np.array(value, dtype))
+    return as_tensor(np.array(value, dtype))
 
 
 def as_values(value: ArrayLike, dtype: DType) -> Tensor:
     """What is assigned to a tensor of `dtype`. An array keeps its dtype until it is stored."""
-    is_python = isinstance(value, int | float | complex | list | tuple | range)
+    is_python = isinstance(value, _PYTHON_VALUES)
     return from_python(value, dtype) if is_python else as_tensor(value)
 
 
 def assignable(name: str, value: Tensor, shape: Shape) -> Tensor:
+    if value.shape in ((), shape):
+        return value
     trimmed = without_surplus_axes(value, len(shape))
     if not broadcasts_to(trimmed.shape, shape):
         raise ValueError(f"{name}: a value of shape {value.shape} does not broadcast to {shape}")
@@ -39,5 +43,7 @@ def assignable(name: str, value: Tensor, shape: Shape) -> Tensor:
 
 def without_surplus_axes(value: Tensor, ndim: int) -> Tensor:
     """In an assignment NumPy allows a value more axes than the target, if they have length 1."""
-    surplus = value.shape[: max(value.ndim - ndim, 0)]
+    if value.ndim <= ndim:
+        return value
+    surplus = value.shape[: value.ndim - ndim]
     return squeeze(value, range(len(surplus))) if set(surplus) == {1} else value

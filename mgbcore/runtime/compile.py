@@ -68,6 +68,7 @@ class CompiledFunction(CachedFunction):
         return runner.plan(call.tensors)
 
     def cache_info(self) -> CacheInfo:
+        """`hits`, `misses`, `maxsize` and `currsize`, as `functools.lru_cache` gives them."""
         cache = self._cache
         return CacheInfo(cache.hits, cache.misses, cache.maxsize, len(cache))
 

@@ -66,6 +66,7 @@ class TracedGraph(Graph):
         return None if value is None else value.numpy().copy()
 
     def compile(self) -> "Program":
+        """A program that runs the graph on any arrays that fit its specs."""
         return Program(self)
 
     def __repr__(self) -> str:

@@ -6,6 +6,8 @@ ROUTINE void NAMED(convolve_groups)(NUMBER *target, const NUMBER *image, const N
     const mgb_axes size = job->weight.length, length = job->image.length, step = job->image.step;
     const intptr_t down = job->down.dilation * step.row, across = job->across.dilation * step.column;
     const mgb_axes apart = job->weight.step;
+    /* It is multiplied too, so that an infinite weight gives NaN in every format. */
+    static const NUMBER padding[MGB_TILE_LANES];
     NUMBER sums[MGB_TILE_LANES];
     weights += tile->first_output * apart.group;
     for (intptr_t tap = 0; tap < size.row * size.column; tap++) {
@@ -21,9 +23,11 @@ ROUTINE void NAMED(convolve_groups)(NUMBER *target, const NUMBER *image, const N
         for (intptr_t first = 0; first < tile->outputs; first += 2 * LANES) {
             const intptr_t lanes[2] = {LESSER(first, tile->outputs - LANES), LESSER(first + LANES, tile->outputs - LANES)};
             NUMBERS totals[2] = {{0}, {0}};
-            for (intptr_t y = rows.first; y < rows.last; y++) {
-                for (intptr_t x = columns.first; x < columns.last; x++) {
-                    const NUMBER *from = image + (corner + y * down + x * across);
+            for (intptr_t y = 0; y < size.row; y++) {
+                const span present = y >= rows.first && y < rows.last ? columns : (span){0, 0};
+                for (intptr_t x = 0; x < size.column; x++) {
+                    const int is_present = x >= present.first && x < present.last;
+                    const NUMBER *from = is_present ? image + (corner + y * down + x * across) : padding;
                     const NUMBER *factors = packed + (y * size.column + x) * MGB_TILE_LANES;
                     UNROLLED for (int v = 0; v < 2; v++)
                         totals[v] = NAMED(multiply_add)(*(const NUMBERS *)(from + lanes[v]),

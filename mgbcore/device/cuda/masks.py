@@ -65,7 +65,7 @@ def prepare_coordinates(kernel: Coordinates) -> Prepared:
     strides = [int(axis == kernel.axis) for axis in range(mask.layout.ndim)]
     counter = TensorLayout(mask.layout.shape, bool, strides)
     listing = _Listing(mask, counter, listed.size, step=listed.stride[0])
-    return lambda target, mask, *_: listing(target._address, mask)
+    return lambda target, mask: listing(target._address, mask)
 
 
 def prepare_masked(kernel: Compact | MaskedScatter) -> Prepared:
