@@ -19,7 +19,7 @@ build: $(VENV)/.built
 demo: $(VENV)/.built $(VENV)/.examples
 	$(BIN)/python examples/image_batch.py $(if $(PHOTOS),"$(PHOTOS)")
 
-test: lint types docs
+test: lint types $(VENV)/.docs
 	$(BIN)/pytest --numprocesses 2
 
 lint: $(VENV)/.built $(VENV)/.test
@@ -48,7 +48,7 @@ peers: $(VENV)/.built $(VENV)/.peers
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m asv_bench.peers $(PEERS_FLAGS)
 
 docs: $(VENV)/.built $(VENV)/.docs
-	$(BIN)/mkdocs build --strict --site-dir build/site
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --site-dir build/site
 
 # The wheel is built from the sdist. An old list of sources would hide a gap in MANIFEST.in.
 dist: $(VENV)/.release
@@ -97,7 +97,8 @@ $(addprefix $(VENV)/.,examples test bench peers docs release): $(VENV)/.%: $(VEN
 
 # A copy of the sources is built with AddressSanitizer and UBSan, which Python must load first.
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
-KERNEL_TESTS = copy elementwise gather scatter joining rearranging reductions random_programs bands placement products
+KERNEL_TESTS = copy elementwise gather scatter joining rearranging reductions random_programs bands placement products \
+	convolution pooling sampling regions
 
 sanitize: $(VENV)/.built $(VENV)/.test
 	mkdir -p build/sanitized

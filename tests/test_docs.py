@@ -59,7 +59,6 @@ def test_the_signatures_on_a_page_are_the_real_ones(module):
 
 
 def test_the_manual_builds_and_fetches_nothing(tmp_path):
-    pytest.importorskip("material", reason="needs the docs extra")
     command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
