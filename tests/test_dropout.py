@@ -153,6 +153,48 @@ def test_a_captured_generator_advances_on_every_call(tmp_path):
         mg.trace(compiled, SPEC).compile().save(tmp_path / "never.mgb")
 
 
+@pytest.mark.parametrize("make", [default_rng, np.random.PCG64])
+def test_a_generator_that_is_made_on_each_run_does_not_trace(make):
+    model = {}
+
+    def fresh(x):
+        return dropout(x, 0.5, rng=make(0)).sum()
+
+    def stored(x):
+        model["rng"] = make(0)
+        return dropout(x, 0.5, rng=model["rng"]).sum()
+
+    for function in (fresh, stored, mg.grad(fresh)):
+        assert_same(function(tensor(ONES)), function(tensor(ONES)))
+        with pytest.raises(mg.TraceError, match="Write rng=seed"):
+            mg.compile(function)(ONES)
+        with pytest.raises(mg.TraceError, match="Write rng=seed"):
+            mg.trace(function, SPEC)
+
+
+def test_a_state_that_outlives_the_call_counts_as_captured():
+    bits, model = np.random.PCG64(3), {}
+    for function in (
+        lambda x: dropout(x, 0.5, rng=bits),
+        lambda x: dropout(x, 0.5, rng=model.setdefault("rng", default_rng(3))),
+    ):
+        compiled, theirs = mg.compile(function), default_rng(3)
+        for _ in range(2):
+            assert_same(compiled(ONES), dropout(ONES, 0.5, rng=theirs))
+
+
+def test_a_stand_in_for_a_generator_is_never_returned():
+    def function(x, rng):
+        return dropout(x, 0.5, rng=rng), {"rng": rng}
+
+    with pytest.raises(mg.TraceError, match="cannot return its Generator"):
+        mg.compile(function)(ONES, default_rng(0))
+    with pytest.raises(mg.TraceError, match="cannot return its Generator"):
+        mg.trace(function, SPEC, default_rng(0))
+    outer = mg.compile(lambda x, rng: mg.compile(function)(x, rng)[0])
+    assert_same(outer(ONES, default_rng(0)), dropout(ONES, 0.5, rng=0))
+
+
 def test_a_call_that_traces_again_draws_once():
     def function(x, rows, rng):
         return dropout(x[:rows], 0.5, rng=rng)

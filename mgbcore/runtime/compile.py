@@ -17,7 +17,13 @@ from mgbcore._ext.compiled import CachedFunction, Call, Specialization, take_apa
 from mgbcore._ext.tensor import Tensor
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.planned import handed_over
-from mgbcore.runtime.randomness import draw_keys, generators_in, guarded
+from mgbcore.runtime.randomness import (
+    captured_states,
+    check_same_states,
+    draw_keys,
+    generators_in,
+    guarded,
+)
 from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
 
@@ -79,15 +85,14 @@ class CompiledFunction(CachedFunction):
         self._arenas.idle.clear()
 
     def _specialize(self, call: Call) -> Specialization:
-        trace = Trace()
-        inputs = [
-            trace.add_argument(tensor, is_scalar=isinstance(array, np.generic))
-            for array, tensor in zip(call.arrays, call.tensors, strict=True)
-        ]
-        structure = guarded(trace.graph, call.structure, by_position=True)
-        args, *kwargs = trees.unflatten(structure, inputs)
-        results = trace.call(self._function, args, dict(*kwargs))
+        trace, args, kwargs = _start_trace(call)
+        results = trace.call(self._function, args, kwargs)
         trace.arguments.clear()
+        if captured_states(trace.graph):
+            again, args, kwargs = _start_trace(call)
+            again.call(self._function, args, kwargs)
+            again.arguments.clear()
+            check_same_states(trace.graph, again.graph)
         runner = Runner(trace.graph, self._arenas)
         planned = runner.fixed_plan(call.tensors)
         sources = list(trace.graph._draws.values())
@@ -97,6 +102,18 @@ class CompiledFunction(CachedFunction):
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         structure, values = trees.flatten(self._function(*args, **kwargs))
         return trees.unflatten(structure, handed_over(values, trees.keyed_like(structure, out)))
+
+
+def _start_trace(call: Call) -> tuple[Trace, tuple[Any, ...], dict[str, Any]]:
+    """A new trace, and the arguments and keywords that stand for the call's in it."""
+    trace = Trace()
+    inputs = [
+        trace.add_argument(tensor, is_scalar=isinstance(array, np.generic))
+        for array, tensor in zip(call.arrays, call.tensors, strict=True)
+    ]
+    structure = guarded(trace.graph, call.structure, by_position=True)
+    args, *kwargs = trees.unflatten(structure, inputs)
+    return trace, args, dict(*kwargs)
 
 
 def _keys_for_call(sources: list[Any], call: Call) -> list[Tensor]:

@@ -29,7 +29,7 @@ from mgbcore.runtime.archive import write_archive
 from mgbcore.runtime.constants import ConstantReader, ConstantWriter
 from mgbcore.runtime.document import Document, check_version, describe, rebuild
 from mgbcore.runtime.planned import handed_over
-from mgbcore.runtime.randomness import draw_keys, guarded
+from mgbcore.runtime.randomness import captured_states, check_same_states, draw_keys, guarded
 from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
 from mgbcore.runtime.traced import TracedTensor
@@ -85,6 +85,17 @@ def trace(function: Callable[..., Any], /, *specs: Any) -> TracedGraph:
     Specs may nest in tuples, lists and dicts, as the arguments then do.
     """
     graph = TracedGraph()
+    recorder, args = _start_trace(graph, specs)
+    graph._results = recorder.call(function, args, {})
+    if captured_states(graph):
+        again, args = _start_trace(TracedGraph(), specs)
+        again.call(function, args, {})
+        check_same_states(graph, again.graph)
+    return graph
+
+
+def _start_trace(graph: TracedGraph, specs: tuple[Any, ...]) -> tuple[Trace, tuple[Any, ...]]:
+    """A trace into the graph, and the arguments that stand for the specs in it."""
     with recording(None):
         recorder = Trace(graph, keeps_gradients=True)
 
@@ -98,9 +109,7 @@ def trace(function: Callable[..., Any], /, *specs: Any) -> TracedGraph:
     examples = [Spec(x.shape, x.dtype, x.device) for x in map(as_tensor, arrays)]
     graph._parameters = trees.unflatten(structure, examples)
     structure = guarded(graph, trees.flatten(graph._parameters)[0], by_position=True)
-    args = trees.unflatten(trees.replace_statics(structure, argument), [])
-    graph._results = recorder.call(function, args, {})
-    return graph
+    return recorder, trees.unflatten(trees.replace_statics(structure, argument), [])
 
 
 class Program:

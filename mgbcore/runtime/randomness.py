@@ -55,6 +55,32 @@ def source_in(graph: Graph, generator: Any) -> Any:
     return generator._source if is_own else generator
 
 
+def as_result(graph: Graph, value: Any) -> Any:
+    """A function's result that is no array. A program would hand it to every later caller."""
+    source = source_in(graph, value)
+    if isinstance(value, GeneratorArgument) and type(source) is int:
+        raise TraceError(
+            "a compiled function cannot return its Generator argument. Each call advances that "
+            "Generator in place, so leave it out of the results and go on using the one passed in"
+        )
+    return source
+
+
+def captured_states(graph: Graph) -> list[Any]:
+    """The bit generator behind each key that is drawn from no argument, nor from the system."""
+    return [source.bit_generator for source in graph._draws.values() if is_generator(source)]
+
+
+def check_same_states(graph: Graph, traced_again: Graph) -> None:
+    """Only a second run shows whether a function finds its Generators, or makes them."""
+    if list(map(id, captured_states(graph))) != list(map(id, captured_states(traced_again))):
+        raise TraceError(
+            "rng: this function uses a new Generator each time it runs, but a compiled one would "
+            "keep the first. Write rng=seed for the same mask on every call or rng=None for a new "
+            "one, or make the Generator outside the function"
+        )
+
+
 def generators_in(structure: tuple[Any, ...]) -> list[Any]:
     statics: list[Any] = []
     trees.replace_statics(structure, statics.append)

@@ -1,6 +1,7 @@
 """Records the operators that a function applies, as a graph."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from mgbcore.ops.gradients import WithGradientOf
 from mgbcore.ops.operator import DepType, Operator
 from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import Alias, View
-from mgbcore.runtime.randomness import source_in, warning_of_global_draws
+from mgbcore.runtime.randomness import as_result, source_in, warning_of_global_draws
 from mgbcore.runtime.traced import TracedTensor, Variable, traced, write_error
 
 _CAPTURED = "an array that it captured or made with plain NumPy"
@@ -74,6 +75,7 @@ class Trace:
             with recording(self), warning_of_global_draws(stacklevel=3):
                 structure, results = trees.flatten(function(*args, **kwargs))
                 self.graph.outputs = [self.node_of(as_tensor(result)) for result in results]
+                structure = trees.replace_statics(structure, partial(as_result, self.graph))
         except (ValueError, IndexError, TypeError) as error:
             locate(error, raising_site(error))
             raise
