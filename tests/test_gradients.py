@@ -9,6 +9,7 @@ from mgbcore.ops.elementwise import UFUNCS
 from mgbcore.ops.operator import Operator, registry
 from mgbcore.ops.padding import MODES, FoldBorders
 from mgbcore.ops.reductions import sum_like
+from mgbcore.ops.scans import LinearRecurrence
 from mgbcore.quant.activations import ACTIVATIONS
 from tests.support import any_device, assert_same, ramp, tensor
 
@@ -86,6 +87,7 @@ CASES = {
     "einsum": lambda x, y: np.einsum("ij,j,kj->ki", x, y, x),
     "parts": lambda x, y: mg.imag(mg.exp(x * 1j + y)) * mg.real((x + 2j) * (y * 1j + 1)),
     "own rule": lambda x, y: Cube()(x),
+    "recurrence": lambda x, y: LinearRecurrence(1)(x * MASK, x * y),
     "custom": lambda x, y: mg.stack(product_and_sum(x, y)) ** 2,
     "backward pad": lambda x, y: FoldBorders(((1, 0), (2, 0)), "wrap")(x) ** 2,
 }

@@ -254,7 +254,12 @@ def examples_of(hint):
     if issubclass(hint, enum.Enum):
         return list(hint)
     assert issubclass(hint, Operator), f"no file can hold a {hint}"
-    held = registry["flip"]((0,)), registry["adaptive_max_pool2d"]((1, 2)), WINDOWS
+    held = (
+        registry["flip"]((0,)),
+        registry["adaptive_max_pool2d"]((1, 2)),
+        registry["cumulative_prod"](0, np.dtype(float)),
+        WINDOWS,
+    )
     return [operator for operator in held if isinstance(operator, hint)][:1]
 
 
