@@ -245,7 +245,7 @@ CAPTURED = mg.zeros(3)
         (lambda x: x[1:].fill(0), "cannot write to its argument"),
         (lambda x: CAPTURED.__iadd__(x), "captured"),
         (lambda x: np.zeros(3).__iadd__(x), "like=x"),
-        (np.fft.fft, "np.fft cannot be traced"),
+        (np.fft.fft, "np.fft.fft cannot be traced"),
     ],
 )
 def test_what_cannot_be_traced_says_what_to_write(function, advice):

@@ -167,3 +167,19 @@ def test_bad_input(x, error, message):
 
 def test_scipy_waits_for_the_first_call():
     assert run_python("import sys, mgbcore.linalg; print('scipy' in sys.modules)") == "False"
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (np.linalg.inv, "np.linalg.inv"),
+        (lambda x: np.linalg.norm(x, "nuc"), "np.linalg.norm"),
+        (lambda x: np.linalg.svd(x, hermitian=True), "np.linalg.svd with hermitian="),
+        (np.fft.fft, "np.fft.fft"),
+        (lambda x: np.add.reduceat(x, [0]), "np.add.reduceat"),
+        (np.poly, "np.poly"),
+    ],
+)
+def test_a_trace_error_names_the_function_as_it_is_written(call, name):
+    with pytest.raises(mg.TraceError, match=f"^{name} cannot be traced"):
+        mg.compile(call)(np.eye(2))

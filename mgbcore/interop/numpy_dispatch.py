@@ -53,8 +53,7 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
         return result
     if method == "at":
         as_target(inputs[0], f"{ufunc.__name__}.at")  # NumPy would write to read-only memory
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    return _run_in_numpy(name, function, inputs, kwargs)
+    return _run_in_numpy(function, inputs, kwargs)
 
 
 def array_function(
@@ -70,7 +69,7 @@ def array_function(
     result = _run_ours(FUNCTIONS.get(function), args, keywords)
     if result is not NotImplemented:
         return result
-    return _run_in_numpy(function.__name__, function, args, kwargs)
+    return _run_in_numpy(function, args, kwargs)
 
 
 def _run_ours(
@@ -111,15 +110,27 @@ def _accepts(function: Callable[..., Any], positional_count: int, *keywords: str
     return True
 
 
+def _written_name(function: Any) -> str:
+    """As in a user's code: np.linalg.svd, np.add.reduceat, or erf for another library's ufunc."""
+    name: str = function.__name__
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return f"{_written_name(ufunc)}.{name}"
+    if getattr(np, name, None) is function:
+        return f"np.{name}"
+    package, *modules = (getattr(function, "__module__", None) or "").split(".")
+    parts = ["np" if package == "numpy" else package, *modules]
+    return ".".join([*(part for part in parts if part and not part.startswith("_")), name])
+
+
 def _run_in_numpy(
-    name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     structure, arrays = trees.flatten((args, kwargs))
     if any(isinstance(array, Tensor) and array._is_traced for array in arrays):
         form = f" with {', '.join(f'{keyword}=' for keyword in kwargs)}" if kwargs else ""
         raise TraceError(
-            f"np.{name}{form} cannot be traced. Write it with the operators that can, "
-            "or call it outside the compiled function"
+            f"{_written_name(function)}{form} cannot be traced. Write it with the operators that "
+            "can, or call it outside the compiled function"
         )
     views = [_on_host(array) if isinstance(array, Tensor) else array for array in arrays]
     # NumPy may write to any argument, and from a GPU it gets only a copy.
