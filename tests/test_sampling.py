@@ -5,6 +5,7 @@ from hypothesis import given
 import mgbcore as mg
 from mgbcore import vision
 from mgbcore.device.kernels import BORDERS
+from mgbcore.ops.rounding import saturated
 from tests.images import assert_adjoint, assert_near, random_images, random_pair, result_of
 from tests.support import any_device, assert_same, pick, ramp, random_values, rngs, tensor
 
@@ -155,6 +156,27 @@ def test_bytes_round_halves_away_from_zero_and_saturate():
     assert vision.remap(x, maps, "constant", -1e9).ravel().tolist() == [1, 2, -2, 0, -128]
     overshooting = vision.resize(np.uint8([0, 0, 255, 255]).reshape(1, 1, 1, 4), (1, 8), "cubic")
     assert overshooting.ravel().tolist() == [0, 0, 0, 58, 197, 255, 255, 255]
+
+
+@any_device
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+@pytest.mark.parametrize("channels", [1, 3, 5])
+@pytest.mark.parametrize("fill", [0.4, 100.5, -300, 1000])
+def test_bytes_blend_with_the_border_before_they_round(level, dtype, channels, fill):
+    rng = np.random.default_rng(0)
+    x = random_values(rng, (2, 4, 5, channels), dtype).transpose(0, 3, 1, 2)
+    maps = rng.uniform(-2, 6, (2, 3, 40, 2)).astype(np.float32)
+    for mode in ("linear", "nearest"):
+        wide = vision.remap(x.astype(np.float32), maps, "constant", fill, mode)
+        for images in (x, x.copy()):
+            got = vision.remap(tensor(images), tensor(maps), "constant", fill, mode)
+            assert_near(got, sampled(x, maps[..., 0], maps[..., 1], "constant", fill, mode))
+            assert_same(got, saturated(wide, x.dtype))
+
+
+def test_an_infinite_border_saturates_only_the_bytes_that_it_has_weight_in():
+    x, maps = np.full((1, 1, 1, 1), 7, np.uint8), np.float32([[[[0, 0], [0.01, 0], [9, 0]]]])
+    assert vision.remap(x, maps, "constant", np.inf).ravel().tolist() == [7, 255, 255]
 
 
 def test_at_a_whole_coordinate_the_derivative_is_from_the_right():

@@ -23,6 +23,8 @@ from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Lengths, Spec, may_be_equal
 
 _FAR_LEFT = -(1 << 30)  # where the kernels put a coordinate that is not finite
+# Bytes have no NaN to give for an infinite border with a weight of 0, so theirs stops here.
+FAR_FILL = 1e38
 
 
 @record
@@ -81,7 +83,8 @@ class Sampler(Operator, abstract=True):
         x, placement, *index = inputs
         index = [y.viewed(y.layout.dimshuffle((0, -1, -1, -1))) for y in index]
         sources = x, *self.numbers(placement), *index
-        return [Sample(result, sources, self.border, self.fill, self.is_linear, bool(index))]
+        fill = float(np.clip(self.fill, -FAR_FILL, FAR_FILL)) if x.dtype.kind != "f" else self.fill
+        return [Sample(result, sources, self.border, fill, self.is_linear, bool(index))]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         """The adjoint is a scatter of each tap, so its additions have one order on every device."""

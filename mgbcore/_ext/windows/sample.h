@@ -171,6 +171,21 @@ INLINE void NAMED(blend_as)(NUMBER *to, const char *image, const CHUNK *chunk, i
     }
 }
 
+/* Bytes beside a border whose value no byte can hold. */
+ROUTINE void NAMED(blend_with_fill)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
+                                    intptr_t channels, int count, const mgb_sampling *job) {
+    for (int i = 0; i < count; i++) {
+        for (intptr_t c = 0; c < channels; c++) {
+            NUMBER taps[4];
+            UNROLLED for (int tap = 0; tap < 4; tap++) {
+                const intptr_t offset = chunk->taps.offsets[tap][i];
+                taps[tap] = offset == OUTSIDE ? (NUMBER)job->fill : NAMED(item_at)(image + offset, c, job->dtype);
+            }
+            to[i * channels + c] = BLEND(taps[0], taps[1], taps[2], taps[3], chunk->xs[i], chunk->ys[i]);
+        }
+    }
+}
+
 INLINE void NAMED(copy_pixels)(char *restrict to, intptr_t step, const char *image,
                                const CHUNK *chunk, int count, size_t nbytes, int is_inside) {
     _Pragma("GCC unroll 4")
@@ -203,6 +218,8 @@ ROUTINE void NAMED(sample)(char *target, const char *image, char **placement,
     chunk.taps.fill = scratch;
     for (intptr_t c = 0; c < channels; c++) values[c] = job->fill;
     NAMED(store_run)(scratch, 1, values, channels, job->dtype);
+    const int is_fill_rounded = item == 1 && job->border == MGB_CONSTANT &&
+                                NAMED(item_at)(scratch, 0, job->dtype) != (NUMBER)job->fill;
     for (int n = 0; n < job->placement; n++) matrix[n] = *(const NUMBER *)placement[n];
 
     for (intptr_t first = 0; first < width; first += MGB_CHUNK) {
@@ -218,6 +235,7 @@ ROUTINE void NAMED(sample)(char *target, const char *image, char **placement,
                 NUMBER *to = values + (plane * padded + first) * channels;
                 FOR_DTYPE(job->dtype, {
                     if (is_inside) NAMED(blend_as)(to, from, &chunk, channels, count, dtype, 1);
+                    else if (is_fill_rounded) NAMED(blend_with_fill)(to, from, &chunk, channels, count, job);
                     else NAMED(blend_as)(to, from, &chunk, channels, count, dtype, 0);
                 })
             } else {

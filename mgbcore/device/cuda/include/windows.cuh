@@ -105,16 +105,16 @@ DEVICE void sample(const Loop& loop, T* target, const T* image, const int64* ind
     image += place.of[1] + (index ? batch.clipped(index[place.of[2 + COUNT]]) * batch.stride : 0);
     const Neighbours<BORDER, Number> columns(IS_LINEAR ? x : rint(x), width);
     const Neighbours<BORDER, Number> rows(IS_LINEAR ? y : rint(y), height);
-    const T fill = as_pixel<T>(Number(reinterpreted<float64>(fill_bits)));
+    const Number fill = Number(reinterpreted<float64>(fill_bits));
     const auto tap = [&](int down, int across) {
         const int64 row = rows.taps[down], column = columns.taps[across];
-        return (row | column) < 0 ? fill : image[row * height.stride + column * width.stride];
+        return (row | column) < 0 ? fill : Number(image[row * height.stride + column * width.stride]);
     };
     const auto blend = [&](int down) {
         return tap(down, 0) * (1 - columns.fraction) + tap(down, 1) * columns.fraction;
     };
-    if constexpr (!IS_LINEAR) target[place.of[0]] = tap(0, 0);
-    else if ((columns.taps[0] & columns.taps[1]) < 0 || (rows.taps[0] & rows.taps[1]) < 0) target[place.of[0]] = fill;
+    if constexpr (!IS_LINEAR) target[place.of[0]] = as_pixel<T>(tap(0, 0));
+    else if ((columns.taps[0] & columns.taps[1]) < 0 || (rows.taps[0] & rows.taps[1]) < 0) target[place.of[0]] = as_pixel<T>(fill);
     else target[place.of[0]] = as_pixel<T>(blend(0) * (1 - rows.fraction) + blend(1) * rows.fraction);
 }
 
