@@ -87,6 +87,23 @@ def test_boxes_that_are_huge_or_not_finite(mode):
     assert everything.item() == {"max": 8, "average": 4}[mode]
 
 
+@any_device
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("count", [2, 3, 7])
+def test_the_bins_of_a_huge_box_have_exact_edges(dtype, count):
+    x, far = ramp(1, 1, 1, 9, dtype=dtype) + 1, [1e12, 2.0**53, 3e17, 2.0**70, 1e37]
+    spans = [(-a * p, a * (count - p)) for a in far for p in range(count + 1)]
+    spans += [(start + 6, end) for start, end in spans] + [(-a, 3) for a in far]
+    rois = np.array([[0, start, 0, end, 0] for start, end in spans], dtype)
+    got = result_of(lambda x, rois: vision.roi_pooling(x, rois, (1, count), "average"), x, rois)
+    want = np.zeros(got.shape)
+    for r, p in np.ndindex(len(rois), count):
+        start, n = int(rois[r, 1]), int(rois[r, 3]) - int(rois[r, 1]) + 1
+        box = x[..., max(start + p * n // count, 0) : max(start - (-(p + 1) * n // count), 0)]
+        want[r, ..., p] = box.mean() if box.size else 0
+    assert_near(got, want)
+
+
 @pytest.mark.parametrize("pool", [vision.roi_align, vision.roi_pooling])
 def test_errors_and_open_lengths(pool):
     x, rois = ramp(2, 3, 4, 4), np.array([[1.0, 0, 0, 3, 2]])

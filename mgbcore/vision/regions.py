@@ -1,6 +1,7 @@
 """Pooling regions of interest."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from mgbcore.device.kernels import BoxAction, Boxes, Kernel, Map
 from mgbcore.nn.arguments import PairLike, as_pair, check_gradient, check_images
 from mgbcore.nn.pooling import avg_pool2d, max_pool2d
 from mgbcore.ops.apply import apply
+from mgbcore.ops.arithmetic import add
 from mgbcore.ops.copies import ascontiguous, converted
 from mgbcore.ops.creation import arange, zeros_like
 from mgbcore.ops.gather import as_array
@@ -27,7 +29,9 @@ from mgbcore.ops.spec import Lengths, Spec, broadcast_shapes, may_be_equal
 from mgbcore.vision.warps import WarpAffine, image_index
 
 _MODES = ("average", "max")
-_FARTHEST = 1 << 37  # times the number of bins, it still fits an int64
+_FARTHEST = 1e290  # times _SPLITTER or the number of bins, it is still finite
+_SPLITTER = 2.0**27 + 1  # cuts a float64 into two halves of 26 bits
+_PAST_ANY_IMAGE = 2.0**50  # even when divided by the number of bins
 
 
 def _regions(name: str, inp: ArrayLike, rois: ArrayLike) -> tuple[Tensor, Tensor, Tensor]:
@@ -81,12 +85,16 @@ def roi_pooling(
     x, index, corners = _regions(name, inp, rois)
     _, channels, height, width = lengths_of(x)
     corners = round_half_away(corners * float(scale))[..., None, None, None]
-    corners = where(isnan(corners), -_FARTHEST, clip(corners, -_FARTHEST, _FARTHEST)).astype(
-        np.int64
+    has_long_digits, corners = corners.itemsize == 8, converted(corners, np.float64, copy=False)
+    corners = where(isnan(corners), -_FARTHEST, clip(corners, -_FARTHEST, _FARTHEST))
+    starts, ends = corners[:, :2], maximum(corners[:, :2], corners[:, 2:])
+    parts = (
+        list(zip(_halves(starts), _halves(ends), strict=True))
+        if has_long_digits
+        else [(starts, ends)]
     )
-    rows, columns = (arange(count, device=x.device) for count in bins)
-    top, bottom = _bin_edges(corners[:, 1], corners[:, 3], rows[:, None], bins[0], height)
-    left, right = _bin_edges(corners[:, 0], corners[:, 2], columns, bins[1], width)
+    top, bottom = (edges.mT for edges in _bin_edges(parts, 1, bins[0], height))
+    left, right = _bin_edges(parts, 0, bins[1], width)
     index = index[:, None, None, None]
     inputs = widened(x), index, top, bottom, left, right
     if mode == "average":
@@ -98,11 +106,24 @@ def roi_pooling(
     return ascontiguous(where(places < 0, 0, x[index, planes, found // width, found % width]))
 
 
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Their sum is `x`, and each has few enough digits to be multiplied by a count exactly."""
+    scaled = x * _SPLITTER
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
 def _bin_edges(
-    start: Tensor, end: Tensor, bins: Tensor, count: int, length: int | Tensor
+    parts: Sequence[tuple[Tensor, Tensor]], axis: int, count: int, length: int | Tensor
 ) -> tuple[Tensor, Tensor]:
-    size = maximum(end - start + 1, 1)
-    first, stop = start + bins * size // count, start + ((bins + 1) * size + count - 1) // count
+    """Edge `p` is `((count - p) * start + p * end + p) / count`, from the parts of both corners.
+
+    The products are exact, so a sum is rounded only where it lies far outside the image.
+    """
+    p = arange(count + 1, dtype=np.float64, device=parts[0][0].device)
+    sums = [(count - p) * starts[:, axis] + p * ends[:, axis] for starts, ends in parts]
+    edges = clip(reduce(add, sums) + p, -_PAST_ANY_IMAGE, _PAST_ANY_IMAGE).astype(np.int64)
+    first, stop = edges[..., :-1] // count, (edges[..., 1:] + (count - 1)) // count
     return clip(first, 0, length), clip(stop, 0, length)
 
 
