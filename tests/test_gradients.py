@@ -123,6 +123,9 @@ CASES |= {
     "perspective": lambda x, y: vision.warp_perspective(
         image(x), x[None, :, :3] + np.eye(3) * y[1:], 3, [0], "reflect"
     ),
+    "traced border": lambda x, y: vision.warp_perspective(
+        image(x), x[None, :, :3] * 3 + np.eye(3) * y[1:], 3, None, "constant", y[0]
+    ),
     "remap": lambda x, y: vision.remap(image(x), (x * 9 - y).reshape(1, 2, 3, 2), "wrap"),
     "regions": lambda x, y: (
         vision.roi_align(image(x * y), REGION, 2)

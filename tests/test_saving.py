@@ -258,6 +258,7 @@ def examples_of(hint):
         registry["flip"]((0,)),
         registry["adaptive_max_pool2d"]((1, 2)),
         registry["cumulative_prod"](0, np.dtype(float)),
+        registry["remap"]("wrap", 0.0, True),
         WINDOWS,
     )
     return [operator for operator in held if isinstance(operator, hint)][:1]

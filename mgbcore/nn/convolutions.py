@@ -14,10 +14,11 @@ from mgbcore.nn.windows import SlidingWindow
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted
 from mgbcore.ops.formats import in_format_of
-from mgbcore.ops.operands import as_floats, as_mode, widened
+from mgbcore.ops.operands import as_floats, as_mode, as_number, widened
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.reductions import working_dtype
 from mgbcore.ops.rounding import saturated
+from mgbcore.ops.selection import unless
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import broadcasts_to, may_be_equal, product
 from mgbcore.quant.activations import ACTIVATIONS
@@ -101,10 +102,10 @@ def batch_conv_bias(
     dilation: PairLike = 1,
     groups: int = 1,
     nonlinear_mode: str = "identity",
-    inp_scale: float | None = None,
-    weight_scale: float | None = None,
-    z_scale: float | None = None,
-    out_scale: float | None = None,
+    inp_scale: ArrayLike | None = None,
+    weight_scale: ArrayLike | None = None,
+    z_scale: ArrayLike | None = None,
+    out_scale: ArrayLike | None = None,
 ) -> Tensor:
     """`nonlinear_mode` of: the convolution of each `inp[n]` with `weight[n]`, plus `bias` and `z`.
 
@@ -116,7 +117,7 @@ def batch_conv_bias(
     scales = {"inp": inp_scale, "weight": weight_scale, "z": z_scale, "out": out_scale}
     check_images(name, x, None if x.dtype == _INT8 else "efd", least=0)
     if x.dtype != _INT8:
-        if set(scales.values()) != {None}:
+        if any(scale is not None for scale in scales.values()):
             raise ValueError(f"{name}: scales go with int8 images, got {x.dtype} with {scales}")
         weight = _floats(name, "the weight", weight, working_dtype(x.dtype))
         total = _with_bias(name, _for_each_sample(x, weight, geometry, groups), bias)
@@ -126,11 +127,10 @@ def batch_conv_bias(
     # Sums of products of bytes are exact in float64.
     total = _for_each_sample(x, _exact(weight, "the weight", _INT8), geometry, groups)
     total = _with_bias(name, total, None if bias is None else _exact(bias, "the bias", _INT32))
-    total = total.astype(np.float32) * (_scale(scales, "inp") * _scale(scales, "weight"))
+    total = total.astype(np.float32) * _scale(scales, "inp", "weight")
     if z is not None:
-        total = total + _addend(_exact(z, "z", _INT8), total).astype(np.float32) * _scale(
-            scales, "z"
-        )
+        addend = _addend(_exact(z, "z", _INT8), total)
+        total = total + addend.astype(np.float32) * _scale(scales, "z")
     return in_format_of(x, saturated(activation(total) / _scale(scales, "out"), _INT8))
 
 
@@ -196,8 +196,16 @@ def _exact(value: ArrayLike, what: str, dtype: DType) -> Tensor:
     return converted(x, np.float64)
 
 
-def _scale(scales: dict[str, float | None], of: str) -> float:
-    scale = scales[of]
-    if scale is None or not 0 < scale < math.inf:
-        raise ValueError(f"batch_conv_bias: int8 needs a positive {of}_scale, got {scale}")
-    return float(scale)
+def _scale(scales: dict[str, ArrayLike | None], *of: str) -> ArrayLike:
+    """The product of some of the scales, which is rounded to float32 once."""
+    name = "batch_conv_bias"
+    total: ArrayLike = 1.0
+    for tensor in of:
+        rule = f"{name}: int8 needs a positive {tensor}_scale"
+        if scales[tensor] is None:
+            raise ValueError(f"{rule}, got None")
+        scale = as_number(name, f"{tensor}_scale", scales[tensor], np.dtype(np.float64))
+        is_bad = (scale <= 0) | (scale == math.inf) | (scale != scale)
+        message = rule if isinstance(scale, Tensor) else f"{rule}, got {scale}"
+        total = total * unless(is_bad, scale, ValueError, message)
+    return converted(total, np.float32) if isinstance(total, Tensor) else total

@@ -20,6 +20,7 @@ from mgbcore.device.expression import Apply, Expression, Primitive, Region, cast
 from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply
+from mgbcore.ops.checks import as_fixed_number
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import arange
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator, Value
@@ -93,7 +94,7 @@ def dropout(
     `rng` is a seed or a `numpy.random.Generator`; None draws from the system. A compiled function
     makes a new mask on every call, unless `rng` is a seed.
     """
-    x, operator = as_tensor(inp), Dropout(float(drop_prob))
+    x, operator = as_tensor(inp), Dropout(as_fixed_number("dropout", "drop_prob", drop_prob))
     operator.infer(Spec(x.shape, x.dtype))
     if not training or not operator.drop_prob:
         return x

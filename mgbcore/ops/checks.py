@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mgbcore._errors import TraceError
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
@@ -15,6 +16,7 @@ from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted
 from mgbcore.ops.gradients import without_gradient
 from mgbcore.ops.logic import isfinite, logical_and, logical_not
+from mgbcore.ops.operands import as_number
 from mgbcore.ops.operator import ArrayLike, Operator
 from mgbcore.ops.selection import where
 from mgbcore.ops.spec import Spec, may_be_equal
@@ -68,7 +70,8 @@ def assert_equal(
     an infinity. A compiled function checks on every call, whether or not it uses the result.
     """
     expect = as_tensor(expect)
-    apply(AssertEqual(float(maxerr), bool(verbose)), expect, actual)
+    limit = as_fixed_number("assert_equal", "maxerr", maxerr)
+    apply(AssertEqual(limit, bool(verbose)), expect, actual)
     return without_gradient("assert_equal", expect)
 
 
@@ -95,6 +98,19 @@ def check_non_finite(inps: Sequence[ArrayLike], /, scale: ArrayLike = 1.0) -> tu
         verdicts.append(reductions.all(is_finite))
     is_clean = reduce(logical_and, verdicts) if verdicts else True
     return *scaled, converted(logical_not(is_clean), np.int32)
+
+
+def as_fixed_number(name: str, label: str, value: ArrayLike) -> float:
+    """A number that is a parameter of an operator, so that a trace must know it."""
+    if isinstance(value, int | float):
+        return float(value)
+    try:
+        return float(as_number(name, label, value, np.dtype(np.float64)))
+    except TraceError:
+        raise TraceError(
+            f"{name}: {label} must be known while tracing, but arrays and NumPy scalars are "
+            "run-time inputs. Pass a Python number, such as float(value), from outside the function"
+        ) from None
 
 
 def _check_floats(name: str, inputs: Sequence[Spec | Tensor]) -> None:

@@ -20,7 +20,7 @@ from mgbcore.ops.gather import as_array
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.joining import stack
 from mgbcore.ops.logic import isnan
-from mgbcore.ops.operands import as_floats, as_mode, widened
+from mgbcore.ops.operands import as_floats, as_mode, as_number, widened
 from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
 from mgbcore.ops.rounding import round_half_away
 from mgbcore.ops.selection import clip, maximum, where
@@ -50,7 +50,7 @@ def roi_align(
     rois: ArrayLike,
     output_shape: PairLike,
     mode: str = "average",
-    spatial_scale: float = 1.0,
+    spatial_scale: ArrayLike = 1.0,
     sample_points: PairLike = 2,
     aligned: bool = True,
 ) -> Tensor:
@@ -61,7 +61,8 @@ def roi_align(
     points = as_pair(name, "sample_points", sample_points)
     size = as_pair(name, "output_shape times sample_points", np.multiply(bins, points).tolist())
     x, index, corners = _regions(name, inp, rois)
-    scaled = converted(corners, np.float64) * float(spatial_scale) - 0.5 * bool(aligned)
+    factor = as_number(name, "spatial_scale", spatial_scale, np.dtype(np.float64))
+    scaled = converted(corners, np.float64) * factor - 0.5 * bool(aligned)
     left, top, right, bottom = (scaled[:, side] for side in range(4))
     across, down = maximum(right - left, 0) / size[1], maximum(bottom - top, 0) / size[0]
     zero = zeros_like(left)
@@ -77,14 +78,16 @@ def roi_pooling(
     rois: ArrayLike,
     output_shape: PairLike,
     mode: str = "max",
-    scale: float = 1.0,
+    scale: ArrayLike = 1.0,
 ) -> Tensor:
     """Pools the whole pixels of each region (image, x1, y1, x2, y2) to (R, C, PH, PW)."""
     name = "roi_pooling"
     mode, bins = as_mode(name, "mode", mode, _MODES), as_pair(name, "output_shape", output_shape)
     x, index, corners = _regions(name, inp, rois)
     _, channels, height, width = lengths_of(x)
-    corners = round_half_away(corners * float(scale))[..., None, None, None]
+    corners = round_half_away(corners * as_number(name, "scale", scale, corners.dtype))[
+        ..., None, None, None
+    ]
     has_long_digits, corners = corners.itemsize == 8, converted(corners, np.float64, copy=False)
     corners = where(isnan(corners), -_FARTHEST, clip(corners, -_FARTHEST, _FARTHEST))
     starts, ends = corners[:, :2], maximum(corners[:, :2], corners[:, 2:])

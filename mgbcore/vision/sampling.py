@@ -53,10 +53,14 @@ class Sampler(Operator, abstract=True):
     def placement_gradient(self, placement: Tensor, by_x: Tensor, by_y: Tensor) -> Tensor:
         raise NotImplementedError(f"{self.name} has no gradient")
 
+    def as_placement(self, x: Tensor, given: Tensor) -> Tensor:
+        """In the dtype that these images are computed in."""
+        placement = as_floats(self.name, "matrices and maps", given)
+        return converted(placement, _number_dtype(x.dtype), copy=False)
+
     def of(self, x: Tensor, placement: Tensor, *index: Tensor) -> Tensor:
         """For any float dtypes."""
-        placement = as_floats(self.name, "matrices and maps", placement)
-        placement = converted(placement, _number_dtype(x.dtype), copy=False)
+        placement = self.as_placement(x, placement)
         return converted(apply(self, widened(x), placement, *index), x.dtype, copy=False)
 
     def infer(self, *inputs: Spec) -> Spec:

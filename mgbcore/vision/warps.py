@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import Region
 from mgbcore.device.kernels import BORDERS
@@ -12,25 +13,77 @@ from mgbcore.device.records import record
 from mgbcore.nn.arguments import MAX_SIDE, Pair, PairLike, as_pair, check_pair
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import arange
+from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.gather import as_array, as_index
 from mgbcore.ops.joining import stack
 from mgbcore.ops.logic import isfinite
-from mgbcore.ops.operands import as_mode
-from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.selection import unless, where
+from mgbcore.ops.operands import as_mode, as_number, widened
+from mgbcore.ops.operator import ArrayLike, Gradients, Operator
+from mgbcore.ops.padding import pad
+from mgbcore.ops.rounding import saturated
+from mgbcore.ops.selection import clip, unless, where
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Lengths, may_be_equal
+from mgbcore.ops.spec import Lengths, Spec, may_be_equal
 from mgbcore.vision.axis_order import as_given, logical_images
-from mgbcore.vision.sampling import Sampler
+from mgbcore.vision.sampling import FAR_FILL, Sampler
 
 _DTYPES = "Bbefd"
 
 
-def _reading(name: str, border_mode: str, fill: float, interp_mode: str) -> tuple[str, float, bool]:
+def _reading(
+    name: str, border_mode: str, value: ArrayLike, interp_mode: str
+) -> tuple[tuple[str, float, bool], Tensor | None]:
+    """A sampler's first parameters, and the border's value if only a call knows it."""
     is_linear = as_mode(name, "interp_mode", interp_mode, ("linear", "nearest")) == "linear"
-    if not isinstance(fill, int | float | np.integer | np.floating):
-        raise TypeError(f"{name}: the border's value must be a real number, got {fill!r}")
-    return as_mode(name, "border_mode", border_mode, BORDERS), float(fill), is_linear
+    border = as_mode(name, "border_mode", border_mode, BORDERS)
+    if value is None or isinstance(value, str):
+        raise TypeError(f"{name}: the border's value must be a real number, got {value!r}")
+    value = float(value) if isinstance(value, int) else value
+    fill = as_number(name, "the border's value", value, np.dtype(np.float64))
+    if isinstance(fill, Tensor):
+        return (border, 0.0, is_linear), fill if border == "constant" else None
+    return (border, fill, is_linear), None
+
+
+def _sampled(
+    sampler: Sampler, fill: Tensor | None, x: Tensor, placement: Tensor, *index: Tensor
+) -> Tensor:
+    """A traced `fill` becomes pixels after the last row and column, which "wrap" also finds before
+    the first. No coordinate near the image moves, so the bits are those of a known value.
+    """
+    if fill is None:
+        return sampler.of(x, placement, *index)
+    placement = sampler.as_placement(x, placement)
+    sampler.infer(*(Spec(y.shape, y.dtype) for y in (widened(x), placement, *index)))
+    is_bytes, (_, _, height, width) = x.dtype.kind != "f", lengths_of(x)
+    fill = converted(clip(fill, -FAR_FILL, FAR_FILL) if is_bytes else fill, placement.dtype)
+    images = converted(x, placement.dtype, copy=False)
+    framed = pad(images, [(0, 0), (0, 0), (0, 2), (0, 2)], constant_values=fill)
+    maps = Coordinates(sampler)(placement)
+    columns, rows = maps[..., 0], maps[..., 1]
+    is_near = (columns >= -1) & (columns < width) & (rows >= -1) & (rows < height)
+    # Halves of the value add up to it exactly, even if it is infinite.
+    amid_fill = stack([converted(as_tensor(n), maps.dtype) + 0.5 for n in (width, height)])
+    maps = where(is_near[..., None], maps, amid_fill)
+    result = Remap("wrap", 0.0, sampler.is_linear).of(framed, maps, *index)
+    result = saturated(result, x.dtype) if is_bytes else converted(result, x.dtype, copy=False)
+    return in_format_of(x, result)
+
+
+@record
+class Coordinates(Operator):
+    """Where a sampler reads, as a map for `remap`."""
+
+    sampler: Sampler
+    inputs = ("placement",)
+    broadcasts = False
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        return stack(self.sampler.coordinates(*inputs), axis=-1)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        """The expansion's own would be NaN on a perspective's horizon."""
+        return [self.sampler.placement_gradient(inputs[0], upstream[..., 0], upstream[..., 1])]
 
 
 @record
@@ -83,16 +136,16 @@ def warp_affine(
     mat: ArrayLike,
     out_shape: PairLike,
     border_mode: str = "replicate",
-    border_val: float = 0.0,
+    border_val: ArrayLike = 0.0,
     format: str = "NCHW",
     interp_mode: str = "linear",
 ) -> Tensor:
     """Pixel (x, y) of image `n` is read at `mat[n] @ (x, y, 1)`; `mat` is (N, 2, 3)."""
     name = "warp_affine"
     x, is_nhwc = logical_images(name, inp, format, _DTYPES)
-    reading = _reading(name, border_mode, border_val, interp_mode)
+    reading, fill = _reading(name, border_mode, border_val, interp_mode)
     warp = WarpAffine(*reading, as_pair(name, "out_shape", out_shape))
-    return as_given(warp.of(x, as_array(mat)), is_nhwc)
+    return as_given(_sampled(warp, fill, x, as_array(mat)), is_nhwc)
 
 
 class WarpPerspective(Warp):
@@ -116,7 +169,7 @@ def warp_perspective(
     out_shape: PairLike,
     mat_idx: ArrayLike | None = None,
     border_mode: str = "replicate",
-    border_val: float = 0.0,
+    border_val: ArrayLike = 0.0,
     format: str = "NCHW",
     interp_mode: str = "linear",
 ) -> Tensor:
@@ -126,12 +179,12 @@ def warp_perspective(
     """
     name = "warp_perspective"
     x, is_nhwc = logical_images(name, inp, format, _DTYPES)
-    reading = _reading(name, border_mode, border_val, interp_mode)
+    reading, fill = _reading(name, border_mode, border_val, interp_mode)
     warp = WarpPerspective(*reading, as_pair(name, "out_shape", out_shape))
     index = [] if mat_idx is None else [as_index(mat_idx)]
     if index and index[0].dtype.kind not in "iu":
         raise TypeError(f"{name}: mat_idx must be integers, got {index[0].dtype}")
-    result = warp.of(x, as_array(mat), *(image_index(name, each, x) for each in index))
+    result = _sampled(warp, fill, x, as_array(mat), *(image_index(name, each, x) for each in index))
     return as_given(result, is_nhwc)
 
 
@@ -168,9 +221,10 @@ def remap(
     /,
     map_xy: ArrayLike,
     border_mode: str = "replicate",
-    scalar: float = 0.0,
+    scalar: ArrayLike = 0.0,
     interp_mode: str = "linear",
 ) -> Tensor:
     """Pixel (x, y) of image `n` is read at `map_xy[n, y, x]`. `scalar` is the border's value."""
     x, _ = logical_images("remap", inp, "NCHW", _DTYPES)
-    return Remap(*_reading("remap", border_mode, scalar, interp_mode)).of(x, as_array(map_xy))
+    reading, fill = _reading("remap", border_mode, scalar, interp_mode)
+    return _sampled(Remap(*reading), fill, x, as_array(map_xy))
