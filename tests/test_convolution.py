@@ -210,3 +210,24 @@ def test_padding_times_an_infinite_weight_is_nan(format, groups):
     assert np.isnan(got[:, :, 0]).all()
     assert np.isnan(got[..., 0]).all()
     assert np.isinf(got[:, :, 1:, 1:]).all()
+
+
+@any_device
+def test_a_wide_padding_that_the_windows_skip_is_not_stored():
+    x, far = ramp(2, 2, 3, 4) + 1, 2**24
+    want = np.zeros((2, 2, 3, 3, 2, 2))
+    want[:, :, 1, 1] = x[:, :, :2, :2]
+
+    def windows(x):
+        return nn.sliding_window(x, 2, far, far)
+
+    program = mg.trace(windows, mg.Spec((None,) * 4, float, tensor(x).device)).compile()
+    for run in (windows, mg.compile(windows), program):
+        assert_same(run(tensor(x)), want)
+        assert run(tensor(x).to_format("nhwc")).layout.is_contiguous
+        assert run(tensor(x[:0])).shape == want[:0].shape
+    assert_adjoint(np.random.default_rng(0), windows, x)
+    local = nn.local_conv2d(tensor(x), np.ones((1, 3, 3, 2, 2, 2, 1)), None, far, far)
+    assert_same(local, want.sum((1, 4, 5))[:, None])
+    only_middle_taps = np.pad(x[..., None, None], [(0, 0)] * 4 + [(1, 1)] * 2)
+    assert_same(nn.sliding_window(tensor(x), 3, far, 1, far), only_middle_taps)

@@ -1,5 +1,6 @@
 """The windows of an image as a tensor, and the adjoint of that."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import ClassVar
@@ -15,11 +16,16 @@ from mgbcore.device.records import record
 from mgbcore.nn.arguments import Geometry, Pair, PairLike, as_pair, check_images, check_pair
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted, copy
+from mgbcore.ops.creation import arange, zeros
 from mgbcore.ops.operands import widened
 from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
 from mgbcore.ops.padding import pad
 from mgbcore.ops.rearranging import sliding_window_view
+from mgbcore.ops.selection import unless, where
+from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Spec, may_be_equal
+
+_USUAL_PADDING = 8  # the most that is stored around an image of unknown size
 
 
 @record
@@ -38,11 +44,29 @@ class SlidingWindow(Operator):
 
     def expand(self, *inputs: Tensor) -> Tensor:
         (x,), (stride, padding, dilation) = inputs, self.geometry
+        longest = [_USUAL_PADDING if length is None else length for length in x.shape[2:]]
+        if max(*stride, *dilation) > 1 and any(map(operator.gt, padding, longest)):
+            return self._gathered(x)
         if any(padding):
             x = pad(x, [(0, 0), (0, 0), *((width, width) for width in padding)])
         reach = [d * (size - 1) + 1 for d, size in zip(dilation, self.kernel, strict=True)]
         steps = [slice(None, None, step) for step in (*stride, *dilation)]
         return copy(sliding_window_view(x, reach, (2, 3))[:, :, *steps])
+
+    def _gathered(self, x: Tensor) -> Tensor:
+        """Windows may skip most of a wide padding, so one row and one column stand for it all."""
+        if 0 in x.shape[:2] and None not in x.shape:
+            return zeros(self.infer(Spec(x.shape, x.dtype)).shape, dtype=x.dtype, device=x.device)
+        places, rule = [], f"{self.name}: kernel {self.kernel} must fit the padded image"
+        sides = zip(lengths_of(x)[2:], self.kernel, *self.geometry, strict=True)
+        for length, taps, stride, padding, dilation in sides:
+            count = (length + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
+            count = unless(count < 1, count, ValueError, rule)
+            starts = arange(count, device=x.device)[:, None] * stride - padding
+            place = starts + arange(taps, device=x.device) * dilation
+            places.append(where((place >= 0) & (place < length), place, length))
+        framed = pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)])
+        return framed[:, :, places[0][:, None, :, None], places[1][None, :, None, :]]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         return [_folded(self, upstream, *inputs)]
