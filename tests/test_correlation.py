@@ -108,12 +108,18 @@ IMAGE = np.ones((1, 2, 4, 4))
         ((IMAGE, IMAGE), {"stride2": 0}, ValueError, "positive"),
         ((IMAGE, IMAGE), {"pad_size": -1}, ValueError, "negative"),
         ((IMAGE, IMAGE), {"max_displacement": -1}, ValueError, "negative"),
+        ((IMAGE, IMAGE), {"pad_size": 2**20, "stride1": 2**20}, ValueError, "over 1,024"),
         ((IMAGE, IMAGE), {"pad_size": 1.5}, TypeError, "integer"),
     ],
 )
 def test_bad_arguments(images, options, error, message):
     with pytest.raises(error, match=f"correlation: .*{message}"):
         correlation(*images, **options)
+
+
+def test_a_wide_padding_is_allowed_where_the_result_is_as_large():
+    graph = mg.trace(partial(correlation, pad_size=2000), *[mg.Spec(IMAGE.shape, float)] * 2)
+    assert graph.infer_shape(graph.outputs[0]) == (1, 9, 4002, 4002)
 
 
 def test_open_lengths_are_checked_on_each_call():

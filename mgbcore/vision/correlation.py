@@ -1,5 +1,6 @@
 """The cost volume of two images, as FlowNet computes it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,6 +22,9 @@ from mgbcore.ops.rearranging import Diagonal, sliding_window_view
 from mgbcore.ops.reductions import rounded, working_dtype
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Spec, may_be_equal
+
+_WIDEST_FREE_PADDING = 1024
+_MOST_GROWTH = 16
 
 
 @record
@@ -116,7 +120,23 @@ class Correlation(CostVolume):
 
     def infer(self, *inputs: Spec) -> Spec:
         first, second = inputs
-        return self.volume(first, second, self.pad_size)
+        result = self.volume(first, second, self.pad_size)
+        if self.pad_size > _WIDEST_FREE_PADDING and not self._pays_for_padding(first, result):
+            raise ValueError(
+                f"correlation: with a pad_size over {_WIDEST_FREE_PADDING:,}, the sides must be "
+                f"known, and a padded plane at most {_MOST_GROWTH} times a plane and one image's "
+                f"result together; got {self.pad_size} for shape {first.shape} and a result of "
+                f"{result.shape}"
+            )
+        return result
+
+    def _pays_for_padding(self, image: Spec, result: Spec) -> bool:
+        """The padding is stored, though large strides may skip nearly all of it."""
+        if None in image.shape[2:]:
+            return False
+        padded: int = math.prod(side + 2 * self.pad_size for side in image.shape[2:])
+        used: int = math.prod(image.shape[2:]) + math.prod(result.shape[1:])
+        return padded <= _MOST_GROWTH * used
 
     def expand(self, *inputs: Tensor) -> Tensor:
         operator = PaddedCorrelation(
