@@ -6,6 +6,7 @@ import mgbcore as mg
 from mgbcore import vision
 from mgbcore.device.kernels import BORDERS
 from mgbcore.ops.rounding import saturated
+from mgbcore.vision.resizing import Resize
 from tests.images import assert_adjoint, assert_near, random_images, random_pair, result_of
 from tests.support import any_device, assert_same, pick, ramp, random_values, rngs, tensor
 
@@ -53,6 +54,30 @@ def test_resize(level):
         assert_adjoint(rng, lambda x: vision.resize(x, size, mode, aligns), x.astype(float))
 
     check()
+
+
+@any_device
+@pytest.mark.parametrize("dtype", ["i4", "i8", "?"])
+def test_a_wide_row_becomes_a_tall_column_without_the_square_between(dtype):
+    x = tensor((ramp(1, 2, 2, 200_000) % 3).astype(dtype)).to_format("nhwc")
+    want = np.asarray(x)[..., ::100_000].repeat(100_000, axis=2)
+
+    def tall(x):
+        return vision.resize(x, (200_000, 2), "nearest")
+
+    assert mg.compile(tall).plan(x).arena_bytes <= 4 * x.nbytes
+    for run in (tall, mg.trace(tall, mg.Spec((None,) * 4, dtype, x.device)).compile()):
+        assert_same(run(x), want)
+        assert run(x).format == "nhwc"
+
+
+def test_an_empty_batch_needs_no_taps(monkeypatch):
+    monkeypatch.delattr(Resize, "taps")
+    x, side = np.ones((0, 3, 2, 2), np.float32), 2**24
+    for images, mode in ((x, "cubic"), (x.astype(int), "nearest")):
+        for run in (vision.resize, mg.compile(vision.resize)):
+            assert run(images, side, mode).shape == (0, 3, side, side)
+    assert mg.grad(lambda x: vision.resize(x, side).sum())(x).shape == x.shape
 
 
 def sampled(images, x, y, border, fill, mode):
