@@ -53,7 +53,7 @@ docs: $(VENV)/.built $(VENV)/.docs
 # The wheel is built from the sdist. An old list of sources would hide a gap in MANIFEST.in.
 dist: $(VENV)/.release
 	rm -rf dist *.egg-info/SOURCES.txt
-	$(BIN)/pyproject-build
+	$(BIN)/pyproject-build --quiet
 	$(BIN)/twine check --strict dist/*
 
 check-dist: dist
