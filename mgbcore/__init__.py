@@ -87,6 +87,7 @@ from mgbcore.ops.dtypes import (
     uint32,
     uint64,
 )
+from mgbcore.ops.factors import cumulative_prod, prod
 from mgbcore.ops.formats import from_format
 from mgbcore.ops.gather import take, take_along_axis
 from mgbcore.ops.gradients import stop_gradient
@@ -136,11 +137,10 @@ from mgbcore.ops.reductions import (
     count_nonzero,
     max,
     min,
-    prod,
     sum,
 )
 from mgbcore.ops.relayout import relayout_format
-from mgbcore.ops.scans import cumulative_prod, cumulative_sum, diff
+from mgbcore.ops.scans import cumulative_sum, diff
 from mgbcore.ops.selection import clip, maximum, minimum, where
 from mgbcore.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from mgbcore.ops.shapes import shape_of

@@ -6,10 +6,10 @@ import mgbcore as mg
 from mgbcore import nn, vision
 from mgbcore.ops import gradients
 from mgbcore.ops.elementwise import UFUNCS
+from mgbcore.ops.factors import LinearRecurrence
 from mgbcore.ops.operator import Operator, registry
 from mgbcore.ops.padding import MODES, FoldBorders
 from mgbcore.ops.reductions import sum_like
-from mgbcore.ops.scans import LinearRecurrence
 from mgbcore.quant.activations import ACTIVATIONS
 from tests.support import any_device, assert_same, ramp, tensor
 

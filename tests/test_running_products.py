@@ -54,3 +54,17 @@ def test_second_derivatives_with_casts_open_lengths_and_saving(dtype, tmp_path):
         assert run(np.float32([2, 0, 0, 3])).tolist() == [2, 8, 0, 0]
         assert run(np.float32([2, 3])).tolist() == [44, 32]
         assert run(np.float32([])).shape == (0,)
+
+
+@any_device
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+def test_prod(order):
+    weights, *directions = np.random.default_rng(0).normal(size=(order, *ROWS.shape))
+
+    def loss(x):
+        return (x.T[:, :, None].prod((0, 2)) * weights[:, 0]).sum()
+
+    for direction in directions:
+        loss = along(loss, direction)
+    want = exact_gradient(lambda x: x.prod(1) * weights[:, 0], ROWS, directions)
+    np.testing.assert_allclose(mg.grad(loss)(tensor(ROWS)), want, 1e-10, 1e-10)

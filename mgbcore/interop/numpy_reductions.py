@@ -10,7 +10,16 @@ from mgbcore._ext.dtypes import as_dtype
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.expression import DType
 from mgbcore.interop.numpy_functions import as_mask, implements
-from mgbcore.ops import arithmetic, copies, padding, reductions, selection, statistics, views
+from mgbcore.ops import (
+    arithmetic,
+    copies,
+    factors,
+    padding,
+    reductions,
+    selection,
+    statistics,
+    views,
+)
 from mgbcore.ops.apply import apply
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import UFUNCS
@@ -161,7 +170,7 @@ def _implement_total(ours: _Reduce, ufunc: np.ufunc, theirs: Callable[..., Any])
 
 
 _implement_total(reductions.sum, np.add, np.sum)
-_implement_total(reductions.prod, np.multiply, np.prod)
+_implement_total(factors.prod, np.multiply, np.prod)
 
 
 @implements(np.mean)

@@ -8,12 +8,12 @@ import numpy as np
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import FUNCTIONS, implements
-from mgbcore.ops import scans, sets, sorting
+from mgbcore.ops import factors, scans, sets, sorting
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.operator import ArrayLike
 
 FUNCTIONS.update({
-    np.cumulative_prod: scans.cumulative_prod,
+    np.cumulative_prod: factors.cumulative_prod,
     np.cumulative_sum: scans.cumulative_sum,
     np.unique_all: sets.unique_all,
     np.unique_counts: sets.unique_counts,
@@ -101,4 +101,4 @@ def _implement_scan(
 
 
 _implement_scan(np.cumsum, np.add, scans.cumulative_sum)
-_implement_scan(np.cumprod, np.multiply, scans.cumulative_prod)
+_implement_scan(np.cumprod, np.multiply, factors.cumulative_prod)

@@ -167,35 +167,6 @@ def count_nonzero(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool =
     return sum(converted(as_tensor(x), bool, copy=False), axis=axis, keepdims=keepdims)
 
 
-class Prod(Reduction):
-    ufunc = np.multiply
-    of_nothing = 1
-
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """The product of the others, where dividing by the element itself would fail at a zero."""
-        (x,) = inputs
-        factors = where(x == 0, 1, x)
-        others = prod(factors, axis=self.axes, keepdims=True) / factors
-        other_zeros = sum(x == 0, axis=self.axes, keepdims=True) - (x == 0)
-        # A lone other zero stays a factor, so that the second derivative is right too.
-        lone_zero = sum(where(x == 0, x, 0), axis=self.axes, keepdims=True) - where(x == 0, x, 0)
-        zeros = where(other_zeros == 0, 1, where(other_zeros == 1, lone_zero, 0))
-        return [self.spread(upstream) * others * zeros]
-
-
-def prod(
-    x: ArrayLike,
-    /,
-    *,
-    axis: Axes | None = None,
-    dtype: OptionalDType = None,
-    keepdims: bool = False,
-) -> Tensor:
-    """The product along `axis`, or of everything. Integers and bools are multiplied in 64 bits."""
-    x = as_tensor(x)
-    return reduced(Prod, x, axis, keepdims, total_dtype(x, dtype))
-
-
 class Extreme(Reduction, abstract=True):
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         """Tied elements share it equally."""
