@@ -15,7 +15,7 @@ HEADER = "| Topic | Names under `np.` |\n|---|---|\n"
 TOPICS = {
     **dict.fromkeys(["axes", "copies", "creation", "functions", "views"], "views and creation"),
     "counting": "indexing",
-    **dict.fromkeys(["scans", "sets", "sorting"], "sorting, sets and running totals"),
+    **dict.fromkeys(["factors", "scans", "sets", "sorting"], "sorting, sets and running totals"),
     "parts": "elementwise",
     "norms": "statistics",
     "ufuncs": "indexing",

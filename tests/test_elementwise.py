@@ -205,19 +205,33 @@ def test_chains_of_float_arithmetic_round_at_every_link(level, rng):
     y = strided(rng, shape, dtype, random_values, broadcast=True)
     names = ["add", "sub", "mul", "truediv"]
     links = [
-        (getattr(operator, pick(rng, names)), rng.integers(4), pick(rng, [1, -1]))
+        (getattr(operator, pick(rng, names)), rng.integers(5), pick(rng, [1, -1]))
         for _ in range(rng.integers(1, 4 if x.size > 10**6 else 12))
     ]
 
     def function(x, y):
         value = x.astype(dtype)
         for combine, operand, order in links:
-            value = combine(*[value, [y, y[:1], -0.0, 1.7][operand]][::order])
+            value = combine(*[value, [y, y[:1], -0.0, 1.7, value][operand]][::order])
         return value
 
     with np.errstate(all="ignore"):
         want = function(x, y)
     assert_same(mg.compile(function)(*tensors([x, y])), want, any_nan=True)
+
+
+@pytest.mark.parametrize("divisor", [255, 0.229, -3, 0, -0.0, np.inf, 1e-42, 3e38, np.nan])
+def test_bytes_divided_by_a_number_keep_numpys_bits(level, divisor):
+    """Some of these have no usable inverse."""
+    x = np.resize(np.arange(256, dtype=np.uint8), 5003)
+
+    def function(x):
+        scaled = x.astype(np.float32) / divisor
+        return ((scaled - 0.5) / divisor) ** 2
+
+    with np.errstate(all="ignore"):
+        for formula in (function, lambda x: x.astype(np.float32) / divisor):
+            assert_same(mg.compile(formula)(x), formula(x), any_nan=True)
 
 
 @pytest.mark.parametrize("shape", [(37, 300), (5, 9, 257), (3, 5000), (2900, 771)])

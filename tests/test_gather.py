@@ -80,6 +80,17 @@ def test_masks(level, rng):
             assert_same(got, want)
 
 
+@pytest.mark.parametrize("row_bytes", [1, 2, 3, 4, 8, 16, 40])
+@pytest.mark.parametrize(
+    ("nbytes", "density"), [(999, 0.5), (300_007, 0.01), (3_000_017, 0.1), (10_000_019, 0.9)]
+)
+def test_masks_over_short_dense_rows(level, row_bytes, nbytes, density):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 256, (nbytes // row_bytes, row_bytes), np.uint8)
+    mask = rng.random(len(x), np.float32) < density
+    assert_same(mg.asarray(x)[mask], np.compress(mask, x, 0))
+
+
 @any_device
 @given(rngs)
 def test_take_and_take_along_axis(rng):

@@ -31,6 +31,14 @@ cpdef TensorLayout permuted(TensorLayout layout, axes):
     return layout.dimshuffle(order)
 
 
+cdef TensorLayout reversed_axes(TensorLayout layout):
+    cdef TensorLayout turned = layout.blank()
+    cdef int axis
+    for axis in reversed(range(layout.ndim)):
+        turned.append(layout.lengths[axis], layout.strides[axis])
+    return turned.sealed()
+
+
 def expanded(TensorLayout layout not None, tuple axes not None):
     pattern = list(range(layout.ndim))
     for axis in sorted(normalize_axes(axes, layout.ndim + len(axes), "expand_dims")):

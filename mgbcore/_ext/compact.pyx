@@ -13,7 +13,7 @@ from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.move cimport Box, Move, MoveAxis, offsets_at, prepare_move, run_move
 from mgbcore._ext.rows cimport FAR, MAX_DISTANCE, NEAR, RowMover
-from mgbcore._ext.simd cimport LINE, Batch, Lookahead, Routines, routines
+from mgbcore._ext.simd cimport LANE, LINE, Batch, Keeper, Lookahead, Routines, routines
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 from mgbcore._ext.tiling cimport PACKED, Tiling
 
@@ -22,6 +22,7 @@ cdef enum:
     MAX_CHUNKS = 256
     TILE_POINTS = 1024
     TILE_BYTES = 256 << 10
+    PACKED_TILE_BYTES = 16 << 10
     # The tiling's operands.
     TABLE = 0
     MASK = 1
@@ -47,6 +48,7 @@ cdef class CompactKernel(Kernel):
     cdef Tiling tiling
     cdef RowMover mover
     cdef const Routines* level
+    cdef Keeper keep_items  # where short rows are dense on both sides, and need no offsets
     cdef Move loads[2]  # of the mask, by variant
     cdef bint mask_is_dense, scatters, is_counted
     cdef Box rest  # its target is the dense side
@@ -63,7 +65,9 @@ cdef class CompactKernel(Kernel):
         cdef int variant, axis
         self.mover, self.level = mover, routines()
         self.tiling = Tiling([table, mask], in_order=True)
-        self.tiling.cut_in_order(min(TILE_POINTS, TILE_BYTES // row_bytes), self.tiling.ndim)
+        cdef bint packs = self.can_pack(row_bytes, kept)
+        points = PACKED_TILE_BYTES // row_bytes if packs else TILE_POINTS
+        self.tiling.cut_in_order(min(points, TILE_BYTES // row_bytes), self.tiling.ndim)
         self.operand_count = 2 if mover is None else 3
         self.scatters = mover is not None and mover.stores
         self.count, self.is_counted = kept.size, not self.scatters or kept.size != 1
@@ -82,10 +86,21 @@ cdef class CompactKernel(Kernel):
                 dense_rest.strides[axis] * dense_rest.itemsize,
                 table_rest.strides[axis] * table_rest.itemsize,
             )
-        self.scratch_bytes = ((3 * self.volumes[0] + MAX_DISTANCE) * 8 // LINE + 1) * LINE
+        self.scratch_bytes = ((4 * self.volumes[0] + MAX_DISTANCE) * 8 // LINE + 1) * LINE
         if mover is not None:
             batch_rows = self.volumes[0] * kept.size // mask.size
             mover.fit(self.dense_row, batch_rows, FAR if row_bytes >= LINE else NEAR)
+        if packs:
+            self.keep_items = self.level.keep_items[row_bytes]
+
+    cdef bint can_pack(self, intptr_t row_bytes, TensorLayout kept) noexcept:
+        if self.mover is None or self.mover.stores or row_bytes > LANE or self.tiling.ndim != 1:
+            return False
+        return (
+            self.level.keep_items[row_bytes] != NULL
+            and self.mover.has_dense_rows()
+            and self.tiling.axes[0].strides[TABLE] == kept.strides[0] * kept.itemsize == row_bytes
+        )
 
     cdef int run(self, char** operands) noexcept nogil:
         cdef Run run
@@ -141,7 +156,8 @@ cdef class CompactKernel(Kernel):
         cdef int status = DONE
         if not lists:
             return OUT_OF_MEMORY
-        self.tiling.list_offsets(TABLE, lists)
+        if not self.keep_items:
+            self.tiling.list_offsets(TABLE, lists)
         while status == DONE and first < last:
             status = self.move_chunk(
                 run, first % self.chunks, offsets_at(&self.rest, first // self.chunks), lists
@@ -158,14 +174,17 @@ cdef class CompactKernel(Kernel):
         cdef intptr_t* kept = offsets + 2 * self.volumes[0]
         cdef char* corners[2]
         cdef intptr_t tile, volume, point, done = run.starts[chunk] if self.is_counted else 0
-        cdef Batch batch = Batch(NULL, NULL, kept, NULL, 0, NULL, 0, 0)
+        cdef Batch batch = Batch(NULL, NULL, kept, NULL, 0, NULL, 0, NULL, 0)
         for tile in range(self.first_tile(chunk), self.first_tile(chunk + 1)):
             volume = self.load(run, tile, corners, packed_mask)
-            batch.count = self.level.keep_true(kept, offsets, corners[MASK], volume)
+            batch.table = corners[TABLE] + shift.source
+            if self.keep_items:
+                batch.count = self.keep_items(<char*>kept, batch.table, corners[MASK], volume)
+            else:
+                batch.count = self.level.keep_true(kept, offsets, corners[MASK], volume)
             # Another thread may have changed the mask since it was counted.
             if self.is_counted and done + batch.count > run.starts[chunk + 1]:
                 return WRONG_COUNT
-            batch.table = corners[TABLE] + shift.source
             batch.dense = run.dense + shift.target + done * self.dense_row
             done += batch.count
             if self.mover is None:
@@ -173,6 +192,8 @@ cdef class CompactKernel(Kernel):
                     (<int64_t*>(batch.dense + point * self.dense_row))[0] = (
                         kept[point] + (batch.table - run.table)
                     )
+            elif self.keep_items:
+                self.mover.move_packed(batch.dense, <char*>kept, batch.count)
             else:
                 memset(kept + batch.count, 0, MAX_DISTANCE * sizeof(intptr_t))
                 self.mover.move(&batch, <char*>offsets + self.scratch_bytes)

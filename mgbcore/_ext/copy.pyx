@@ -7,16 +7,16 @@ from mgbcore._ext.kernel cimport DONE, zeroed
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.move cimport Box, Move, prepare_move, run_move
 from mgbcore._ext.simd cimport pace
-from mgbcore._ext.tiled cimport TiledKernel, Visit
+from mgbcore._ext.tiled cimport LONE_AXIS_BYTES, TiledKernel, Visit
 from mgbcore._ext.tiling cimport PACKED, TARGET
 
 cdef enum:
     SOURCE = 1
     TILE_BYTES = 16 << 10
-    LONE_AXIS_BYTES = 128 << 10  # nothing is read twice, so tiles only share out the work
     # A transpose that comes from memory wants runs of about four lines on both sides.
     TRANSPOSED_WIDE_BYTES = 32 << 10
     TRANSPOSED_NARROW_BYTES = 64 << 10
+    CROWDED_ROW = 256  # in items
 
 # A staged tile is put in order in the cache, so that it can be written in whole lines.
 cdef struct Route:
@@ -44,7 +44,7 @@ cdef class CopyKernel(TiledKernel):
         elif not (self.streams or self.reads_far) and self.tiling.ndim == 1:
             tile_bytes = LONE_AXIS_BYTES
         self.cut(tile_bytes // target.itemsize)
-        cdef bint stages = self.streams or (transposes and self.tiling.tiles > 1)
+        cdef bint stages = self.streams or (transposes and self.tiling.tiles > 1 and self.is_crowded())
         self.work = <double>target.size * target.itemsize * (1 if source.contiguous() else 2)
         self.scratch_bytes = self.tiling.volume(0) * target.itemsize
         self.routes = <Route*>zeroed(self.tiling.variants, sizeof(Route))
@@ -58,6 +58,15 @@ cdef class CopyKernel(TiledKernel):
             box = self.tiling.box(TARGET, PACKED if route.staged else SOURCE, variant)
             prepare_move(&route.store, &box, self.streams)
 
+    cdef bint is_crowded(self) noexcept:
+        """Whether the rows of a tile of the target fall in the same few sets of the cache."""
+        cdef Box box = self.tiling.box(TARGET, SOURCE, 0)
+        cdef int position
+        for position in range(box.ndim):
+            if box.axes[position].target % (CROWDED_ROW * box.item) == 0:
+                return True
+        return False
+
     def __dealloc__(self):
         PyMem_Free(self.routes)
 
@@ -69,7 +78,7 @@ cdef class CopyKernel(TiledKernel):
         cdef const Route* route = &self.routes[visit.variant]
         cdef char* source = visit.corners[SOURCE]
         if route.staged:
-            pace(&visit.ahead, 2, route.nbytes)
+            pace(&visit.ahead, 1 + visit.streams, route.nbytes)
             run_move(&route.load, visit.scratch, source, &visit.ahead)
             source = visit.scratch
         pace(&visit.ahead, 1, route.nbytes)

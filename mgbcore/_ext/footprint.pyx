@@ -14,28 +14,26 @@ cdef enum:
 
 @cython.final
 cdef class Footprint:
-    """Footprint(tiling, distances=None)
+    """Footprint(tiling, distances, streams=False)
 
-    Every line of the large sources, and the target's partial lines.
-
-    A streamed run that starts or ends inside a line writes that line through the cache. With
-    `distances`, the lines lie so many bytes further on in each source, and 0 leaves one out.
+    Every line of the operands that `distances` has, so many bytes further on. If the target
+    `streams`, also the ends of its runs, since a partial line is written through the cache.
     """
 
-    def __cinit__(self, Tiling tiling not None, list distances=None):
+    def __cinit__(self, Tiling tiling not None, dict distances not None, bint streams=False):
         cdef Box box
         cdef int operand, position
-        for operand in range(1, tiling.operand_count):
-            if distances[operand - 1] if distances else not tiling.is_cached(operand):
-                box, first = tiling.box(PACKED, operand, 0), self.count
-                add_runs(self, operand, &box, LINE)
-                for position in range(first, self.count if distances else 0):
-                    self.lines[position].offset += distances[operand - 1]
-        self.source_lines = self.count
-        box = tiling.box(PACKED, TARGET, 0)
-        self.runs_are_aligned = add_runs(self, TARGET, &box, 0) % LINE == 0
-        for position in range(box.ndim):
-            self.runs_are_aligned &= box.axes[position].source % LINE == 0
+        for operand, distance in distances.items():
+            box, first = tiling.box(PACKED, operand, 0), self.count
+            add_runs(self, operand, &box, LINE)
+            for position in range(first, self.count):
+                self.lines[position].offset += distance
+        self.whole_lines = self.count
+        if streams:
+            box = tiling.box(PACKED, TARGET, 0)
+            self.runs_are_aligned = add_runs(self, TARGET, &box, 0) % LINE == 0
+            for position in range(box.ndim):
+                self.runs_are_aligned &= box.axes[position].source % LINE == 0
 
     def __dealloc__(self):
         PyMem_Free(self.lines)
@@ -53,8 +51,13 @@ cdef class Footprint:
     cdef Lookahead lookahead(self, char** corners) noexcept nogil:
         """The lines of the tile that has these corners."""
         cdef bint aligned = self.runs_are_aligned and <size_t>corners[TARGET] % LINE == 0
-        cdef Py_ssize_t count = self.source_lines if aligned else self.count
+        cdef Py_ssize_t count = self.whole_lines if aligned else self.count
         return Lookahead(corners, self.lines, self.lines + count, 0, 0)
+
+
+cdef dict large_operands(Tiling tiling, int first):
+    """The distances for the operands from `first` on that do not stay in the cache."""
+    return {x: 0 for x in range(first, tiling.operand_count) if not tiling.is_cached(x)}
 
 
 cdef Py_ssize_t add_runs(Footprint footprint, int operand, Box* box, Py_ssize_t step) except -1:

@@ -13,11 +13,12 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport intptr_t
 from libc.string cimport memcpy, memset
 
-from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel, zeroed
+from mgbcore._ext.footprint cimport Footprint, large_operands
+from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, SHARED_BYTES, Kernel, zeroed
 from mgbcore._ext.layout cimport TensorLayout, out_of_bounds
 from mgbcore._ext.move cimport Box, Move, prepare_move, run_move
 from mgbcore._ext.rows cimport FAR, MAX_DISTANCE, NEAR, WINDOW, RowMover
-from mgbcore._ext.simd cimport LINE, Batch, Lookahead, LookupLoop, Routines, routines
+from mgbcore._ext.simd cimport LANE, LINE, Batch, Lookahead, LookupLoop, Routines, pace, routines
 from mgbcore._ext.tensor cimport new_tensor
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 from mgbcore._ext.tiling cimport MAX_OPERANDS, PACKED, Axis, Tiling
@@ -30,7 +31,6 @@ cdef enum:
     SHORTEST_LONE_AXIS = 128
     TILE_BYTES = 256 << 10
     CACHED_BYTES = 512 << 10
-    SHARED_BYTES = 2 << 20
     # The lists of offsets in scratch space.
     FIXED = 0
     OFFSETS = 1
@@ -72,6 +72,7 @@ cdef class IndexedKernel(Kernel):
 
     cdef Tiling tiling
     cdef RowMover mover
+    cdef Footprint footprint  # of the indices
     cdef Lookup* lookups
     cdef int lookup_count, table, dense
     cdef const Routines* level
@@ -149,13 +150,18 @@ cdef class IndexedKernel(Kernel):
             if not self.lookups[index].uniform:
                 reaches.append(reach)
         window = sum(map(abs, reaches))
-        is_window = window <= min(CACHED_BYTES // 2, 2 * self.volumes[0] * LINE) and row_bytes <= 16
+        is_short = row_bytes <= LANE
+        is_window = is_short and window <= min(CACHED_BYTES // 2, 2 * self.volumes[0] * LINE)
         if is_window and whole > CACHED_BYTES:
             self.window_start, self.window_bytes = sum([min(reach, 0) for reach in reaches]), window
+        # The CPU overlaps the loads of short rows by itself, while they come from some cache.
+        is_far = whole > (2 * SHARED_BYTES if is_short and not self.scatters else CACHED_BYTES)
         self.mover.fit(
             innermost.strides[self.dense], self.volumes[0],
-            WINDOW if is_window else FAR if whole > CACHED_BYTES else NEAR,
+            WINDOW if is_window else FAR if is_far else NEAR,
         )
+        if self.mover.rows.distance and is_short:
+            self.footprint = Footprint(self.tiling, large_operands(self.tiling, FIRST_INDEX))
         # Each owner reads all the indices, which only slow rows repay.
         self.most_owners = 4 + row_bytes // 16 if whole > SHARED_BYTES or row_bytes >= LINE else 1
 
@@ -173,10 +179,9 @@ cdef class IndexedKernel(Kernel):
         # never meet, or each thread goes through all the points and takes the rows that it owns.
         run.moves = True
         cdef const Axis* outermost = self.tiling.axes
-        cdef intptr_t slabs = (outermost.length - 1) // outermost.extent + 1
-        if outermost.strides[self.table] and slabs >= threads:
-            run.part_tiles = self.tiling.tiles // slabs
-            return run_parts(run_chunk, &run, slabs, threads)
+        if outermost.strides[self.table] and outermost.tiles >= threads:
+            run.part_tiles = self.tiling.tiles // outermost.tiles
+            return run_parts(run_chunk, &run, outermost.tiles, threads)
         run.owners = min(threads, self.most_owners)
         return run_parts(run_owners, &run, run.owners, run.owners)
 
@@ -190,6 +195,7 @@ cdef class IndexedKernel(Kernel):
         cdef intptr_t* lists = <intptr_t*>thread_scratch(self.scratch_bytes + mover_bytes)
         cdef intptr_t tile
         cdef Batch batch
+        cdef Lookahead ahead
         if not lists:
             return OUT_OF_MEMORY
         self.tiling.list_offsets(self.table, lists + FIXED * self.list_length)
@@ -198,10 +204,10 @@ cdef class IndexedKernel(Kernel):
         cdef bint is_valid = self.locate(first, run.operands, &cursors[first % 3])
         for tile in range(first, last):
             cursor, following = &cursors[tile % 3], &cursors[(tile + 1) % 3]
-            batch.upcoming, batch.upcoming_bytes = NULL, 0
+            batch.upcoming, batch.upcoming_bytes, batch.ahead = NULL, 0, NULL
             if tile == first or not self.has_same_offsets(cursor, &cursors[(tile + 2) % 3]):
                 is_valid &= self.list_offsets(cursor, lists)
-                batch.spacing = 0 if self.scatters or not is_valid else spacing_of(
+                batch.spacing = 0 if self.scatters or not is_valid else self.level.spacing_of(
                     lists + OFFSETS * self.list_length, self.volumes[cursor.variant]
                 )
             if not is_valid:
@@ -211,12 +217,16 @@ cdef class IndexedKernel(Kernel):
                 if is_valid and self.window_bytes and following.base != cursor.base:
                     batch.upcoming = following.base + self.window_start
                     batch.upcoming_bytes = self.window_bytes
+                if self.footprint is not None:
+                    ahead, batch.ahead = self.footprint.lookahead(following.corners), &ahead
             if run.moves:
                 batch.table, batch.dense = cursor.base, cursor.corners[self.dense]
                 batch.offsets, batch.places = lists + OFFSETS * self.list_length, NULL
                 batch.count = self.volumes[cursor.variant]
                 if run.owners > 1:
                     self.keep_owned(&batch, lists, owner, run.owners)
+                if batch.ahead:
+                    pace(batch.ahead, 1, batch.count + 1)
                 self.mover.move(&batch, <char*>lists + self.scratch_bytes)
         if run.moves:
             self.mover.finish()
@@ -288,14 +298,6 @@ cdef class IndexedKernel(Kernel):
         if status == OUT_OF_MEMORY:
             return Kernel.error(self, status, operands)
         return bad_index_error(self.indices, operands + FIRST_INDEX)
-
-
-cdef inline intptr_t spacing_of(const intptr_t* offsets, intptr_t count) noexcept nogil:
-    cdef intptr_t spacing = offsets[1] - offsets[0], index
-    for index in range(2, count):
-        if offsets[index] - offsets[index - 1] != spacing:
-            return 0
-    return spacing
 
 
 cdef object bad_index_error(list indices, char** operands):

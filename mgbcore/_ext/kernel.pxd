@@ -4,10 +4,12 @@ cdef enum:
     OUT_OF_MEMORY = 0x7fffffff
 
 cdef enum:
+    # More than this lies in the cache that the cores share, at best.
+    SHARED_BYTES = 2 << 20
     # A smaller result is better left in the cache for whoever reads it next.
     STREAMED_BYTES = 8 << 20
     # Shorter work would wait far longer to get the GIL back than it ran.
-    WORK_WITHOUT_GIL = 16 << 10
+    WORK_WITHOUT_GIL = 128 << 10
 
 
 cdef class Kernel:

@@ -13,10 +13,10 @@ from mgbcore._ext.simd cimport MAX_LINKS, Loop, routines
 cnp.import_array()
 
 MAX_CHAIN_LINKS = MAX_LINKS
-# In the order of their numbers in routines.h. The last two take the value so far second.
+# In the order of their numbers in routines.h. "From" and "into" take the value so far second.
 LINKS = (
     "start", "start from bytes",
-    "add", "subtract", "multiply", "divide", "subtract from", "divide into",
+    "add", "subtract", "multiply", "divide", "subtract from", "divide into", "square",
 )
 
 

@@ -7,14 +7,16 @@ from libc.stdint cimport intptr_t
 from mgbcore._ext.evaluator cimport MAX_REGISTERS, Evaluator, Instruction, item_sizes
 from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, zeroed
 from mgbcore._ext.layout cimport TensorLayout
+from mgbcore._ext.loops cimport InnerLoop
 from mgbcore._ext.move cimport Box, Move, offsets_at, prepare_move, run_move, simplify
 from mgbcore._ext.simd cimport LINE, pace
-from mgbcore._ext.tiled cimport TiledKernel, Visit
+from mgbcore._ext.tiled cimport LONE_AXIS_BYTES, TiledKernel, Visit
 from mgbcore._ext.tiling cimport PACKED, REPEATED, TARGET
 
 cdef enum:
     REGISTER_BYTES = 8 << 10
     ROOMY_REGISTER_BYTES = 32 << 10
+    BYTES_READ_IN_TURN = 4 << 10
     SHORTEST_CHAINED_RUN = 8 * LINE
 
 # How a tile of the result reaches the target.
@@ -41,8 +43,12 @@ cdef class MapKernel(TiledKernel):
         cdef int variant
         TiledKernel.__init__(self, target, sources, nbytes)
         # A lone instruction has no registers between it and the next to keep in L1.
-        is_roomy = self.tiling.transposes() or len(instructions) == 1
-        self.cut((ROOMY_REGISTER_BYTES if is_roomy else REGISTER_BYTES) // max(sizes))
+        if len(instructions) == 1 and self.tiling.ndim == 1:
+            self.cut_run(max(sizes), instructions[0][0])
+        elif len(instructions) == 1 or self.tiling.transposes():
+            self.cut(ROOMY_REGISTER_BYTES // max(sizes))
+        else:
+            self.cut(REGISTER_BYTES // max(sizes))
         self.work = <double>target.size * sum(sizes) / 2
         self.evaluator = Evaluator(self.tiling, instructions, max(sizes))
         self.scratch_bytes = self.evaluator.scratch_bytes
@@ -53,6 +59,20 @@ cdef class MapKernel(TiledKernel):
 
     def __dealloc__(self):
         PyMem_Free(self.stores)
+
+    cdef int cut_run(self, Py_ssize_t widest, InnerLoop loop) except -1:
+        """Short tiles let one loop overlap with the streamed stores and prefetches between its
+        calls. Without those, the CPU follows a run best by itself.
+        """
+        cdef Py_ssize_t read = 0
+        cdef int operand
+        if not self.streams:
+            self.tiling.cut(LONE_AXIS_BYTES // widest)
+            return 0
+        # A chain overlaps them by itself.
+        for operand in range(1, 0 if loop.chain_function else self.operand_count):
+            read += self.tiling.itemsizes[operand] * (self.tiling.axes[0].strides[operand] != 0)
+        return self.cut(min(BYTES_READ_IN_TURN // max(read, 1), ROOMY_REGISTER_BYTES // widest))
 
     cdef void prepare_store(self, int variant) noexcept:
         cdef Store* store = &self.stores[variant]

@@ -37,6 +37,7 @@ cdef extern from *:
 cdef enum:
     STEPS_PER_DOUBLING = 8
     SIZE_CLASSES = 64 * STEPS_PER_DOUBLING
+    PAGE = 4 << 10
     HUGE_PAGE = 2 << 20
     MAPPED_FROM = 1 << 20  # smaller blocks come from malloc
     TRACEMALLOC_DOMAIN = 0x6d6762
@@ -154,8 +155,12 @@ cdef inline void leave(Link* link) noexcept:
 
 cdef char* acquire(size_t size) noexcept:
     cdef void* small = NULL
+    cdef size_t alignment
     if size < MAPPED_FROM:
-        return NULL if posix_memalign(&small, ALIGNMENT, size) else <char*>small
+        # A loop stalls where its target starts just past its source within a page, and NumPy's
+        # larger arrays start 16 bytes into one.
+        alignment = PAGE if size >= 16 * PAGE else ALIGNMENT
+        return NULL if posix_memalign(&small, alignment, size) else <char*>small
     # Huge pages need an aligned start: map more than enough and return both ends.
     cdef char* start = <char*>mmap(
         NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0

@@ -13,7 +13,7 @@ from libc.string cimport memcpy
 
 from mgbcore._ext.dtypes cimport dtype_code
 from mgbcore._ext.evaluator cimport MAX_REGISTERS, Evaluator, item_sizes
-from mgbcore._ext.footprint cimport Footprint
+from mgbcore._ext.footprint cimport Footprint, large_operands
 from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, Kernel, zeroed
 from mgbcore._ext.layout cimport MAX_AXES, TensorLayout
 from mgbcore._ext.loops cimport combination_code
@@ -85,13 +85,17 @@ cdef class ReduceKernel(Kernel):
         if not self.fold:
             raise TypeError(f"no routine reduces {dtype} with {ufunc.__name__}")
         self.tiling = Tiling([target] + sources, in_order=True)
-        self.tiling.cut_in_order(TILE_BYTES // max(sizes), self.tiling.ndim)
+        cdef Py_ssize_t elements = TILE_BYTES // max(sizes)
+        # Several whole rows in a tile make no sum longer.
+        if len(instructions) <= 1 and has_short_rows(self.tiling, elements):
+            elements *= 2
+        self.tiling.cut_in_order(elements, self.tiling.ndim)
         self.evaluator = Evaluator(self.tiling, instructions, max(sizes))
         self.operand_count, self.item = self.tiling.operand_count, dtype.itemsize
         self.work = <double>target.size * sum(sizes) / 2
         self.repeats = self.tiling.visit_repeats_first()
         if any([(x.span[1] - x.span[0]) * x.dtype.itemsize >= STREAMED_BYTES for x in sources]):
-            self.footprint = Footprint(self.tiling)
+            self.footprint = Footprint(self.tiling, large_operands(self.tiling, 1))
         self.cells = self.tiling.tiles // self.repeats
         self.segments = max(min(ENOUGH_PARTS // self.cells, self.repeats // SEGMENT_TILES), 1)
         self.variants = <Variant*>zeroed(self.tiling.variants, sizeof(Variant))
@@ -233,6 +237,15 @@ cdef int run_chunk(void* context, Py_ssize_t first, Py_ssize_t last) noexcept no
         status = (<ReduceKernel>run.kernel).run_part(run, first, scratch)
         first += 1
     return status
+
+
+cdef bint has_short_rows(Tiling tiling, Py_ssize_t longest) noexcept:
+    """Whether the innermost axis is short, and the only one that is reduced."""
+    cdef int position
+    for position in range(tiling.ndim - 1):
+        if not tiling.axes[position].strides[TARGET]:
+            return False
+    return tiling.axes[max(tiling.ndim - 1, 0)].length <= longest
 
 
 cdef void prepare_variant(Variant* variant, Tiling tiling, int number) noexcept:

@@ -19,6 +19,8 @@ cdef class RowMover:
     cdef bint stores
     cdef size_t scratch_bytes
 
+    cdef bint has_dense_rows(self) noexcept
     cdef void fit(self, intptr_t dense_row, intptr_t batch_rows, Reach reach) noexcept
     cdef void move(self, const Batch* batch, char* scratch) noexcept nogil
+    cdef void move_packed(self, char* dense, const char* rows, intptr_t count) noexcept nogil
     cdef void finish(self) noexcept nogil

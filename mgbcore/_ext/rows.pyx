@@ -35,6 +35,10 @@ cdef class RowMover:
         self.rows.table_step = table.strides[0] * table.itemsize
         self.rows.dense_step = dense.strides[0] * dense.itemsize
 
+    cdef bint has_dense_rows(self) noexcept:
+        cdef const Rows* rows = &self.rows
+        return rows.length == 1 or rows.table_step == rows.dense_step == rows.item
+
     cdef void fit(self, intptr_t dense_row, intptr_t batch_rows, Reach reach) noexcept:
         """Learns from the kernel how the rows will come."""
         self.rows.dense_row = dense_row
@@ -46,6 +50,10 @@ cdef class RowMover:
 
     cdef void move(self, const Batch* batch, char* scratch) noexcept nogil:
         self.loop(batch, &self.rows)
+
+    cdef void move_packed(self, char* dense, const char* rows, intptr_t count) noexcept nogil:
+        """Hands on rows that the kernel has read by itself."""
+        memcpy(dense, rows, count * self.rows.dense_row)
 
     cdef void finish(self) noexcept nogil:
         """Called by each thread after its last batch."""
@@ -74,9 +82,8 @@ cdef class RowReader(RowMover):
         if self.streams:
             self.scratch_bytes = max(dense_row, STRETCH_BYTES) + 2 * LINE
         cdef Box box
-        cdef const Rows* rows = &self.rows
-        is_dense = rows.length == 1 or rows.table_step == rows.dense_step == rows.item
-        if is_dense and dense_row == rows.length * rows.item < LANE and batch_rows >= SHORTEST_RUN:
+        is_short = dense_row == self.rows.length * self.rows.item < LANE
+        if self.has_dense_rows() and is_short and batch_rows >= SHORTEST_RUN:
             box.item, box.ndim = dense_row, 1
             box.axes[0], self.run_rows = MoveAxis(batch_rows, dense_row, -dense_row), batch_rows
             prepare_move(&self.backwards, &box, False)
@@ -102,27 +109,36 @@ cdef class RowReader(RowMover):
             run_move(&self.backwards, batch.dense, batch.table + batch.offsets[0], &nothing)
 
     cdef inline void move_streamed(self, const Batch* batch, char* scratch) noexcept nogil:
-        cdef Batch stretch = Batch(batch.table, NULL, batch.offsets, NULL, 0, NULL, 0, 0)
+        cdef Batch stretch = batch[0]
         cdef intptr_t left = batch.count, most = max(STRETCH_BYTES // self.rows.dense_row, 1)
-        cdef intptr_t held = 0
+        cdef intptr_t held = 0, nbytes
         cdef char* target = batch.dense
-        cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
-        cdef Rectangle lines
-        lines.rows = lines.columns = 1
-        lines.target_row = lines.target_column = lines.source_row = lines.source_column = 0
+        stretch.upcoming_bytes = 0
         while left:
             stretch.dense, stretch.count = scratch + held, min(most, left)
             self.loop(&stretch, &self.rows)
             stretch.offsets += stretch.count
             left -= stretch.count
-            lines.item = held + stretch.count * self.rows.dense_row
+            nbytes = held + stretch.count * self.rows.dense_row
             # The start of an unfinished line waits for the next stretch.
-            held = <size_t>(target + lines.item) % LINE if left else 0
-            lines.item -= held
-            self.level.stream(target, scratch, &lines, &nothing)
-            target += lines.item
+            held = <size_t>(target + nbytes) % LINE if left else 0
+            self.stream(target, scratch, nbytes - held)
+            target += nbytes - held
             if held:
-                memmove(scratch, scratch + lines.item, LINE)
+                memmove(scratch, scratch + nbytes - held, LINE)
+
+    cdef void move_packed(self, char* dense, const char* rows, intptr_t count) noexcept nogil:
+        if self.streams:
+            self.stream(dense, rows, count * self.rows.dense_row)
+        else:
+            RowMover.move_packed(self, dense, rows, count)
+
+    cdef inline void stream(self, char* target, const char* source, intptr_t nbytes) noexcept nogil:
+        cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
+        cdef Rectangle run
+        run.rows, run.columns, run.item = 1, 1, nbytes
+        run.target_row = run.target_column = run.source_row = run.source_column = 0
+        self.level.stream(target, source, &run, &nothing)
 
     cdef void finish(self) noexcept nogil:
         if self.streams:
@@ -208,7 +224,7 @@ cdef inline void run_rows(
     RowLoop loop, char* table, char* dense, const intptr_t* offsets, intptr_t count,
     const Rows* rows,
 ) noexcept nogil:
-    cdef Batch batch = Batch(table, dense, offsets, NULL, count, NULL, 0, 0)
+    cdef Batch batch = Batch(table, dense, offsets, NULL, count, NULL, 0, NULL, 0)
     loop(&batch, rows)
 
 

@@ -66,9 +66,13 @@ cdef extern from "simd/routines.h" nogil:
         const intptr_t* places
         intptr_t count
         const char* upcoming
-        intptr_t upcoming_bytes, spacing
+        intptr_t upcoming_bytes
+        Lookahead* ahead
+        intptr_t spacing
 
     ctypedef void (*RowLoop "mgb_row_loop")(const Batch*, const Rows*) noexcept
+
+    ctypedef intptr_t (*Keeper "mgb_keeper")(char*, const char*, const char*, intptr_t) noexcept
 
     ctypedef struct WeightedRows "mgb_weighted_rows":
         char* target
@@ -100,8 +104,10 @@ cdef extern from "simd/routines.h" nogil:
         ChainLoop chain[MGB_DTYPES]
         Loop cast[MGB_DTYPES][MGB_DTYPES]
         LookupLoop lookup[MGB_DTYPES]
+        intptr_t (*spacing_of)(const intptr_t*, intptr_t) noexcept nogil
         intptr_t (*count_true)(const char*, intptr_t) noexcept nogil
         intptr_t (*keep_true)(intptr_t*, const intptr_t*, const char*, intptr_t) noexcept nogil
+        Keeper keep_items[LANE + 1]
         void (*mark_owned)(
             char*, const char*, const intptr_t*, intptr_t, intptr_t, intptr_t
         ) noexcept nogil

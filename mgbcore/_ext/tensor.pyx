@@ -11,7 +11,7 @@ from cpython.function cimport PyFunction_Check
 from cpython.number cimport PyNumber_Index
 from cpython.ref cimport Py_INCREF, PyTypeObject
 
-from mgbcore._ext.axes cimport format_of, permuted
+from mgbcore._ext.axes cimport format_of, permuted, reversed_axes
 from mgbcore._ext.layout cimport MAX_AXES, TensorLayout
 from mgbcore._ext.pool cimport Block, allocate
 
@@ -215,6 +215,8 @@ cdef class Tensor:
     def transpose(self, *axes):
         """A view with the axes in the given order, or reversed."""
         order = axes[0] if len(axes) == 1 else axes or None
+        if order is None and self.storage is not None:
+            return self.view(reversed_axes(self.layout), 0)
         if order is None:
             order = range(self.layout.ndim)[::-1]
         if self.storage is None:

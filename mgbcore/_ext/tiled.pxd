@@ -3,6 +3,9 @@ from mgbcore._ext.kernel cimport Kernel
 from mgbcore._ext.simd cimport Lookahead
 from mgbcore._ext.tiling cimport Tiling
 
+cdef enum:
+    LONE_AXIS_BYTES = 128 << 10  # nothing is read twice, so tiles only share out the work
+
 # What a thread knows as it comes to a tile.
 cdef struct Visit:
     char** corners
@@ -18,10 +21,9 @@ cdef class TiledKernel(Kernel):
     cdef Tiling tiling
     cdef Footprint footprint
     cdef bint streams, reads_far, looks_past_run
-    cdef size_t scratch_bytes
+    cdef size_t nbytes, scratch_bytes
 
     cdef int cut(self, Py_ssize_t elements) except -1
-    cpdef prefetch_at(self, list distances)
     cdef int run_tile(self, Visit* visit) noexcept nogil
     cdef int run_tiles(
         self, char** operands, bint streams, Py_ssize_t first, Py_ssize_t last

@@ -2,7 +2,8 @@
 
 from cpython.ref cimport PyObject
 
-from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, Kernel
+from mgbcore._ext.footprint cimport large_operands
+from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, SHARED_BYTES, STREAMED_BYTES, Kernel
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.simd cimport Fence, baseline_routines, routines
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
@@ -24,6 +25,7 @@ cdef class TiledKernel(Kernel):
             raise ValueError("an empty target needs no kernel")
         self.tiling = Tiling([target] + [source.broadcast(target.dims()) for source in sources])
         self.operand_count = self.tiling.operand_count
+        self.nbytes = target.size * target.itemsize
         self.streams = routines().stream and nbytes >= STREAMED_BYTES
         for source in sources:
             self.reads_far |= (source.high - source.low) * source.itemsize >= STREAMED_BYTES
@@ -31,12 +33,15 @@ cdef class TiledKernel(Kernel):
     cdef int cut(self, Py_ssize_t elements) except -1:
         self.tiling.cut(elements)
         if self.streams or self.reads_far:
-            self.footprint = Footprint(self.tiling)
+            self.footprint = Footprint(self.tiling, large_operands(self.tiling, 1), self.streams)
+        elif self.tiling.transposes() and self.nbytes >= SHARED_BYTES:
+            # The CPU cannot foresee the short runs on either side.
+            self.footprint = Footprint(self.tiling, large_operands(self.tiling, TARGET))
         return 0
 
-    cpdef prefetch_at(self, list distances):
-        """Prefetches so many bytes past each source's tile, or not for 0: in the next band."""
-        self.footprint, self.looks_past_run = Footprint(self.tiling, distances), True
+    def prefetch_at(self, dict distances):
+        """Prefetches so many bytes past the tiles of these operands: in the next band."""
+        self.footprint, self.looks_past_run = Footprint(self.tiling, distances, self.streams), True
 
     cdef int run(self, char** operands) noexcept nogil:
         cdef Run run = Run(<PyObject*>self, operands, self.streams)

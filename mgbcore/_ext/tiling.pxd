@@ -16,6 +16,7 @@ cdef enum:
 cdef struct Axis:
     Py_ssize_t length
     Py_ssize_t extent  # of a full tile
+    Py_ssize_t tiles
     int ragged_bit  # its bit in a tile's variant, or 0 if all tiles are alike along it
     Py_ssize_t strides[MAX_OPERANDS]  # in bytes
 

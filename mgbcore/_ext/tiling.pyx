@@ -105,7 +105,7 @@ cdef class Tiling:
         for visit in range(self.visit_count):
             position = self.visits[visit]
             if not self.axes[position].strides[TARGET]:
-                repeats *= tiles_along(&self.axes[position])
+                repeats *= self.axes[position].tiles
                 for earlier in reversed(range(moved, visit)):
                     self.visits[earlier + 1] = self.visits[earlier]
                 self.visits[moved] = position
@@ -174,15 +174,14 @@ cdef class Tiling:
     cdef int locate(self, Py_ssize_t tile, char** operands, char** corners) noexcept nogil:
         """Points `corners` at the tile's first item in each operand. Returns its variant."""
         cdef const Axis* axis
-        cdef Py_ssize_t count, first
+        cdef Py_ssize_t rounds, first
         cdef int variant = 0, operand, visit
         for operand in range(self.operand_count):
             corners[operand] = operands[operand] + self.starts[operand]
         for visit in range(self.visit_count):
             axis = &self.axes[self.visits[visit]]
-            count = tiles_along(axis)
-            first = tile % count * axis.extent
-            tile //= count
+            rounds = 0 if tile < axis.tiles else tile // axis.tiles
+            first, tile = (tile - rounds * axis.tiles) * axis.extent, rounds
             if first + axis.extent > axis.length:
                 variant |= axis.ragged_bit
             for operand in range(self.operand_count):
@@ -260,7 +259,8 @@ cdef void plan_visits(Tiling tiling, const Axis* leading) noexcept:
         elif axis.extent < axis.length:
             tiling.visits[tiling.visit_count] = position
             tiling.visit_count += 1
-        tiling.tiles *= tiles_along(axis)
+        axis.tiles = (axis.length - 1) // axis.extent + 1
+        tiling.tiles *= axis.tiles
         if axis.length % axis.extent:
             axis.ragged_bit = tiling.variants
             tiling.variants *= 2
@@ -276,10 +276,6 @@ cdef Axis* leading_axis(Tiling tiling) noexcept:
         elif not tiling.is_cached(operand):
             majority -= 1
     return end_of_run(tiling, crossing, &run) if majority > 0 else NULL
-
-
-cdef inline Py_ssize_t tiles_along(const Axis* axis) noexcept nogil:
-    return (axis.length - 1) // axis.extent + 1
 
 
 cdef inline Py_ssize_t extent_in(const Axis* axis, int variant) noexcept:

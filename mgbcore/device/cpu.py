@@ -139,7 +139,8 @@ def _prepare_bands(bands: Bands) -> BandsKernel:
             for extent in ((bands.band, ragged) if ragged else (bands.band,))
         ]
         if isinstance(prepared[0], TiledKernel) and nbytes:
-            prepared[0].prefetch_at([steps[-1] for _, _, steps in operands[1:]])
+            distances = {n: steps[-1] for n, (_, _, steps) in enumerate(operands)}
+            prepared[0].prefetch_at({n: far for n, far in distances.items() if n and far})
         rows = [n * (axis == 2) for axis, n in zip(axes, extents, strict=True)]
         members.append((prepared[0], prepared[-1], operands, site, rows))
     counts = [*bands.lengths[:-1], full + bool(ragged)]

@@ -85,7 +85,15 @@ def _chains(operations: tuple[Apply, ...]) -> dict[Expression, list[tuple[str, E
         return chains.get(value, [])
 
     for part in operations:
-        if part.operation in _LINKS and part.dtype.char in "fd":
+        if part.dtype.char not in "fd":
+            continue
+        if _is_square(part):
+            (carried,) = set(part.arguments)
+            links = chains.get(carried, []) if readers[carried] == len(part.arguments) else []
+            if 0 < len(links) < loops.MAX_CHAIN_LINKS:
+                chains[part], chains[carried] = [*links, ("square", links[-1][1])], []
+                continue
+        if part.operation in _LINKS:
             forwards, backwards = _LINKS[part.operation]
             left, right = part.arguments
             chains[part] = [("start", left), (forwards, right)]
@@ -94,6 +102,10 @@ def _chains(operations: tuple[Apply, ...]) -> dict[Expression, list[tuple[str, E
                     chains[part], chains[carried] = [*leading_to(carried), link], []
                     break
     return chains
+
+
+def _is_square(part: Apply) -> bool:
+    return part.operation in (np.square, np.multiply) and len(set(part.arguments)) == 1
 
 
 def _is_scalar(value: Expression) -> bool:

@@ -8,9 +8,10 @@ import numpy as np
 
 from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.keys import split_key
+from mgbcore._ext.sift import sift
 from mgbcore._ext.tensor import Tensor, may_overlap
 from mgbcore.device.records import record
-from mgbcore.ops.apply import apply, recording
+from mgbcore.ops.apply import apply, current_recorder, recording
 from mgbcore.ops.copies import COPY, Item, copy
 from mgbcore.ops.elementwise import UFUNCS
 from mgbcore.ops.formats import copy_in_format
@@ -38,6 +39,9 @@ def getitem(x: Tensor, key: Any) -> Tensor:
         if arrays:
             return apply(_for_pattern(Gather, pattern), view, *arrays)
         return view if view.ndim or ... in pattern else apply(_ITEM, view)
+    is_mask = type(key) in (Tensor, np.ndarray) and key.dtype == np.bool
+    if is_mask and current_recorder() is None and (kept := sift(x, as_tensor(key))) is not None:
+        return kept
     entries = entries_of(key)
     view, selector, keys = select(x, entries)
     if selector is not None:

@@ -15,9 +15,10 @@ typedef NUMBER NAMED(numbers) __attribute__((vector_size(NUMBER_BYTES), aligned(
     case MGB_DIVIDE: EACH_PART(value[part] = value[part] / other); break;       \
     case MGB_SUBTRACT_FROM: EACH_PART(value[part] = other - value[part]); break; \
     case MGB_DIVIDE_INTO: EACH_PART(value[part] = other / value[part]); break;  \
+    case MGB_SQUARE: EACH_PART(value[part] = value[part] * value[part]); break; \
     }
 /* Subtracting zero repeats a number over a vector and, unlike adding it, keeps -0.0. */
-#define FOLLOW_LINKS(type, at, from_bytes)                                      \
+#define FOLLOW_LINKS(type, at, from_bytes, by_inverse)                          \
     const NUMBER *origin = (const NUMBER *)operands[0];                         \
     const uint8_t *bytes = (const uint8_t *)operands[0] + at;                   \
     type value[8];                                                              \
@@ -32,6 +33,9 @@ typedef NUMBER NAMED(numbers) __attribute__((vector_size(NUMBER_BYTES), aligned(
         const NUMBER *operand = (const NUMBER *)operands[link];                 \
         if (chain->steps[link]) {                                               \
             APPLY_LINK(chain->operations[link], ((const type *)(operand + at))[part]) \
+        } else if (chain->operations[link] == MGB_DIVIDE_BY_INVERSE) {          \
+            const NUMBER divisor = *operand;                                    \
+            EACH_PART(value[part] = by_inverse);                                \
         } else {                                                                \
             const type repeated = *operand - (type){0};                         \
             APPLY_LINK(chain->operations[link], repeated)                       \
@@ -47,9 +51,22 @@ INLINE NAMED(numbers) NAMED(widen)(const uint8_t *bytes) {
     return __builtin_convertvector(wide, NAMED(numbers));
 }
 
+/* Multiplies by the inverse, and corrects the result by its exact remainder. */
+INLINE NAMED(numbers) NAMED(by_inverse)(NAMED(numbers) value, NUMBER divisor) {
+#if defined(HAS_AVX2) && !defined(HAS_AVX512)
+    if (sizeof(NUMBER) == 4) {
+        const __m256 inverse = _mm256_set1_ps(1 / divisor), guess = (__m256)value * inverse;
+        const __m256 remainder = _mm256_fnmadd_ps(guess, _mm256_set1_ps(divisor), (__m256)value);
+        return (NAMED(numbers))_mm256_fmadd_ps(remainder, inverse, guess);
+    }
+#endif
+    return value / divisor;
+}
+
 INLINE void NAMED(chain_vectors)(NUMBER *target, char **operands, const mgb_chain *chain,
                                  intptr_t at, const int parts, int streams) {
-    FOLLOW_LINKS(NAMED(numbers), at, NAMED(widen)(bytes + part * NUMBER_BYTES / sizeof(NUMBER)))
+    FOLLOW_LINKS(NAMED(numbers), at, NAMED(widen)(bytes + part * NUMBER_BYTES / sizeof(NUMBER)),
+                 NAMED(by_inverse)(value[part], divisor))
     if (streams) EACH_PART(STREAM_NUMBERS((NAMED(numbers) *)target + part, value[part]));
     else EACH_PART(((NAMED(numbers) *)target)[part] = value[part]);
 }
@@ -66,12 +83,13 @@ ROUTINE void NAMED(chain)(char *start, char **operands, const mgb_chain *chain, 
     intptr_t done = 0;
     if (count < LINE) {
         for (const int parts = 1; done < count; done++) {
-            FOLLOW_LINKS(NUMBER, first + done, *bytes)
+            FOLLOW_LINKS(NUMBER, first + done, *bytes, value[part] / divisor)
             target[done] = value[0];
         }
         return;
     }
-    if (streams && (done = -(uintptr_t)start % MGB_LINE / sizeof(NUMBER))) {
+    /* Streamed stores must be aligned, and others gain by it in a long run. */
+    if ((streams || count >= 16 * BLOCK) && (done = -(uintptr_t)start % MGB_LINE / sizeof(NUMBER))) {
         NAMED(chain_line)(edge, operands, chain, first, 0);
         memcpy(target, edge, done * sizeof(NUMBER));
     }

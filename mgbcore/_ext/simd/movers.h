@@ -23,7 +23,8 @@ INLINE void copy_item(char *target, const char *source, intptr_t size, const int
         return;
     }
     if (piece < 32) {
-        memcpy(target, source, piece);
+        /* The compiler would keep both moves, since the first might change the source. */
+        if (!(__builtin_constant_p(size) && size == piece)) memcpy(target, source, piece);
     } else {
         for (intptr_t at = 0; at + piece < size; at += piece) memcpy(target + at, source + at, piece);
     }

@@ -20,6 +20,14 @@ EACH_UNSIGNED(DEFINE_LOOKUP, 0)
 #define LOOKUP_ENTRY(_, type) [MGB_##type] = lookup_##type,
 #define LOOKUP_TABLE {EACH_SIGNED(LOOKUP_ENTRY, _) EACH_UNSIGNED(LOOKUP_ENTRY, _)}
 
+ROUTINE intptr_t spacing_of(const intptr_t *offsets, intptr_t count) {
+    const intptr_t spacing = offsets[1] - offsets[0];
+    intptr_t uneven = 0;
+    if ((size_t)(offsets[count - 1] - offsets[0]) != (size_t)(count - 1) * spacing) return 0;
+    for (intptr_t i = 1; i < count; i++) uneven |= (offsets[i] - offsets[i - 1]) ^ spacing;
+    return uneven ? 0 : spacing;
+}
+
 ROUTINE intptr_t count_true(const char *mask, intptr_t count) {
     intptr_t total = 0, at = 0;
     for (; at + 128 <= count; at += 128) {
@@ -31,19 +39,30 @@ ROUTINE intptr_t count_true(const char *mask, intptr_t count) {
     return total;
 }
 
-/* Every offset is stored, and a true entry moves on past it, so no branch depends on one entry. */
-ROUTINE intptr_t keep_true(intptr_t *restrict kept, const intptr_t *restrict offsets,
-                           const char *restrict mask, intptr_t count) {
-    intptr_t total = 0, at = 0;
 #ifdef HAS_AVX512
-    for (; at + 64 <= count; at += 64) {
+/* Keeps those of one vector's items whose bits are set. */
+INLINE intptr_t keep_vector(char *kept, const char *items, uint64_t bits, const intptr_t item) {
+    const __m512i some = _mm512_loadu_si512(items);
+    _mm512_storeu_si512(kept, item == 4 ? _mm512_maskz_compress_epi32(bits, some)
+                                        : _mm512_maskz_compress_epi64(bits, some));
+    return __builtin_popcount(bits & (item == 4 ? 0xffff : 0xff));
+}
+#endif
+
+/* Every item is stored, and a true entry moves on past it, so no branch depends on one entry. */
+INLINE intptr_t keep(char *restrict kept, const char *restrict items, const char *restrict mask,
+                     intptr_t count, const intptr_t item, const int prefetches) {
+    enum { DISTANCE = 64 * MGB_LINE };
+    intptr_t total = 0, at = 0;
+#define KEEP(i) memcpy(kept + total * item, items + (i) * item, item), total += mask[i] != 0
+#ifdef HAS_AVX512
+    for (; (item == 4 || item == 8) && at + 64 <= count; at += 64) {
         const __m512i bytes = _mm512_loadu_si512(mask + at);
         const uint64_t bits = _mm512_test_epi8_mask(bytes, bytes);
         if (!bits) continue;
-        UNROLLED for (int i = 0; i < 64; i += 8) {
-            const __m512i some = _mm512_loadu_si512(offsets + at + i);
-            _mm512_storeu_si512(kept + total, _mm512_maskz_compress_epi64(bits >> i, some));
-            total += __builtin_popcount(bits >> i & 0xff);
+        UNROLLED for (int i = 0; i < 64; i += MGB_LINE / item) {
+            if (prefetches) mgb_prefetch(items, (at + i) * item + DISTANCE);
+            total += keep_vector(kept + total * item, items + (at + i) * item, bits >> i, item);
         }
     }
 #endif
@@ -51,11 +70,28 @@ ROUTINE intptr_t keep_true(intptr_t *restrict kept, const intptr_t *restrict off
         uint64_t words[2];
         memcpy(words, mask + at, 16);
         if (!(words[0] | words[1])) continue;
-        UNROLLED for (int i = 0; i < 16; i++) kept[total] = offsets[at + i], total += mask[at + i] != 0;
+        UNROLLED for (int line = 0; line < prefetches * 16 * item; line += MGB_LINE)
+            mgb_prefetch(items, at * item + line + DISTANCE);
+        UNROLLED for (int i = 0; i < 16; i++) KEEP(at + i);
     }
-    for (; at < count; at++) kept[total] = offsets[at], total += mask[at] != 0;
+    ROLLED for (; at < count; at++) KEEP(at);
+#undef KEEP
     return total;
 }
+
+ROUTINE intptr_t keep_true(intptr_t *kept, const intptr_t *offsets, const char *mask, intptr_t count) {
+    return keep((char *)kept, (const char *)offsets, mask, count, sizeof *offsets, 0);
+}
+
+#define DEFINE_KEEP(item)                                                                         \
+    ROUTINE intptr_t keep_items##item(char *kept, const char *items, const char *mask, intptr_t count) { \
+        return keep(kept, items, mask, count, item, 1);                                           \
+    }
+DEFINE_KEEP(1)
+DEFINE_KEEP(2)
+DEFINE_KEEP(4)
+DEFINE_KEEP(8)
+DEFINE_KEEP(16)
 
 /* Pages are dealt out to threads by a hash, which spreads skewed targets as well as can be done. */
 ROUTINE void mark_owned(char *restrict is_owned, const char *table, const intptr_t *restrict offsets,

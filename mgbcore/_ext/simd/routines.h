@@ -42,6 +42,8 @@ enum { MGB_MAX_LINKS = 8 };
 enum {
     MGB_START, MGB_START_FROM_BYTES,
     MGB_ADD, MGB_SUBTRACT, MGB_MULTIPLY, MGB_DIVIDE, MGB_SUBTRACT_FROM, MGB_DIVIDE_INTO,
+    MGB_SQUARE,            /* ignores its operand */
+    MGB_DIVIDE_BY_INVERSE, /* may round otherwise, so only bytes.h uses it, after a test */
 };
 
 /* Each link combines the value so far with its operand: a dense run, or one item at step 0. */
@@ -75,10 +77,14 @@ typedef struct {
     intptr_t count;
     const char *upcoming; /* what the next batch will read all over, to be prefetched evenly */
     intptr_t upcoming_bytes;
+    mgb_lookahead *ahead; /* null, or the next batch's indices, paced by rows */
     intptr_t spacing; /* between neighbouring offsets if it is always the same, else 0 */
 } mgb_batch;
 
 typedef void (*mgb_row_loop)(const mgb_batch *batch, const mgb_rows *rows);
+
+/* Packs the items that the mask keeps, and returns their number. `kept` has room for all. */
+typedef intptr_t (*mgb_keeper)(char *kept, const char *items, const char *mask, intptr_t count);
 
 /* Adds the table's row at origin[i], times weights[points[i]] if there are weights, to the target's
  * at to[i]. Without `to`, the sum of each `group` of rows, of 32 bytes or more, is the target's next
@@ -118,8 +124,10 @@ typedef struct {
     mgb_chain_loop chain[MGB_DTYPES];
     mgb_loop cast[MGB_DTYPES][MGB_DTYPES];
     mgb_lookup lookup[MGB_DTYPES];
+    intptr_t (*spacing_of)(const intptr_t *offsets, intptr_t count); /* 0 if it varies */
     intptr_t (*count_true)(const char *mask, intptr_t count);
     intptr_t (*keep_true)(intptr_t *kept, const intptr_t *offsets, const char *mask, intptr_t count);
+    mgb_keeper keep_items[MGB_LANE + 1]; /* by item size */
     void (*mark_owned)(char *is_owned, const char *table, const intptr_t *offsets, intptr_t count,
                        intptr_t owner, intptr_t owners);
     mgb_weighted_loop add_weighted[MGB_DTYPES];

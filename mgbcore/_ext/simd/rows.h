@@ -28,19 +28,37 @@ INLINE void prefetch_row(const char *base, intptr_t offset, intptr_t bytes) {
         WITH_ROW(i, (batch.places ? batch.places[i] : i * rows.dense_row), __VA_ARGS__)      \
     }
 
-/* The same for short rows, with a tighter loop for those that are in the cache already. */
-#define EACH_ROW(...)                                                                        \
-    if (rows.distance || batch.places) {                                                     \
-        EACH_FAR_ROW(1, __VA_ARGS__)                                                         \
-    } else {                                                                                 \
+/* Short rows come eight at a time. */
+#define EACH_FAR_ITEM(place, ...)                                                            \
+    {                                                                                        \
+        intptr_t first = 0;                                                                  \
+        for (; first + 8 <= batch.count; first += 8) {                                       \
+            if (batch.ahead) mgb_advance(batch.ahead, 8);                                    \
+            UNROLLED for (intptr_t i = first; i != first + 8; i++) {                         \
+                mgb_prefetch(batch.table, batch.offsets[i + rows.distance]);                 \
+                WITH_ROW(i, place, __VA_ARGS__)                                              \
+            }                                                                                \
+        }                                                                                    \
+        ROLLED for (intptr_t i = first; i < batch.count; i++) WITH_ROW(i, place, __VA_ARGS__) \
+    }
+
+#define EACH_NEAR_ITEM(dense_row, ...)                                                        \
+    {                                                                                        \
         const intptr_t share = batch.upcoming_bytes / (batch.count / 8 + 1);                 \
         intptr_t i = 0;                                                                      \
         for (intptr_t fetched = 0, due = share; i + 8 <= batch.count; i += 8, due += share) { \
             for (; fetched < due; fetched += MGB_LINE) __builtin_prefetch(batch.upcoming + fetched); \
-            UNROLLED for (int j = 0; j < 8; j++) WITH_ROW(i + j, (i + j) * rows.dense_row, __VA_ARGS__) \
+            UNROLLED for (int j = 0; j < 8; j++) WITH_ROW(i + j, (i + j) * dense_row, __VA_ARGS__) \
         }                                                                                    \
-        ROLLED for (; i < batch.count; i++) WITH_ROW(i, i * rows.dense_row, __VA_ARGS__)     \
+        ROLLED for (; i < batch.count; i++) WITH_ROW(i, i * dense_row, __VA_ARGS__)          \
     }
+
+/* Picks the loop for short rows, whose partners are most often `packed` bytes apart. */
+#define EACH_ITEM(packed, ...)                                                               \
+    if (batch.places) EACH_FAR_ITEM(batch.places[i], __VA_ARGS__)                            \
+    else if (rows.distance) EACH_FAR_ITEM(i * rows.dense_row, __VA_ARGS__)                   \
+    else if (__builtin_constant_p(packed) && rows.dense_row == packed) EACH_NEAR_ITEM(packed, __VA_ARGS__) \
+    else EACH_NEAR_ITEM(rows.dense_row, __VA_ARGS__)
 
 INLINE void copy_rows(const mgb_batch batch, const mgb_rows rows, const int stores) {
     const int is_run = rows.length == 1 || (rows.table_step == rows.item && rows.dense_step == rows.item);
@@ -55,13 +73,14 @@ INLINE void copy_rows(const mgb_batch batch, const mgb_rows rows, const int stor
         else if (rows.item == 4) EACH_FAR_ROW(1, COPY_EACH(4))
         else if (rows.item == 8) EACH_FAR_ROW(1, COPY_EACH(8))
         else EACH_FAR_ROW(1, COPY_EACH(16))
-    } else if (size == 1) EACH_ROW(COPY(1, 1))
-    else if (size == 2) EACH_ROW(COPY(2, 2))
-    else if (size == 3) EACH_ROW(COPY(3, 2))
-    else if (size == 4) EACH_ROW(COPY(4, 4))
-    else if (size < 8) EACH_ROW(COPY(size, 4))
-    else if (size == 8) EACH_ROW(COPY(8, 8))
-    else if (size <= 16) EACH_ROW(COPY(size, 8))
+    } else if (size == 1) EACH_ITEM(1, COPY(1, 1))
+    else if (size == 2) EACH_ITEM(2, COPY(2, 2))
+    else if (size == 3) EACH_ITEM(3, COPY(3, 2))
+    else if (size == 4) EACH_ITEM(4, COPY(4, 4))
+    else if (size < 8) EACH_ITEM(size, COPY(size, 4))
+    else if (size == 8) EACH_ITEM(8, COPY(8, 8))
+    else if (size == 16) EACH_ITEM(16, COPY(16, 16))
+    else if (size < 16) EACH_ITEM(size, COPY(size, 8))
     else if (size < 32) EACH_FAR_ROW(rows.prefetched, COPY(size, 16))
     else if (size <= 512) EACH_FAR_ROW(rows.prefetched, COPY(size, 32))
     else EACH_FAR_ROW(rows.prefetched, COPY(size, 0))
@@ -92,10 +111,10 @@ ROW_MOVER(store_rows) { copy_rows(*given, *shape, 1); }
     ROW_MOVER(name) {                                                                             \
         const mgb_batch batch = *given;                                                           \
         const mgb_rows rows = *shape;                                                             \
-        if (rows.length == 1) EACH_ROW(name##_item(row, partner))                                 \
+        if (rows.length == 1) EACH_ITEM(rows.dense_row, name##_item(row, partner))                 \
         else if (rows.length == 4 && rows.table_step == sizeof(type##_t) &&                       \
                  rows.dense_step == sizeof(wide##_t) && sizeof(wide##_t) == 4)                    \
-            EACH_FAR_ROW(1, name##_run(row, partner, 4))                                          \
+            EACH_ITEM(rows.dense_row, name##_run(row, partner, 4))                                \
         else EACH_FAR_ROW(rows.prefetched, name##_row(row, partner, &rows))                       \
     }
 #define DEFINE_UPDATE(op, type) DEFINE_WIDE_UPDATE(update_##op##_##type, op, type, type)
