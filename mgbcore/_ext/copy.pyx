@@ -44,7 +44,7 @@ cdef class CopyKernel(TiledKernel):
         elif not (self.streams or self.reads_far) and self.tiling.ndim == 1:
             tile_bytes = LONE_AXIS_BYTES
         self.cut(tile_bytes // target.itemsize)
-        cdef bint stages = self.streams or (transposes and self.tiling.tiles > 1 and self.is_crowded())
+        cdef bint stages = self.streams or (transposes and self.is_crowded())
         self.work = <double>target.size * target.itemsize * (1 if source.contiguous() else 2)
         self.scratch_bytes = self.tiling.volume(0) * target.itemsize
         self.routes = <Route*>zeroed(self.tiling.variants, sizeof(Route))

@@ -1,6 +1,6 @@
 """Dataclasses that cost little to define. A full one compiles six methods while it is imported."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields, make_dataclass
 from typing import Any, TypeVar, dataclass_transform
 
 _Class = TypeVar("_Class", bound=type)
@@ -8,14 +8,31 @@ _Class = TypeVar("_Class", bound=type)
 
 @dataclass_transform()
 def record(cls: _Class) -> _Class:
-    """Compiles only `__init__`. Records compare and hash by their class and their fields."""
+    """Records compare and hash by their class and their fields. `__init__` waits for a call."""
+
+    def compile_and_init(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        init = _compiled_init(cls)
+        type.__setattr__(cls, "__init__", init)
+        init(self, *args, **kwargs)
+
     own = cls.__doc__
     cls.__doc__ = own or cls.__name__  # or one is made from the signature
-    for name, method in (("__eq__", _equals), ("__hash__", _hash), ("__repr__", _repr)):
-        setattr(cls, name, method)
-    dataclass(cls, eq=False, repr=False)
+    methods = {"init": compile_and_init, "eq": _equals, "hash": _hash, "repr": _repr}
+    for name, method in methods.items():
+        setattr(cls, f"__{name}__", method)
+    dataclass(cls, init=False, eq=False, repr=False)
     cls.__doc__ = own
     return cls
+
+
+def _compiled_init(cls: Any) -> Any:
+    """That of a plain twin, so that the class itself is whole while another thread uses it."""
+    listed = [
+        (x.name, x.type) if x.default is MISSING else (x.name, x.type, x.default)
+        for x in fields(cls)
+    ]
+    hook = {"__post_init__": cls.__post_init__} if hasattr(cls, "__post_init__") else {}
+    return make_dataclass(cls.__name__, listed, namespace=hook, eq=False, repr=False).__init__  # type: ignore[misc]
 
 
 def _values(self: Any) -> tuple[Any, ...]:

@@ -1,11 +1,14 @@
 """How many threads a kernel may use."""
 
+# Importing pathlib would add a fifteenth to the import time.
+# ruff: noqa: PTH119, PTH123
+
 import math
 import operator
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from itertools import accumulate
 
 import threadpoolctl
 
@@ -48,26 +51,27 @@ def default_threads() -> int:
     if requested.isdecimal() and int(requested):
         return min(int(requested), MAX_THREADS)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cpus or 1, MAX_THREADS, *cpu_quotas(Path("/")))
+    return min(cpus or 1, MAX_THREADS, *cpu_quotas(""))
 
 
-def cpu_quotas(root: Path) -> Iterator[int]:
+def cpu_quotas(root: str) -> Iterator[int]:
     """The limits, in whole CPUs, of this process's control groups and of those above them."""
-    for membership in _read(root / "proc/self/cgroup").splitlines():
+    for membership in _read(f"{root}/proc/self/cgroup").splitlines():
         _, controllers, group = membership.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
-        mount, path = root / "sys/fs/cgroup" / controllers, Path(group.lstrip("/"))
+        mount = f"{root}/sys/fs/cgroup/{controllers}"
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        for folder in (path, *path.parents):
-            match " ".join(_read(mount / folder / name) for name in files).split():
+        for folder in accumulate(group.rstrip("/").split("/"), os.path.join):
+            match " ".join(_read(f"{mount}/{folder}/{name}") for name in files).split():
                 case [quota, period] if quota.isdecimal():
                     yield math.ceil(int(quota) / int(period))
 
 
-def _read(path: Path) -> str:
+def _read(path: str) -> str:
     try:
-        return path.read_text()
+        with open(path) as file:
+            return file.read()
     except OSError:
         return ""
 
@@ -77,7 +81,7 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
 
     user_api = "openmp"
     internal_api = "mgbcore"
-    filename_prefixes = (Path(threads.__file__).name,)
+    filename_prefixes = (os.path.basename(threads.__file__),)
     check_symbols = ("mgbcore_thread_pool",)
 
     def get_num_threads(self) -> int:
