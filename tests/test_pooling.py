@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -116,3 +118,14 @@ X = np.ones((1, 2, 4, 4), np.float32)
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("pool", [mg.nn.adaptive_avg_pool2d, mg.nn.adaptive_max_pool2d])
+def test_an_empty_batch_needs_no_taps(pool):
+    x = np.zeros((0, 1, 4, 4), np.float32)
+    tracemalloc.start()
+    shapes = pool(x, 1 << 24).shape, mg.grad(lambda x: pool(x, 1 << 24).sum())(x).shape
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert shapes == ((0, 1, 1 << 24, 1 << 24), x.shape)
+    assert peak < 10_000_000

@@ -183,7 +183,7 @@ cdef class IndexedKernel(Kernel):
             run.part_tiles = self.tiling.tiles // outermost.tiles
             return run_parts(run_chunk, &run, outermost.tiles, threads)
         run.owners = min(threads, self.most_owners)
-        return run_parts(run_owners, &run, run.owners, run.owners)
+        return run_parts(run_owner, &run, run.owners, run.owners)
 
     cdef int run_tiles(
         self, const Run* run, intptr_t first, intptr_t last, intptr_t owner
@@ -328,11 +328,6 @@ cdef int run_chunk(void* context, Py_ssize_t first, Py_ssize_t last) noexcept no
     )
 
 
-cdef int run_owners(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    cdef const Run* run = <Run*>context
-    cdef intptr_t tiles = (<IndexedKernel>run.kernel).tiling.tiles
-    cdef int status = DONE
-    while status == DONE and first < last:
-        status = (<IndexedKernel>run.kernel).run_tiles(run, 0, tiles, first)
-        first += 1
-    return status
+cdef int run_owner(void* run, Py_ssize_t owner, Py_ssize_t _) noexcept nogil:
+    cdef intptr_t tiles = (<IndexedKernel>(<Run*>run).kernel).tiling.tiles
+    return (<IndexedKernel>(<Run*>run).kernel).run_tiles(<Run*>run, 0, tiles, owner)

@@ -57,7 +57,10 @@ cdef int team_size(double work) noexcept nogil:
 
 
 cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads) noexcept nogil:
-    """Runs `body` over [0, parts) in chunks, and returns the highest status that one gave."""
+    """Runs `body` over [0, parts) in chunks, and returns the highest status that one gave.
+
+    With no more parts than threads, each chunk is one part.
+    """
     if threads == 1 or parts <= 1:
         return body(context, 0, parts)
     cdef Py_ssize_t chunks = min(parts, threads * CHUNKS_PER_THREAD)

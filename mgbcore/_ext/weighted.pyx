@@ -83,7 +83,7 @@ cdef class WeightedRowsKernel(Kernel):
             return run_parts(run_chunk, &run, self.tiles(), threads)
         # As in a scatter, each thread goes through all the points and takes the rows that it owns.
         run.owners = min(threads, 4 + self.row_bytes // 16)
-        return run_parts(run_owners, &run, run.owners, run.owners)
+        return run_parts(run_owner, &run, run.owners, run.owners)
 
     cdef inline intptr_t tiles(self) noexcept nogil:
         return (self.points - 1) // self.tile_points + 1
@@ -146,11 +146,6 @@ cdef int run_chunk(void* run, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
     return (<WeightedRowsKernel>(<Run*>run).kernel).run_tiles(<Run*>run, first, last, 0)
 
 
-cdef int run_owners(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    cdef const Run* run = <Run*>context
-    cdef intptr_t tiles = (<WeightedRowsKernel>run.kernel).tiles()
-    cdef int status = DONE
-    while status == DONE and first < last:
-        status = (<WeightedRowsKernel>run.kernel).run_tiles(run, 0, tiles, first)
-        first += 1
-    return status
+cdef int run_owner(void* run, Py_ssize_t owner, Py_ssize_t _) noexcept nogil:
+    cdef intptr_t tiles = (<WeightedRowsKernel>(<Run*>run).kernel).tiles()
+    return (<WeightedRowsKernel>(<Run*>run).kernel).run_tiles(<Run*>run, 0, tiles, owner)

@@ -49,6 +49,8 @@ class Separable(Operator, abstract=True):
         return Spec((*x.shape[:2], *self.output_size(x.shape[2:])), x.dtype)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        if not result.layout.size:
+            return []  # the taps of an empty batch could still take gigabytes
         rows, columns = self.both_taps(inputs[0].layout.shape[2:])
         # The largest of one value is that value, whatever its bits.
         is_copy = rows.weights is None and rows.divisors is None
@@ -56,6 +58,8 @@ class Separable(Operator, abstract=True):
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         (x,) = inputs
+        if 0 in x.shape:
+            return []
         if not self.takes_max:
             return [apply(SeparableAdjoint(self), upstream, x)]
         # The first winner of the first row that has one is the first in row-major order.
@@ -105,6 +109,8 @@ class SeparableAdjoint(Operator):
         return like
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        if not result.layout.size:
+            return []
         image = result.layout.shape[2:]
         rows, columns = map(Taps.transposed, self.forward.both_taps(image), image)
         return [Resample(result, inputs[:1], rows, columns, False)]

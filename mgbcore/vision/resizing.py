@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Kernel
 from mgbcore.device.records import record
 from mgbcore.device.taps import Taps
 from mgbcore.nn.arguments import Pair, PairLike, as_pair, check_pair
@@ -15,7 +13,7 @@ from mgbcore.ops.apply import apply
 from mgbcore.ops.creation import zeros
 from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.operands import as_mode
-from mgbcore.ops.operator import ArrayLike, Gradients
+from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Lengths
 from mgbcore.vision.axis_order import as_given, logical_images
@@ -48,13 +46,6 @@ class Resize(Separable):
         d = abs(centres[:, None] - starts[:, None] - np.arange(2 * reach))
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
         return Taps.clamped(starts, 1 - d if reach == 1 else np.where(d <= 1, near, far), length)
-
-    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        """The taps of an empty batch could take gigabytes."""
-        return super().kernels(result, *inputs) if result.layout.size else []
-
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        return [] if 0 in inputs[0].shape else super().gradient(upstream, result, *inputs)
 
     def of(self, x: Tensor) -> Tensor:
         """Dtypes that the kernel lacks are picked rows first, unless that outgrows both ends."""
