@@ -255,3 +255,8 @@ def test_offsets_past_two_to_the_32():
     assert_same(mg.ascontiguous(sparse.T), sparse.T)
     mg.asarray(array)[2**32 + 7 :: 2**10] += 9
     assert array[2**32 + 7] == 9
+
+
+def test_a_cast_to_another_byte_order_is_refused():
+    with pytest.raises(TypeError, match="native byte order"):
+        mg.ones(3).astype(np.dtype("f4").newbyteorder())

@@ -443,3 +443,20 @@ def test_an_attribute_cannot_hide_a_member_of_operator(name):
     setattr(operator, name, (0, 1))
     with pytest.raises(TypeError, match=f"doubled: Operator uses the names.*{name}"):
         operator([1])
+    with pytest.raises(TypeError, match=f"Operator uses the names.*{name}"):
+        type("Slotted", (mg.Operator,), {"__slots__": (name,)})
+
+
+def test_operators_that_share_one_attribute_stay_apart():
+    class Fold(mg.Operator):
+        def __init__(self, ufunc):
+            self.ufunc, self.identity = ufunc, 0.0
+
+        def infer(self, x):
+            return mg.Spec((), x.dtype)
+
+        def compute(self, x):
+            return self.ufunc.reduce(x, initial=self.identity)
+
+    both = mg.compile(lambda x: (Fold(np.add)(x), Fold(np.maximum)(x)))
+    assert both(np.arange(5.0)) == (10, 4)

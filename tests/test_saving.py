@@ -278,7 +278,7 @@ def test_every_field_of_every_operator_is_saved_or_refused(name):
                 Encoder().encode(operator)
         else:
             text = json.dumps(Encoder().encode(operator))
-            assert Decoder([]).decode(json.loads(text)).identity == operator.identity
+            assert Decoder([]).decode(json.loads(text))._identity == operator._identity
 
 
 def test_the_classes_of_parameters_have_distinct_names():

@@ -48,6 +48,14 @@ def as_dtype(dtype_like):
     return dtype_of(dtype_code(dtype_like))
 
 
+def cast_dtype(dtype_like):
+    """As `as_dtype`, for a cast, where another byte order would be asked for in earnest."""
+    cdef cnp.dtype dtype = dtype_like if isinstance(dtype_like, cnp.dtype) else np.dtype(dtype_like)
+    if not cnp.PyArray_ISNBO(dtype.byteorder):
+        raise TypeError(f"astype: a tensor has native byte order, got {dtype}. Cast x.numpy()")
+    return dtype_of(dtype_code(dtype))
+
+
 def named_dtype(str name):
     """Unlike NumPy, this knows bfloat16 before anything has imported it."""
     if name not in DTYPE_NAMES:

@@ -232,7 +232,7 @@ cdef class Dispatcher:
         return out
 
     cdef PreparedCall find(self, operator, tuple inputs, TensorLayout out, device):
-        cdef list parts = [operator.identity, out, device]
+        cdef list parts = [operator._identity, out, device]
         cdef Tensor tensor
         for tensor in inputs:
             tensor.require_data("an operator")

@@ -71,7 +71,7 @@ class Graph:
             operator, inputs = shortcut[0], cast("tuple[Node, ...]", tuple(shortcut[1]))
         if isinstance(shortcut, Node) and shortcut.device is device_of(operator, inputs):
             return shortcut
-        key = operator.identity, inputs, is_bound
+        key = operator._identity, inputs, is_bound
         node = None if operator.has_effect else self._added.get(key)
         if node is None:
             node = infer_node(operator, inputs, is_bound=is_bound)

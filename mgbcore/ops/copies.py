@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from mgbcore._ext import axes as rules
 from mgbcore._ext.convert import as_target, as_tensor
-from mgbcore._ext.dtypes import as_dtype
+from mgbcore._ext.dtypes import cast_dtype
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import CPU, Device, as_device
@@ -172,7 +172,7 @@ def converted(
     copy: bool = True,
 ) -> Tensor:
     """The values cast to `dtype`, as `numpy.ndarray.astype` gives them."""
-    dtype, letter = as_dtype(dtype), order if order in ("K", "C") else as_order(order)
+    dtype, letter = cast_dtype(dtype), order if order in ("K", "C") else as_order(order)
     if casting != "unsafe":
         check_cast("astype", x.dtype, dtype, casting)
     if not copy and dtype == x.dtype:

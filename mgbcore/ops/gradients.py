@@ -17,8 +17,8 @@ class WithGradientOf(Alias):
     broadcasts = True
 
     @property
-    def identity(self) -> object:
-        return type(self), self.operator.identity
+    def _identity(self) -> object:
+        return type(self), self.operator._identity
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         return [None, *self.operator.gradient(upstream, result, *inputs[1:])]

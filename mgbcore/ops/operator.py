@@ -72,7 +72,7 @@ class Operator:
 
     def __call__(self, *inputs: ArrayLike) -> Tensor:
         if registry.get(self.name) is not type(self):
-            _check_attributes(self)
+            _check_attributes(self.name, vars(self))
         result: Tensor = methods["_apply"](self, *inputs)
         return result
 
@@ -119,11 +119,14 @@ class Operator:
         cls.is_plain = cls.kernels is not Operator.kernels and not reads_values
         if unknown := set(cls.needs) - {..., *(name.lstrip("*") for name in cls.inputs)}:
             raise TypeError(f"{cls.name}: `needs` names {unknown}, which are not in {cls.inputs}")
-        if not abstract and cls.__module__.startswith("mgbcore."):
+        if not cls.__module__.startswith("mgbcore."):
+            values = {name for name, value in vars(cls).items() if not callable(value)}
+            _check_attributes(cls.name, values - {"expands", "is_plain"})
+        elif not abstract:
             registry[cls.name] = cls
 
     @cached_property
-    def identity(self) -> Hashable:
+    def _identity(self) -> Hashable:
         """Equal for two operators only if they compute the same thing."""
         state = object.__getstate__(self)  # its dict, and any slots
         own: Any = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
@@ -245,13 +248,13 @@ class Operator:
 
 _READS = DepType.DEV_VALUE | DepType.HOST_VALUE
 _RUNS_PRODUCER = DepType.DEV_VALUE | DepType.DEV_COMP_ORDER
-_OVERRIDABLE = {"name", "inputs", "needs", "reason", "identity"}
+_OVERRIDABLE = {"name", "inputs", "needs", "reason"}
 _RESERVED = {name for name in vars(Operator) if name[0] != "_"} - _OVERRIDABLE | {"locate"}
 
 
-def _check_attributes(operator: Operator) -> None:
-    if taken := _RESERVED.intersection(vars(operator)):
-        raise TypeError(f"{operator.name}: Operator uses the names {sorted(taken)}; choose others")
+def _check_attributes(name: str, attributes: Iterable[str]) -> None:
+    if taken := _RESERVED.intersection(attributes):
+        raise TypeError(f"{name}: Operator uses the names {sorted(taken)}; choose others")
 
 
 def _compute_into(
