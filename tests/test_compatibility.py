@@ -109,6 +109,9 @@ def saved_fields(kind):
     """A file gives every field by name, so only a field that is added later needs a default."""
     if issubclass(kind, enum.Enum):
         return [f"member {name}=" for name in kind.__members__]
+    if dataclasses.is_dataclass(kind):
+        own = dataclasses.fields(kind)
+        return [f"field {x.name}" + ("" if x.default is dataclasses.MISSING else "=") for x in own]
     fields = inspect.signature(kind).parameters.values()
     return [f"field {p.name}" + ("" if p.default is p.empty else "=") for p in fields]
 
