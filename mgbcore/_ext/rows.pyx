@@ -64,7 +64,7 @@ cdef class RowReader(RowMover):
     """RowReader(table, dense, bytes of the result): copies rows out, past the caches if many."""
 
     cdef const Routines* level
-    cdef bint streams
+    cdef bint streams, has_whole_lines
     cdef intptr_t run_rows  # in a batch that may be copied as one run, else 0
     cdef Move backwards
 
@@ -81,6 +81,7 @@ cdef class RowReader(RowMover):
         self.streams &= reach != WINDOW and dense_row * batch_rows >= SHORTEST_STREAMED_BATCH
         if self.streams:
             self.scratch_bytes = max(dense_row, STRETCH_BYTES) + 2 * LINE
+        self.has_whole_lines = self.has_dense_rows() and dense_row % LINE == 0
         cdef Box box
         is_short = dense_row == self.rows.length * self.rows.item < LANE
         if self.has_dense_rows() and is_short and batch_rows >= SHORTEST_RUN:
@@ -92,10 +93,12 @@ cdef class RowReader(RowMover):
         cdef intptr_t spacing = max(batch.spacing, -batch.spacing)
         if 0 < batch.count == self.run_rows and spacing == self.rows.dense_row:
             self.move_run(batch)
-        elif self.streams:
-            self.move_streamed(batch, scratch)
-        else:
+        elif not self.streams:
             self.loop(batch, &self.rows)
+        elif self.has_whole_lines and <size_t>batch.dense % LINE == 0:
+            self.level.stream_rows(batch, &self.rows)
+        else:
+            self.move_streamed(batch, scratch)
 
     cdef inline void move_run(self, const Batch* batch) noexcept nogil:
         """Short rows that follow one another in either direction, as those of a crop do."""

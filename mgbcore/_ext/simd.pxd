@@ -112,7 +112,7 @@ cdef extern from "simd/routines.h" nogil:
             char*, const char*, const intptr_t*, intptr_t, intptr_t, intptr_t
         ) noexcept nogil
         WeightedLoop add_weighted[MGB_DTYPES]
-        RowLoop load_rows, store_rows, add_doubles_to_floats
+        RowLoop load_rows, stream_rows, store_rows, add_doubles_to_floats
         RowLoop update_rows[COMBINATIONS][MGB_DTYPES]
         Folder fold[COMBINATIONS][MGB_DTYPES]
         Merger merge[COMBINATIONS][MGB_DTYPES]

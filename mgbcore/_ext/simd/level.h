@@ -38,6 +38,7 @@ const mgb_routines LEVEL_TABLE = {
 #endif
 #ifdef HAS_STREAM
     .stream = move_streamed,
+    .stream_rows = stream_rows,
     .fence = fence,
 #endif
     .spread = spread,

@@ -227,6 +227,12 @@ MOVER(move_permuted) {
 #endif
 
 #ifdef HAS_STREAM
+INLINE void stream_line(char *target, const char *source) {
+    typedef float widest __attribute__((vector_size(NUMBER_BYTES), aligned(1), may_alias));
+    UNROLLED for (int part = 0; part < MGB_LINE; part += NUMBER_BYTES)
+        STREAM_NUMBERS(target + part, *(const widest *)(source + part));
+}
+
 /* Only whole aligned lines are streamed: a partial one would cost a read and a write of memory. */
 INLINE void stream_run(char *target, const char *source, intptr_t size, mgb_lookahead *ahead) {
     intptr_t at = -(uintptr_t)target % MGB_LINE;
@@ -236,8 +242,7 @@ INLINE void stream_run(char *target, const char *source, intptr_t size, mgb_look
     mgb_advance(ahead, size - lines * MGB_LINE);
     for (intptr_t line = 0; line < lines; line++, at += MGB_LINE) {
         mgb_advance(ahead, MGB_LINE);
-        UNROLLED for (int part = 0; part < MGB_LINE; part += VECTOR_BYTES)
-            stream_vector(target + at + part, load_vector(source + at + part));
+        stream_line(target + at, source + at);
     }
     if (at < size) memcpy(target + at, source + at, size - at);
 }

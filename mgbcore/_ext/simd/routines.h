@@ -131,7 +131,7 @@ typedef struct {
     void (*mark_owned)(char *is_owned, const char *table, const intptr_t *offsets, intptr_t count,
                        intptr_t owner, intptr_t owners);
     mgb_weighted_loop add_weighted[MGB_DTYPES];
-    mgb_row_loop load_rows, store_rows, add_doubles_to_floats;
+    mgb_row_loop load_rows, stream_rows, store_rows, add_doubles_to_floats;
     mgb_row_loop update_rows[MGB_COMBINATIONS][MGB_DTYPES];
     mgb_folder fold[MGB_COMBINATIONS][MGB_DTYPES];
     mgb_merger merge[MGB_COMBINATIONS][MGB_DTYPES];

@@ -91,6 +91,16 @@ INLINE void copy_rows(const mgb_batch batch, const mgb_rows rows, const int stor
 ROW_MOVER(load_rows) { copy_rows(*given, *shape, 0); }
 ROW_MOVER(store_rows) { copy_rows(*given, *shape, 1); }
 
+#ifdef HAS_STREAM
+/* Loads dense rows of whole lines, to aligned partners. */
+ROW_MOVER(stream_rows) {
+    const mgb_batch batch = *given;
+    const mgb_rows rows = *shape;
+    EACH_FAR_ROW(rows.prefetched, for (intptr_t at = 0; at < rows.dense_row; at += MGB_LINE)
+                                      stream_line(partner + at, row + at))
+}
+#endif
+
 /* The table holds `type`; the values, and the arithmetic, are `wide`. */
 #define DEFINE_WIDE_UPDATE(name, op, type, wide)                                                  \
     INLINE void name##_item(char *row, const char *partner) {                                     \
