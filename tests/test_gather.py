@@ -63,6 +63,7 @@ def test_streamed_results(level, width):
     mg.take(table, rows, axis=0, out=out[1:-1].reshape(-1, width))
     assert_same(out[1:-1], table.take(rows, 0).ravel())
     assert out[0] == out[-1] == 0
+    assert_same(mg.take(table, rows, axis=0), out[1:-1].reshape(-1, width))
 
 
 @any_device
