@@ -3,7 +3,7 @@
 
 INLINE NUMBER NAMED(combined)(NUMBER total, NUMBER value, NUMBER weight, int takes_max) {
     if (!takes_max) return total + value * weight;
-    return (value > total) | (value != value) ? value : total;
+    return ((value > total) | (value != value)) ? value : total;
 }
 
 INLINE NUMBER NAMED(weight_of)(const mgb_taps *taps, intptr_t position, intptr_t tap) {
