@@ -66,6 +66,15 @@ def test_streamed_results(level, width):
     assert_same(mg.take(table, rows, axis=0), out[1:-1].reshape(-1, width))
 
 
+@pytest.mark.parametrize("width", [1, 3, 4, 12, 16])
+@pytest.mark.parametrize("result_bytes", [100_003, 9_000_000])
+def test_short_rows_of_a_table_that_outgrows_the_cache(level, width, result_bytes):
+    rng = np.random.default_rng(width)
+    table = random_bits(rng, (5_000_000 // width, width), "u1")
+    rows = rng.integers(-len(table), len(table), result_bytes // width, np.int32)
+    assert_same(mg.take(table, rows, axis=0), table.take(rows, 0))
+
+
 @any_device
 @given(rngs)
 def test_masks(level, rng):

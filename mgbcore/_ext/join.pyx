@@ -12,7 +12,8 @@ from libc.stdint cimport intptr_t
 from mgbcore._ext.axes cimport is_channels_last
 from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, WORK_WITHOUT_GIL, zeroed
 from mgbcore._ext.layout cimport MAX_AXES, TensorLayout, add_overflows
-from mgbcore._ext.simd cimport LINE, Lookahead, Mover, Rectangle, Routines, routines
+from mgbcore._ext.move cimport move_runs
+from mgbcore._ext.simd cimport LINE, Routines, routines
 from mgbcore._ext.tensor cimport Tensor, may_overlap, uninitialized
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 
@@ -176,7 +177,7 @@ cdef int run_tiles(void* context, Py_ssize_t first, Py_ssize_t last) noexcept no
         column = tile % work.strips * work.strip
         fill_tile(work, stage if work.stages else target, row, rows, column)
         if work.stages:
-            move(work.level.stream, target, 0, stage, 0, 1, rows * work.width)
+            move_runs(work.level.stream, target, 0, stage, 0, 1, rows * work.width)
     if work.streams:
         work.level.fence()
     return DONE
@@ -191,7 +192,7 @@ cdef void fill_tile(
     while column < end:
         run = min((piece + 1).start, end) - column
         streams = work.streams and not work.stages and run >= SHORTEST_STREAMED_RUN
-        move(
+        move_runs(
             work.level.stream if streams else work.level.strided, target + column, work.width,
             piece.data + row * piece.row_stride + column - piece.start, piece.row_stride, rows, run,
         )
@@ -208,15 +209,3 @@ cdef const Piece* piece_at(const Join* work, intptr_t column) noexcept nogil:
         else:
             high = middle
     return &work.pieces[low]
-
-
-cdef inline void move(
-    Mover mover, char* target, intptr_t target_step, const char* source, intptr_t source_step,
-    intptr_t runs, intptr_t run,
-) noexcept nogil:
-    cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
-    cdef Rectangle block
-    block.rows, block.columns, block.item = 1, runs, run
-    block.target_row = block.source_row = 0
-    block.target_column, block.source_column = target_step, source_step
-    mover(target, source, &block, &nothing)

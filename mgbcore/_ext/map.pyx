@@ -69,8 +69,9 @@ cdef class MapKernel(TiledKernel):
         if not self.streams:
             self.tiling.cut(LONE_AXIS_BYTES // widest)
             return 0
-        # A chain overlaps them by itself.
-        for operand in range(1, 0 if loop.chain_function else self.operand_count):
+        if loop.chain_function:  # it overlaps them by itself
+            return self.cut(ROOMY_REGISTER_BYTES // widest)
+        for operand in range(1, self.operand_count):
             read += self.tiling.itemsizes[operand] * (self.tiling.axes[0].strides[operand] != 0)
         return self.cut(min(BYTES_READ_IN_TURN // max(read, 1), ROOMY_REGISTER_BYTES // widest))
 

@@ -37,3 +37,16 @@ cdef inline MoveAxis offsets_at(const Box* box, Py_ssize_t item) noexcept nogil:
         offsets.source += item % box.axes[position].length * box.axes[position].source
         item //= box.axes[position].length
     return offsets
+
+
+cdef inline void move_runs(
+    Mover mover, char* target, Py_ssize_t target_step, const char* source, Py_ssize_t source_step,
+    Py_ssize_t runs, Py_ssize_t run,
+) noexcept nogil:
+    """Moves evenly spaced runs of bytes, with nothing to prepare."""
+    cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
+    cdef Rectangle block
+    block.rows, block.columns, block.item = 1, runs, run
+    block.target_row = block.source_row = 0
+    block.target_column, block.source_column = target_step, source_step
+    mover(target, source, &block, &nothing)

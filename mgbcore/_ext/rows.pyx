@@ -8,8 +8,8 @@ from mgbcore._ext.dtypes cimport MGB_FLOAT32, MGB_FLOAT64, dtype_code
 from mgbcore._ext.kernel cimport STREAMED_BYTES
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.loops cimport InnerLoop, combination_code
-from mgbcore._ext.move cimport Box, Move, MoveAxis, prepare_move, run_move
-from mgbcore._ext.simd cimport LANE, LINE, SUM, Lookahead, Rectangle, Routines, prefetch, routines
+from mgbcore._ext.move cimport Box, Move, MoveAxis, move_runs, prepare_move, run_move
+from mgbcore._ext.simd cimport LANE, LINE, SUM, Lookahead, Routines, prefetch, routines
 
 cdef enum:
     # Loads, prefetches and streamed stores take turns this often, so that they overlap.
@@ -125,23 +125,16 @@ cdef class RowReader(RowMover):
             nbytes = held + stretch.count * self.rows.dense_row
             # The start of an unfinished line waits for the next stretch.
             held = <size_t>(target + nbytes) % LINE if left else 0
-            self.stream(target, scratch, nbytes - held)
+            move_runs(self.level.stream, target, 0, scratch, 0, 1, nbytes - held)
             target += nbytes - held
             if held:
                 memmove(scratch, scratch + nbytes - held, LINE)
 
     cdef void move_packed(self, char* dense, const char* rows, intptr_t count) noexcept nogil:
         if self.streams:
-            self.stream(dense, rows, count * self.rows.dense_row)
+            move_runs(self.level.stream, dense, 0, rows, 0, 1, count * self.rows.dense_row)
         else:
             RowMover.move_packed(self, dense, rows, count)
-
-    cdef inline void stream(self, char* target, const char* source, intptr_t nbytes) noexcept nogil:
-        cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
-        cdef Rectangle run
-        run.rows, run.columns, run.item = 1, 1, nbytes
-        run.target_row = run.target_column = run.source_row = run.source_column = 0
-        self.level.stream(target, source, &run, &nothing)
 
     cdef void finish(self) noexcept nogil:
         if self.streams:

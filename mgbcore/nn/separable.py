@@ -15,9 +15,11 @@ from mgbcore.nn.arguments import check_gradient, check_images
 from mgbcore.ops import reductions
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted, zero_gradient
+from mgbcore.ops.creation import zeros
 from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.gather import Gather, ScatterAdd, along_axis, take
 from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Lengths, Spec
 
 KERNEL_DTYPES = "Bbfd"
@@ -73,14 +75,15 @@ class Separable(Operator, abstract=True):
             return apply(self, x)
         if x.dtype.char in "ehH":
             return converted(apply(self, converted(x, np.float32)), x.dtype)
-        result = x
-        for axis in (2, 3):
-            positions = apply(TapPositions(self, axis - 2), x)
-            if self.takes_max:
-                result = reductions.max(take(result, positions, axis=axis), axis=axis + 1)
-            else:
-                result = take(result, positions[:, 0], axis=axis)
-        return in_format_of(x, result)
+        size = self.output_size(x.shape[2:])
+        if 0 in x.shape[:2] and None not in size:
+            shape: Lengths = *lengths_of(x)[:2], *size
+            return in_format_of(x, zeros(shape, dtype=x.dtype, device=x.device))
+        rows, columns = (apply(TapPositions(self, side), x) for side in range(2))
+        if not self.takes_max:
+            return in_format_of(x, x[:, :, rows[:, :1], columns[:, 0]])
+        down = reductions.max(take(x, rows, axis=2), axis=3)
+        return in_format_of(x, reductions.max(take(down, columns, axis=3), axis=4))
 
 
 def _winners(x: Tensor, positions: Tensor, axis: int) -> tuple[Tensor, Tensor]:

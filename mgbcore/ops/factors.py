@@ -15,9 +15,8 @@ from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.library import LibraryOperator
 from mgbcore.ops.operator import ArrayLike, Axes, Gradients, Operator
-from mgbcore.ops.padding import pad
 from mgbcore.ops.reductions import Reduction, reduced, total_dtype
-from mgbcore.ops.scans import Scan, cumulative_sum, scanned
+from mgbcore.ops.scans import Scan, cumulative_sum, prepended, scanned
 from mgbcore.ops.selection import where
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Shape, Spec, may_be_equal
@@ -152,8 +151,7 @@ class LinearRecurrence(LibraryOperator):
 
 def delayed(x: Tensor, axis: int, first: int) -> Tensor:
     """Each element one position later along the axis."""
-    widths = [(int(other == axis), 0) for other in range(x.ndim)]
-    return pad(x, widths, constant_values=first)[(*[slice(None)] * axis, slice(-1))]
+    return prepended(x, axis, first)[(*[slice(None)] * axis, slice(-1))]
 
 
 def cumulative_prod(

@@ -53,8 +53,11 @@ def scanned(
     x = x if x.ndim else x[None]
     axis = normalize_axis(axis or 0, x.ndim, kind.name)
     totals = apply(kind(axis, total_dtype(x, dtype)), x)
-    widths = [(int(other == axis), 0) for other in range(x.ndim)]
-    return pad(totals, widths, constant_values=kind.initial) if include_initial else totals
+    return prepended(totals, axis, kind.initial) if include_initial else totals
+
+
+def prepended(x: Tensor, axis: int, first: int) -> Tensor:
+    return pad(x, [(int(other == axis), 0) for other in range(x.ndim)], constant_values=first)
 
 
 class CumulativeSum(Scan):

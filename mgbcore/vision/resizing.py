@@ -8,13 +8,9 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
 from mgbcore.device.taps import Taps
 from mgbcore.nn.arguments import Pair, PairLike, as_pair, check_pair
-from mgbcore.nn.separable import KERNEL_DTYPES, Separable, TapPositions
-from mgbcore.ops.apply import apply
-from mgbcore.ops.creation import zeros
-from mgbcore.ops.formats import in_format_of
+from mgbcore.nn.separable import Separable
 from mgbcore.ops.operands import as_mode
 from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Lengths
 from mgbcore.vision.axis_order import as_given, logical_images
 
@@ -46,20 +42,6 @@ class Resize(Separable):
         d = abs(centres[:, None] - starts[:, None] - np.arange(2 * reach))
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
         return Taps.clamped(starts, 1 - d if reach == 1 else np.where(d <= 1, near, far), length)
-
-    def of(self, x: Tensor) -> Tensor:
-        """Dtypes that the kernel lacks are picked rows first, unless that outgrows both ends."""
-        if x.dtype.char in KERNEL_DTYPES + "ehH":
-            return super().of(x)
-        size, (batch, channels, height, width) = self.size, x.shape
-        self.output_size(x.shape[2:])
-        if 0 in (batch, channels):
-            shape = *lengths_of(x)[:2], *size
-            return in_format_of(x, zeros(shape, dtype=x.dtype, device=x.device))
-        if None not in (height, width) and (size[0] <= height or size[1] >= width):
-            return super().of(x)
-        rows, columns = (apply(TapPositions(self, side), x)[:, 0] for side in range(2))
-        return in_format_of(x, x[:, :, rows[:, None], columns])
 
 
 def resize(
