@@ -116,6 +116,9 @@ def ufunc_operands(rng, ufunc, dtypes):
     arrays = operands(rng, dtypes, wild=not is_rounded(ufunc, dtypes[0]) or dtypes[0].kind != "c")
     if ufunc is np.power and dtypes[1].kind in "ic":
         arrays[1] = np.maximum(arrays[1], 0) if dtypes[1].kind == "i" else arrays[1] / 4
+    if ufunc is np.power and dtypes[0].kind == "f":
+        # What NumPy makes of a signalling NaN to the power 0 depends on the instruction set.
+        arrays = [np.where(np.isnan(x), np.nan, x) if x.dtype.kind == "f" else x for x in arrays]
     if ufunc is np.reciprocal and dtypes[0].kind in "biu":
         arrays[0][arrays[0] == 0] = 1  # NumPy casts an infinity there
     return arrays
