@@ -181,21 +181,21 @@ if _TYPE_CHECKING:
     from mgbcore import quant as quant
     from mgbcore import vision as vision
     from mgbcore.planner.plan import MemoryPlan
-    from mgbcore.runtime.compile import compile
+    from mgbcore.capture.compile import compile
     from mgbcore.runtime.config import show_config
-    from mgbcore.runtime.gradients import custom_vjp, grad, value_and_grad, vjp
+    from mgbcore.capture.gradients import custom_vjp, grad, value_and_grad, vjp
     from mgbcore.runtime.program import Program, trace
     from mgbcore.runtime.saving import load
 
 # The graph layer takes a quarter of the import time, so it waits until it is asked for.
 _DEFERRED = {
     "MemoryPlan": "mgbcore.planner.plan",
-    "compile": "mgbcore.runtime.compile",
+    "compile": "mgbcore.capture.compile",
     "show_config": "mgbcore.runtime.config",
-    "custom_vjp": "mgbcore.runtime.gradients",
-    "grad": "mgbcore.runtime.gradients",
-    "value_and_grad": "mgbcore.runtime.gradients",
-    "vjp": "mgbcore.runtime.gradients",
+    "custom_vjp": "mgbcore.capture.gradients",
+    "grad": "mgbcore.capture.gradients",
+    "value_and_grad": "mgbcore.capture.gradients",
+    "vjp": "mgbcore.capture.gradients",
     "Program": "mgbcore.runtime.program",
     "trace": "mgbcore.runtime.program",
     "load": "mgbcore.runtime.saving",

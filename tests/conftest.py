@@ -10,6 +10,9 @@ from mgbcore.planner.verifier import verify
 from mgbcore.runtime import planned
 from tests import support
 
+# Most tests use small arrays, which would otherwise be left to NumPy and never reach a kernel.
+os.environ["MGBCORE_RECORD"] = "always"
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -22,10 +22,10 @@ from mgbcore.ops.operator import registry
 from mgbcore.ops.sets import UniqueAll, UniqueCounts, UniqueInverse
 from mgbcore.ops.sorting import TopK
 from mgbcore.planner.plan import PlannedBuffer, PlannedStep
-from mgbcore.runtime.compile import CacheInfo, CompiledFunction
+from mgbcore.capture.compile import CacheInfo, CompiledFunction
 from mgbcore.runtime.encoding import UnsavedGradient
 from mgbcore.runtime.field_types import is_named_tuple, parameter_classes
-from mgbcore.runtime.gradients import CustomVjp
+from mgbcore.capture.gradients import CustomVjp
 from mgbcore.runtime.program import InferTypes, TracedGraph
 
 STORED = Path(__file__).with_name("stored")

@@ -1,144 +1,211 @@
-"""The compiled call: build the cache key, find the program, run it and hand back the results."""
+"""The compiled call: look at the arguments, and then watch the function or step aside."""
 
 import sys
 
 import numpy as np
 
-from mgbcore._errors import StaleProgramError
 from mgbcore._ext import eager
-from mgbcore._ext.trees import flatten, keyed_like
 
 cimport cython
 cimport numpy as cnp
 from cpython.contextvars cimport get_value
+from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyTypeObject
 
 from mgbcore._ext.cache cimport BoundedCache
-from mgbcore._ext.convert cimport as_tensor
-from mgbcore._ext.executable cimport Executable
+from mgbcore._ext.hooks cimport Watcher, current_watcher, invoke
+from mgbcore._ext.signatures cimport Tables
+from mgbcore._ext.stand_ins cimport StandIn, TensorStandIn
 from mgbcore._ext.tensor cimport Tensor
-from mgbcore._ext.trees cimport flatten_into, unflatten
 
 cnp.import_array()
 
+cdef extern from "untraced.h":
+    int leading_zeros "__builtin_clzll"(unsigned long long value)
+    object PyObject_GenericGetDict(value, void* context)
+
+cdef enum:
+    MAX_DEPTH = 16
+    MAX_PLAIN_ITEMS = 256  # a container that starts with this many numbers or strings holds no array
+    MAX_ATTRIBUTES = 32
+    MAX_VERDICTS = 256
+    FIRST_PAUSE = 8
+    LONGEST_PAUSE = 512
+
 cdef object active_trace = eager.active_trace
 cdef type NumpyScalar = np.generic
+cdef dict modules = sys.modules
 
 
 @cython.final
-cdef class Specialization:
-    """Specialization(runner, executable, structure, draw): a function compiled for one cache key.
+cdef class Verdict:
+    """Whether watching pays for calls with one class of arguments."""
 
-    There is an executable if one plan serves every call. If the function takes random keys after
-    its arguments, `draw(call)` gives them.
-    """
+    cdef readonly Py_ssize_t watched_calls
+    cdef Py_ssize_t pause, plain_calls_left
+    # Equal arguments must give equal bits, so at most one of these ever becomes true.
+    cdef readonly bint has_stepped_aside
+    cdef public bint must_watch
 
-    cdef readonly object runner
-    cdef Executable executable
-    cdef tuple structure  # of its results
-    cdef object draw
-
-    def __cinit__(self, runner, Executable executable, tuple structure not None, draw):
-        self.runner, self.executable, self.structure = runner, executable, structure
-        self.draw = draw
+    def update(self, bint has_paid):
+        """After a watched call that did not pay, watching pauses for longer each time."""
+        self.watched_calls += 1
+        self.pause = 0 if has_paid else min(max(4 * self.pause, FIRST_PAUSE), LONGEST_PAUSE)
+        self.plain_calls_left = self.pause
 
 
 @cython.final
+@cython.freelist(4)
 cdef class Call:
-    """The arguments of one call, taken apart."""
+    """What a first look shows of the arguments of a call."""
 
-    cdef readonly tuple structure  # of (args, kwargs)
-    cdef readonly list arrays  # as the caller passed them
-    cdef readonly list tensors
-    cdef public list drawn  # its random keys so far, or None
-    cdef tuple key
+    cdef readonly object first  # array, or else NumPy scalar, or None
+    cdef readonly bint has_other_kinds  # PyTorch's or CuPy's arrays
+    cdef readonly size_t classes  # a hash of the arrays' dtypes and ranks
+    cdef size_t sizes  # and of their rough sizes, and of those of the integers
+    cdef bint has_gpu
+
+    cdef int look_at(self, value, int depth, bint is_attribute) except -1:
+        cdef Py_ssize_t plain_items = 0
+        kind = type(value)
+        if isinstance(value, StandIn):
+            self.note_first(value, is_attribute)
+        elif kind is cnp.ndarray or kind is np.memmap:
+            self.note_first(value, is_attribute)
+            self.note(cnp.PyArray_TYPE(value), cnp.PyArray_NDIM(value), cnp.PyArray_SIZE(value))
+        elif kind is float or kind is str or value is None or kind is bool:
+            pass
+        elif kind is int:
+            self.sizes = self.sizes * 1000003U + max((<object>value).bit_length() // 2, 3)
+        elif isinstance(value, Tensor):
+            self.note_first(value, is_attribute)
+            self.has_gpu |= (<Tensor>value).gpu_device is not None
+            self.note(100 + (<Tensor>value).layout.code, (<Tensor>value).layout.ndim, (<Tensor>value).layout.size)
+        elif isinstance(value, (tuple, list, dict)):
+            for item in (dict.values(value) if isinstance(value, dict) else value) if depth < MAX_DEPTH else ():
+                if type(item) is float or type(item) is int or type(item) is str:
+                    plain_items += 1
+                    if plain_items == MAX_PLAIN_ITEMS:
+                        break
+                if depth == 0 or type(item) is not int:
+                    self.look_at(item, depth + 1 + 3 * (item is value), is_attribute)
+        elif isinstance(value, NumpyScalar):
+            if self.first is None and not is_attribute:
+                self.first = value
+        elif is_of_other_kind(value):
+            self.note_first(value, is_attribute)
+            self.has_other_kinds |= not is_attribute
+        elif not is_attribute and has_plain_attributes(kind):
+            attributes = PyObject_GenericGetDict(value, NULL)
+            if len(attributes) <= MAX_ATTRIBUTES:
+                self.look_at(attributes, MAX_DEPTH - 2, True)
+        return 0
+
+    cdef inline void note_first(self, array, bint is_attribute) noexcept:
+        if not is_attribute and (self.first is None or isinstance(self.first, NumpyScalar)):
+            self.first = array
+
+    cdef inline void note(self, int dtype, int ndim, Py_ssize_t size) noexcept:
+        self.classes = (self.classes * 1000003U + dtype) * 67 + ndim
+        self.sizes = self.sizes * 1000003U + leading_zeros(size | 1 << 8)
 
 
-cpdef Call take_apart(tuple args, dict kwargs):
+cdef inline bint has_plain_attributes(kind) noexcept:
+    cdef PyTypeObject* type_object = <PyTypeObject*>kind
+    return type_object.tp_flags & Py_TPFLAGS_HEAPTYPE and type_object.tp_dictoffset and not issubclass(kind, type)
+
+
+cpdef bint is_of_other_kind(value) except -1:
+    """Whether it is PyTorch's or CuPy's array."""
+    torch, cupy = modules.get("torch"), modules.get("cupy")
+    return isinstance(value, getattr(torch, "Tensor", ())) or isinstance(value, getattr(cupy, "ndarray", ()))
+
+
+cpdef Call look_at(tuple args, dict kwargs):
     cdef Call call = Call.__new__(Call)
-    cdef list structure = [], key
-    cdef Tensor tensor
-    call.arrays, call.tensors = [], []
-    flatten_into((args, kwargs) if kwargs else (args,), structure, call.arrays)
-    call.structure = tuple(structure)
-    key = [call.structure]
-    for array in call.arrays:
-        tensor = as_tensor(array)
-        tensor.require_data("a compiled call")
-        call.tensors.append(tensor)
-        key.append(tensor.layout)
-        if tensor.gpu_device is not None:
-            key.append(tensor.gpu_device)
-        if isinstance(array, NumpyScalar):
-            key.append(NumpyScalar)  # `+=` rebinds a scalar, but writes to a 0-d array
-    call.key = tuple(key)
+    call.look_at(args, 0, False)
+    if kwargs:
+        call.look_at(kwargs, 0, False)
     return call
 
 
-cdef class CachedFunction:
-    """The part of a compiled function that every call runs.
+cpdef bint holds_tensor(value, int depth=0) except -1:
+    cdef Py_ssize_t plain_items = 0
+    if isinstance(value, (Tensor, TensorStandIn)):
+        return True
+    if depth < MAX_DEPTH and isinstance(value, (tuple, list, dict)):
+        for item in dict.values(value) if isinstance(value, dict) else value:
+            plain_items += type(item) is float or type(item) is int or type(item) is str
+            if plain_items == MAX_PLAIN_ITEMS:
+                break
+            if item is not value and holds_tensor(item, depth + 1):
+                return True
+    return False
 
-    A subclass defines `_specialize(call)`, and `_inline(args, kwargs, out)` for a call inside
-    another trace.
+
+cdef class WatchedFunction:
+    """WatchedFunction(function, tables, takes_out, may_step_aside)
+
+    The part of a compiled function that every call runs. No Python frame of ours lies between the
+    caller's and the function's, so `stacklevel` and tracebacks are as without the decorator.
+
+    A subclass defines `_begin(call, verdict, args, kwargs, out)`, which gives None or an object with
+    `watcher`, `args`, `kwargs`, `end(result)` and `fail()`. It also defines `_hand_over(call, result,
+    out)` for a call that is not watched in its own right.
     """
 
-    cdef readonly BoundedCache _cache
+    cdef readonly object _function
+    cdef public Tables _tables
+    cdef readonly BoundedCache _verdicts
+    cdef readonly bint _takes_out
+    cdef bint may_step_aside
 
-    def __cinit__(self):
-        self._cache = BoundedCache(256)
+    def __init__(self, function, Tables tables not None, bint takes_out, bint may_step_aside):
+        self._function, self._tables, self._verdicts = function, tables, BoundedCache(MAX_VERDICTS)
+        self._takes_out, self.may_step_aside = takes_out, may_step_aside
 
-    def __call__(self, /, *args, out=None, **kwargs):
-        if get_value(active_trace) is not None:
-            return self._inline(args, kwargs, out)
-        cdef Call call = take_apart(args, kwargs)
-        try:
-            return self.run(self._find(call), call, out)
-        except StaleProgramError:
-            self._cache.hits -= 1
-            self._cache.misses += 1
-        return self.run(self.specialize(call), call, out)
-
-    cpdef Specialization _find(self, Call call):
-        try:
-            found = self._cache.get(call.key)
-        except TypeError as error:
-            raise TypeError(f"an argument of a compiled function must be an array, a tuple, list "
-                            f"or dict of arguments, or hashable; got {error}") from None
-        return self.specialize(call) if found is None else found
-
-    cdef Specialization specialize(self, Call call):
-        specialization = self._specialize(call)
-        self._cache.put(call.key, specialization)
-        return specialization
-
-    cdef object run(self, Specialization specialization, Call call, out):
-        cdef list tensors = call.tensors
-        if specialization.draw is not None:
-            tensors = tensors + specialization.draw(call)
-        if out is not None:
-            out = keyed_like(specialization.structure, out)
-            specialization.runner.run(tensors, out)
-            return unflatten(specialization.structure, flatten(out)[1])
-        if specialization.executable is None:
-            results = specialization.runner.run(tensors)
+    def __call__(self, /, *args, **kwargs):
+        out = None if self._takes_out or not kwargs else kwargs.pop("out", None)
+        cdef Call call = look_at(args, kwargs)
+        cdef Watcher watcher = current_watcher()
+        cdef Verdict verdict
+        if watcher is not None and call.has_other_kinds:
+            return watcher.foreign(self, args, kwargs if out is None else {**kwargs, "out": out})
+        if watcher is not None:
+            result = invoke(watcher.resolve(self._function), args, kwargs)
+        elif get_value(active_trace) is not None:
+            result = invoke(self._function, args, kwargs)
         else:
-            results = specialization.executable.run(tensors, None)
-        return unflatten(specialization.structure, in_callers_kind(results, call.arrays))
+            verdict = self.verdict_for(call)
+            if not verdict.plain_calls_left or verdict.must_watch or call.has_gpu or not self.may_step_aside or call.has_other_kinds:
+                return watch(self._begin(call, verdict, args, kwargs, out), self._function)
+            verdict.plain_calls_left -= 1
+            verdict.has_stepped_aside = True
+            self._tables.count(call.classes)
+            result = invoke(self._function, args, kwargs)
+        if out is None and (type(result) is cnp.ndarray or not holds_tensor(result)):
+            return result
+        return self._hand_over(call, result, out)
+
+    cdef Verdict verdict_for(self, Call call):
+        key = call.classes * 31 + call.sizes
+        verdict = self._verdicts.get(key)
+        if verdict is None:
+            self._verdicts.put(key, verdict := Verdict())
+        return verdict
+
+    def _always_watch(self):
+        self.may_step_aside, self._takes_out = False, True
 
 
-cpdef list in_callers_kind(list results, list arguments):
-    """The results as the kind of array that the first array argument is, where that can be."""
-    cdef Tensor x
-    first = None
-    for first in arguments:
-        if not isinstance(first, NumpyScalar):
-            break
-    if isinstance(first, Tensor):
-        return results
-    if isinstance(first, cnp.ndarray) or isinstance(first, NumpyScalar):
-        return [x.to_numpy() if x.gpu_device is None else x for x in results]
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch is not None and isinstance(first, torch.Tensor):
-        return [torch.from_dlpack(x) for x in results]
-    if cupy is not None and isinstance(first, cupy.ndarray):
-        return [x if x.gpu_device is None else cupy.from_dlpack(x) for x in results]
-    return results
+cpdef object watch(watched, function):
+    """Makes the call that `_begin` has prepared."""
+    cdef Watcher watcher = watched.watcher
+    try:
+        if watcher is None:
+            made = [invoke(function, watched.args, watched.kwargs)]
+        else:
+            made = [watcher.watch(function, watched.args, watched.kwargs)]
+    except BaseException:
+        watched.fail()
+        raise
+    return watched.end(made)

@@ -9,4 +9,4 @@ cdef class Executable:
     cdef Py_ssize_t slot_count
     cdef Arenas arenas
 
-    cpdef list run(self, list inputs, list outs)
+    cpdef list run(self, list inputs, list outs, bint are_checked=*)

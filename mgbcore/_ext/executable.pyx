@@ -28,8 +28,11 @@ cdef class Executable:
         self.slot_count = len(inputs) + len(constants) + len(results) + len(arena_sizes)
         self.slot_count += bound_slots
 
-    cpdef list run(self, list inputs, list outs):
-        """Returns the results. Each goes straight into its entry of `outs` where that is safe."""
+    cpdef list run(self, list inputs, list outs, bint are_checked=False):
+        """Returns the results. Each goes straight into its entry of `outs` where that is safe.
+
+        If the caller has checked that, the entries have the results' layouts or are None.
+        """
         cdef list owners = inputs + self.constants
         cdef Py_ssize_t first_result = len(owners), index
         cdef TensorLayout layout
@@ -38,8 +41,9 @@ cdef class Executable:
         if [(<Tensor?>tensor).layout for tensor in inputs] != self.inputs:
             raise ValueError(f"the program was planned for inputs {self.inputs}")
         for index, (layout, device) in enumerate(self.results):
-            if outs is not None and can_write(outs[index], layout, device, owners):
-                owners.append(outs[index])
+            out = None if outs is None else outs[index]
+            if out is not None and (are_checked or can_write(out, layout, device, owners)):
+                owners.append(out)
             else:
                 owners.append(uninitialized(layout, device))
         cdef char** slots = <char**>zeroed(self.slot_count, sizeof(char*))

@@ -8,6 +8,7 @@ cdef enum:
 cdef class Block:
     cdef char* data
     cdef int size_class
+    cdef Py_ssize_t nbytes
 
 
 cdef Block allocate(Py_ssize_t nbytes)

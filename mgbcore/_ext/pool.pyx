@@ -81,7 +81,7 @@ cdef class Block:
 cdef Block allocate(Py_ssize_t nbytes):
     global in_use_bytes, allocations
     cdef Block block = Block.__new__(Block)
-    block.size_class = class_of(nbytes)
+    block.size_class, block.nbytes = class_of(nbytes), nbytes
     cdef size_t size = class_bytes(block.size_class)
     cdef Link* newest = classes[block.size_class].older
     if newest != &classes[block.size_class]:

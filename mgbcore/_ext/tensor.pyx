@@ -159,6 +159,10 @@ cdef class Tensor:
         return self.writable
 
     @property
+    def _is_scalar(self):
+        return self.is_scalar
+
+    @property
     def _is_traced(self):
         return self.storage is None
 

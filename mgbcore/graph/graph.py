@@ -87,6 +87,13 @@ class Graph:
             self._nodes.append(node)
         return node
 
+    def _check_from(self, first: int) -> None:
+        """Makes the nodes from this one on run on every call, read or not."""
+        for node in self._nodes[first:]:
+            if node.operator is not None and not isinstance(node.operator, View):
+                node.is_checked = True
+                self._effects.append(node)
+
     def _live_nodes(self) -> list[Node]:
         """The outputs, checks, effects and draws, and what they depend on, in order."""
         live = {*self.outputs, *self._checks, *self._effects, *self._draws}

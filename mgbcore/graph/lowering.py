@@ -16,7 +16,7 @@ from mgbcore.graph.transfers import Transfers
 from mgbcore.ops.binding import without
 from mgbcore.ops.copies import NO_VIEW
 from mgbcore.ops.operator import DepType, Operator, channels_last, is_channels_last
-from mgbcore.ops.spec import Spec
+from mgbcore.ops.spec import Spec, have_same_order
 from mgbcore.ops.views import Alias, View
 
 _KEPT = "an update may not overwrite the old values"
@@ -24,8 +24,13 @@ _KEPT = "an update may not overwrite the old values"
 _Conversions = dict[tuple[Region, Device], Region]
 
 
-def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) -> Schedule:
-    """`known` has the values that the stage's shapes wait for."""
+def lower(
+    stage: Stage,
+    layouts: list[TensorLayout],
+    known: dict[Node, Tensor],
+    results: Sequence[TensorLayout] | None = None,
+) -> Schedule:
+    """`known` has the values that the stage's shapes wait for. `results` may fix their layouts."""
     schedule, values = Schedule(len(layouts)), dict(known)
     regions = {
         node: schedule.add_buffer(layout, Role.INPUT, node.device)
@@ -52,7 +57,11 @@ def lower(stage: Stage, layouts: list[TensorLayout], known: dict[Node, Tensor]) 
     except (ValueError, IndexError, TypeError) as error:
         locate(error, node.site if node else None)
         raise
-    schedule.results = [_as_result(schedule, regions[node], node.device) for node in stage.outputs]
+    wanted = results or [None] * len(stage.outputs)
+    schedule.results = [
+        _as_result(schedule, regions[node], node.device, layout)
+        for node, layout in zip(stage.outputs, wanted, strict=True)
+    ]
     return schedule
 
 
@@ -75,7 +84,7 @@ def _lower_node(
     if not isinstance(operator, View):
         result = schedule.add_buffer(layout, TEMPORARY, node.device)
         schedule.buffers[-1].is_written_once = operator.writes_once
-        if operator.has_effect:
+        if operator.has_effect or node.is_checked:
             schedule.effects.append(result.buffer)
         kernels = operator.kernels(result, *inputs)
         schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
@@ -117,15 +126,18 @@ def _only_converts(kernels: Sequence[Kernel], result: Region) -> bool:
     return is_channels_last(source) and result.layout == TensorLayout(source.shape, source.dtype)
 
 
-def _as_result(schedule: Schedule, value: Region, device: Device) -> Region:
+def _as_result(
+    schedule: Schedule, value: Region, device: Device, layout: TensorLayout | None
+) -> Region:
     """A result has a buffer to itself, which belongs to the caller."""
-    if schedule.is_whole_temporary(value) and schedule.device_of(value) is device:
+    is_own = schedule.is_whole_temporary(value) and schedule.device_of(value) is device
+    if is_own and (layout is None or have_same_order(layout, value.layout)):
         schedule.buffers[value.buffer].role = Role.RESULT
-        return value
+        return value if layout is None else value.viewed(layout)
     shape = value.layout.shape
-    if is_channels_last(value.layout):
+    if layout is None and is_channels_last(value.layout):
         layout = channels_last(Spec(shape, value.dtype))
-    else:
+    elif layout is None:
         layout = axes.dense(shape, value.dtype, axes.common_order(shape, [value.layout]))
     result = schedule.add_buffer(layout, Role.RESULT, device)
     schedule.steps.append(

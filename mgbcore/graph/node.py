@@ -40,6 +40,8 @@ class Node:
     host_inputs: tuple[int, ...] = ()
     # Its layout needs no inferring again, and any bounds in its operator are the ones to plan for.
     is_settled: bool = True
+    # It may raise, and so runs even if nothing reads it.
+    is_checked: bool = False
     # How many times a run must stop and plan on, for values that were computed, before it.
     stage: int = 0
 

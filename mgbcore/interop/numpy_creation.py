@@ -16,20 +16,13 @@ from mgbcore.ops.shapes import as_length, as_lengths
 
 # Of the creation functions, NumPy dispatches the *_like ones, and the others when given `like=`.
 TAKE_LIKE = {
-    np.arange, np.array, np.asanyarray, np.asarray, np.ascontiguousarray, np.empty, np.eye,
-    np.full, np.identity, np.ones, np.zeros,
+    np.arange, np.array, np.asanyarray, np.asarray, np.ascontiguousarray, np.asfortranarray,
+    np.empty, np.eye, np.full, np.identity, np.ones, np.zeros,
 }  # fmt: skip
 
 
 def _joined(value: ArrayLike) -> ArrayLike:
     return as_array(value) if holds_traced(value) else value
-
-
-@implements(np.asarray, np.asanyarray)
-def _asarray(
-    a: ArrayLike, dtype: OptionalDType = None, *, copy: bool | None = None, device: OptionalDevice
-) -> Tensor:
-    return creation.asarray(_joined(a), dtype=dtype, copy=copy, device=device)
 
 
 @implements(np.array)
@@ -38,17 +31,42 @@ def _array(
     dtype: OptionalDType = None,
     *,
     copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
     device: OptionalDevice,
 ) -> Tensor:
-    return creation.asarray(_joined(object), dtype=dtype, copy=copy, device=device)
+    x = creation.asarray(_joined(object), dtype=dtype, copy=copy, device=device)
+    if copies.as_order(order) in "CF":
+        ordered = copies.converted(x, x.dtype, order, copy=False)
+        if copy is False and ordered is not x:
+            raise ValueError(f"array: order {order!r} needs a copy of strides {x.strides}")
+        x = ordered
+    return x[(*[None] * (ndmin - x.ndim), ...)] if ndmin > x.ndim else x
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(
+    a: ArrayLike,
+    dtype: OptionalDType = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: OptionalDevice,
+) -> Tensor:
+    return _array(a, dtype, copy=copy, order=order, device=device)
 
 
 @implements(np.ascontiguousarray)
 def _ascontiguousarray(
     a: ArrayLike, dtype: OptionalDType = None, *, device: OptionalDevice
 ) -> Tensor:
-    tensor = copies.ascontiguous(creation.asarray(a, dtype=dtype, device=device))
-    return tensor if tensor.ndim else tensor[None]
+    return _array(a, dtype, copy=None, order="C", ndmin=1, device=device)
+
+
+@implements(np.asfortranarray)
+def _asfortranarray(a: ArrayLike, dtype: OptionalDType = None, *, device: OptionalDevice) -> Tensor:
+    return _array(a, dtype, copy=None, order="F", ndmin=1, device=device)
 
 
 @implements(np.arange)

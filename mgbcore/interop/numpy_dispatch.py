@@ -110,11 +110,11 @@ def _accepts(function: Callable[..., Any], positional_count: int, *keywords: str
     return True
 
 
-def _written_name(function: Any) -> str:
+def written_name(function: Any) -> str:
     """As in a user's code: np.linalg.svd, np.add.reduceat, or erf for another library's ufunc."""
     name: str = function.__name__
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
-        return f"{_written_name(ufunc)}.{name}"
+        return f"{written_name(ufunc)}.{name}"
     if getattr(np, name, None) is function:
         return f"np.{name}"
     package, *modules = (getattr(function, "__module__", None) or "").split(".")
@@ -129,7 +129,7 @@ def _run_in_numpy(
     if any(isinstance(array, Tensor) and array._is_traced for array in arrays):
         form = f" with {', '.join(f'{keyword}=' for keyword in kwargs)}" if kwargs else ""
         raise TraceError(
-            f"{_written_name(function)}{form} cannot be traced. Write it with the operators that "
+            f"{written_name(function)}{form} cannot be traced. Write it with the operators that "
             "can, or call it outside the compiled function"
         )
     views = [_on_host(array) if isinstance(array, Tensor) else array for array in arrays]

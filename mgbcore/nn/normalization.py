@@ -151,50 +151,14 @@ def _moved(old: Tensor, new: Tensor, kept: float | Tensor) -> Tensor:
 
 def _store(targets: list[Tensor], values: list[Tensor]) -> None:
     """Writes to the caller's memory only once nothing can fail."""
-    recorder, writes = current_recorder(), []
-    for target, value in zip(targets, values, strict=True):
-        if target._is_traced:
-            try:
-                target[...] = value
-            except TraceError as error:
-                raise _untraceable() from error
-        else:
+    for target in targets:
+        if not target._is_traced:
             check_target("batch_norm", target.layout)
-            known = value if recorder is None else recorder.value_to_store(value, target)
-            if known is None:
-                raise _untraceable()
-            writes.append((target, known))
-    with recording(None):
-        for target, value in writes:
-            target[...] = value
-
-
-def _untraceable() -> TraceError:
-    return TraceError(
-        "batch_norm: a trace cannot update running statistics that are its arguments, nor a "
-        "compiled function those that it captured. Pass inplace=False, and return the new ones"
-    )
-
-
-def local_response_norm(
-    inp: ArrayLike,
-    /,
-    kernel_size: int = 5,
-    k: float = 2.0,
-    alpha: float = 1e-4,
-    beta: float = 0.75,
-) -> Tensor:
-    """`inp * (k + alpha * S) ** -beta`, where S sums squares over `kernel_size` channels."""
-    name = "local_response_norm"
-    given, size = as_floats(name, "inp", inp), as_integer(name, "kernel_size", kernel_size)
-    check_images(name, given, None, least=0)
-    if size < 1 or size % 2 == 0:
-        raise ValueError(f"{name}: kernel_size must be odd and positive, got {size}")
-    x = widened(given)
-    floor, gain, power = (
-        as_number(name, label, value, x.dtype)
-        for label, value in (("k", k), ("alpha", alpha), ("beta", beta))
-    )
-    radius = size // 2 if x.shape[1] is None else min(size // 2, x.shape[1])
-    scaled = x * (floor + gain * BoxSum(radius, (1,))(x * x)) ** -power
-    return rounded(ascontiguous(scaled), given.dtype)
+    try:
+        for target, value in zip(targets, values, strict=True):
+            target[...] = stop_gradient(value)
+    except TraceError as error:
+        raise TraceError(
+            "batch_norm: a trace cannot update running statistics that are its arguments, or that "
+            "it captured. Pass inplace=False, and return the new ones"
+        ) from error

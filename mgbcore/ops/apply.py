@@ -41,9 +41,6 @@ class Recorder(Protocol):
     def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
         """The value of a small traced tensor, if it is the same on every call."""
 
-    def value_to_store(self, tensor: Tensor, target: Tensor) -> Tensor | None:
-        """Its value in this call, if that may be written to the captured `target` at once."""
-
 
 @contextmanager
 def recording(recorder: Recorder | None) -> Iterator[None]:
@@ -146,13 +143,13 @@ def _settle(
         x = inputs[position]
         if x.device.gpu != device.gpu:
             is_number = x.device is CPU and x.ndim == 0
-            settled[position] = _number_on(x, device) if is_number else brought(x, device)
+            settled[position] = small_copy_on(x, device) if is_number else brought(x, device)
     return device, tuple(settled)
 
 
-def _number_on(x: Tensor, device: Device) -> Tensor:
+def small_copy_on(x: Tensor, device: Device) -> Tensor:
     """The same few numbers come again and again, as in `x / 255`."""
-    key = x.numpy().tobytes(), x.dtype, device.gpu
+    key = x.numpy().tobytes(), x.layout, device.gpu
     number: Tensor | None = _numbers.get(key)
     if number is None:
         _numbers.put(key, number := brought(x, device))

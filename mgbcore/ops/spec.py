@@ -67,6 +67,12 @@ def is_dense(layout: TensorLayout) -> bool:
     return layout.span == (0, layout.size) and layout.is_non_overlapping
 
 
+def have_same_order(one: TensorLayout, other: TensorLayout) -> bool:
+    """Whether two layouts of one shape have the same strides, wherever an axis moves."""
+    strides = zip(one.shape, one.stride, other.stride, strict=True)
+    return one == other or not one.size or all(n == 1 or own == its for n, own, its in strides)
+
+
 def total(lengths: Lengths) -> int | None:
     return None if None in lengths else sum(lengths)
 

@@ -1,11 +1,14 @@
 """What a view is, and the views that take a target shape or change nothing."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
+from mgbcore._ext.axes import kept_order
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor, methods
@@ -20,6 +23,7 @@ from mgbcore.ops.spec import (
     Spec,
     broadcast_shapes,
     broadcasts_to,
+    distinct_part,
     stand_in,
 )
 
@@ -193,6 +197,58 @@ def broadcast_arrays(*arrays: ArrayLike) -> tuple[Tensor, ...]:
     if None in shape:
         return tuple(broadcast_to(x, shape_of(*tensors)) for x in tensors)
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in tensors)
+
+
+@record
+class Strided(View):
+    """Any view of a vector, by its strides and offset in elements. The offset may be an input."""
+
+    shape: Shape
+    stride: Shape
+    offset: int
+    needs: ClassVar = {"bounds": DepType.HOST_VALUE | DepType.HOST_VALUE_DYNOUT}
+
+    def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
+        strided = TensorLayout(self.shape, layout.dtype, self.stride)
+        low, high = strided.span
+        if layout.ndim != 1 or not (-low <= self.offset <= layout.size - high or not strided.size):
+            raise ValueError(
+                f"strided: {strided} at offset {self.offset} must lie within a vector, got {layout}"
+            )
+        return strided, self.offset if strided.size else 0
+
+    def can_view(self, layout: TensorLayout) -> bool:
+        return layout.is_contiguous
+
+    def is_sure_to_alias(self, x: Value) -> bool:
+        return x.is_contiguous
+
+    def infer(self, *inputs: Spec) -> Spec:
+        return Spec(self.shape, inputs[0].dtype)
+
+    def bind(self, *values: NDArray[Any]) -> Self:
+        return replace(self, offset=int(values[0]))
+
+    def plan_key(self, *values: NDArray[Any]) -> Hashable:
+        return None
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        if TensorLayout(self.shape, bool, self.stride).is_non_overlapping:
+            return super().gradient(upstream, result, *inputs)
+        x, *bounds = inputs
+        gradient = methods["_zeros_like"](x)
+        positions = np.arange(x.size, like=x)
+        np.add.at(gradient, viewed(positions, self, *bounds), upstream)
+        return [gradient]
+
+
+def strided_view(x: Tensor, layout: TensorLayout, offset: int, *moving: Tensor) -> Tensor:
+    """The view of a dense tensor's memory with this layout, at this offset from its start."""
+    vector = x.transpose(kept_order(x.layout)).reshape(-1)
+    # The gradient of a broadcast is a sum, which is far cheaper than that of other overlaps.
+    part = distinct_part(layout)
+    view = viewed(vector, Strided(tuple(part.shape), part.stride, offset), *moving)
+    return view if part == layout else broadcast_to(view, layout.shape)
 
 
 class Alias(View, abstract=True):

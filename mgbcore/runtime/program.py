@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from mgbcore._errors import StaleProgramError, TraceError
 from mgbcore._ext import trees
-from mgbcore._ext.compiled import in_callers_kind
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.dtypes import as_dtype
+from mgbcore._ext.kinds import in_callers_kind
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import as_device
 from mgbcore.graph.autodiff import replay
@@ -29,10 +29,11 @@ from mgbcore.runtime.archive import write_archive
 from mgbcore.runtime.constants import ConstantReader, ConstantWriter
 from mgbcore.runtime.document import Document, check_version, describe, rebuild
 from mgbcore.runtime.planned import handed_over
-from mgbcore.runtime.randomness import captured_states, check_same_states, draw_keys, guarded
+from mgbcore.runtime.randomness import draw_keys, guarded
 from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
 from mgbcore.runtime.traced import TracedTensor
+from mgbcore.runtime.watching import watched
 
 
 class InferTypes(NamedTuple):
@@ -86,11 +87,7 @@ def trace(function: Callable[..., Any], /, *specs: Any) -> TracedGraph:
     """
     graph = TracedGraph()
     recorder, args = _start_trace(graph, specs)
-    graph._results = recorder.call(function, args, {})
-    if captured_states(graph):
-        again, args = _start_trace(TracedGraph(), specs)
-        again.call(function, args, {})
-        check_same_states(graph, again.graph)
+    graph._results = recorder.call(watched(function), args, {})
     return graph
 
 

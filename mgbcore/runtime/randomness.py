@@ -1,11 +1,7 @@
 """Draws a graph's random keys, and guards against other draws, which tracing would freeze."""
 
 import itertools
-import pickle
-import sys
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -60,31 +56,30 @@ def as_result(graph: Graph, value: Any) -> Any:
     source = source_in(graph, value)
     if isinstance(value, GeneratorArgument) and type(source) is int:
         raise TraceError(
-            "a compiled function cannot return its Generator argument. Each call advances that "
+            "a traced function cannot return its Generator argument. Each call advances that "
             "Generator in place, so leave it out of the results and go on using the one passed in"
         )
     return source
 
 
-def captured_states(graph: Graph) -> list[Any]:
-    """The bit generator behind each key that is drawn from no argument, nor from the system."""
-    return [source.bit_generator for source in graph._draws.values() if is_generator(source)]
-
-
-def check_same_states(graph: Graph, traced_again: Graph) -> None:
-    """Only a second run shows whether a function finds its Generators, or makes them."""
-    if list(map(id, captured_states(graph))) != list(map(id, captured_states(traced_again))):
-        raise TraceError(
-            "rng: this function uses a new Generator each time it runs, but a compiled one would "
-            "keep the first. Write rng=seed for the same mask on every call or rng=None for a new "
-            "one, or make the Generator outside the function"
-        )
+def check_is_kept(generator: Any, new_generators: list[Any]) -> None:
+    if is_generator(generator) and not isinstance(generator, GeneratorArgument):
+        if any(generator.bit_generator is made for made in new_generators):
+            raise TraceError(
+                "rng: this function uses a new Generator each time it runs, but a trace would keep "
+                "the first. Write rng=seed for the same mask on every call or rng=None for a new "
+                "one, or make the Generator outside the function"
+            )
 
 
 def generators_in(structure: tuple[Any, ...]) -> list[Any]:
     statics: list[Any] = []
     trees.replace_statics(structure, statics.append)
     return list(filter(is_generator, statics))
+
+
+def draw_error(name: str) -> TraceError:
+    return TraceError(f"a random draw ({name}) {_ADVICE}")
 
 
 def draw_keys(sources: Iterable[Any], generators: Sequence[Any] = ()) -> list[Tensor]:
@@ -95,25 +90,3 @@ def draw_keys(sources: Iterable[Any], generators: Sequence[Any] = ()) -> list[Te
 def blank_keys(graph: Graph) -> list[Tensor]:
     """For making a plan, which must not advance a Generator."""
     return [as_tensor(np.zeros(KEY.shape, KEY.dtype)) for _ in graph._draws]
-
-
-@contextmanager
-def warning_of_global_draws(stacklevel: int) -> Iterator[None]:
-    before = _global_state()
-    yield
-    after = _global_state()
-    if after is not None and after != (before or _initial_state()):
-        message = f"a draw from NumPy's global random state while tracing {_ADVICE}"
-        warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 2)
-
-
-def _global_state() -> bytes | None:
-    """None until something imports numpy.random, which takes ten times as long as a trace."""
-    if "numpy.random" not in sys.modules:
-        return None
-    return pickle.dumps(np.random.mtrand.get_bit_generator().state)
-
-
-def _initial_state() -> bytes:
-    generator = np.random.mtrand.get_bit_generator()
-    return pickle.dumps(type(generator)(generator.seed_seq).state)  # type: ignore[arg-type]

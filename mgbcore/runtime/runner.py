@@ -5,6 +5,7 @@ from typing import Any
 from mgbcore._errors import StaleProgramError
 from mgbcore._ext.arenas import Arenas
 from mgbcore._ext.cache import BoundedCache
+from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.inference import host_values
@@ -33,14 +34,12 @@ class Runner:
             for x in (*stage.inputs, *(x for node in stage.waiting for x in awaited(node)))
         }
 
-    def fixed_plan(self, tensors: list[Tensor]) -> Planned | None:
-        """The one plan for all calls with these layouts, if their values cannot change it."""
+    def fixed_plan(self, inputs: list[TensorLayout], results: list[TensorLayout]) -> Planned | None:
+        """The one plan from and to these layouts, if the inputs' values cannot change it."""
         first, *others = self._stages
         if others or first.waiting:
             return None
-        return self._planned(
-            first, dict(zip(self._inputs, tensors + self._blank_keys, strict=True))
-        )
+        return Planned(lower(first, inputs, {}, results), self._arenas)
 
     def run(self, tensors: list[Tensor], out: Any = None) -> list[Tensor]:
         may_be_stale, self._is_fresh = self._has_checks and not self._is_fresh, False

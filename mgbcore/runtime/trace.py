@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from mgbcore._errors import calling_site, locate, raising_site
 from mgbcore._ext import trees
 from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor, at_address, may_overlap
-from mgbcore.device.device import as_device
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.tensor import Tensor, at_address
+from mgbcore.device.device import Device, as_device
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.inference import evaluate
 from mgbcore.graph.node import Node
@@ -19,9 +20,10 @@ from mgbcore.ops.apply import attributed_site, current_recorder, expanded, recor
 from mgbcore.ops.copies import Copy
 from mgbcore.ops.gradients import WithGradientOf
 from mgbcore.ops.operator import DepType, Operator
+from mgbcore.ops.reductions import Sum
 from mgbcore.ops.spec import Spec
 from mgbcore.ops.views import Alias, View
-from mgbcore.runtime.randomness import as_result, source_in, warning_of_global_draws
+from mgbcore.runtime.randomness import as_result, check_is_kept, source_in
 from mgbcore.runtime.traced import TracedTensor, Variable, traced, write_error
 
 _CAPTURED = "an array that it captured or made with plain NumPy"
@@ -38,6 +40,11 @@ class Trace:
         self.arguments: list[Tensor] = []
         self._examples: dict[Node, Tensor] = {}  # values in the call being traced, as needed
         self._captured: dict[Hashable, Node] = {}
+        # What a deferred call has found out already: its random keys, and its mask's true entries.
+        self.drawn_keys: list[Tensor] = []
+        self.known_count: int | None = None
+        # The bit generators that the traced code has made.
+        self.new_generators: list[Any] = [] if self.outer is None else self.outer.new_generators
 
     @property
     def is_open(self) -> bool:
@@ -61,18 +68,30 @@ class Trace:
         self.arguments.append(argument)
         return traced(Variable(self, node, "its argument"), is_scalar=is_scalar)
 
+    def add_input(self, layout: TensorLayout, device: Device) -> TracedTensor:
+        """One whose value is not at hand, and which may be written."""
+        node = self.graph._add_input(Spec(layout.shape, layout.dtype), layout, device)
+        return traced(Variable(self, node))
+
+    def add_example(self, x: Tensor, value: Tensor) -> None:
+        """The value of an input in the call being traced, for a view that it moves."""
+        self._examples[self.node_of(x)] = value
+
     def add_open_input(self, spec: Spec) -> Tensor:
         layout = None if spec.shape else as_tensor(np.empty((), spec.dtype)).layout
         node = self.graph._add_input(spec, layout, as_device(spec.device))
         return traced(Variable(self, node, "its argument"))
 
     def draw_key(self, generator: Any) -> Tensor:
+        if self.drawn_keys:
+            return self.drawn_keys.pop(0)
+        check_is_kept(generator, self.new_generators)
         return traced(Variable(self, self.graph._add_draw(source_in(self.graph, generator))))
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
         """Records the function, whose arrays become the outputs. Returns how they nest."""
         try:
-            with recording(self), warning_of_global_draws(stacklevel=3):
+            with recording(self):
                 structure, results = trees.flatten(function(*args, **kwargs))
                 self.graph.outputs = [self.node_of(as_tensor(result)) for result in results]
                 structure = trees.replace_statics(structure, partial(as_result, self.graph))
@@ -134,19 +153,9 @@ class Trace:
 
     def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
         node = self.node_of(tensor)
+        if self.known_count is not None and isinstance(node.operator, Sum):
+            return np.array(self.known_count)
         return None if node.constant is None else node.constant.numpy()
-
-    def value_to_store(self, tensor: Tensor, target: Tensor) -> Tensor | None:
-        # An uncompiled `grad` runs its function once for each call, and copies what that captures
-        # when it is read, so the write can happen while tracing. Arguments are read afterwards.
-        outermost, arguments = self, list(self.arguments)
-        while outermost.outer is not None:
-            outermost = outermost.outer
-            arguments += outermost.arguments
-        is_argument = any(not x._is_traced and may_overlap(target, x) for x in arguments)
-        if is_argument or not outermost.keeps_gradients:
-            return None
-        return self._peek(self.node_of(tensor))
 
     def _peek(self, wanted: Node) -> Tensor | None:
         """The value in the call being traced. None if there is no call, or the data shapes it."""

@@ -48,11 +48,12 @@ class Origin(NamedTuple):
 class TracedTensor(Tensor):
     """A tensor with a layout and no values."""
 
-    __slots__ = ("_node", "_origin", "_variable", "_version")
+    __slots__ = ("_is_weak", "_node", "_origin", "_variable", "_version")
     _variable: Variable
     _origin: Origin | None
     _node: Node  # its value at the time when the variable held `_version`
     _version: Node
+    _is_weak: bool  # it stands for a Python number, which takes the dtype of an array beside it
 
     def _apply_view(
         self, operator: ViewLike, *bounds: Node, is_bound: bool = False
@@ -144,8 +145,8 @@ class OpenTensor(TracedTensor):
         )
 
 
-def traced(variable: Variable, *, is_scalar: bool = False) -> TracedTensor:
-    return _create(variable, variable.node, None, True, is_scalar)
+def traced(variable: Variable, *, is_scalar: bool = False, is_writable: bool = True) -> TracedTensor:
+    return _create(variable, variable.node, None, is_writable, is_scalar)
 
 
 def _create(
@@ -155,7 +156,7 @@ def _create(
     if layout is None:
         kind, layout = OpenTensor, stand_in(node.spec)
     tensor = without_data(kind, layout, node.device, writable, is_scalar)
-    tensor._variable, tensor._origin = variable, origin
+    tensor._variable, tensor._origin, tensor._is_weak = variable, origin, False
     tensor._node, tensor._version = node, variable.node
     return tensor
 

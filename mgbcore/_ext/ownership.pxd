@@ -1,0 +1,3 @@
+from mgbcore._ext.tensor cimport Tensor
+
+cdef object owning_array(Tensor tensor)

@@ -1,0 +1,178 @@
+"""Rules for arrays' attributes, for the views that are made most often, and for Tensor's extras."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mgbcore._ext import axes, hooks
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.deferring import Deferring, is_pending, is_writable, layout_of
+from mgbcore._ext.hooks import method_named
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.pending import Kind
+from mgbcore._ext.signatures import Growth, Rule
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops import parts
+from mgbcore.ops.apply import apply
+from mgbcore.ops.copies import NO_VIEW, Copy
+from mgbcore.runtime.flags import Flags
+
+_NOTHING = slice(0)
+
+
+def _is_pending_array(x: Any) -> bool:
+    return is_pending(x) and not isinstance(x, np.generic)
+
+
+def _transposed(deferrer: Deferring, x: Any, /, *order: Any) -> Any:
+    if not _is_pending_array(x):
+        return x if is_pending(x) and not order else NotImplemented
+    given = order[0] if len(order) == 1 else order or None
+    return deferrer.view(x, axes.permuted(layout_of(x), range(x.ndim)[::-1] if given is None else given))
+
+
+def _matrices_transposed(deferrer: Deferring, x: Any) -> Any:
+    return _transposed(deferrer, x, *range(x.ndim - 2), -1, -2)
+
+
+def _reshaped(deferrer: Deferring, x: Any, /, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
+    """A copy, if one is needed, and then a view. So the new lengths are in no signature."""
+    if order not in ("C", "F") or not shape or not isinstance(x, np.ndarray | np.generic | Tensor):
+        return NotImplemented
+    lengths = shape[0] if len(shape) == 1 else shape
+    if order == "F":
+        reversed_lengths = np.atleast_1d(lengths).tolist()[::-1]
+        turned = _reshaped(deferrer, deferrer.apply(np.transpose, x), reversed_lengths, copy=copy)
+        return turned if turned is NotImplemented else deferrer.apply(np.transpose, turned)
+    if isinstance(x, np.generic):
+        if lengths == () or type(x) is np.memmap:
+            return NotImplemented
+        x = deferrer.apply(np.asarray, x)
+    layout = layout_of(x)
+    if layout is None:
+        return NotImplemented
+    if layout.try_reshape(lengths) is None or copy:
+        if copy is False:
+            return NotImplemented
+        copied = deferrer.defer(_COPY_FOR_RESHAPE, x) if not copy and type(x) is not np.memmap else NotImplemented
+        x = deferrer.apply(method_named("copy"), x) if copied is NotImplemented else copied
+    if not is_pending(x):
+        return hooks.call_unwatched(x.reshape, lengths)
+    return deferrer.view(x, layout_of(x).try_reshape(lengths))
+
+
+def _copy_for_reshape(x: Tensor) -> Tensor:
+    return apply(Copy(None, "C", NO_VIEW), x)
+
+
+_COPY_FOR_RESHAPE = Rule("x.reshape", method_named("copy"), _copy_for_reshape)
+
+
+def _reshape_function(deferrer: Deferring, a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+    return _reshaped(deferrer, a, shape, order=order, copy=copy)
+
+
+def _part(position: int, deferrer: Deferring, x: Any) -> Any:
+    if not is_pending(x):
+        return NotImplemented
+    if x.dtype.kind != "c":
+        return deferrer.defer(_IMAGINARY_ZEROS, x) if position else x
+    layout = layout_of(x)
+    halves = TensorLayout(layout.shape, np.finfo(layout.dtype).dtype, [2 * step for step in layout.stride])
+    view = deferrer.view(x, halves, position)
+    return deferrer.index(view, ()) if isinstance(x, np.generic) else view
+
+
+_IMAGINARY_ZEROS = Rule("np.imag", np.imag)
+
+
+def _our_part(position: int, deferrer: Deferring, x: Any) -> Any:
+    return _part(position, deferrer, as_tensor_view(deferrer, x))
+
+
+def _flags(deferrer: Deferring, x: Any) -> Any:
+    is_array = isinstance(x, np.ndarray)
+    return Flags(layout_of(x), is_writable(x), x) if is_array else NotImplemented
+
+
+# Tensor's extras, which work on any array
+
+
+def as_tensor_view(deferrer: Deferring, x: Any) -> Any:
+    if isinstance(x, Tensor):
+        return x
+    return deferrer.view(x, layout_of(x), 0, Kind.TENSOR) if is_pending(x) else as_tensor(x)
+
+
+def _extra(name: str, deferrer: Deferring, x: Any) -> Any:
+    if isinstance(x, Tensor):
+        return NotImplemented
+    return hooks.attribute(as_tensor_view(deferrer, x), name)
+
+
+def _to_device(deferrer: Deferring, x: Any, device: Any, /, **kwargs: Any) -> Any:
+    if isinstance(x, Tensor):
+        return deferrer.defer(_TO_DEVICE, x, device, **kwargs)
+    if isinstance(device, str) and device == "cpu" and not kwargs:
+        return x
+    return deferrer.apply(method_named("to_device"), as_tensor_view(deferrer, x), device, **kwargs)
+
+
+_TO_DEVICE = Rule("x.to_device", method_named("to_device"), is_ours=True)
+
+
+class At:
+    """`x.at` in watched code."""
+
+    def __init__(self, x: Any, key: Any = ...) -> None:
+        self._x, self._key = x, key
+
+    def __getitem__(self, key: Any) -> "At":
+        return At(self._x, key)
+
+    def __getattr__(self, name: str) -> Callable[[Any], Any]:
+        if name not in ("set", "add", "max", "min"):
+            raise AttributeError(f"x.at[key] has set, add, max and min; got {name!r}")
+        return partial(self._updated, name)
+
+    def _updated(self, name: str, values: Any, /) -> Any:
+        deferrer = hooks.current_watcher()
+        if not isinstance(deferrer, Deferring):
+            return _updated(name, self._x, self._key, values)
+        return deferrer.apply(_updated, name, self._x, self._key, values)
+
+    __iter__ = None
+
+
+def _updated(name: str, x: Any, key: Any, values: Any) -> Any:
+    return getattr(as_tensor(x).at[key], name)(values)
+
+
+def _view_rule(name: str, handler: Callable[..., Any], growth: Growth = Growth.NEVER, **others: Any) -> Rule:
+    return Rule(name, handler=handler, growth=growth, written=_NOTHING, **others)
+
+
+RULES: dict[Any, Rule] = {
+    "T": _view_rule("x.T", _transposed),
+    "mT": _view_rule("x.mT", _matrices_transposed),
+    "real": _view_rule("x.real", partial(_part, 0)),
+    "imag": _view_rule("x.imag", partial(_part, 1)),
+    "flags": _view_rule("x.flags", _flags),
+    "at": _view_rule("x.at", lambda deferrer, x: At(x)),
+    **{name: _view_rule(f"x.{name}", partial(_extra, name)) for name in ("format", "layout", "physical", "to_format")},
+    method_named("transpose"): _view_rule("x.transpose", _transposed),
+    method_named("reshape"): _view_rule("x.reshape", _reshaped, Growth.BY_BROADCASTING),
+    method_named("to_device"): _view_rule("x.to_device", _to_device, Growth.ALWAYS, is_ours=True),
+    **{
+        method_named(name): Rule(f"x.{name}", method_named(name), is_ours=True, written=_NOTHING)
+        for name in ("physical", "to_format")
+    },
+    np.reshape: _view_rule("np.reshape", _reshape_function, Growth.BY_BROADCASTING),
+    np.real: _view_rule("np.real", partial(_part, 0)),
+    np.imag: _view_rule("np.imag", partial(_part, 1)),
+    parts.real: _view_rule("mg.real", partial(_our_part, 0), is_ours=True),
+    parts.imag: _view_rule("mg.imag", partial(_our_part, 1), is_ours=True),
+    _updated: Rule("x.at", _updated, is_ours=True, written=_NOTHING),
+}

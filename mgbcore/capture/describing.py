@@ -1,0 +1,258 @@
+"""Works out what a call gives, writes and risks, by tracing it alone on operands without values."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mgbcore._errors import TraceError
+from mgbcore._ext import axes, trees
+from mgbcore._ext.hooks import Method, call_unwatched
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.pending import Description, Kind, Operand, Result
+from mgbcore._ext.signatures import Signature
+from mgbcore._ext.tensor import Tensor
+from mgbcore.capture.probing import Probed, probe
+from mgbcore.capture.script import TENSOR_KINDS, as_kind_in_trace, traced_call
+from mgbcore.device.device import CPU
+from mgbcore.graph.node import Node
+from mgbcore.ops.apply import recording
+from mgbcore.ops.arithmetic import Pow
+from mgbcore.ops.assignment import Overwrite
+from mgbcore.ops.copies import AsContiguous, Copy, FullLike
+from mgbcore.ops.elementwise import Elementwise
+from mgbcore.ops.gather import Gather, Scatter
+from mgbcore.ops.gradients import StopGradient
+from mgbcore.ops.operator import DepType, Operator
+from mgbcore.ops.products import Matmul
+from mgbcore.ops.reductions import Argmax, Argmin, Extreme, Reduction
+from mgbcore.ops.selection import Require
+from mgbcore.ops.selectors import ByMask
+from mgbcore.ops.spec import is_dense
+from mgbcore.ops.views import Alias, View
+from mgbcore.runtime.trace import Trace
+from mgbcore.runtime.traced import TracedTensor
+
+# Roughly what a planned program saves on NumPy's time, in nanoseconds for each byte that NumPy
+# reads or writes. Its indexing and its reductions are the slower.
+_SAVED_ON_MAPS, _SAVED_ON_OTHERS = 0.02, 0.06
+_CHECKED_INDICES = 64
+
+
+class OpenShapeError(TraceError):
+    """The lengths of a call's results depend on its operands' values."""
+
+
+def describe(description: Description, operands: list[Operand]) -> None:
+    try:
+        call_unwatched(_describe, description, operands)
+    except Exception as error:
+        # It is kept, and so must not lead to the frames of the call that met it.
+        error.__context__ = error.__cause__ = None
+        description.refusal = error.with_traceback(None)
+
+
+def _describe(description: Description, operands: list[Operand]) -> None:
+    signature = description.signature
+    with recording(None):
+        trace = Trace(keeps_gradients=signature.is_differentiated)
+    with recording(trace):
+        inputs = [_input_for(trace, operand) for operand in operands]
+        before = list(trace.graph.inputs)
+        structure, arrays = trees.flatten(traced_call(trace, description, inputs))
+        nodes = [trace.node_of(array) for array in arrays]
+    written = {i: x._variable.node for i, x in enumerate(inputs) if x._variable.node is not before[i]}
+    if not (arrays or written):
+        raise TraceError(f"{signature.rule.name} gives no array")
+    if any(None in node.spec.shape for node in nodes):
+        raise OpenShapeError(f"the shape that {signature.rule.name} gives depends on the values")
+    results = [_result(signature, x, node, inputs) for x, node in zip(arrays, nodes, strict=True)]
+    description.results = _as_in_numpy(description, results, operands)
+    fresh = [node for node, x in zip(nodes, description.results, strict=True) if x.viewed < 0]
+    description.structure, description.written = structure, tuple(written)
+    description.writes_all = all(map(_is_whole_write, written.values()))
+    description.flows = tuple(_flow(node, before) for node in (*written.values(), *fresh))
+    description.draws = tuple(trace.graph._draws.values())
+    trace.graph.outputs = [*written.values(), *fresh]
+    _weigh(description, trace.graph._live_nodes(), dict(zip(before, operands, strict=True)))
+
+
+def _input_for(trace: Trace, operand: Operand) -> TracedTensor:
+    x = trace.add_input(operand.layout, operand.device or CPU)
+    if operand.kind is Kind.NUMBER and (value := operand.tensor) is not None:
+        trace.add_example(x, value)
+    return as_kind_in_trace(trace, x, operand.kind, is_writable=operand.is_writable)
+
+
+# Results
+
+
+def _result(signature: Signature, array: Any, node: Node, inputs: list[TracedTensor]) -> Result:
+    kind, device = _kind_of(signature, array, node), None if node.device is CPU else node.device
+    owners = [x._variable for x in inputs]
+    if isinstance(array, TracedTensor) and array._variable in owners:
+        position = owners.index(array._variable)
+        place = _place_of_view(array, inputs[position], signature.is_differentiated)
+        is_alike = (signature.kinds[position] in TENSOR_KINDS) == (kind in TENSOR_KINDS)
+        is_operand = array is inputs[position] and (is_alike or signature.rule.result_kind is None and not signature.rule.is_ours)
+        if place is not None and signature.kinds[position] not in (Kind.SCALAR, Kind.NUMBER):
+            return Result(kind, place[0], device, array._writable, position, place[1], is_operand)
+    layout = node.layout or TensorLayout(node.spec.shape, node.spec.dtype)
+    if not is_dense(layout):
+        layout = axes.dense(layout.shape, layout.dtype, axes.kept_order(layout))
+    return Result(kind, layout, device)
+
+
+def _kind_of(signature: Signature, array: Any, node: Node) -> Kind:
+    rule = signature.rule
+    if rule.result_kind is not None and node.device is CPU:
+        return Kind(rule.result_kind)
+    deciding = signature.kinds[:1] if isinstance(rule.plain, Method) or rule.name == "indexing" else signature.kinds
+    is_scalar = isinstance(array, Tensor) and array._is_scalar
+    if rule.is_ours or node.device is not CPU or any(kind in TENSOR_KINDS for kind in deciding):
+        return Kind.TENSOR_SCALAR if is_scalar else Kind.TENSOR
+    return Kind.SCALAR if is_scalar else Kind.ARRAY
+
+
+def _place_of_view(
+    view: TracedTensor, viewed: TracedTensor, is_differentiated: bool
+) -> tuple[TensorLayout, int] | None:
+    """Its layout and offset. None if it is more than that, or may be a copy."""
+    chain = []
+    while view is not viewed and view._origin is not None:
+        chain.append(view._origin)
+        view = view._origin.parent
+    layout, offset = viewed.layout, 0
+    for origin in reversed(chain):
+        operator = origin.view
+        if not isinstance(operator, View) or origin.bounds or operator.destination is not None:
+            return None
+        alters_gradient = isinstance(operator, Alias) and not isinstance(operator, AsContiguous)
+        if not operator.can_view(layout) or (alters_gradient and is_differentiated):
+            return None
+        layout, step = operator.view(layout)
+        offset += step
+    return layout, offset
+
+
+def _as_in_numpy(
+    description: Description, results: list[Result], operands: list[Operand]
+) -> tuple[Result, ...]:
+    """The results with NumPy's types and memory order. Notes any doubt that they are like NumPy's."""
+    signature = description.signature
+    if not results or any(x.kind in TENSOR_KINDS for x in results) or signature.rule.must_plan:
+        return tuple(results)
+    if any(not x.layout.size for x in operands):
+        description.doubt = "an operand is empty"  # for which NumPy has warnings of its own
+    if signature.probed is None:
+        signature.probed = probe(signature, operands) or []
+    if len(signature.probed) != len(results):
+        if any(x.viewed < 0 and x.layout.ndim != 1 for x in results):
+            description.doubt = "the memory order of NumPy's result is not known"
+        return tuple(results)
+    return tuple(_reconciled(description, *pair) for pair in zip(results, signature.probed, strict=True))
+
+
+def _reconciled(description: Description, ours: Result, theirs: Probed) -> Result:
+    layout, is_scalar = ours.layout, issubclass(theirs.type, np.generic)
+    is_plain = is_scalar or theirs.type is np.ndarray or theirs.is_operand
+    if not is_plain or theirs.dtype is not layout.dtype or len(theirs.order) != layout.ndim:
+        description.doubt = f"NumPy's result is a {theirs.type.__name__} of {theirs.dtype!r}"
+        return ours
+    if theirs.is_view and ours.viewed < 0:
+        description.doubt = "NumPy's result is a view"
+        return ours
+    if theirs.is_view:
+        is_operand = theirs.is_operand and (ours.is_operand or description.signature.kinds[ours.viewed] not in TENSOR_KINDS)
+        return Result(Kind.ARRAY, layout, None, theirs.is_writable, ours.viewed, ours.offset, is_operand)
+    layout = axes.dense(layout.shape, layout.dtype, theirs.order)
+    return Result(Kind.SCALAR if is_scalar else Kind.ARRAY, layout, None, theirs.is_writable)
+
+
+# Effects and costs
+
+
+def _is_whole_write(node: Node) -> bool:
+    if isinstance(node.operator, Overwrite):
+        original, value, *bounds = node.inputs
+        part = original.layout
+        if part is None or bounds:
+            return False
+        for view in node.operator.views:
+            part = view.view(part)[0]
+        return part.size == math.prod(node.spec.shape) and _is_whole_write(value)
+    return not isinstance(node.operator, Scatter)
+
+
+def _flow(output: Node, inputs: Sequence[Node]) -> tuple[int, ...]:
+    """The positions of the inputs that a gradient of the output reaches."""
+    reached, pending = set(), [output]
+    while pending:
+        node = pending.pop()
+        if node in reached or node.spec.dtype.kind in "biu":
+            continue
+        reached.add(node)
+        if node.operator is not None and not isinstance(node.operator, StopGradient):
+            shapes_only = node.operator.positions(DepType.SHAPE, len(node.inputs))
+            pending += [x for i, x in enumerate(node.inputs) if i not in shapes_only]
+    return tuple(position for position, node in enumerate(inputs) if node in reached)
+
+
+def _weigh(description: Description, nodes: list[Node], operands: dict[Node, Operand]) -> None:
+    signature = description.signature
+    is_on_tensors = signature.rule.is_ours or any(kind in TENSOR_KINDS for kind in signature.kinds)
+    for node in nodes:
+        operator = node.operator
+        if operator is None or isinstance(operator, View):
+            continue
+        is_map = isinstance(operator, Elementwise | Copy | Overwrite)
+        touched = [node, *node.inputs]
+        if isinstance(operator, Gather | Scatter | FullLike):
+            touched = touched[2:] if isinstance(operator, Scatter) else [node, *touched[2:]]
+        sizes = [math.prod(n or 1 for n in x.spec.shape) for x in touched]
+        nbytes = sum(n * x.spec.dtype.itemsize for n, x in zip(sizes, touched, strict=True))
+        description.size = max(description.size, *sizes)
+        description.operator_count += 1
+        description.is_blank = isinstance(operator, FullLike)
+        if not (description.is_blank or isinstance(operator, Overwrite)):
+            description.saving += nbytes * (_SAVED_ON_MAPS if is_map else _SAVED_ON_OTHERS)
+        description.is_costly |= not is_map
+        description.is_inexact |= _reorders_rounding(operator, node)
+        if isinstance(operator, Matmul) and node.spec.dtype.kind in "fc" and not is_on_tensors:
+            description.is_product, description.is_by_vector = True, 1 in node.spec.shape[-2:]
+        description.may_fail |= may_fail(node) and not _is_known_to_pass(node, operands)
+        if isinstance(operator, Copy | Overwrite | Scatter) and node.spec.dtype.kind not in "bc":
+            if any(x.spec.dtype.kind == "c" for x in node.inputs[isinstance(operator, FullLike) :]):
+                description.doubt = description.doubt or _complex_doubt(description)
+
+
+def _complex_doubt(description: Description) -> str | None:
+    is_numpys = not any(kind in TENSOR_KINDS for kind in description.signature.kinds)
+    return "NumPy warns when it drops imaginary parts" if is_numpys else None
+
+
+def _reorders_rounding(operator: Operator, node: Node) -> bool:
+    is_exact = isinstance(operator, Extreme | Argmax | Argmin) or node.spec.dtype.kind in "biu"
+    return isinstance(operator, Reduction | Matmul) and not is_exact
+
+
+def may_fail(node: Node) -> bool:
+    """Whether it may raise for some values, or has an effect."""
+    operator = node.operator
+    if isinstance(operator, Scatter) and isinstance(operator.selector, ByMask):
+        return bool(node.inputs[1].spec.shape)
+    if isinstance(operator, Pow):
+        return node.spec.dtype.kind == "i"
+    runs_python = type(operator).compute is not Operator.compute if operator else False
+    return runs_python or isinstance(operator, Gather | Scatter | Require)
+
+
+def _is_known_to_pass(node: Node, operands: dict[Node, Operand]) -> bool:
+    """Whether the dtype of its only index keeps that within the table."""
+    operator = node.operator
+    if not isinstance(operator, Gather) or len(node.inputs) != 2:
+        return False
+    table, index = node.inputs
+    length = table.spec.shape[operator.selector.axes[0]]
+    return length is not None and np.iinfo(index.spec.dtype).max < length

@@ -1,0 +1,234 @@
+"""Rules for subscripts, assignments and `ufunc.at`.
+
+A key's integers and slices make a view first. They then decide only where an operand lies, and are
+no part of any signature.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.deferring import Deferring, are_same_elements, is_basic, is_pending, is_writable, layout_of
+from mgbcore._ext.hooks import method_named
+from mgbcore._ext.signatures import Rule
+from mgbcore._ext.tensor import Tensor
+from mgbcore.ops import indexing, selection
+from mgbcore.ops.copies import converted
+
+_WHOLE, _FIRST = slice(None), slice(1)
+_ARRAYS = np.ndarray | Tensor
+
+
+def _assign(target: Any, value: Any) -> None:
+    target[...] = value
+
+
+def _assign_at(target: Any, key: Any, value: Any) -> None:
+    target[key] = value
+
+
+def _assign_where_in_trace(target: Tensor, key: tuple[Tensor], value: Tensor) -> None:
+    """As one map, which fuses with the mask and with the target's old values."""
+    mask = key[0][(..., *[None] * (target.ndim - key[0].ndim))]
+    selection.where(mask, converted(value, target.dtype, copy=False), target, out=target)
+
+
+def _dtype_of_target(target: Any, *others: Any) -> list[Any]:
+    return [target] * (1 + len(others))
+
+
+def _dtype_for_copy(target: Any, source: Any, casting: Any = "same_kind", **others: Any) -> list[Any]:
+    np.copyto(np.empty((), target), source, casting)  # which raises unless the rule allows it
+    return [target] * 2
+
+
+_ITEM = Rule("indexing", operator.itemgetter(()))
+_GATHER = Rule("indexing", operator.getitem)
+_ASSIGN = Rule("an assignment", _assign, number_dtypes=_dtype_of_target, is_elementwise=True)
+_SCATTER = Rule("an assignment", _assign_at, number_dtypes=_dtype_of_target)
+_ASSIGN_WHERE = Rule("an assignment", _assign_at, _assign_where_in_trace, number_dtypes=_dtype_of_target)
+
+
+def _entries(deferrer: Deferring, key: Any) -> list[Any]:
+    """Integers, slices of them, None, Ellipsis and arrays with axes. Anything else raises."""
+    return [_entry(deferrer, entry) for entry in (key if isinstance(key, tuple) else (key,))]
+
+
+def _entry(deferrer: Deferring, entry: Any) -> Any:
+    if isinstance(entry, slice):
+        bounds = entry.start, entry.stop, entry.step
+        return slice(*(x if x is None else operator.index(x) for x in bounds))
+    if isinstance(entry, list | tuple | range):
+        entry = deferrer.apply(np.asarray, entry) if len(entry) else np.zeros(0, np.intp)
+    if entry is None or entry is ... or (isinstance(entry, _ARRAYS) and entry.ndim):
+        return entry
+    if isinstance(entry, bool | np.bool_ | np.ndarray) or getattr(entry, "dtype", None) == np.bool_:
+        raise TypeError("a truth value, or an array without axes, is among the indices")
+    return operator.index(entry)
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, _ARRAYS) and entry.dtype.kind == "b"
+
+
+def _split(deferrer: Deferring, x: Any, entries: list[Any]) -> tuple[Any, tuple[Any, ...]]:
+    """A view of `x`, and a key for it that has no number but 0."""
+    if sum(isinstance(entry, _ARRAYS) for entry in entries) > 1 and any(map(_is_mask, entries)):
+        entries = [
+            index
+            for entry in entries
+            for index in (_coordinates(deferrer, x, entries, entry) if _is_mask(entry) else [entry])
+        ]
+    basic: list[Any] = []
+    rest: list[Any] = []
+    for entry in entries:
+        if isinstance(entry, _ARRAYS):
+            basic += [_WHOLE] * (entry.ndim if _is_mask(entry) else 1)
+            rest.append(entry)
+        elif isinstance(entry, int):
+            # Beside arrays an integer counts as one, for where the result's axes go.
+            basic.append(slice(entry, entry + 1 or None))
+            rest.append(0)
+        else:
+            basic += [] if entry is None else [entry]
+            rest.append(_WHOLE if isinstance(entry, slice) else entry)
+    return deferrer.index(x, tuple(basic)), tuple(rest)
+
+
+def _coordinates(deferrer: Deferring, x: Any, entries: list[Any], mask: Any) -> tuple[Any, ...]:
+    widths = [e.ndim if _is_mask(e) else e is not None and e is not ... for e in entries]
+    place = next(i for i, entry in enumerate(entries) if entry is mask)
+    is_from_end = any(entry is ... for entry in entries[:place])
+    axis = x.ndim - sum(widths[place:]) if is_from_end else sum(widths[:place])
+    if mask.shape != x.shape[axis : axis + mask.ndim]:
+        raise IndexError(f"a mask of shape {mask.shape} does not match an array of shape {x.shape}")
+    return np.nonzero(np.asarray(deferrer.peek(mask, "a mask's positions")))
+
+
+def _is_small(deferrer: Deferring, x: Any, key: tuple[Any, ...], *others: Any) -> bool:
+    """Whether a few rows of a large array are all that is touched."""
+    indices = [entry for entry in key if isinstance(entry, _ARRAYS)]
+    if deferrer.records_all or deferrer.tapes or any(map(is_pending, (x, *indices, *others))):
+        return False
+    if any(map(_is_mask, indices)) or isinstance(x, Tensor):
+        return False
+    lengths = sorted(x.shape)
+    row = math.prod(x.shape[len(key) :]) if len(indices) == len(key) else math.prod(lengths[len(indices) :])
+    return math.prod(np.broadcast_shapes(*(index.shape for index in indices))) * row < deferrer.smallest
+
+
+def _get(deferrer: Deferring, x: Any, key: Any) -> Any:
+    entries = _entries(deferrer, key)
+    if isinstance(x, np.generic):
+        return deferrer.defer(_GATHER, x, tuple(entries))
+    if is_basic(tuple(entries)):
+        return deferrer.index(x, tuple(entries))
+    view, key = _split(deferrer, x, entries)
+    if _is_small(deferrer, view, key):
+        return NotImplemented
+    masks = list(filter(_is_mask, key))
+    if not masks:
+        return deferrer.defer(_GATHER, view, key)
+    elements = deferrer.peek(masks[0], "the number of a mask's true entries")
+    return deferrer.defer_with_lengths(_GATHER, deferrer.count_true(elements), (view, key), {})
+
+
+def _as_value(x: Any, value: Any) -> Any:
+    """A list's numbers take the target's dtype at once, as a single number does."""
+    if isinstance(value, list | tuple) and not any(isinstance(item, _ARRAYS | np.generic) for item in value):
+        return np.array(value, x.dtype)
+    # NumPy checks that a scalar fits an integer, and casts an array unchecked.
+    if isinstance(value, np.generic) and x.dtype.kind in "iu" and not np.can_cast(value.dtype, x.dtype):
+        raise TypeError("a scalar may not fit the target")
+    return value
+
+
+def assign_to_view(deferrer: Deferring, view: Any, value: Any) -> Any:
+    if are_same_elements(view, value) and is_writable(view):
+        return None  # the end of `x[key] += y`
+    value = _as_value(view, value)
+    if isinstance(value, list | tuple):
+        value = deferrer.apply(np.array, value, view.dtype)
+    return deferrer.assign(_ASSIGN, view, value)
+
+
+def _set(deferrer: Deferring, x: Any, key: Any, value: Any) -> Any:
+    entries = _entries(deferrer, key)
+    if isinstance(x, np.generic):
+        return NotImplemented
+    if is_basic(tuple(entries)):
+        has_ellipsis = any(entry is ... for entry in entries)
+        view = deferrer.index(x, (*entries, *[...] * (not has_ellipsis)))
+        is_one_element = not (view.ndim or has_ellipsis)
+        return NotImplemented if is_one_element and np.ndim(value) else assign_to_view(deferrer, view, value)
+    view, key = _split(deferrer, x, entries)
+    value = _as_value(x, value)
+    has_axes = getattr(value, "ndim", 0)
+    if _is_mask(key[0]) and key[0].ndim == x.ndim and has_axes > 1:
+        return NotImplemented
+    is_fusible = is_pending(view) or is_pending(key[0])
+    if is_fusible and not has_axes and _is_mask(key[0]) and key[0].shape == view.shape[: key[0].ndim]:
+        # An integer that is out of bounds has left the view empty.
+        if view.size and all(entry is _WHOLE or entry is ... or type(entry) is int for entry in key[1:]):
+            return deferrer.assign(_ASSIGN_WHERE, view, key[:1], value)
+    return _update(_SCATTER, deferrer, view, key, value)
+
+
+def _update(rule: Rule, deferrer: Deferring, view: Any, key: tuple[Any, ...], value: Any) -> Any:
+    if is_pending(view):
+        result = deferrer.assign(rule, view, key, value)
+        if is_pending(view) or result is not NotImplemented:
+            return result
+    if _is_small(deferrer, view, key) or isinstance(value, list | tuple) or layout_of(view) is None:
+        return NotImplemented
+    if getattr(value, "dtype", view.dtype).kind == "c" != view.dtype.kind:
+        return NotImplemented
+    # As a pure operator it would copy the whole array, so our kernel updates that where it lies.
+    deferrer.at_once(InPlace(rule), (view, key, value), {}, (view,))
+    return None
+
+
+class InPlace:
+    """Our eager kernel for an update. If it raises, the target is as it was."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._function, self.__name__ = rule.plain, rule.name
+
+    def __call__(self, view: Any, key: tuple[Any, ...], value: Any) -> None:
+        self._function(as_tensor(view), key, value)
+
+
+def _combine(rule: Rule, deferrer: Deferring, x: Any, key: Any, value: Any, /) -> Any:
+    entries = _entries(deferrer, key)
+    if is_basic(tuple(entries)):
+        return deferrer.defer(rule, x, tuple(entries), value)
+    value = value if isinstance(value, _ARRAYS) else deferrer.apply(np.asarray, value)
+    return _update(rule, deferrer, *_split(deferrer, x, entries), value)
+
+
+def _fill(deferrer: Deferring, x: Any, value: Any, /) -> Any:
+    return NotImplemented if np.ndim(value) else assign_to_view(deferrer, x, value)
+
+
+def _combining(function: Callable[..., Any], name: str, *, is_ours: bool = False) -> Rule:
+    handler = partial(_combine, Rule(name, function, is_ours=is_ours))
+    return Rule(name, handler=handler, written=_FIRST, is_ours=is_ours)
+
+
+RULES: dict[Any, Rule] = {
+    "one element": _ITEM,
+    operator.getitem: Rule("indexing", handler=_get, written=slice(0)),
+    operator.setitem: Rule("an assignment", handler=_set, written=_FIRST),
+    method_named("fill"): Rule("x.fill", handler=_fill, written=_FIRST),
+    np.copyto: Rule("np.copyto", np.copyto, number_dtypes=_dtype_for_copy, written=_FIRST),
+    **{x.at: _combining(x.at, f"np.{x.__name__}.at") for x in (np.add, np.maximum, np.minimum)},
+    **{
+        x: _combining(x, f"mg.{x.__name__}", is_ours=True)
+        for x in (indexing.add_at, indexing.max_at, indexing.min_at)
+    },
+}

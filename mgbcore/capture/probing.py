@@ -1,0 +1,74 @@
+"""Asks NumPy what kind of result a call has, by making the call on miniature operands."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mgbcore._ext import axes, trees
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.pending import Kind, Operand
+from mgbcore._ext.signatures import Signature
+from mgbcore.ops.spec import Shape, is_dense
+
+_LONGEST = 3  # so that an axis still moves after a difference along it
+_LARGEST = 1 << 16
+
+
+class Probed(NamedTuple):
+    """What holds for one result of all the calls with a signature."""
+
+    type: type
+    dtype: np.dtype[Any]
+    order: Shape  # of the axes in memory
+    is_writable: bool
+    is_view: bool  # of an operand
+    is_operand: bool
+
+
+def probe(signature: Signature, operands: Sequence[Operand]) -> list[Probed] | None:
+    """None if the call fails at that size, as when a fixed argument depends on the lengths."""
+    try:
+        miniatures = [_miniature(operand) for operand in operands]
+        args, kwargs = signature.filled(miniatures)
+        with np.errstate(all="ignore"):
+            results = trees.flatten(signature.rule.plain(*args, **kwargs))[1]
+        return [_probed(result, miniatures) for result in results]
+    except Exception:
+        return None
+
+
+def _probed(result: Any, operands: list[Any]) -> Probed:
+    is_array = isinstance(result, np.ndarray)
+    return Probed(
+        type(result),
+        result.dtype,
+        axes.kept_order(as_tensor(result).layout),
+        not is_array or result.flags.writeable,
+        is_array and any(np.may_share_memory(result, x) for x in operands),
+        is_array and any(result is x for x in operands),
+    )
+
+
+def _miniature(operand: Operand) -> Any:
+    """It has the same stride order, broadcasts and gaps. Its integers are valid as indices."""
+    layout = operand.layout
+    value = layout.dtype.kind not in "iu"
+    if operand.kind is Kind.SCALAR:
+        return layout.dtype.type(value)
+    shape = [min(length, _LONGEST) for length in layout.shape]
+    distinct = [n if step else min(n, 1) for n, step in zip(shape, layout.stride, strict=True)]
+    stored = axes.dense(distinct, layout.dtype, axes.kept_order(layout))
+    if stored.size > _LARGEST:
+        raise ValueError(f"a miniature of shape {shape} is too large")
+    spacing = 1 if is_dense(layout) else 2
+    memory = np.full(stored.size * spacing or 1, value, layout.dtype)
+    strides = _byte_strides(stored.broadcast(shape), spacing)
+    array = np.ndarray(shape, layout.dtype, memory, strides=strides)
+    array.flags.writeable = operand.is_writable
+    return array.view(np.memmap) if operand.kind is Kind.MEMMAP else array
+
+
+def _byte_strides(layout: TensorLayout, spacing: int) -> list[int]:
+    return [step * spacing * layout.dtype.itemsize for step in layout.stride]
