@@ -180,10 +180,10 @@ if _TYPE_CHECKING:
     from mgbcore import planner as planner
     from mgbcore import quant as quant
     from mgbcore import vision as vision
-    from mgbcore.planner.plan import MemoryPlan
     from mgbcore.capture.compile import compile
-    from mgbcore.runtime.config import show_config
     from mgbcore.capture.gradients import custom_vjp, grad, value_and_grad, vjp
+    from mgbcore.planner.plan import MemoryPlan
+    from mgbcore.runtime.config import show_config
     from mgbcore.runtime.program import Program, trace
     from mgbcore.runtime.saving import load
 

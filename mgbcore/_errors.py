@@ -41,11 +41,17 @@ def _is_library(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(("mgbcore.", "numpy."))
 
 
+def quoted(site: tuple[str, int]) -> str:
+    """The file and the line's number, and its text if the source is at hand."""
+    text = linecache.getline(*site).strip()
+    return f"{site[0]}:{site[1]}" + f": {text}" * bool(text)
+
+
 def locate(error: BaseException, site: Site) -> None:
     """Adds the site to the error's message, unless it has one."""
     if site is None or _MARK in str(error):
         return
-    where = f"{_MARK}{site[0]}:{site[1]}: {linecache.getline(*site).strip()}".rstrip(": ")
+    where = _MARK + quoted(site)
     if len(error.args) == 1 and str(error) == error.args[0]:
         error.args = (error.args[0] + where,)
     else:

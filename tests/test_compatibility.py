@@ -15,6 +15,8 @@ import pytest
 
 import mgbcore as mg
 from mgbcore import graph, linalg, nn, planner, quant, vision
+from mgbcore.capture.compile import CacheInfo, CompiledFunction
+from mgbcore.capture.gradients import CustomVjp
 from mgbcore.linalg.singular import SVDResult
 from mgbcore.ops.dtypes import FloatInfo
 from mgbcore.ops.indexing import At
@@ -22,10 +24,8 @@ from mgbcore.ops.operator import registry
 from mgbcore.ops.sets import UniqueAll, UniqueCounts, UniqueInverse
 from mgbcore.ops.sorting import TopK
 from mgbcore.planner.plan import PlannedBuffer, PlannedStep
-from mgbcore.capture.compile import CacheInfo, CompiledFunction
 from mgbcore.runtime.encoding import UnsavedGradient
 from mgbcore.runtime.field_types import is_named_tuple, parameter_classes
-from mgbcore.capture.gradients import CustomVjp
 from mgbcore.runtime.program import InferTypes, TracedGraph
 
 STORED = Path(__file__).with_name("stored")
@@ -58,6 +58,8 @@ def parameters_of(function):
 
 def is_compatible(old, new):
     """Whether every call that fits the old parameters means the same under the new ones."""
+    # A parameter that was needed may gain a default.
+    new = [needed if (needed := p.partition("=")[0]) in old else p for p in new]
     old_order, new_order = ([p for p in ps if p.startswith("positional")] for ps in (old, new))
     added = set(new) - set(old)
     return (
@@ -150,6 +152,7 @@ def test_nothing_in_a_snapshot_is_removed_or_changed(name):
     [
         (lambda x, /, k=0, *, out=None: 0, True),
         (lambda x, /, k=0, more=1, *, also=2, out=None: 0, True),
+        (lambda x=None, /, k=0, *, out=None: 0, True),
         (lambda x, /, k=0: 0, False),
         (lambda x, /, n=0, *, out=None: 0, False),
         (lambda x, /, k=1, *, out=None: 0, False),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from tests.support import assert_same, moving_strides, ramp, random_values, run_python
+from tests.support import assert_same, moving_strides, ramp, random_values
 
 MEAN = np.float32([0.485, 0.456, 0.406])[:, None, None]
 STD = np.float32([0.229, 0.224, 0.225])[:, None, None]
@@ -46,48 +46,35 @@ def test_arguments_and_results_nest():
     assert (got["pair"].right, got["rest"][1:]) == (None, ["text", 2])
 
 
-def test_what_the_cache_key_holds():
+def test_a_recording_is_for_a_class_of_shapes_and_any_numbers():
     scale = mg.compile(lambda x, factor: x * factor)
     x = np.ones((2, 2), np.int8)
-    distinct = [(x, 1), (x, 1.0), (x, True), (x, 0.0), (x, -0.0), (x, float("nan"))]
-    distinct += [(x.T, 1), (x[:1], 1), (x.astype("i2"), 1), (x, np.int8(3))]
-    for array, factor in distinct * 2:
+    distinct = [(x, 1), (x, 1.0), (x, True), (x.T, 1), (x[:1], 1), (x.astype("i2"), 1)]
+    distinct.append((x, np.int8(3)))
+    alike = [(x, 7), (x, 0.0), (x, -0.0), (x, np.nan), (np.ones((5, 9), "i1"), 1), (x, np.int8(5))]
+    for array, factor in distinct + alike:
         assert_same(scale(array, factor), array * factor)
-    assert_same(scale(x + 1, np.int8(5)), (x + 1) * np.int8(5))
-    assert scale.cache_info() == (len(distinct) + 1, len(distinct), 256, len(distinct))
+    assert scale.cache_info() == (len(alike), len(distinct), 256, len(distinct))
+    with pytest.raises(OverflowError):
+        scale(x, 300)
     scale.cache_clear()
     assert scale.cache_info() == (0, 0, 256, 0)
 
 
-def test_slices_may_be_arguments_and_unhashable_values_may_not():
-    part = mg.compile(lambda x, key: x[key])
-    assert_same(part(ramp(5), slice(1, 3)), ramp(5)[1:3])
-    assert_same(part(ramp(5), slice(2, 3)), ramp(5)[2:3])
-    with pytest.raises(TypeError, match="hashable"):
-        part(ramp(5), bytearray(1))
+def test_the_caches_are_bounded():
+    roll = mg.compile(lambda x, shift: np.roll(x, shift))
+    for shift in range(1, 300):
+        assert_same(roll(ramp(3), shift), np.roll(ramp(3), shift))
+    assert roll.cache_info().currsize == len(roll._tables.programs) == 256
 
 
-def test_the_cache_is_bounded_and_keeps_what_is_used():
-    shift = mg.compile(lambda x, amount: x + amount)
-    for amount in range(1, 600):
-        shift(ramp(1), amount)
-        shift(ramp(1), 0)
-    assert shift.cache_info() == (598, 600, 256, 256)
-
-
-def test_results_alias_nothing():
-    constant = np.broadcast_to(ramp(3), (3,))
-
-    @mg.compile
-    def function(x):
-        y = x + 1
-        return x, x[1:], constant, y, y, y[::-1]
-
+def test_no_result_lies_in_an_arena_or_in_an_earlier_result():
+    function = mg.compile(lambda x: (np.sort(x + 1) * 2, np.sort(x)[::-1]))
     x = ramp(3)
-    arrays = [x, constant, *function(x), *function(x)]
+    arrays = [x, *function(x), *function(x)]
     for position, array in enumerate(arrays):
         assert not any(np.shares_memory(array, other) for other in arrays[:position])
-    assert_same(arrays[-1], (x + 1)[::-1])
+    assert_same(arrays[2], x[::-1])
 
 
 def test_results_keep_their_axis_order():
@@ -96,7 +83,7 @@ def test_results_keep_their_axis_order():
         assert moving_strides(mg.compile(function)(x)) == moving_strides(function(x))
 
 
-def test_captured_arrays_are_constants():
+def test_captured_arrays_are_read_when_the_code_reads_them():
     small, large = np.zeros(3), np.zeros(300)
 
     @mg.compile
@@ -160,14 +147,14 @@ def test_a_new_crop_offset_traces_nothing():
     assert compiled.cache_info().misses == 1
 
 
-def test_a_length_that_changes_traces_again():
+def test_a_length_that_changes_is_seen():
     def function(x, start):
         return x * len(x[start:])
 
     compiled = mg.compile(function)
     for start in np.array([1, 1, 3, -2, 9]):
         assert_same(compiled(ramp(5), start), function(ramp(5), start))
-    assert compiled.cache_info()[:2] == (2, 3)
+    assert compiled.cache_info().misses == 1
 
 
 def test_errors_in_a_run_leave_the_function_usable():
@@ -232,54 +219,12 @@ def test_many_threads_share_one_function():
         assert_same(list(pool.map(compiled, inputs)), list(map(function, inputs)))
 
 
-CAPTURED = mg.zeros(3)
-
-
-@pytest.mark.parametrize(
-    ("function", "advice"),
-    [
-        (lambda x: x if x[0] > 0 else -x, "np.where"),
-        (np.asarray, "mg.asarray"),
-        (lambda x: float(x[0]), "needs the values"),
-        (lambda x: x.__iadd__(1), "cannot write to its argument"),
-        (lambda x: x[1:].fill(0), "cannot write to its argument"),
-        (lambda x: CAPTURED.__iadd__(x), "captured"),
-        (lambda x: np.zeros(3).__iadd__(x), "like=x"),
-        (np.fft.fft, "np.fft.fft cannot be traced"),
-    ],
-)
-def test_what_cannot_be_traced_says_what_to_write(function, advice):
-    with pytest.raises(mg.TraceError, match=advice):
-        mg.compile(function)(ramp(3))
-
-
-def test_an_escaped_tensor_is_refused():
+def test_a_tensor_that_escapes_its_trace_is_refused():
     kept = []
-    mg.compile(kept.append)(ramp(3))
-    for use in (mg.negative, np.asarray, lambda x: x[1:], mg.compile(lambda x: x)):
-        with pytest.raises(mg.TraceError, match="outside its compiled function"):
+    mg.trace(kept.append, ramp(3))
+    for use in (mg.negative, np.asarray, lambda x: x[1:], mg.compile(lambda x: x + 1)):
+        with pytest.raises(mg.TraceError, match="outside its trace"):
             use(kept[0])
-    with pytest.raises(mg.TraceError, match="outside its compiled function"):
-        mg.compile(lambda x: x + kept[0])(ramp(3))
-
-
-def test_random_draws_do_not_freeze_silently():
-    with pytest.raises(mg.TraceError, match="Draw outside"):
-        mg.compile(lambda x, rng: x + rng.random(3))(ramp(3), np.random.default_rng(0))
-    with pytest.warns(RuntimeWarning, match="global random state") as caught:
-        mg.compile(lambda x: x + np.random.rand(3))(ramp(3))  # noqa: NPY002
-    assert caught[0].filename == __file__
-
-
-@pytest.mark.parametrize(("use", "warnings"), [("rand()", "1"), ("default_rng(0).random()", "0")])
-def test_a_draw_is_noticed_when_the_trace_itself_imports_numpy_random(use, warnings):
-    code = f"""if True:
-        import warnings, numpy as np, mgbcore as mg
-        with warnings.catch_warnings(record=True) as caught:
-            mg.compile(lambda x: x + np.random.{use})(np.ones(3))
-        print(len(caught))
-    """
-    assert run_python(code) == warnings
 
 
 def test_a_moving_view_of_an_empty_temporary():

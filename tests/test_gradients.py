@@ -29,6 +29,14 @@ def assigned(x, y):
     return z
 
 
+def through_older_views(x, y):
+    canvas = np.zeros((3, 4))
+    row, windows = canvas[1], sliding_window_view(canvas, 2, axis=1)
+    canvas[...] = x * x
+    row *= y
+    return windows * row[0]
+
+
 class Cube(Operator):
     def expand(self, x):
         return mg.stop_gradient(x) ** 3
@@ -54,6 +62,7 @@ CASES = {
     "broadcast": lambda x, y: mg.broadcast_to(y, (2, 3, 4)) * mg.broadcast_arrays(x[:, :1], y)[0],
     "copies": lambda x, y: x.astype(complex).copy("F").astype(float) * mg.full_like(x, y),
     "assignment": assigned,
+    "views of a plain array": through_older_views,
     "where": lambda x, y: mg.where(MASK, x, y * y) + mg.tril(x * x),
     "clip": lambda x, y: mg.clip(x, y - 0.05, y[::-1] + 0.05),
     "complex": lambda x, y: abs(mg.conj(x * 1j + y) * (x - 2j) + 1) + mg.var(x * 1j + x * y),

@@ -182,4 +182,4 @@ def test_scipy_waits_for_the_first_call():
 )
 def test_a_trace_error_names_the_function_as_it_is_written(call, name):
     with pytest.raises(mg.TraceError, match=f"^{name} cannot be traced"):
-        mg.compile(call)(np.eye(2))
+        mg.trace(call, np.eye(2))

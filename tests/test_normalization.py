@@ -151,7 +151,7 @@ def test_inference_fuses_with_what_follows(format, dtype):
     def block(x, skip, vectors):
         return mg.maximum(batch_norm(x, *vectors) + skip, 0)
 
-    plan = mg.compile(lambda x, skip: block(x, skip, vectors)).plan(x, x)
+    plan = mg.trace(lambda x, skip: block(x, skip, vectors), x, x).compile().plan(x, x)
     assert (len(plan.steps), plan.arena_bytes) == (1, 0)
     assert mg.compile(block).plan(x, x, vectors).arena_bytes <= 256
 
@@ -195,23 +195,23 @@ def test_a_compiled_function_updates_its_own_temporaries():
     assert_close(train(*arguments()), trained(*arguments()))
 
 
+@pytest.mark.parametrize("transform", [mg.compile, mg.grad, lambda f: mg.compile(mg.grad(f))])
+def test_statistics_are_updated_where_they_lie(transform):
+    x, mean, var, weight, bias = arguments()
+    _, *want = trained(x, mean, var, weight, bias)
+    transform(lambda x, mean: batch_norm(x, mean, var, training=True).sum())(x, mean)
+    assert_close([mean, var], want)
+
+
 def test_updates_that_a_trace_cannot_make():
     x, mean, var, _, _ = arguments()
 
     def loss(x, mean, var):
         return batch_norm(x, mean, var, training=True).sum()
 
-    for call in (
-        lambda: mg.compile(loss)(x, mean, var),
-        lambda: mg.compile(lambda x: loss(x, mean, var))(x),
-        lambda: mg.compile(mg.grad(lambda x: loss(x, mean, var)))(x),
-        lambda: mg.trace(lambda x: loss(x, mean, var), OPEN_IMAGE),
-        lambda: mg.grad(loss)(x, mean, var),
-        lambda: mg.grad(lambda x, var: loss(x, mean, var))(x, var),
-        lambda: mg.grad(lambda x, same: loss(x, mean, var) * same.sum())(x, var[1:]),
-    ):
+    for function, specs in ((loss, (x, mean, var)), (lambda x: loss(x, mean, var), [OPEN_IMAGE])):
         with pytest.raises(mg.TraceError, match="inplace=False"):
-            call()
+            mg.trace(function, *specs)
         assert_same([mean, var], arguments()[1:3])
 
 

@@ -100,5 +100,6 @@ def test_a_parameter_that_a_trace_must_know(function, label):
     for number in (np.float32(0.5), np.array(0.5)):
         assert_same(function(x, number), function(x, 0.5))
         assert_same(mg.compile(lambda x, n=number: function(x, n))(x), function(x, 0.5))
+        assert_same(mg.compile(function)(x, number), function(x, 0.5))
         with pytest.raises(mg.TraceError, match=f"{label} .* Pass a Python number"):
-            mg.compile(function)(x, number)
+            mg.trace(function, x, number)

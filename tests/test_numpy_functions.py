@@ -337,8 +337,9 @@ def test_out_is_returned_as_it_was_given():
 )
 def test_other_forms_run_in_numpy_and_do_not_trace(function):
     assert_same(function(mg.asarray(ramp(3, 4))), function(ramp(3, 4)))
+    assert_same(mg.compile(function)(ramp(3, 4)), function(ramp(3, 4)))
     with pytest.raises(mg.TraceError, match="cannot be traced"):
-        mg.compile(function)(ramp(3, 4))
+        mg.trace(function, ramp(3, 4))
 
 
 @pytest.mark.parametrize(

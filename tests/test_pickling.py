@@ -53,12 +53,14 @@ def tripled(x):
 
 def test_a_compiled_function_goes_by_name_or_with_its_function():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
-    compiled = mg.compile(tripled)
-    first, second = (pickle.loads(pickle.dumps(compiled)) for _ in range(2))
-    assert first is second
-    assert_same(first(ramp(3)), ramp(3) * 3)
-    compiled.cache_clear()
-    assert pickle.loads(pickle.dumps(compiled)) is not first
+    assert_same(pickle.loads(pickle.dumps(mg.compile(tripled)))(ramp(3)), ramp(3) * 3)
+    with pytest.raises(mg.TraceError, match="strict"):
+        pickle.loads(pickle.dumps(mg.compile(np.fft.fft, strict=True)))(ramp(4))
+
+
+def test_a_stored_compiled_function_loads():
+    sine = pickle.loads((STORED / "compiled_v1.pickle").read_bytes())
+    assert_same(sine(ramp(3)), np.sin(ramp(3)))
 
 
 def test_one_from_a_script_reaches_a_process_that_lacks_the_script():

@@ -19,7 +19,7 @@ def checked_plan(function, *args):
 def test_the_image_pipeline_is_one_step_with_no_arena():
     plan = checked_plan(normalize, np.zeros((2, 40, 40, 3), np.uint8))
     assert (len(plan.steps), plan.arena_bytes, plan.unplanned_bytes) == (1, 0, 4 * 2 * 3 * 64 * 4)
-    assert [buffer.role for buffer in plan.buffers] == ["input", *["constant"] * 3, "result"]
+    assert [buffer.role for buffer in plan.buffers] == ["input"] * 4 + ["result"]
     lines = str(plan).splitlines()
     assert lines[0] == "1 step, arena 0 B (lower bound 0 B), unplanned 6.1 kB"
     assert lines[-1].endswith("copy, divide, subtract, divide")
@@ -97,8 +97,10 @@ def test_producers_write_into_their_slice(axis):
 
 
 def test_steps_are_ordered_to_lower_the_peak():
+    indices = [np.arange(400) % n for n in (2, 3, 4, 5)]
+
     def function(x):
-        large = [x.take(np.arange(400) % n, 0) for n in (2, 3, 4, 5)]
+        large = [x.take(rows, 0) for rows in indices]
         return [part.max(0) for part in large]
 
     assert checked_plan(function, ramp(5, 8)).arena_bytes == 400 * 8 * 8
@@ -119,9 +121,10 @@ def test_each_copy_has_its_reason():
         y = x.T.reshape(-1)
         return x[0], mg.mesh_set(x, {0: [1]}, 0), y.take([1])
 
-    text = str(mg.compile(function).plan(ramp(4, 6)))
+    text = str(mg.trace(function, ramp(4, 6)).compile().plan(ramp(4, 6)))
     for reason in ("allow no view", "may not overwrite the old values", "memory of its own"):
         assert reason in text
+    assert "allow no view" in str(mg.compile(function).plan(ramp(4, 6)))
 
 
 def two_temporaries(x):
@@ -131,7 +134,7 @@ def two_temporaries(x):
 def test_a_call_allocates_only_its_results():
     compiled, out = mg.compile(two_temporaries), np.empty(500)
     large, small = ramp(3, 500), ramp(3, 40)
-    compiled(large)
+    compiled(large, out=out)
     compiled.plan(small)
     before = mg.memory_stats().allocations
     compiled(large, out=out)
@@ -139,7 +142,7 @@ def test_a_call_allocates_only_its_results():
     compiled(small)  # in the same arena
     assert mg.memory_stats().allocations == before + 1
     mg.empty_cache()
-    assert not compiled._arenas.idle
+    assert not compiled._tables.arenas.idle
 
 
 def test_the_picture_is_well_formed_and_keeps_names_as_text():

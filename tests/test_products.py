@@ -133,8 +133,9 @@ def test_the_parts_are_views_and_a_trace_refuses_to_lose_a_write():
         return z
 
     assert clear(tensor(np.array([1 + 2j, 3 + 4j]))).tolist() == [1 + 2j, 3]
+    assert mg.compile(clear)(tensor(np.array([1 + 2j, 3 + 4j]))).tolist() == [1 + 2j, 3]
     with pytest.raises(ValueError, match="read-only"):
-        mg.compile(clear)(np.array([1 + 2j, 3 + 4j]))
+        mg.trace(clear, np.array([1 + 2j, 3 + 4j]))
 
 
 def test_parts_follow_later_writes_and_scalars_do_not():

@@ -1,10 +1,12 @@
 """Seeded random programs give the same bits in NumPy, eager and compiled."""
 
 import itertools
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.ndimage
 from hypothesis import given, settings
 
 import mgbcore as mg
@@ -12,6 +14,7 @@ from mgbcore.graph.passes import banding, fusion, ordering
 from tests.support import (
     any_device,
     assert_same,
+    moving_strides,
     pick,
     random_basic_key,
     random_shape,
@@ -31,11 +34,13 @@ class Program:
         self.rng = np.random.default_rng(seed)
         self.values = [(x, False) for x in inputs]  # with whether each may be written
 
-    def run(self, length):
+    def actions(self):
         actions = [self.view, self.view, self.reshape, self.compute, self.compute, self.update]
-        actions += [self.gather, self.scatter, self.reduce, self.rearrange]
+        return [*actions, self.gather, self.scatter, self.reduce, self.rearrange]
+
+    def run(self, length):
         for _ in range(length):
-            pick(self.rng, actions)(*self.recent())
+            pick(self.rng, self.actions())(*self.recent())
         results = [self.recent()[0] for _ in range(3)]
         if self.rng.random() < 0.3:
             results.append(results[0][results[0] > 0] + 1)
@@ -135,6 +140,63 @@ class Program:
         return None
 
 
+class EverydayProgram(Program):
+    """Also branches on values, calls foreign code, drops and keeps arrays, and writes to its inputs."""
+
+    def __init__(self, seed, inputs, kept):
+        super().__init__(seed, inputs)
+        self.values, self.kept = [(x, True) for x in inputs], kept
+
+    def actions(self):
+        return [
+            *super().actions(),
+            self.branch,
+            self.call_foreign,
+            self.alias,
+            self.create,
+            self.drop,
+        ]
+
+    def branch(self, x, writable):
+        if x.size and np.max(x) > pick(self.rng, [0, 50, 500]):
+            self.keep(x - x.min())
+        elif (kept := x[x > 1]).size:
+            self.keep(kept[: len(kept) // 2 + 1] * 2)
+
+    def call_foreign(self, x, writable):
+        match self.rng.integers(4):
+            case 0:
+                self.kept.append(zlib.crc32(b"nothing to do with arrays"))
+            case 1:
+                self.keep(scipy.ndimage.maximum_filter(x, 2))
+            case 2 if writable and x.size:
+                memoryview(x)[(0,) * x.ndim] = 5
+            case _ if writable:
+                x.sort(-1, kind="stable")
+
+    def alias(self, x, writable):
+        choices = [
+            lambda: np.asarray(x),
+            lambda: np.ascontiguousarray(x),
+            lambda: x.ravel(pick(self.rng, "CFK")),
+            lambda: x.astype(x.dtype, copy=False),
+            lambda: np.moveaxis(x, 0, -1),
+            lambda: x[..., np.arange(x.shape[-1])[::-1]],
+        ]
+        self.keep(pick(self.rng, choices)(), writable)
+
+    def create(self, x, _):
+        canvas = np.zeros((len(x) + 2, *x.shape[1:]), x.dtype, pick(self.rng, "CF"))
+        canvas[self.rng.integers(3) :][: len(x)] = x
+        self.keep(canvas)
+
+    def drop(self, x, _):
+        if self.rng.random() < 0.3:
+            self.kept.append(x)
+        if len(self.values) > 2:
+            del self.values[self.rng.integers(len(self.values))]
+
+
 def random_case(rng):
     shape = random_shape(rng, pick(rng, [30, 200, 200, 200, 40_000]), 4) or (3,)
     inputs = [strided(rng, shape, pick(rng, DTYPES), random_values) for _ in range(2)]
@@ -172,7 +234,7 @@ def test_numpy_eager_and_compiled_agree(thresholds, rng):
     with mg.num_threads(pick(rng, [1, 3])):
         assert_all_same(function(*map(tensor, inputs)), want)
         assert_all_same(compiled(*map(tensor, inputs)), want)
-        for arena in itertools.chain(*compiled._arenas.idle.values()):
+        for arena in itertools.chain(*compiled._tables.arenas.idle.values()):
             arena[...] = rng.integers(0, 256, arena.shape, np.uint8)
         assert_all_same(compiled(*map(tensor, inputs)), want)
 
@@ -189,3 +251,34 @@ def test_eight_threads_share_one_function(thresholds, rng):
     with np.errstate(all="ignore"):
         for arrays, got in zip(calls, results, strict=True):
             assert_all_same(got, function(*arrays))
+
+
+@pytest.mark.parametrize("policy", ["always", "auto"])
+@settings(max_examples=settings().max_examples * 2)
+@given(rngs)
+def test_everyday_programs_do_what_they_do_plain(monkeypatch, policy, rng):
+    monkeypatch.setenv("MGBCORE_RECORD", policy)
+    sizes = [30, 200, 2000] if policy == "always" else [200, 50_000, 50_000, 300_000]
+    shape = random_shape(rng, pick(rng, sizes), 4) or (3,)
+    seed, length, dtypes = rng.integers(2**32), rng.integers(1, 25), rng.choice(DTYPES, 2)
+
+    def function(kept, *xs):
+        return EverydayProgram(seed, xs, kept).run(length)
+
+    def outcome(run, values_seed):
+        own, kept = np.random.default_rng(values_seed), []
+        inputs = [strided(own, shape, dtype, random_values) for dtype in dtypes]
+        with np.errstate(all="ignore"):
+            return [*run(kept, *inputs), *inputs, *map(np.asarray, kept)]
+
+    compiled = mg.compile(function)
+    for values_seed in (seed, seed, seed + 1):
+        got, want = outcome(compiled, values_seed), outcome(function, values_seed)
+        assert_all_same(got, want)
+        for describe in (type, moving_strides, lambda x: x.flags.writeable):
+            assert list(map(describe, got)) == list(map(describe, want))
+        assert sharing(got) == sharing(want)
+
+
+def sharing(arrays):
+    return [(x is y, np.may_share_memory(x, y)) for x, y in itertools.combinations(arrays, 2)]

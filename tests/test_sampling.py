@@ -224,10 +224,10 @@ def test_a_following_cast_and_normalise_fuse(name, planar, batch, side):
         "remap": vision.remap,
     }[name]
 
+    mean = ramp(3, 1, 1, dtype="f4")
+
     def prepare(x, placement):
-        return (
-            sample(x, placement).astype(np.float32, order="C") - ramp(3, 1, 1, dtype="f4")
-        ) / 255
+        return (sample(x, placement).astype(np.float32, order="C") - mean) / 255
 
     placement = np.stack(coordinates(matrices, size), -1) if name == "remap" else matrices
     arrays = images.copy() if planar else images, placement

@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Decides for each array operation of watched code whether to defer it, and records it if so.
 
 What is deferred depends on shapes alone, never on what has been seen before, so that equal
@@ -12,7 +13,7 @@ from mgbcore._ext import hooks
 
 cimport numpy as cnp
 from cpython.contextvars cimport get_value
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 
 from mgbcore._ext.convert cimport as_tensor, share_memory
 from mgbcore._ext.hooks cimport Callees, Method, PythonOperator, invoke, is_array, method_named, switch_to, unwatched
@@ -119,7 +120,7 @@ cdef class Deferring(Ledger):
         start_survey(&survey)
         survey_one(&survey, left, 0)
         survey_one(&survey, right, 0)
-        if not (survey.has_strangers or is_wanted(self, &survey, None, None)):
+        if not (survey.has_strangers or self.reports or is_wanted(self, &survey, None, None)):
             if not operator.is_in_place or self.is_idle():
                 return operator.function(left, right)
         function = operator.function if is_array(left) else operator.pure_function
@@ -147,11 +148,26 @@ cdef class Deferring(Ledger):
 
     cdef object set_item(self, array, key, value, bint is_temporary):
         cdef Survey survey
-        start_survey(&survey)
-        survey_one(&survey, value, 0)
-        if self.is_idle() and is_basic(key) and not (survey.has_strangers or is_wanted(self, &survey, None, None)):
+        if type(array) is cnp.ndarray and is_builtin_number(value) and self.is_idle() and is_basic(key):
             array[key] = value
             return None
+        start_survey(&survey)
+        survey_one(&survey, value, 0)
+        if not (survey.has_strangers or isinstance(array, StandIn) or is_wanted(self, &survey, None, None)):
+            if is_basic(key):
+                if not self.is_idle():
+                    protect(self, (array,), setitem)
+                array[key] = value
+                return None
+        if survey.ndim and is_array(value) and not survey.has_strangers and is_basic(key) and is_array_with_axes(array):
+            view = self.get_item(array, key)
+            if is_array_with_axes(view):
+                if is_same_view(view, value):
+                    return None  # the end of `x[key] += y`
+                if self.attempt(self.rules["assignment"], (view, value), None, is_temporary) is None:
+                    return None
+                view = None
+                return self.at_once(setitem, (array, key, value), None, (array,))
         survey_one(&survey, array, 0)
         survey_one(&survey, key, 0)
         return dispatch(self, setitem, (array, key, value), None, &survey, is_temporary)
@@ -273,94 +289,99 @@ cdef class Deferring(Ledger):
         return private_if_fresh(self, made) if self.tapes else made[0]
 
     cdef object record(self, Rule rule, tuple args, dict kwargs, lengths, temporary):
-        cdef Arguments given = take_apart(rule, args, kwargs)
+        """The results of the deferred call, or NotImplemented with the reason in `refusal`."""
+        cdef list operands = []
+        cdef Description description = None
+        cdef Arguments given
         cdef Signature signature = None
+        if not kwargs and lengths is None:
+            description = self.tables.recall(rule, args, self.tapes != 0, operands)
+        if description is not None:
+            result = self.admit(description, operands, args, (), temporary)
+        else:
+            given = take_apart(rule, args, kwargs)
+            if given is not None:
+                signature = self.tables.signature(rule, given, args, kwargs, self.tapes != 0)
+            if signature is None:
+                return decline(self, "an argument is of a kind or a dtype that mgbcore lacks")
+            operands = given.operands
+            if not (self.insists or self.records_all or self.tapes or rule.must_plan):
+                if len(operands) > MAX_OPERANDS:
+                    return decline(self, "it has too many operands")
+                if signature.is_inexact and is_numpys_to_round(self, operands):
+                    return decline(self, "its rounding is NumPy's at this size")
+            description = self.tables.description(signature, given, lengths)
+            if description.refusal is not None:
+                self.refusal = description.refusal
+                if not (given.has_scalars or self.tapes):
+                    return NotImplemented
+                given = operands = None
+                return self.try_again(rule, args, kwargs, lengths)
+            if not kwargs and lengths is None:
+                self.tables.remember(description, args, operands)
+            result = self.admit(description, operands, tuple(given.originals), given.generators, temporary)
+        if result is IS_VIEW:
+            return unwatched(rule.plain, args, kwargs)
+        if result is RETRY:
+            given = operands = None
+            return self.record(rule, args, kwargs, lengths, temporary)
+        return result
+
+    cdef object admit(self, Description description, list operands, tuple originals, generators, temporary):
+        """Adds the call unless NumPy had better make it."""
         cdef Operand operand
         cdef unsigned long long tapes = 0
         cdef bint has_pending = False, is_on_gpu = False
-        if given is not None:
-            signature = self.tables.signature(rule, given, args, kwargs, self.tapes != 0)
-        if signature is None:
-            return decline(self, "an argument is of a kind or a dtype that mgbcore lacks")
-        for position, operand in enumerate(given.operands):
-            if operand is not None:
-                tapes |= operand.value.tapes & self.tapes
-                has_pending |= operand.value.is_named
-                is_on_gpu |= operand.value.device is not None
-        cdef bint insists = self.insists or tapes or rule.must_plan
-        cdef bint records_all = insists or self.records_all or self.tapes or is_on_gpu
-        if not (tapes or rule.must_plan) and acts_on_floating_point_errors():
-            return decline(self, "np.errstate asks for more than a warning")
-        if len(given.operands) > MAX_OPERANDS and not records_all:
-            return decline(self, "it has too many operands")
-        if signature.is_inexact and not records_all and is_numpys_to_round(self, given):
-            return decline(self, "its rounding is NumPy's at this size")
-        cdef Description description = self.tables.description(signature, given, lengths)
-        if description.refusal is not None:
-            self.refusal = description.refusal
-            if given.has_scalars or tapes:
-                given = None
-                return self.try_again(rule, args, kwargs, lengths)
-            return NotImplemented
+        for operand in operands:
+            tapes |= operand.value.tapes & self.tapes
+            has_pending |= operand.value.is_named
+            is_on_gpu |= operand.value.device is not None
+        cdef bint is_gradient = tapes or (<Signature>description.signature).rule.must_plan
+        cdef bint insists = self.insists or is_gradient
         if description.doubt is not None and not insists:
             return decline(self, description.doubt)
-        if not (description.flows or description.may_fail):
-            return results_of(self, description, given, None) if has_pending else unwatched(rule.plain, args, kwargs)
-        if not records_all and (reason := objection(self, description, given, has_pending)):
-            return decline(self, reason)
-        if description.written and (objected := prepare_writes(self, description, given, insists)):
-            if objected is RETRY:
-                given = None
-                return self.record(rule, args, kwargs, lengths, temporary)
-            return decline(self, objected)
-        return self.add(description, given, tapes, temporary)
+        if not (len(description.flows) or description.may_fail):
+            return results_of(self, description, originals, None) if has_pending else IS_VIEW
+        if not is_gradient and acts_on_floating_point_errors():
+            return decline(self, "np.errstate asks for more than a warning")
+        if not (insists or self.records_all or self.tapes or is_on_gpu):
+            if (reason := objection(self, description, operands, has_pending)) is not None:
+                return decline(self, reason)
+        if len(description.written):
+            if (objected := prepare_writes(self, description, operands, originals, insists)) is not None:
+                return objected if objected is RETRY else decline(self, objected)
+        for source in description.draws:
+            generator = generators[source] if type(source) is int else source
+            operands.append(real_operand(self.draw_key(generator), True))
+        return self.add(description, operands, originals, tapes != 0, temporary)
 
-    cdef object add(self, Description description, Arguments given, unsigned long long tapes, temporary):
-        cdef list operands = given.operands, values = [], writes = []
+    cdef object add(self, Description description, list operands, tuple originals, bint is_varying, temporary):
         cdef Operand operand
-        cdef Value value
-        cdef Result result
-        cdef Py_ssize_t position
         cdef bint holds_more = False
         if self.is_idle():
             self.span_count = self.call_count = self.small_call_count = 0
-        for source in description.draws:
-            generator = given.generators[source] if type(source) is int else source
-            operands.append(real_operand(self.draw_key(generator), True))
         cdef DeferredCall call = new_call(description, operands)
+        cdef list values = new_values(call), writes = None
         self.call_count += 1
         self.calls_recorded += 1
         self.idle_twins = 0
-        for position in description.written:
-            operand = operands[position]
-            values.append(new_value(call, len(values), operand.value.layout, operand.value.device))
-        for result in description.results:
-            if result.viewed < 0:
-                values.append(new_value(call, len(values), result.layout, result.device))
-        if tapes:
-            for value, flow in zip(values, description.flows):
-                for position in flow:
-                    value.tapes |= (<Operand>operands[position]).value.tapes & self.tapes
-        for position, value in zip(description.written, values):
-            if not isinstance(given.originals[position], StandIn):
-                if value.tapes:
-                    raise self.write_error()
-                writes.append((value, as_tensor(given.originals[position])))
+        if is_varying:
+            pass_on_tapes(call, values, self.tapes)
+        if len(description.written):
+            writes = self.writes_to_real_memory(description, originals, values)
         if description.may_fail:
             self.unchecked.append((call, values[0] if values else None))
             if not writes and self.must_check_now():
                 self.run(values, None, None, "an operation that may raise had a handler")
-        for position, value in zip(description.written, values):
-            if isinstance(given.originals[position], StandIn):
-                (<StandIn>given.originals[position]).variable.assign(value)
-        returned = results_of(self, description, given, values)
-        if values and (<Value>values[0]).tensor is not None and not self.tapes:
-            self.settle(None)
-        if writes and self.held_writes is not None:
-            self.held_writes += writes
-        elif writes:
+        for number in range(len(description.written)):
+            if isinstance(target := originals[description.written[number]], StandIn):
+                (<StandIn>target).variable.assign(values[number])
+        returned = results_of(self, description, originals, values)
+        if writes and self.held_writes is None:
             self.write(writes, [operand.value for operand in operands], values, temporary)
             return returned
+        if writes:
+            self.held_writes += writes
         for operand in operands:
             if operand.value.is_exposed and self.guard(operand.view()):
                 holds_more |= operand.layout.size * operand.layout.itemsize >= LARGE_BYTES
@@ -369,17 +390,32 @@ cdef class Deferring(Ledger):
                 self.release("the chain of pending operations reached its limit")
             elif holds_more and self.span_count > 3 and self.holds_orphans():
                 self.release("pending operations kept large arrays alive")
+        if description.may_fail and call.has_run and not self.tapes:
+            self.settle(None)
         if isinstance(returned, StandIn) and (<StandIn>returned).kind == SCALAR and not self.insists:
             if (<StandIn>returned).view_layout.dtype.kind == ord("b"):
                 return self.read(returned, "a truth value", False)
         return returned
+
+    cdef list writes_to_real_memory(self, Description description, tuple originals, list values):
+        """Each is (value, target)."""
+        cdef list writes = []
+        for number in range(len(description.written)):
+            if not isinstance(target := originals[description.written[number]], StandIn):
+                if (<Value>values[number]).tapes:
+                    raise self.write_error()
+                writes.append((values[number], as_tensor(target)))
+        return writes
 
     cdef int write(self, list writes, list spared, list values, temporary) except -1:
         """Ends a program with writes to real memory. What reads the old contents comes first."""
         cdef Tensor target
         cdef Value value
         cdef list wanted = [value for value in values if value.is_named]
-        if any([self.is_guarded(target) or is_mapped(target) for _, target in writes]):
+        cdef bint is_in_the_way = False
+        for _, target in writes:
+            is_in_the_way |= self.is_guarded(target) or is_mapped(target)
+        if is_in_the_way:
             if self.tapes:
                 self.snapshot()
             else:
@@ -410,7 +446,7 @@ cdef class Deferring(Ledger):
         cdef unsigned long long tape = self.tapes + 1
         if not tape:
             raise RecursionError("grad: at most 64 gradients can be nested")
-        self.tapes |= tape
+        self.tapes, self.is_needed = self.tapes | tape, True
         return tape
 
     def start_tape(self, array, unsigned long long tape):
@@ -478,7 +514,8 @@ cdef class Deferring(Ledger):
             self.settle(None)
 
 
-cdef object RETRY = "retry"
+# What `admit` gives once it has made a target real, and for a view of real arrays.
+cdef object RETRY = object(), IS_VIEW = object()
 
 
 cdef object dispatch(Deferring self, function, tuple args, dict kwargs, Survey* survey, bint is_temporary):
@@ -528,8 +565,13 @@ cdef double size_of_shape(shape) except? -1:
     return size
 
 
+cdef inline bint is_builtin_number(value) noexcept:
+    return type(value) is float or type(value) is int or cnp.PyArray_IsAnyScalar(value)
+
+
 cdef inline bint is_integer(value) noexcept:
-    return type(value) is int or isinstance(value, NumpyInteger) and not isinstance(value, StandIn)
+    """A stand-in for one is not."""
+    return type(value) is int or PyObject_TypeCheck(value, <PyTypeObject*>NumpyInteger)
 
 
 cdef inline bint is_basic_entry(entry) noexcept:
@@ -552,6 +594,26 @@ cpdef bint is_basic(key) noexcept:
     return True
 
 
+cdef inline bint is_array_with_axes(value) noexcept:
+    if isinstance(value, StandIn):
+        return (<StandIn>value).view_layout.ndim > 0
+    return type(value) is cnp.ndarray and cnp.PyArray_NDIM(value) > 0 and cnp.PyArray_TYPE(value) != cnp.NPY_OBJECT
+
+
+cdef bint is_same_view(target, value) except -1:
+    """Whether assigning the value to the target would change nothing, and raise nothing."""
+    cdef StandIn first, second
+    if isinstance(target, StandIn) and isinstance(value, StandIn):
+        first, second = target, value
+        is_same = first.variable is second.variable and first.offset == second.offset
+        return is_same and first.is_writable and first.view_layout.equals(second.view_layout)
+    if type(target) is not cnp.ndarray or type(value) is not cnp.ndarray:
+        return False
+    if cnp.PyArray_DATA(target) != cnp.PyArray_DATA(value) or not cnp.PyArray_ISWRITEABLE(target):
+        return False
+    return (target.dtype, target.shape, target.strides) == (value.dtype, value.shape, value.strides)
+
+
 cdef inline Kind view_kind(StandIn viewed) noexcept:
     return TENSOR if viewed.kind == TENSOR or viewed.kind == TENSOR_SCALAR else ARRAY
 
@@ -570,16 +632,16 @@ cdef object decline(Deferring self, reason):
     return NotImplemented
 
 
-cdef bint is_numpys_to_round(Deferring self, Arguments given) except -1:
-    for operand in given.operands:
+cdef bint is_numpys_to_round(Deferring self, list operands) except -1:
+    for operand in operands:
         if operand is not None and (<Operand>operand).layout.size >= SMALLEST_PLANNED:
             return not self.may_round
     return True
 
 
-cdef str objection(Deferring self, Description description, Arguments given, bint has_pending):
+cdef str objection(Deferring self, Description description, list operands, bint has_pending):
     """Why NumPy had better make the call, if it had."""
-    if description.is_inexact and is_numpys_to_round(self, given):
+    if description.is_inexact and is_numpys_to_round(self, operands):
         return "its rounding is NumPy's at this size"
     if description.is_product and not (description.is_by_vector and has_pending):
         return "NumPy's own product is as fast"  # only one by a vector fuses with its operands
@@ -588,21 +650,21 @@ cdef str objection(Deferring self, Description description, Arguments given, bin
     self.small_call_count += 1
     if has_pending and self.small_call_count <= MAX_SMALL_CALLS:
         for position in description.written:
-            call = (<Operand>given.operands[position]).value.call
+            call = (<Operand>operands[position]).value.call
             if call is not None and call.description.is_blank:
                 return "it writes little of a new array"  # whose other pages NumPy never touches
         return None
     return "it is too small to gain"
 
 
-cdef object prepare_writes(Deferring self, Description description, Arguments given, bint insists):
+cdef object prepare_writes(Deferring self, Description description, list operands, tuple originals, bint insists):
     """None if the call can be deferred, RETRY once its target has been made real, or an objection."""
     cdef Operand operand
     cdef StandIn target
     if description.may_fail and not self.tapes and self.must_check_now():
         return "it may raise, and there is a handler"
     for position in description.written:
-        operand, original = given.operands[position], given.originals[position]
+        operand, original = operands[position], originals[position]
         if not isinstance(original, StandIn):
             if not description.writes_all:
                 return "it writes to parts of an array that exists"
@@ -626,16 +688,40 @@ cdef Value new_value(DeferredCall call, Py_ssize_t position, TensorLayout layout
     return value
 
 
-cdef object results_of(Deferring self, Description description, Arguments given, list values):
-    cdef list arrays = []
+cdef list new_values(DeferredCall call):
+    cdef list values = []
+    cdef Value old
+    cdef Result result
+    for position in call.description.written:
+        old = (<Operand>call.operands[position]).value
+        values.append(new_value(call, len(values), old.layout, old.device))
+    for result in call.description.results:
+        if result.viewed < 0:
+            values.append(new_value(call, len(values), result.layout, result.device))
+    return values
+
+
+cdef int pass_on_tapes(DeferredCall call, list values, unsigned long long open_tapes) except -1:
+    cdef Py_ssize_t number
+    for number in range(len(values)):
+        for position in <tuple>call.description.flows[number]:
+            (<Value>values[number]).tapes |= (<Operand>call.operands[position]).value.tapes & open_tapes
+    return 0
+
+
+cdef object results_of(Deferring self, Description description, tuple originals, list values):
     cdef Result result
     cdef Py_ssize_t position = len(description.written)
+    if len(description.structure) == 1 and (<Result>description.results[0]).viewed < 0:
+        result = description.results[0]
+        return new_stand_in(self, values[position], result.kind, result.is_writable)
+    cdef list arrays = []
     for result in description.results:
         if result.viewed < 0:
             arrays.append(new_stand_in(self, values[position], result.kind, result.is_writable))
             position += 1
             continue
-        viewed = given.originals[result.viewed]
+        viewed = originals[result.viewed]
         if result.is_operand:
             arrays.append(viewed)
         elif isinstance(viewed, StandIn):
@@ -649,7 +735,10 @@ cdef object results_of(Deferring self, Description description, Arguments given,
 
 cdef bint is_mapped(Tensor tensor) except -1:
     """Whether it lies in a file, which may be mapped at another address as well."""
-    return type(tensor.storage) is Memmap or type(getattr(tensor.storage, "base", None)) is Memmap
+    owner = tensor.storage
+    if type(owner) is cnp.ndarray and cnp.PyArray_BASE(owner) != NULL:
+        owner = <object>cnp.PyArray_BASE(owner)
+    return type(owner) is Memmap
 
 
 cdef int protect(Deferring self, values, function) except -1:
@@ -695,14 +784,9 @@ def is_pending(value):
     return isinstance(value, StandIn)
 
 
+def is_same_elements(target, value):
+    return is_same_view(target, value)
+
+
 def is_writable(StandIn array):
     return array.is_writable
-
-
-def are_same_elements(one, other):
-    """Whether two arrays, of which either may be a stand-in, are views of the same elements."""
-    cdef StandIn first, second
-    if not (isinstance(one, StandIn) and isinstance(other, StandIn)):
-        return False
-    first, second = one, other
-    return first.variable is second.variable and first.offset == second.offset and first.view_layout.equals(second.view_layout)

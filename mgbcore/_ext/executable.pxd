@@ -9,4 +9,5 @@ cdef class Executable:
     cdef Py_ssize_t slot_count
     cdef Arenas arenas
 
-    cpdef list run(self, list inputs, list outs, bint are_checked=*)
+    cpdef list run(self, list inputs, list outs)
+    cdef list execute(self, list inputs, list outs, bint are_checked)

@@ -28,17 +28,34 @@ cdef class Executable:
         self.slot_count = len(inputs) + len(constants) + len(results) + len(arena_sizes)
         self.slot_count += bound_slots
 
-    cpdef list run(self, list inputs, list outs, bint are_checked=False):
-        """Returns the results. Each goes straight into its entry of `outs` where that is safe.
+    cpdef list run(self, list inputs, list outs):
+        """Returns the results. Each goes straight into its entry of `outs` where that is safe."""
+        return self.execute(inputs, outs, False)
 
-        If the caller has checked that, the entries have the results' layouts or are None.
+    def run_into(self, list inputs, list targets, list hazards):
+        """Writes the last results to targets of their very layouts, and returns the others.
+
+        Each result's hazards are the inputs that are read while it is written, with whether it may
+        lie on the same elements. If a target meets one otherwise, nothing runs and this gives None.
         """
+        cdef Py_ssize_t count = len(self.results) - len(targets), index
+        cdef Tensor target, read
+        for index, target in enumerate(targets, count):
+            if not target.layout.equals(self.results[index][0]):
+                raise ValueError(f"the program was planned for a result {self.results[index][0]}")
+            for number, may_coincide in (<dict>hazards[index]).items():
+                read = inputs[number]
+                if may_overlap(read, target) and not (may_coincide and read.data == target.data):
+                    return None
+        return self.execute(inputs, [None] * count + targets, True)[:count]
+
+    cdef list execute(self, list inputs, list outs, bint are_checked):
         cdef list owners = inputs + self.constants
         cdef Py_ssize_t first_result = len(owners), index
         cdef TensorLayout layout
         cdef Tensor owner
         cdef list taken = []
-        if [(<Tensor?>tensor).layout for tensor in inputs] != self.inputs:
+        if not have_layouts(inputs, self.inputs):
             raise ValueError(f"the program was planned for inputs {self.inputs}")
         for index, (layout, device) in enumerate(self.results):
             out = None if outs is None else outs[index]
@@ -65,6 +82,16 @@ cdef class Executable:
             for owner in taken:
                 self.arenas.give_back(owner)
         return owners[first_result:first_result + len(self.results)]
+
+
+cdef bint have_layouts(list tensors, list layouts) except -1:
+    cdef Py_ssize_t index
+    if len(tensors) != len(layouts):
+        return False
+    for index in range(len(tensors)):
+        if not (<Tensor?>tensors[index]).layout.equals(layouts[index]):
+            return False
+    return True
 
 
 cdef bint can_write(Tensor out, TensorLayout planned, device, list others) except -1:

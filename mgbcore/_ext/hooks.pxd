@@ -1,8 +1,5 @@
 cimport cython
 
-cdef extern from "untraced.h":
-    pass
-
 cpdef enum Role:
     HARMLESS  # it writes to no array and waits for nothing, so it is just called
     TWIN  # a Python function that runs as its twin
@@ -35,7 +32,7 @@ cdef class Callees:
 @cython.final
 cdef class PythonOperator:
     cdef readonly object function, pure_function
-    cdef str special, not_in_place, reflected
+    cdef str name, special, not_in_place, reflected
     cdef readonly bint is_in_place
 
 
@@ -53,7 +50,7 @@ cdef class Watcher:
     cdef size_t number
     cdef readonly Py_ssize_t hooks_passed
     cdef Py_ssize_t idle_twins
-    cdef readonly bint met_extras
+    cdef readonly bint is_needed  # the function would fail, or be far slower, without a watcher
 
     cdef object operate(self, PythonOperator operator, left, right, bint is_temporary)
     cdef object get_item(self, array, key)

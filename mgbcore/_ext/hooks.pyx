@@ -1,4 +1,4 @@
-# cython: binding=False
+# cython: binding=False, boundscheck=False, wraparound=False
 """What a twin calls in place of its own calls, operators, subscripts and attribute lookups.
 
 A hook hands whatever involves an array to this thread's `Watcher`. It makes the Python code behind
@@ -26,7 +26,7 @@ from mgbcore._ext.tensor cimport Tensor
 
 cnp.import_array()
 
-cdef extern from *:
+cdef extern from "untraced.h":
     """
     static _Thread_local PyObject* thread_watcher;
     #define definition_of(function) ((size_t)((PyCFunctionObject*)(function))->m_ml)
@@ -144,6 +144,7 @@ cdef class PythonOperator:
     """One of Python's operators: its function, and the special methods behind it."""
 
     def __cinit__(self, str name, bint is_in_place=False):
+        self.name = name
         self.special = f"__{'i' * is_in_place}{name}__"
         self.not_in_place, self.reflected = f"__{name}__", f"__r{name}__"
         self.function, self.is_in_place = getattr(python_operators, self.special), is_in_place
@@ -284,7 +285,7 @@ cdef class Watcher:
         """A new function each time, so that nothing keeps the closure or the defaults alive."""
         if treatment.target is None:
             treatment.target = self.callees.rewrite(function.__code__)
-        self.met_extras |= treatment.names_extras
+        self.is_needed |= treatment.names_extras
         twin = PyFunction_New(treatment.target, PyFunction_GET_GLOBALS(function))
         if PyFunction_GET_DEFAULTS(function) != NULL:
             PyFunction_SetDefaults(twin, PyFunction_GET_DEFAULTS(function))
@@ -756,11 +757,11 @@ def watched_setattr(target, name, value, /):
 
 
 def watched_operator(PythonOperator operator, /, *operands):
-    if len(operands) == 1 and operator.special[2:-2] in UNARY:
+    if len(operands) == 1 and operator.name in UNARY:
         return unary(operands[0], operator)
     if len(operands) != 2:
         return operator.function(*operands)
-    if operator.special[2:-2] in COMPARISONS:
+    if operator.name in COMPARISONS:
         return compare(operands[1], operands[0], operator)
     return apply_binary(operator, operands[0], operands[1], False)
 

@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Keeps track of one call's pending work, and runs it as programs when it can wait no longer."""
 
 import time
@@ -21,9 +22,6 @@ from mgbcore._ext.pending cimport (
 from mgbcore._ext.signatures cimport Tables
 from mgbcore._ext.stand_ins cimport Keeper, StandIn, make_real, peeked
 from mgbcore._ext.tensor cimport Tensor
-
-cdef extern from "untraced.h":
-    pass
 
 cdef enum:
     SMALL_BYTES = 64 << 10  # storing a value of this size costs less than finding it again
@@ -146,12 +144,18 @@ cdef class Ledger(Keeper):
         """
         cdef Value value
         cdef Tensor target
+        cdef list stored = [], targets = [], outputs
+        cdef Walk walk
         self.lock()
         outer = switch_to(None)
         try:
             walk = new_walk(0, False)
-            stored = [value for value in wanted if value.tensor is None]
-            for value in stored + [write[0] for write in writes or ()]:
+            for value in wanted:
+                if value.tensor is None:
+                    stored.append(value)
+                    walk.reach(value)
+            for value, target in writes or ():
+                targets.append(target)
                 walk.reach(value)
             for call, first in self.unchecked:
                 walk.add(call)
@@ -171,9 +175,9 @@ cdef class Ledger(Keeper):
                     self.tables.programs.put(key, program)
                 self.program_count += 1
                 self.small_call_count = 0
-                store(stored, self.execute(program, walk, [write[1] for write in writes or ()], reason))
+                store(stored, self.execute(program, walk, targets, reason))
             walk = outputs = call = first = None
-            if not self.tapes:
+            if stored and not self.tapes:
                 self.settle(None)
         except BaseException as error:
             self.failure = error
@@ -295,11 +299,10 @@ cdef list worth_storing(Walk walk, list stored, list spared):
             if walk.goes_through(operand.value):
                 call.repeats_costly |= operand.value.call.repeats_costly
                 call.repeats_repeated |= operand.value.call.repeats_repeated
-    cdef set wanted = set(stored)
     for value in walk.values:
-        if not walk.goes_through(value) or value in wanted:
+        if not walk.goes_through(value) or (not value.is_named and value.readers == value.readers_in_walk):
             continue
-        if not value.is_named and value.readers == value.readers_in_walk:
+        if value in stored:
             continue
         is_small = value.layout.size * value.layout.itemsize <= SMALL_BYTES
         if value.call.repeats_repeated or ((is_small or value.call.repeats_costly) and value not in spared):

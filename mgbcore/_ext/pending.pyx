@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Work that has been recorded and not yet done: deferred calls, and the values between them.
 
 A *value* is the contents of one block of memory at one time, so a write makes a new one. An
@@ -15,6 +16,8 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from libc.stdlib cimport qsort
 from libc.string cimport memcmp
 
 from mgbcore._ext.layout cimport TensorLayout
@@ -31,7 +34,13 @@ cdef extern from "frameobject.h":
 
 # A call's site is the innermost line outside these.
 cdef tuple LIBRARY_FOLDERS = tuple([os.path.dirname(x.__file__) + os.sep for x in (np, _errors)])
+cdef enum:
+    MAX_FREEING_DEPTH = 64
+
 cdef size_t numbers_given = 0
+cdef int freeing_depth = 0
+cdef list to_free = []
+cdef void* users_code = NULL  # the latest that was found to be the user's
 
 
 cdef inline size_t next_number() noexcept:
@@ -41,7 +50,7 @@ cdef inline size_t next_number() noexcept:
 
 
 @cython.final
-@cython.trashcan(True)
+@cython.no_gc
 @cython.freelist(64)
 cdef class Value:
     pass
@@ -55,7 +64,7 @@ cdef Value existing_value(Tensor tensor, bint is_exposed):
 
 
 @cython.final
-@cython.no_gc_clear
+@cython.no_gc
 @cython.freelist(64)
 cdef class Operand:
     """An array among the arguments of a deferred call."""
@@ -128,16 +137,26 @@ cdef class Description:
 
 
 @cython.final
-@cython.no_gc_clear
+@cython.no_gc
 @cython.freelist(64)
 cdef class DeferredCall:
     def __dealloc__(self):
+        global freeing_depth
         cdef Operand operand
-        for operand in self.operands or ():
+        for operand in self.operands:
             operand.value.readers -= 1
+        # A chain may be far longer than the C stack is deep, so part of it is freed later.
+        if freeing_depth >= MAX_FREEING_DEPTH:
+            to_free.append(self.operands)
+        freeing_depth += 1
+        operand = self.operands = None
+        while freeing_depth == 1 and to_free:
+            to_free.pop()
+        freeing_depth -= 1
 
 
 cdef DeferredCall new_call(Description description, list operands):
+    global users_code
     cdef DeferredCall call = DeferredCall.__new__(DeferredCall)
     cdef PyFrameObject* running = PyEval_GetFrame()
     cdef Operand operand
@@ -149,8 +168,10 @@ cdef DeferredCall new_call(Description description, list operands):
         call.code = <object><PyObject*>PyFrame_GetCode(<PyFrameObject*><PyObject*>frame)
         Py_DECREF(call.code)
         call.instruction = PyFrame_GetLasti(<PyFrameObject*><PyObject*>frame)
-        is_users = not (<str>call.code.co_filename).startswith(LIBRARY_FOLDERS)
-        frame = None if is_users else frame.f_back
+        if <void*>call.code == users_code or not call.code.co_filename.startswith(LIBRARY_FOLDERS):
+            users_code = <void*>call.code
+            break
+        frame = frame.f_back
     return call
 
 
@@ -191,7 +212,8 @@ cdef class Walk:
             for operand in call.operands:
                 self.reach(operand.value)
                 operand.value.readers_in_walk += 1
-        self.calls.sort(key=number_of)
+        if len(self.calls) > 1:
+            qsort(PySequence_Fast_ITEMS(self.calls), len(self.calls), sizeof(PyObject*), by_number)
         for place, call in enumerate(self.calls):
             call.place = place
         return 0
@@ -203,11 +225,12 @@ cdef class Walk:
         cdef Operand operand
         cdef Py_ssize_t position
         cdef dict known = {}
-        self.inputs, self.offsets, self.references, self.outputs = [], [], [], outputs
+        cdef bint is_written
+        self.inputs, self.offsets, self.outputs = [], [], outputs
         for call in self.calls:
             words.add(call.description.number)
             for position, operand in enumerate(call.operands):
-                is_written = call.description.written and position in call.description.written
+                is_written = len(call.description.written) and position in call.description.written
                 self.refer(words, operand, is_written, known)
         words.add(0)
         for operand in outputs:
@@ -234,7 +257,8 @@ cdef class Walk:
         words.add(<size_t>(place + 1) << 32 | <size_t>position << 3 | (part + 1) << 1 | is_view)
         if is_view and not is_own:
             words.add(value.layout.hash)
-        self.references.append((place, position, is_view, part))
+        if self.references is not None:
+            self.references.append((place, position, is_view, part))
         return 0
 
     def tensors(self):
@@ -250,6 +274,8 @@ cdef class Walk:
         """
         cdef DeferredCall call
         cdef Operand output
+        self.references = []
+        self.key(self.outputs)
         calls = [(call.description, len(call.operands), site_of(call)) for call in self.calls]
         return calls, self.references, [output.layout for output in self.outputs]
 
@@ -261,8 +287,8 @@ cdef Walk new_walk(unsigned long long tape, bint passes_stored):
     return walk
 
 
-def number_of(DeferredCall call):
-    return call.number
+cdef int by_number(const void* one, const void* other) noexcept nogil:
+    return -1 if (<DeferredCall>(<PyObject**>one)[0]).number < (<DeferredCall>(<PyObject**>other)[0]).number else 1
 
 
 cdef object site_of(DeferredCall call):
@@ -276,7 +302,10 @@ cdef Py_ssize_t number_input(list inputs, Operand operand, dict known) except -1
     cdef Value value = operand.value
     cdef Py_ssize_t position
     cdef char* address = value.copied_from
-    if address == NULL and (value.tensor is None or value.tapes or operand.kind == NUMBER):
+    if operand.kind == NUMBER:
+        inputs.append(operand)
+        return len(inputs) - 1
+    if address == NULL and (value.tensor is None or value.tapes):
         address = <char*><void*>value
     elif address == NULL:
         address = value.tensor.data

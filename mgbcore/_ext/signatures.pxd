@@ -66,6 +66,7 @@ cdef class Arguments:
 @cython.final
 cdef class Tables:
     cdef dict signatures, interned
+    cdef list recent
     cdef Py_ssize_t description_count
     cdef readonly Py_ssize_t descriptions_made
     cdef readonly BoundedCache programs, recordings
@@ -73,6 +74,8 @@ cdef class Tables:
 
     cpdef count(self, recording)
     cdef Signature signature(self, Rule rule, Arguments given, tuple args, dict kwargs, bint is_differentiated)
+    cdef Description recall(self, Rule rule, tuple args, bint is_differentiated, list operands)
+    cdef int remember(self, Description description, tuple args, list operands) except -1
     cdef void forget_descriptions(self) noexcept
     cdef Description description(self, Signature signature, Arguments given, lengths)
 

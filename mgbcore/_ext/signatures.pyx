@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False
 """Finds the description of a call, without running any Python once one like it has been seen.
 
 A *signature* is a function with its fixed arguments, and with the kind, dtype, rank, stride order
@@ -16,6 +17,7 @@ cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.object cimport Py_TYPE
 from libc.string cimport memcpy
 
 from mgbcore._ext.arenas cimport Arenas
@@ -54,6 +56,7 @@ cdef enum:
     MAX_SIGNATURES = 2048
     MAX_DESCRIPTIONS = 2048
     MAX_PROGRAMS = 256
+    RECENT_CALLS = 256
 
 # Each starts the words for one argument.
 cdef enum:
@@ -191,7 +194,6 @@ cdef class Arguments:
             self.originals.append(value)
             return Slot(len(self.operands) - 1, False) if is_template else None
         if isinstance(value, NUMERIC_SCALARS):
-            self.has_scalars = True
             return self.take_array(value, is_template)
         if kind is int:
             self.words.add(INTEGER)
@@ -243,11 +245,11 @@ cdef class Arguments:
         cdef Operand operand
         if isinstance(value, StandIn):
             operand = operand_of(value)
-            self.has_scalars |= operand.kind == SCALAR
         else:
             operand = value if isinstance(value, Operand) else real_operand(value, True)
         if operand is None:
             return UNFIT
+        self.has_scalars |= operand.layout.ndim == 0
         self.operands.append(operand)
         self.originals.append(value)
         add_class(self.words, operand)
@@ -299,8 +301,12 @@ cdef Operand real_operand(array, bint may_copy):
             return None
         if tensor is None or tensor.layout.dtype is not (<cnp.ndarray>array).descr:
             return None
-        if isinstance(array.base, cnp.ndarray):
+        if is_view_of_array(array):
             tensor.storage = array.base  # whose references say who else needs it
+    return operand_over(tensor, kind, may_copy)
+
+
+cdef Operand operand_over(Tensor tensor, Kind kind, bint may_copy):
     cdef TensorLayout layout = tensor.layout
     cdef bint is_small = (layout.high - layout.low) * layout.itemsize <= COPIED_BYTES
     if not (may_copy and is_small and tensor.gpu_device is None):
@@ -366,6 +372,7 @@ cdef class Tables:
 
     def __cinit__(self, describe):
         self.signatures, self.interned, self.describe, self.arenas = {}, {}, describe, Arenas()
+        self.recent = [None] * RECENT_CALLS
         self.programs, self.recordings = BoundedCache(MAX_PROGRAMS), BoundedCache(MAX_PROGRAMS)
 
     cpdef count(self, recording):
@@ -393,10 +400,46 @@ cdef class Tables:
             signature = self.signatures[key] = new_signature(rule, args, kwargs, kept, is_differentiated)
         return signature
 
+    cdef Description recall(self, Rule rule, tuple args, bint is_differentiated, list operands):
+        """The short way, for a call that has only operands and is just like a recent one."""
+        cdef RecentCall recent = self.recent[place_of(rule, args)]
+        cdef Py_ssize_t position
+        cdef Operand operand
+        if recent is None or recent.rule is not rule or recent.is_differentiated != is_differentiated:
+            return None
+        if len(args) != len(recent.operands):
+            return None
+        for position in range(len(args)):
+            operand = like_earlier(args[position], recent.operands[position])
+            if operand is None:
+                return None
+            operands.append(operand)
+        return recent.description
+
+    cdef int remember(self, Description description, tuple args, list operands) except -1:
+        cdef RecentCall recent = RecentCall.__new__(RecentCall)
+        cdef Signature signature = description.signature
+        cdef Operand operand
+        cdef Expected expected
+        recent.description, recent.rule, recent.operands = description, signature.rule, []
+        recent.is_differentiated = signature.is_differentiated
+        for value, template in zip(args, signature.args):
+            if type(template) is not Slot or template.is_generator or isinstance(value, (tuple, list)):
+                return 0
+        for value, operand in zip(args, operands):
+            expected = Expected.__new__(Expected)
+            expected.layout, expected.kind, expected.device = operand.layout, operand.kind, operand.value.device
+            expected.is_writable = operand.is_writable
+            if operand.kind == NUMBER:
+                expected.number, expected.operand = value, operand
+            recent.operands.append(expected)
+        self.recent[place_of(signature.rule, args)] = recent
+        return 0
+
     cdef void forget_descriptions(self) noexcept:
         for signature in self.signatures.values():
             (<Signature>signature).descriptions = {}
-        self.description_count = 0
+        self.description_count, self.recent = 0, [None] * RECENT_CALLS
 
     cdef Description description(self, Signature signature, Arguments given, lengths):
         """Also makes operands of the numbers, which may raise as NumPy would."""
@@ -423,6 +466,85 @@ cdef class Tables:
             self.description_count += 1
         signature.latest = found
         return found
+
+
+@cython.final
+@cython.internal
+cdef class RecentCall:
+    cdef Description description
+    cdef Rule rule
+    cdef bint is_differentiated
+    cdef list operands
+
+
+@cython.final
+@cython.internal
+cdef class Expected:
+    """What one operand of a recent call was like."""
+
+    cdef TensorLayout layout
+    cdef Kind kind
+    cdef object device
+    cdef bint is_writable
+    cdef object number
+    cdef Operand operand  # of that number
+
+
+cdef inline Py_ssize_t place_of(Rule rule, tuple args) except -1:
+    """The same for a stand-in as for the array that it becomes."""
+    cdef size_t mixed = <size_t><void*>rule
+    cdef TensorLayout layout
+    cdef int axis
+    for value in args:
+        mixed = mixed * 1000003U + 1
+        if type(value) is cnp.ndarray:
+            for axis in range(cnp.PyArray_NDIM(value)):
+                mixed = mixed * 31 + cnp.PyArray_DIM(value, axis) + 7 * cnp.PyArray_STRIDE(value, axis)
+        elif isinstance(value, (StandIn, Tensor)):
+            layout = (<StandIn>value).view_layout if isinstance(value, StandIn) else (<Tensor>value).layout
+            for axis in range(layout.ndim):
+                mixed = mixed * 31 + layout.lengths[axis] + 7 * layout.strides[axis] * layout.itemsize
+        else:
+            mixed += <size_t>Py_TYPE(value)
+    return (mixed * 0x9e3779b97f4a7c15ULL >> 32) % RECENT_CALLS
+
+
+cdef inline Operand like_earlier(value, Expected expected):
+    """The value as an operand, or None unless it is as expected."""
+    cdef Operand operand
+    cdef TensorLayout layout = expected.layout
+    if expected.kind == NUMBER:
+        if value is expected.number:
+            return expected.operand
+        return number_operand(value, layout) if type(value) is type(expected.number) else None
+    if isinstance(value, StandIn):
+        operand = operand_of(value)
+    elif type(value) is cnp.ndarray and has_layout(value, layout):
+        owner = <object>cnp.PyArray_BASE(value) if is_view_of_array(value) else value
+        tensor = new_tensor(owner, cnp.PyArray_BYTES(value), layout, cnp.PyArray_ISWRITEABLE(value))
+        operand = operand_over(tensor, ARRAY, True)
+    else:
+        operand = real_operand(value, True) if isinstance(value, (Tensor, NumpyScalar)) else None
+    if operand is None or operand.kind != expected.kind or operand.value.device is not expected.device:
+        return None
+    is_same = operand.layout is layout or operand.layout.equals(layout)
+    return operand if is_same and operand.is_writable == expected.is_writable else None
+
+
+cdef inline bint has_layout(cnp.ndarray array, TensorLayout layout) noexcept:
+    cdef int axis
+    if array.descr is not layout.dtype or array.ndim != layout.ndim or not cnp.PyArray_ISALIGNED(array):
+        return False
+    for axis in range(layout.ndim):
+        if array.shape[axis] != layout.lengths[axis]:
+            return False
+        if array.strides[axis] != layout.strides[axis] * layout.itemsize:
+            return False
+    return True
+
+
+cdef inline bint is_view_of_array(array) noexcept:
+    return cnp.PyArray_BASE(array) != NULL and isinstance(<object>cnp.PyArray_BASE(array), cnp.ndarray)
 
 
 cdef Signature new_signature(Rule rule, tuple args, dict kwargs, list kept, bint is_differentiated):

@@ -1,4 +1,4 @@
-# cython: binding=False
+# cython: binding=False, boundscheck=False, wraparound=False
 """The objects that stand for arrays which have not been computed yet.
 
 Once its value exists, a stand-in *becomes* the real array: it takes over that object's fields and

@@ -3,3 +3,7 @@
 #include <frameobject.h>
 
 #define PyTraceBack_Here(frame) ((void)(frame))
+
+/* An exception may then have no traceback at all, which Cython's `except` takes for granted. */
+#undef Py_DECREF
+#define Py_DECREF(object) Py_XDECREF(object)

@@ -1,13 +1,12 @@
 """Watchers that note what each call comes to, for `explain`, `plan` and `strict=True`."""
 
-import linecache
 import textwrap
 from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgbcore._errors import Site, TraceError, calling_site, locate
+from mgbcore._errors import Site, TraceError, calling_site, locate, quoted
 from mgbcore._ext.deferring import is_pending
 from mgbcore._ext.pending import Walk
 from mgbcore._ext.signatures import Tables
@@ -52,11 +51,15 @@ class Accountant(Deferrer):
         self.programs: dict[tuple[int, Site, str], ProgramRun] = {}
         self.runs, self.left = Counter[tuple[int, Site, str]](), Counter[LeftCall]()
 
-    def execute(self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason) -> list[Tensor]:
+    def execute(
+        self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason
+    ) -> list[Tensor]:
         self.note_program(program, walk, targets, reason)
         return super().execute(program, walk, targets, reason)
 
-    def note_program(self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason) -> None:
+    def note_program(
+        self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason
+    ) -> None:
         site = program.script.lines[-1].site or self._home if reason == RETURNED else calling_site()
         key = program.recording, site, worded(reason)
         if key not in self.programs:
@@ -67,9 +70,13 @@ class Accountant(Deferrer):
         if _arrays_in((args, kwargs)):
             self.note_left(LeftCall(name_of(function), calling_site(), reason))
 
-    def report_result(self, function: Any, args: Any, kwargs: Any, result: Any, refusal: Any) -> None:
+    def report_result(
+        self, function: Any, args: Any, kwargs: Any, result: Any, refusal: Any
+    ) -> None:
         operands = _arrays_in((args, kwargs))
-        is_view = isinstance(result, np.ndarray | Tensor) and any(_is_view_of(result, x) for x in operands)
+        is_view = isinstance(result, np.ndarray | Tensor) and any(
+            _is_view_of(result, x) for x in operands
+        )
         is_value = getattr(function, "__name__", "") in ("item", "tolist")
         if operands and not (is_view or is_value or isinstance(function, InPlace)):
             reason = str(refusal or "mgbcore lacks this form of it").partition(". ")[0]
@@ -80,11 +87,17 @@ class Accountant(Deferrer):
 
     def largest_plan(self) -> MemoryPlan:
         plans = [run.plan for run in self.programs.values()]
-        return max(plans, key=lambda x: (x.arena_bytes, x.unplanned_bytes), default=MemoryPlan((), (), 0, 0, 0))
+        return max(
+            plans,
+            key=lambda x: (x.arena_bytes, x.unplanned_bytes),
+            default=MemoryPlan((), (), 0, 0, 0),
+        )
 
     def explanation(self, name: str) -> Explanation:
         runs, left = self.runs.total(), self.left.total()
-        parts = [f"{name}: {_counted(runs, 'program')}, and {_counted(left, 'call')} left to other code"]
+        parts = [
+            f"{name}: {_counted(runs, 'program')}, and {_counted(left, 'call')} left to other code"
+        ]
         for number, (key, run) in enumerate(list(self.programs.items())[:_MOST_LISTED], 1):
             heading = f"program {number}{_times(self.runs[key])} ended because {run.reason}"
             parts.append(f"{heading}\n{_where(run.site)}\n{textwrap.indent(str(run.plan), '  ')}")
@@ -105,15 +118,21 @@ class StrictAccountant(Accountant):
     ending: tuple[Site, str] | None = None
     violation: TraceError | None = None
 
-    def note_program(self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason) -> None:
+    def note_program(
+        self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason
+    ) -> None:
         if self.ending is None:
             self.ending = calling_site(), worded(reason)
         elif self.violation is None:
-            self.violation = _violation(self.ending[0], f"a program ended early, because {self.ending[1]}")
+            self.violation = _violation(
+                self.ending[0], f"a program ended early, because {self.ending[1]}"
+            )
 
     def note_left(self, call: LeftCall) -> None:
         if self.violation is None:
-            self.violation = _violation(call.site, f"{call.name} is no part of a program: {call.reason}")
+            self.violation = _violation(
+                call.site, f"{call.name} is no part of a program: {call.reason}"
+            )
 
 
 def _violation(site: Site, what: str) -> TraceError:
@@ -142,6 +161,4 @@ def _times(count: int) -> str:
 
 
 def _where(site: Site) -> str:
-    if site is None:
-        return "  at an unknown line"
-    return f"  at {site[0]}:{site[1]}: {linecache.getline(*site).strip()}".rstrip(": ")
+    return f"  at {quoted(site)}" if site else "  at an unknown line"

@@ -30,14 +30,18 @@ def _transposed(deferrer: Deferring, x: Any, /, *order: Any) -> Any:
     if not _is_pending_array(x):
         return x if is_pending(x) and not order else NotImplemented
     given = order[0] if len(order) == 1 else order or None
-    return deferrer.view(x, axes.permuted(layout_of(x), range(x.ndim)[::-1] if given is None else given))
+    return deferrer.view(
+        x, axes.permuted(layout_of(x), range(x.ndim)[::-1] if given is None else given)
+    )
 
 
 def _matrices_transposed(deferrer: Deferring, x: Any) -> Any:
     return _transposed(deferrer, x, *range(x.ndim - 2), -1, -2)
 
 
-def _reshaped(deferrer: Deferring, x: Any, /, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
+def _reshaped(
+    deferrer: Deferring, x: Any, /, *shape: Any, order: str = "C", copy: bool | None = None
+) -> Any:
     """A copy, if one is needed, and then a view. So the new lengths are in no signature."""
     if order not in ("C", "F") or not shape or not isinstance(x, np.ndarray | np.generic | Tensor):
         return NotImplemented
@@ -56,7 +60,11 @@ def _reshaped(deferrer: Deferring, x: Any, /, *shape: Any, order: str = "C", cop
     if layout.try_reshape(lengths) is None or copy:
         if copy is False:
             return NotImplemented
-        copied = deferrer.defer(_COPY_FOR_RESHAPE, x) if not copy and type(x) is not np.memmap else NotImplemented
+        copied = (
+            deferrer.defer(_COPY_FOR_RESHAPE, x)
+            if not copy and type(x) is not np.memmap
+            else NotImplemented
+        )
         x = deferrer.apply(method_named("copy"), x) if copied is NotImplemented else copied
     if not is_pending(x):
         return hooks.call_unwatched(x.reshape, lengths)
@@ -70,7 +78,9 @@ def _copy_for_reshape(x: Tensor) -> Tensor:
 _COPY_FOR_RESHAPE = Rule("x.reshape", method_named("copy"), _copy_for_reshape)
 
 
-def _reshape_function(deferrer: Deferring, a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+def _reshape_function(
+    deferrer: Deferring, a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
+) -> Any:
     return _reshaped(deferrer, a, shape, order=order, copy=copy)
 
 
@@ -80,7 +90,9 @@ def _part(position: int, deferrer: Deferring, x: Any) -> Any:
     if x.dtype.kind != "c":
         return deferrer.defer(_IMAGINARY_ZEROS, x) if position else x
     layout = layout_of(x)
-    halves = TensorLayout(layout.shape, np.finfo(layout.dtype).dtype, [2 * step for step in layout.stride])
+    halves = TensorLayout(
+        layout.shape, np.finfo(layout.dtype).dtype, [2 * step for step in layout.stride]
+    )
     view = deferrer.view(x, halves, position)
     return deferrer.index(view, ()) if isinstance(x, np.generic) else view
 
@@ -150,7 +162,9 @@ def _updated(name: str, x: Any, key: Any, values: Any) -> Any:
     return getattr(as_tensor(x).at[key], name)(values)
 
 
-def _view_rule(name: str, handler: Callable[..., Any], growth: Growth = Growth.NEVER, **others: Any) -> Rule:
+def _view_rule(
+    name: str, handler: Callable[..., Any], growth: Growth = Growth.NEVER, **others: Any
+) -> Rule:
     return Rule(name, handler=handler, growth=growth, written=_NOTHING, **others)
 
 
@@ -161,7 +175,10 @@ RULES: dict[Any, Rule] = {
     "imag": _view_rule("x.imag", partial(_part, 1)),
     "flags": _view_rule("x.flags", _flags),
     "at": _view_rule("x.at", lambda deferrer, x: At(x)),
-    **{name: _view_rule(f"x.{name}", partial(_extra, name)) for name in ("format", "layout", "physical", "to_format")},
+    **{
+        name: _view_rule(f"x.{name}", partial(_extra, name))
+        for name in ("format", "layout", "physical", "to_format")
+    },
     method_named("transpose"): _view_rule("x.transpose", _transposed),
     method_named("reshape"): _view_rule("x.reshape", _reshaped, Growth.BY_BROADCASTING),
     method_named("to_device"): _view_rule("x.to_device", _to_device, Growth.ALWAYS, is_ours=True),

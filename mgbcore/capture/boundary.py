@@ -1,6 +1,5 @@
 """What happens to the arguments and the results of a compiled function, however it runs."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,10 @@ class OtherKinds:
 
     @property
     def has_torch(self) -> bool:
-        return any(type(x).__module__.startswith("torch") or hasattr(x, "requires_grad") for x in self._originals.values())
+        return any(
+            type(x).__module__.startswith("torch") or hasattr(x, "requires_grad")
+            for x in self._originals.values()
+        )
 
     def converted(self, arguments: Any) -> Any:
         return mapped(self._as_numpys, arguments, self._copies)
@@ -52,8 +54,14 @@ class OtherKinds:
         if id(value) in self._originals:
             return self._originals[id(value)]
         is_torchs = is_of_other_kind(first) and hasattr(first, "requires_grad")
-        if is_torchs and type(value) is np.ndarray or isinstance(value, np.number | np.bool_) and is_torchs:
-            value = as_tensor(value) if value.dtype.kind in "biufcV" and not value.dtype.names else value
+        if (is_torchs and type(value) is np.ndarray) or (
+            isinstance(value, np.number | np.bool_) and is_torchs
+        ):
+            value = (
+                as_tensor(value)
+                if value.dtype.kind in "biufcV" and not value.dtype.names
+                else value
+            )
         return in_kind_of(first, value)
 
     def update_containers(self, first: Any) -> dict[int, Any]:
@@ -117,5 +125,7 @@ def _apart_from(targets: list[Any], array: Any) -> Any:
     if is_pending(array) or len(targets) == 1:
         return array
     x = as_tensor(array)
-    is_at_risk = not x._is_traced and any(not is_pending(to) and may_overlap(x, to) for to in targets)
+    is_at_risk = not x._is_traced and any(
+        not is_pending(to) and may_overlap(x, to) for to in targets
+    )
     return hooks.call_unwatched(x.copy, "K") if is_at_risk else array

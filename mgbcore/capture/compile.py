@@ -18,7 +18,6 @@ from mgbcore.capture.account import RETURNED, Accountant, Explanation, StrictAcc
 from mgbcore.capture.boundary import OtherKinds, in_kind_of, paired_with_out
 from mgbcore.capture.deferrer import Deferrer, new_tables
 from mgbcore.capture.indexing import assign_to_view
-from mgbcore.ops.apply import current_recorder
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.twins import callees
 from mgbcore.twins.containers import mapped
@@ -66,7 +65,14 @@ class _Invocation:
     kinds: OtherKinds | None = None
     is_dry = False  # the last program is only planned
 
-    def __init__(self, watcher: Deferrer | None, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> None:
+    def __init__(
+        self,
+        watcher: Deferrer | None,
+        call: Call,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        out: Any,
+    ) -> None:
         self.watcher, self.call, self.args, self.kwargs, self.out = watcher, call, args, kwargs, out
         self.described = watcher.tables.descriptions_made if watcher else 0
         if call.has_other_kinds:
@@ -74,7 +80,10 @@ class _Invocation:
             self.args, self.kwargs = self.kinds.converted((args, kwargs))
             if watcher is not None:
                 watcher.vets_methods = self.kinds.has_torch
-                watcher.converts_gpu_arrays, watcher.to_callers_kind = True, self.kinds.for_foreign_code
+                watcher.converts_gpu_arrays, watcher.to_callers_kind = (
+                    True,
+                    self.kinds.for_foreign_code,
+                )
 
     def fail(self) -> None:
         try:
@@ -91,7 +100,11 @@ class _Invocation:
             if self.is_dry:
                 return self._plan_last_program(made)
             if self.out is not None:
-                made.append(self._write_to_out(made) if watcher is None else watcher.run_own(self._write_to_out, made))
+                made.append(
+                    self._write_to_out(made)
+                    if watcher is None
+                    else watcher.run_own(self._write_to_out, made)
+                )
         except BaseException:
             made.clear()
             self.fail()
@@ -109,7 +122,11 @@ class _Invocation:
             (result,) = watcher.realized((result,), RETURNED)
         if self.kinds is not None:
             originals = self.kinds.update_containers(self.call.first)
-            return result if self.out is not None else self.kinds.result(result, self.call.first, originals)
+            return (
+                result
+                if self.out is not None
+                else self.kinds.result(result, self.call.first, originals)
+            )
         if self.out is None and holds_tensor(result):
             return mapped(functools.partial(in_kind_of, self.call.first), result)
         return result
@@ -143,7 +160,7 @@ class _Invocation:
         if isinstance(watcher, StrictAccountant) and watcher.violation is not None:
             raise watcher.violation
         if (verdict := self.verdict) is not None:
-            verdict.must_watch |= watcher.has_rounded or watcher.met_extras
+            verdict.must_watch |= watcher.has_rounded or watcher.is_needed
             described = watcher.tables.descriptions_made - self.described
             verdict.update(watcher.has_paid(0 if watcher.is_early else described))
 
@@ -151,7 +168,9 @@ class _Invocation:
 class CompiledFunction(WatchedFunction):
     """Called like the function it was made from. `out=` takes arrays shaped like its results."""
 
-    def __init__(self, function: Callable[..., Any], *, strict: bool = False, policy: str | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, strict: bool = False, policy: str | None = None
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._is_strict, self._policy = strict, _policy() if policy is None else policy
         may_step_aside = self._policy != "always" and not (strict and self._policy != "never")
@@ -216,7 +235,9 @@ class CompiledFunction(WatchedFunction):
         self._tables = new_tables()
         self._verdicts.clear()
 
-    def _begin(self, call: Call, verdict: Verdict, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> _Invocation:
+    def _begin(
+        self, call: Call, verdict: Verdict, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any
+    ) -> _Invocation:
         if self._policy == "never":
             return _Invocation(None, call, args, kwargs, out)
         if self._is_strict:
@@ -232,7 +253,9 @@ class CompiledFunction(WatchedFunction):
         invocation.verdict = verdict
         return invocation
 
-    def _accounted(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, insists: bool) -> _Invocation:
+    def _accounted(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], *, insists: bool
+    ) -> _Invocation:
         out = None if self._takes_out else kwargs.pop("out", None)
         watcher = Accountant(self._tables, self._home)
         watcher.insists, watcher.records_all = insists, insists or self._policy == "always"

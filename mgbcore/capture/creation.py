@@ -49,7 +49,9 @@ def _allocated_in_trace(like: Tensor, dtype: DType, order: Shape, is_zeroed: boo
     return apply((FullLike if is_zeroed else Unfilled)(dtype, order), like, np.zeros((), dtype))
 
 
-_ALLOCATE = Rule("np.empty", _allocated, _allocated_in_trace, is_elementwise=True, result_kind=Kind.ARRAY)
+_ALLOCATE = Rule(
+    "np.empty", _allocated, _allocated_in_trace, is_elementwise=True, result_kind=Kind.ARRAY
+)
 
 
 def _filled(deferrer: Deferring, shape: Shape, dtype: Any, order: Shape, value: Any) -> Any:
@@ -84,7 +86,9 @@ def _full_tensor(shape: Shape, value: Any, dtype: DType, order: str, device: Any
 _FULL_TENSOR = Rule("np.full", _full_tensor, is_ours=True)
 
 
-def _constant(value: Any, deferrer: Deferring, shape: Any, dtype: Any = None, order: str = "C", **others: Any) -> Any:
+def _constant(
+    value: Any, deferrer: Deferring, shape: Any, dtype: Any = None, order: str = "C", **others: Any
+) -> Any:
     return _full(deferrer, shape, value, np.float64 if dtype is None else dtype, order, **others)
 
 
@@ -115,10 +119,14 @@ def _constant_like(value: Any, deferrer: Deferring, a: Any, *args: Any, **kwargs
 
 def _converted_in_trace(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A tensor stays on its device."""
-    return array_function(args[0] if isinstance(args[0], Tensor) else ON_HOST, function, (), args, kwargs)
+    return array_function(
+        args[0] if isinstance(args[0], Tensor) else ON_HOST, function, (), args, kwargs
+    )
 
 
-def _conversion(rule: Rule, deferrer: Deferring, *args: Any, like: Any = None, **kwargs: Any) -> Any:
+def _conversion(
+    rule: Rule, deferrer: Deferring, *args: Any, like: Any = None, **kwargs: Any
+) -> Any:
     if isinstance(like, Tensor):
         return NotImplemented
     return deferrer.defer(rule, *args, **kwargs)
@@ -136,12 +144,21 @@ def _cast(kind: type, deferrer: Deferring, value: Any) -> Any:
 
 def _rules() -> dict[Any, Rule]:
     def rule(function: Any, handler: Callable[..., Any], growth: Growth) -> tuple[Any, Rule]:
-        return function, Rule(f"np.{function.__name__}", handler=handler, growth=growth, written=_NOTHING)
+        return function, Rule(
+            f"np.{function.__name__}", handler=handler, growth=growth, written=_NOTHING
+        )
 
-    rules = [rule(np.full, _full, Growth.BY_SHAPE), rule(np.full_like, _full_like, Growth.BY_BROADCASTING)]
+    rules = [
+        rule(np.full, _full, Growth.BY_SHAPE),
+        rule(np.full_like, _full_like, Growth.BY_BROADCASTING),
+    ]
     for name, value in (("empty", _UNSET), ("zeros", 0), ("ones", 1)):
         rules.append(rule(getattr(np, name), partial(_constant, value), Growth.BY_SHAPE))
-        rules.append(rule(getattr(np, f"{name}_like"), partial(_constant_like, value), Growth.BY_BROADCASTING))
+        rules.append(
+            rule(
+                getattr(np, f"{name}_like"), partial(_constant_like, value), Growth.BY_BROADCASTING
+            )
+        )
     for function in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray):
         traced = partial(_converted_in_trace, function)
         inner = Rule(f"np.{function.__name__}", function, traced, result_kind=Kind.ARRAY)
@@ -149,7 +166,18 @@ def _rules() -> dict[Any, Rule]:
     for kind in {np.dtype(code).type for code in "?bhilBHILefdFD"}:
         rules.append(rule(kind, partial(_cast, kind), Growth.BY_BROADCASTING))
     for ours in (creation.empty, creation.full, creation.ones, creation.zeros):
-        rules.append((ours, Rule(f"mg.{ours.__name__}", ours, growth=Growth.BY_SHAPE, is_ours=True, written=_NOTHING)))
+        rules.append(
+            (
+                ours,
+                Rule(
+                    f"mg.{ours.__name__}",
+                    ours,
+                    growth=Growth.BY_SHAPE,
+                    is_ours=True,
+                    written=_NOTHING,
+                ),
+            )
+        )
     for function in (np.arange, np.eye, np.identity):
         rules.append(rule(function, lambda *args, **kwargs: NotImplemented, Growth.NEVER))
     return dict(rules)

@@ -3,13 +3,14 @@
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mgbcore._errors import Site, TraceError, calling_site, locate
+from mgbcore._errors import TraceError, calling_site, locate
 from mgbcore._ext import hooks, trees
-from mgbcore._ext.deferring import Deferring, is_pending
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.deferring import Deferring
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.pending import Walk
 from mgbcore._ext.signatures import Rule, Tables
@@ -23,7 +24,6 @@ from mgbcore.ops.randomness import draw_key
 from mgbcore.twins.callees import CALLEES
 from mgbcore.twins.containers import leaves, mapped
 from mgbcore.twins.handlers import is_inside_try
-from mgbcore._ext.convert import as_tensor
 
 # Rough costs in nanoseconds, beyond those of the plain function.
 _PER_HOOK, _PER_RECORDED_CALL, _PER_CALL_RUN_PLAINLY, _PER_DESCRIPTION = 20, 1_000, 8_000, 100_000
@@ -60,14 +60,19 @@ class Deferrer(Deferring):
 
     def has_paid(self, new_descriptions: int) -> bool:
         overhead = _PER_HOOK * self.hooks_passed + _PER_RECORDED_CALL * self.calls_recorded
-        return self.gain - self.lost > overhead + _PER_DESCRIPTION * new_descriptions + _PER_WATCHED_CALL
+        return (
+            self.gain - self.lost
+            > overhead + _PER_DESCRIPTION * new_descriptions + _PER_WATCHED_CALL
+        )
 
     # Programs
 
     def new_program(self, walk: Walk) -> RecordedProgram:
         return RecordedProgram(walk, self.tables.arenas)
 
-    def execute(self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason) -> list[Tensor]:
+    def execute(
+        self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason
+    ) -> list[Tensor]:
         self.tables.count(program.recording)
         program.runs += 1
         self.has_rounded |= program.is_inexact
@@ -77,7 +82,11 @@ class Deferrer(Deferring):
         # One that has come before may yet be planned, if it keeps coming.
         if program.saving > 0 and (program.runs > 1 or self.is_early):
             self.gain += program.saving
-        self.lost += _PER_CALL_RUN_PLAINLY * len(program.script.lines) * (program.runs == 1 and not self.is_early or program.saving <= 0)
+        self.lost += (
+            _PER_CALL_RUN_PLAINLY
+            * len(program.script.lines)
+            * ((program.runs == 1 and not self.is_early) or program.saving <= 0)
+        )
         if self.lost > _MOST_LOST:
             self.smallest = _SMALLEST_AFTER_LOSSES
         return program.run_plainly(walk, targets)
@@ -90,17 +99,23 @@ class Deferrer(Deferring):
     def copied(self, x: Tensor) -> Tensor:
         """A copy with the same layout."""
         low, high = (end * x.itemsize for end in x.layout.span)
-        spanned = at_address(x._storage, x._address + low, TensorLayout(high - low, "u1"), False, x.device)
+        spanned = at_address(
+            x._storage, x._address + low, TensorLayout(high - low, "u1"), False, x.device
+        )
         copy = hooks.call_unwatched(spanned.copy)
         return at_address(copy._storage, copy._address - low, x.layout, False, x.device)
 
     # Calls
 
     def rule_for(self, function: Any) -> Rule | None:
-        is_ours = isinstance(function, FunctionType) and function.__globals__["__name__"].startswith("mgbcore.")
+        is_ours = isinstance(function, FunctionType) and function.__globals__[
+            "__name__"
+        ].startswith("mgbcore.")
         return rule_for_ours(function) if is_ours else None
 
-    def python_behind(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> Callable[..., Any] | None:
+    def python_behind(
+        self, function: Any, args: tuple[Any, ...], kwargs: Any
+    ) -> Callable[..., Any] | None:
         """NumPy's own Python for a function that mgbcore lacks, whose parts it may well have."""
         python = getattr(function, "_implementation", function)
         if not isinstance(python, FunctionType) or (kwargs and "like" in kwargs):
@@ -108,23 +123,38 @@ class Deferrer(Deferring):
         module = python.__globals__["__name__"]
         if not module.startswith("numpy.") or module.startswith("numpy.random"):
             return None
-        return None if any(isinstance(x, Tensor) and not self.tapes for x in leaves(args)) else python
+        return (
+            None if any(isinstance(x, Tensor) and not self.tapes for x in leaves(args)) else python
+        )
 
     def try_again(self, rule: Rule, args: tuple[Any, ...], kwargs: Any, lengths: Any) -> Any:
         """For a call that could not be described without some of its operands' values."""
         refusal, given = self.refusal, (args, kwargs or {})
 
         def fixed(x: Any) -> Any:
-            is_scalar = isinstance(x, np.generic) and not self.is_varying(x)
-            if is_scalar and (x.dtype.kind in "biu" or rule.is_ours):
+            is_scalar = (
+                isinstance(x, np.generic | np.ndarray | Tensor)
+                and not x.ndim
+                and (x is not args[0] or (rule.is_ours and x.dtype.kind in "iu"))
+            )
+            if is_scalar and not self.is_varying(x) and (x.dtype.kind in "biu" or rule.is_ours):
                 return self.peek(x, f"an argument of {rule.name}").item()
             return x
 
-        if (with_numbers := mapped(fixed, given)) is not given:
+        # An operand of arithmetic would lose its dtype.
+        if rule.number_dtypes is None and (with_numbers := mapped(fixed, given)) is not given:
             return self.defer_with_lengths(rule, lengths, *with_numbers)
-        if isinstance(refusal, OpenShapeError) and lengths is None and any(map(self.is_varying, leaves(given))):
-            peeked_args, peeked_kwargs = mapped(lambda x: self.peek(x, f"the shape that {rule.name} gives"), given)
-            results = trees.flatten(hooks.call_unwatched(rule.plain, *peeked_args, **peeked_kwargs))[1]
+        if (
+            isinstance(refusal, OpenShapeError)
+            and lengths is None
+            and any(map(self.is_varying, leaves(given)))
+        ):
+            peeked_args, peeked_kwargs = mapped(
+                lambda x: self.peek(x, f"the shape that {rule.name} gives"), given
+            )
+            results = trees.flatten(
+                hooks.call_unwatched(rule.plain, *peeked_args, **peeked_kwargs)
+            )[1]
             return self.defer_with_lengths(rule, tuple(x.shape for x in results), *given)
         return NotImplemented
 

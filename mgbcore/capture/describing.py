@@ -37,7 +37,6 @@ from mgbcore.runtime.traced import TracedTensor
 # Roughly what a planned program saves on NumPy's time, in nanoseconds for each byte that NumPy
 # reads or writes. Its indexing and its reductions are the slower.
 _SAVED_ON_MAPS, _SAVED_ON_OTHERS = 0.02, 0.06
-_CHECKED_INDICES = 64
 
 
 class OpenShapeError(TraceError):
@@ -62,20 +61,22 @@ def _describe(description: Description, operands: list[Operand]) -> None:
         before = list(trace.graph.inputs)
         structure, arrays = trees.flatten(traced_call(trace, description, inputs))
         nodes = [trace.node_of(array) for array in arrays]
-    written = {i: x._variable.node for i, x in enumerate(inputs) if x._variable.node is not before[i]}
+    written = {
+        i: x._variable.node for i, x in enumerate(inputs) if x._variable.node is not before[i]
+    }
     if not (arrays or written):
         raise TraceError(f"{signature.rule.name} gives no array")
     if any(None in node.spec.shape for node in nodes):
         raise OpenShapeError(f"the shape that {signature.rule.name} gives depends on the values")
     results = [_result(signature, x, node, inputs) for x, node in zip(arrays, nodes, strict=True)]
+    trace.graph.outputs = [*written.values(), *nodes]
+    _weigh(description, trace.graph._live_nodes())
     description.results = _as_in_numpy(description, results, operands)
     fresh = [node for node, x in zip(nodes, description.results, strict=True) if x.viewed < 0]
     description.structure, description.written = structure, tuple(written)
     description.writes_all = all(map(_is_whole_write, written.values()))
     description.flows = tuple(_flow(node, before) for node in (*written.values(), *fresh))
     description.draws = tuple(trace.graph._draws.values())
-    trace.graph.outputs = [*written.values(), *fresh]
-    _weigh(description, trace.graph._live_nodes(), dict(zip(before, operands, strict=True)))
 
 
 def _input_for(trace: Trace, operand: Operand) -> TracedTensor:
@@ -95,7 +96,9 @@ def _result(signature: Signature, array: Any, node: Node, inputs: list[TracedTen
         position = owners.index(array._variable)
         place = _place_of_view(array, inputs[position], signature.is_differentiated)
         is_alike = (signature.kinds[position] in TENSOR_KINDS) == (kind in TENSOR_KINDS)
-        is_operand = array is inputs[position] and (is_alike or signature.rule.result_kind is None and not signature.rule.is_ours)
+        is_operand = array is inputs[position] and (
+            is_alike or (signature.rule.result_kind is None and not signature.rule.is_ours)
+        )
         if place is not None and signature.kinds[position] not in (Kind.SCALAR, Kind.NUMBER):
             return Result(kind, place[0], device, array._writable, position, place[1], is_operand)
     layout = node.layout or TensorLayout(node.spec.shape, node.spec.dtype)
@@ -108,7 +111,11 @@ def _kind_of(signature: Signature, array: Any, node: Node) -> Kind:
     rule = signature.rule
     if rule.result_kind is not None and node.device is CPU:
         return Kind(rule.result_kind)
-    deciding = signature.kinds[:1] if isinstance(rule.plain, Method) or rule.name == "indexing" else signature.kinds
+    deciding = (
+        signature.kinds[:1]
+        if isinstance(rule.plain, Method) or rule.name == "indexing"
+        else signature.kinds
+    )
     is_scalar = isinstance(array, Tensor) and array._is_scalar
     if rule.is_ours or node.device is not CPU or any(kind in TENSOR_KINDS for kind in deciding):
         return Kind.TENSOR_SCALAR if is_scalar else Kind.TENSOR
@@ -145,13 +152,17 @@ def _as_in_numpy(
         return tuple(results)
     if any(not x.layout.size for x in operands):
         description.doubt = "an operand is empty"  # for which NumPy has warnings of its own
+    if description.doubt is not None:
+        return tuple(results)  # a probe would issue the same warning
     if signature.probed is None:
         signature.probed = probe(signature, operands) or []
     if len(signature.probed) != len(results):
         if any(x.viewed < 0 and x.layout.ndim != 1 for x in results):
             description.doubt = "the memory order of NumPy's result is not known"
         return tuple(results)
-    return tuple(_reconciled(description, *pair) for pair in zip(results, signature.probed, strict=True))
+    return tuple(
+        _reconciled(description, *pair) for pair in zip(results, signature.probed, strict=True)
+    )
 
 
 def _reconciled(description: Description, ours: Result, theirs: Probed) -> Result:
@@ -164,8 +175,12 @@ def _reconciled(description: Description, ours: Result, theirs: Probed) -> Resul
         description.doubt = "NumPy's result is a view"
         return ours
     if theirs.is_view:
-        is_operand = theirs.is_operand and (ours.is_operand or description.signature.kinds[ours.viewed] not in TENSOR_KINDS)
-        return Result(Kind.ARRAY, layout, None, theirs.is_writable, ours.viewed, ours.offset, is_operand)
+        is_operand = theirs.is_operand and (
+            ours.is_operand or description.signature.kinds[ours.viewed] not in TENSOR_KINDS
+        )
+        return Result(
+            Kind.ARRAY, layout, None, theirs.is_writable, ours.viewed, ours.offset, is_operand
+        )
     layout = axes.dense(layout.shape, layout.dtype, theirs.order)
     return Result(Kind.SCALAR if is_scalar else Kind.ARRAY, layout, None, theirs.is_writable)
 
@@ -199,7 +214,7 @@ def _flow(output: Node, inputs: Sequence[Node]) -> tuple[int, ...]:
     return tuple(position for position, node in enumerate(inputs) if node in reached)
 
 
-def _weigh(description: Description, nodes: list[Node], operands: dict[Node, Operand]) -> None:
+def _weigh(description: Description, nodes: list[Node]) -> None:
     signature = description.signature
     is_on_tensors = signature.rule.is_ours or any(kind in TENSOR_KINDS for kind in signature.kinds)
     for node in nodes:
@@ -221,7 +236,7 @@ def _weigh(description: Description, nodes: list[Node], operands: dict[Node, Ope
         description.is_inexact |= _reorders_rounding(operator, node)
         if isinstance(operator, Matmul) and node.spec.dtype.kind in "fc" and not is_on_tensors:
             description.is_product, description.is_by_vector = True, 1 in node.spec.shape[-2:]
-        description.may_fail |= may_fail(node) and not _is_known_to_pass(node, operands)
+        description.may_fail |= may_fail(node) and not _is_known_to_pass(node)
         if isinstance(operator, Copy | Overwrite | Scatter) and node.spec.dtype.kind not in "bc":
             if any(x.spec.dtype.kind == "c" for x in node.inputs[isinstance(operator, FullLike) :]):
                 description.doubt = description.doubt or _complex_doubt(description)
@@ -248,7 +263,7 @@ def may_fail(node: Node) -> bool:
     return runs_python or isinstance(operator, Gather | Scatter | Require)
 
 
-def _is_known_to_pass(node: Node, operands: dict[Node, Operand]) -> bool:
+def _is_known_to_pass(node: Node) -> bool:
     """Whether the dtype of its only index keeps that within the table."""
     operator = node.operator
     if not isinstance(operator, Gather) or len(node.inputs) != 2:

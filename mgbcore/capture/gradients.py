@@ -16,7 +16,6 @@ import numpy as np
 from mgbcore._ext import hooks, trees
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.deferring import is_pending, layout_of
-from mgbcore._ext.hooks import method_named
 from mgbcore._ext.layout import integers
 from mgbcore._ext.pending import Kind, Operand, Walk
 from mgbcore._ext.signatures import Rule
@@ -29,8 +28,8 @@ from mgbcore.graph.autodiff import replay
 from mgbcore.ops.apply import current_recorder, recording
 from mgbcore.ops.spec import is_dense, may_be_equal
 from mgbcore.runtime.gradients import Differentiated, with_rule
+from mgbcore.runtime.program import trace
 from mgbcore.runtime.randomness import draw_keys
-from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
 from mgbcore.runtime.watching import watched
 from mgbcore.twins.containers import mapped
@@ -46,7 +45,13 @@ class _Tape:
         self._input_count, self._result_count = len(walk.inputs), result_count
         self._sources = [use.source[1] for use in self._script.outputs[result_count:]]
 
-    def gradients(self, moving: list[int], inputs: list[Tensor], upstream: list[Tensor] | None, with_value: bool) -> list[Tensor]:
+    def gradients(
+        self,
+        moving: list[int],
+        inputs: list[Tensor],
+        upstream: list[Tensor] | None,
+        with_value: bool,
+    ) -> list[Tensor]:
         """Without `upstream`, those of the one result."""
 
         def forward(*tensors: Tensor) -> list[Tensor]:
@@ -66,14 +71,23 @@ _AS_ARRAYS = Rule("grad", _Tape.gradients, result_kind=Kind.ARRAY, must_plan=Tru
 class _Taped:
     """One call of a function under a tape. Its arrays `chosen` are those to differentiate by."""
 
-    def __init__(self, deferrer: Deferrer, function: Callable[..., Any], chosen: list[Any], *, checks_later: bool) -> None:
+    def __init__(
+        self,
+        deferrer: Deferrer,
+        function: Callable[..., Any],
+        chosen: list[Any],
+        *,
+        checks_later: bool,
+    ) -> None:
         self._rule = _AS_TENSORS if not chosen or isinstance(chosen[0], Tensor) else _AS_ARRAYS
         bit, operands = deferrer.open_tape(), list[Operand]()
         try:
             arguments = [deferrer.start_tape(_as_source(deferrer, x), bit) for x in chosen]
             operands = sources = deferrer.operands_of(arguments)
             self.structure, self.results = trees.flatten(hooks.call_watched(function, *arguments))
-            results = deferrer.operands_of([x if is_pending(x) else as_tensor(x) for x in self.results])
+            results = deferrer.operands_of(
+                [x if is_pending(x) else as_tensor(x) for x in self.results]
+            )
             if not checks_later:
                 deferrer.keep_sources(results + sources)
             key, walk = deferrer.tape_walk(results, sources, bit)
@@ -82,21 +96,35 @@ class _Taped:
                 deferrer.tables.programs.put(key, tape := _Tape(walk, len(results)))
             tape.offsets.admit(walk.offsets)
             self._tape, self._moving = tape, tape.offsets.moving
-            self._inputs = [*walk.inputs, *deferrer.offset_operands(Offsets.inputs(self._moving, walk.offsets))]
+            self._inputs = [
+                *walk.inputs,
+                *deferrer.offset_operands(Offsets.inputs(self._moving, walk.offsets)),
+            ]
         finally:
             deferrer.close_tape(bit, operands)
 
-    def gradients(self, deferrer: Deferrer, upstream: list[Any] | None, *, with_value: bool = False) -> list[Any]:
-        gradients = deferrer.defer(self._rule, self._tape, self._moving, self._inputs, upstream, with_value)
+    def gradients(
+        self, deferrer: Deferrer, upstream: list[Any] | None, *, with_value: bool = False
+    ) -> list[Any]:
+        gradients = deferrer.defer(
+            self._rule, self._tape, self._moving, self._inputs, upstream, with_value
+        )
         if gradients is NotImplemented:
             refusal = deferrer.refusal
-            raise type(refusal)(*refusal.args) if isinstance(refusal, Exception) else TypeError(f"grad: {refusal}")
+            raise (
+                type(refusal)(*refusal.args)
+                if isinstance(refusal, Exception)
+                else TypeError(f"grad: {refusal}")
+            )
         return list(gradients)
 
 
 def _as_source(deferrer: Deferrer, x: Any) -> Any:
     """An array over dense memory that no other stand-in names."""
-    if not is_pending(x) and (layout_of(x) is None or type(x) not in (np.ndarray, np.memmap) and not isinstance(x, np.generic | Tensor)):
+    if not is_pending(x) and (
+        layout_of(x) is None
+        or (type(x) not in (np.ndarray, np.memmap) and not isinstance(x, np.generic | Tensor))
+    ):
         x = as_tensor(x)
     if is_pending(x) or not is_dense(layout_of(x)):
         return deferrer.defer(_SOURCE, x)
@@ -156,11 +184,11 @@ def _in_a_call(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
         if current_recorder() is not None or isinstance(hooks.current_watcher(), Deferrer):
             return function(*args, **kwargs)
-        if not can_watch():
-            raise RuntimeError(
-                "grad: mgbcore cannot watch functions on this Python and NumPy. Use it in mg.trace"
-            )
-        return own(first, *args, **kwargs)
+        if can_watch():
+            return own(first, *args, **kwargs)
+        if function is _vjp:
+            raise RuntimeError("vjp: mgbcore cannot watch functions on this Python; use mg.trace")
+        return trace(functools.partial(function, **kwargs), *args).compile()(*args)
 
     return call
 
@@ -247,18 +275,26 @@ def _vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any],
         call = Differentiated(watched(of_chosen), list(map(as_tensor, chosen)))
         results = call.outputs()
     else:
-        call = _Taped(cast(Deferrer, hooks.current_watcher()), of_chosen, chosen, checks_later=False)
+        call = _Taped(
+            cast(Deferrer, hooks.current_watcher()), of_chosen, chosen, checks_later=False
+        )
         results, call.results = call.results, []
     shapes = [tuple(x.shape) for x in results]
 
     def pullback(upstream: Any) -> Any:
         _, arrays = _flatten_with_numbers(trees.keyed_like(call.structure, upstream))
         given = [x if is_pending(x) else as_tensor(x) for x in arrays]
-        if len(given) != len(shapes) or not all(map(may_be_equal, (x.shape for x in given), shapes)):
-            raise ValueError(f"vjp: the results have shapes {shapes}, got {[x.shape for x in given]}")
+        if len(given) != len(shapes) or not all(
+            map(may_be_equal, (x.shape for x in given), shapes)
+        ):
+            raise ValueError(
+                f"vjp: the results have shapes {shapes}, got {[x.shape for x in given]}"
+            )
         if isinstance(call, Differentiated):
             return trees.unflatten(structure, call.gradients(range(len(structure_arrays)), given))
-        return trees.unflatten(structure, call.gradients(cast(Deferrer, hooks.current_watcher()), given))
+        return trees.unflatten(
+            structure, call.gradients(cast(Deferrer, hooks.current_watcher()), given)
+        )
 
     structure_arrays = [None] * len(chosen)
     return trees.unflatten(call.structure, results), pullback
@@ -271,19 +307,28 @@ class _TracedRule:
         structure, arrays = trees.flatten((residuals, result))
         self._error: Exception | None = None
         with recording(None):
-            trace = Trace(keeps_gradients=True)
-        with recording(trace):
+            recorder = Trace(keeps_gradients=True)
+        with recording(recorder):
             examples = [x if is_pending(x) else as_tensor(x) for x in arrays]
-            inputs = [trace.add_input(layout_of(x), x.device if isinstance(x, Tensor) else CPU) for x in examples]
+            inputs = [
+                recorder.add_input(layout_of(x), x.device if isinstance(x, Tensor) else CPU)
+                for x in examples
+            ]
         try:
-            self._structure = hooks.call_unwatched(trace.call, watched(rule), trees.unflatten(structure, inputs), {})
+            self._structure = hooks.call_unwatched(
+                recorder.call, watched(rule), trees.unflatten(structure, inputs), {}
+            )
         except Exception as error:  # which matters only if the gradient is wanted
             self._error, self._identity = error, (rule, repr(error))
             return
-        self._graph = graph = trace.graph
-        numbers = {node: number for number, node in enumerate([*graph._given, *graph._live_nodes()])}
+        self._graph = graph = recorder.graph
+        numbers = {
+            node: number for number, node in enumerate([*graph._given, *graph._live_nodes()])
+        }
         nodes = [
-            (x.operator._identity, *map(numbers.get, x.inputs)) if x.operator else _constant_key(x.constant)
+            (x.operator._identity, *map(numbers.get, x.inputs))
+            if x.operator
+            else _constant_key(x.constant)
             for x in graph._live_nodes()
         ]
         self._identity: Hashable = self._structure, *nodes, *map(numbers.get, graph.outputs)
@@ -333,7 +378,10 @@ class CustomVjp:
         recorder, deferrer = current_recorder(), hooks.current_watcher()
         is_taped = recorder is None and isinstance(deferrer, Deferrer) and deferrer.tapes
         # A forward rule usually calls the function itself.
-        if not (is_taped or (recorder and recorder.keeps_gradients)) or self in _in_forward_rule.get():
+        if (
+            not (is_taped or (recorder and recorder.keeps_gradients))
+            or self in _in_forward_rule.get()
+        ):
             return hooks.call_watched(self._function, *args, **kwargs)
         if kwargs:
             bound = inspect.signature(self._function).bind(*args, **kwargs)
@@ -352,11 +400,18 @@ class CustomVjp:
         return with_rule(watched(rule), args, result, residuals)
 
 
-def _call_on_tape(deferrer: Deferrer, forward: Callable[..., Any], rule: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _call_on_tape(
+    deferrer: Deferrer, forward: Callable[..., Any], rule: Callable[..., Any], args: tuple[Any, ...]
+) -> Any:
     result, residuals = hooks.call_watched(forward, *args)
     # What is no array matters only to the rule, which has been traced with it.
-    kept = [mapped(lambda x: x if isinstance(x, np.ndarray | np.generic | Tensor) else None, tree) for tree in (args, residuals)]
-    attached = deferrer.defer(_ATTACH, _TracedRule(rule, residuals, result), kept[0], result, kept[1])
+    kept = [
+        mapped(lambda x: x if isinstance(x, np.ndarray | np.generic | Tensor) else None, tree)
+        for tree in (args, residuals)
+    ]
+    attached = deferrer.defer(
+        _ATTACH, _TracedRule(rule, residuals, result), kept[0], result, kept[1]
+    )
     if attached is NotImplemented:
         raise TypeError(f"custom_vjp: the function must return arrays; {deferrer.refusal}")
     return attached

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.deferring import Deferring, are_same_elements, is_basic, is_pending, is_writable, layout_of
+from mgbcore._ext.deferring import Deferring, is_basic, is_pending, is_same_elements, layout_of
 from mgbcore._ext.hooks import method_named
 from mgbcore._ext.signatures import Rule
 from mgbcore._ext.tensor import Tensor
@@ -42,7 +42,9 @@ def _dtype_of_target(target: Any, *others: Any) -> list[Any]:
     return [target] * (1 + len(others))
 
 
-def _dtype_for_copy(target: Any, source: Any, casting: Any = "same_kind", **others: Any) -> list[Any]:
+def _dtype_for_copy(
+    target: Any, source: Any, casting: Any = "same_kind", **others: Any
+) -> list[Any]:
     np.copyto(np.empty((), target), source, casting)  # which raises unless the rule allows it
     return [target] * 2
 
@@ -51,7 +53,9 @@ _ITEM = Rule("indexing", operator.itemgetter(()))
 _GATHER = Rule("indexing", operator.getitem)
 _ASSIGN = Rule("an assignment", _assign, number_dtypes=_dtype_of_target, is_elementwise=True)
 _SCATTER = Rule("an assignment", _assign_at, number_dtypes=_dtype_of_target)
-_ASSIGN_WHERE = Rule("an assignment", _assign_at, _assign_where_in_trace, number_dtypes=_dtype_of_target)
+_ASSIGN_WHERE = Rule(
+    "an assignment", _assign_at, _assign_where_in_trace, number_dtypes=_dtype_of_target
+)
 
 
 def _entries(deferrer: Deferring, key: Any) -> list[Any]:
@@ -118,8 +122,15 @@ def _is_small(deferrer: Deferring, x: Any, key: tuple[Any, ...], *others: Any) -
     if any(map(_is_mask, indices)) or isinstance(x, Tensor):
         return False
     lengths = sorted(x.shape)
-    row = math.prod(x.shape[len(key) :]) if len(indices) == len(key) else math.prod(lengths[len(indices) :])
-    return math.prod(np.broadcast_shapes(*(index.shape for index in indices))) * row < deferrer.smallest
+    row = (
+        math.prod(x.shape[len(key) :])
+        if len(indices) == len(key)
+        else math.prod(lengths[len(indices) :])
+    )
+    return (
+        math.prod(np.broadcast_shapes(*(index.shape for index in indices))) * row
+        < deferrer.smallest
+    )
 
 
 def _get(deferrer: Deferring, x: Any, key: Any) -> Any:
@@ -140,16 +151,22 @@ def _get(deferrer: Deferring, x: Any, key: Any) -> Any:
 
 def _as_value(x: Any, value: Any) -> Any:
     """A list's numbers take the target's dtype at once, as a single number does."""
-    if isinstance(value, list | tuple) and not any(isinstance(item, _ARRAYS | np.generic) for item in value):
+    if isinstance(value, list | tuple) and not any(
+        isinstance(item, _ARRAYS | np.generic) for item in value
+    ):
         return np.array(value, x.dtype)
     # NumPy checks that a scalar fits an integer, and casts an array unchecked.
-    if isinstance(value, np.generic) and x.dtype.kind in "iu" and not np.can_cast(value.dtype, x.dtype):
+    if (
+        isinstance(value, np.generic)
+        and x.dtype.kind in "iu"
+        and not np.can_cast(value.dtype, x.dtype)
+    ):
         raise TypeError("a scalar may not fit the target")
     return value
 
 
 def assign_to_view(deferrer: Deferring, view: Any, value: Any) -> Any:
-    if are_same_elements(view, value) and is_writable(view):
+    if is_same_elements(view, value):
         return None  # the end of `x[key] += y`
     value = _as_value(view, value)
     if isinstance(value, list | tuple):
@@ -165,16 +182,27 @@ def _set(deferrer: Deferring, x: Any, key: Any, value: Any) -> Any:
         has_ellipsis = any(entry is ... for entry in entries)
         view = deferrer.index(x, (*entries, *[...] * (not has_ellipsis)))
         is_one_element = not (view.ndim or has_ellipsis)
-        return NotImplemented if is_one_element and np.ndim(value) else assign_to_view(deferrer, view, value)
+        return (
+            NotImplemented
+            if is_one_element and np.ndim(value)
+            else assign_to_view(deferrer, view, value)
+        )
     view, key = _split(deferrer, x, entries)
     value = _as_value(x, value)
     has_axes = getattr(value, "ndim", 0)
     if _is_mask(key[0]) and key[0].ndim == x.ndim and has_axes > 1:
         return NotImplemented
     is_fusible = is_pending(view) or is_pending(key[0])
-    if is_fusible and not has_axes and _is_mask(key[0]) and key[0].shape == view.shape[: key[0].ndim]:
+    if (
+        is_fusible
+        and not has_axes
+        and _is_mask(key[0])
+        and key[0].shape == view.shape[: key[0].ndim]
+    ):
         # An integer that is out of bounds has left the view empty.
-        if view.size and all(entry is _WHOLE or entry is ... or type(entry) is int for entry in key[1:]):
+        if view.size and all(
+            entry is _WHOLE or entry is ... or type(entry) is int for entry in key[1:]
+        ):
             return deferrer.assign(_ASSIGN_WHERE, view, key[:1], value)
     return _update(_SCATTER, deferrer, view, key, value)
 
@@ -222,6 +250,7 @@ def _combining(function: Callable[..., Any], name: str, *, is_ours: bool = False
 
 RULES: dict[Any, Rule] = {
     "one element": _ITEM,
+    "assignment": _ASSIGN,
     operator.getitem: Rule("indexing", handler=_get, written=slice(0)),
     operator.setitem: Rule("an assignment", handler=_set, written=_FIRST),
     method_named("fill"): Rule("x.fill", handler=_fill, written=_FIRST),

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mgbcore._errors import locate, raising_site
+from mgbcore._ext import axes
 from mgbcore._ext.arenas import Arenas
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.pending import Kind, Walk
-from mgbcore._ext.tensor import Tensor, at_address, may_overlap
+from mgbcore._ext.tensor import Tensor, at_address
 from mgbcore.capture.script import INPUT, Offsets, Script
 from mgbcore.device.device import CPU, Device
 from mgbcore.ops.apply import apply, recording, small_copy_on
@@ -17,7 +17,6 @@ from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.planned import Planned
 from mgbcore.runtime.runner import Runner
 from mgbcore.runtime.trace import Trace
-from mgbcore._ext import axes
 
 # Rough costs in nanoseconds. They are counted, never measured, so that decisions repeat.
 _TO_PLAN, _TO_PLAN_AN_OPERATOR = 300_000, 70_000
@@ -46,11 +45,14 @@ class RecordedProgram:
         self._layouts = tuple(_dense_like(use.layout) for use in script.outputs)
         descriptions = [line.description for line in script.lines]
         self.saving = sum(x.saving for x in descriptions) - _TO_START
-        self.planning_cost = _TO_PLAN + _TO_PLAN_AN_OPERATOR * sum(x.operator_count for x in descriptions)
+        self.planning_cost = _TO_PLAN + _TO_PLAN_AN_OPERATOR * sum(
+            x.operator_count for x in descriptions
+        )
         self.is_inexact = any(x.is_inexact for x in descriptions)
         self._may_fail = any(x.may_fail for x in descriptions)
         self._must_plan = self.is_inexact or any(
-            x.draws or x.doubt or x.signature.rule.must_plan or isinstance(x.lengths, tuple) for x in descriptions
+            x.draws or x.doubt or x.signature.rule.must_plan or isinstance(x.lengths, tuple)
+            for x in descriptions
         )
         self._uploads = _uploads(script, walk)
         self.runs = 0
@@ -72,17 +74,21 @@ class RecordedProgram:
         version, inputs = self._prepared(walk)
         count = len(self._layouts) - len(targets)
         if targets and not (is_atomic and self._may_fail):
-            plan = self._plan(version, inputs, (*self._layouts[:count], *(x.layout for x in targets)))
-            if plan is not None and all(map(_is_safe, targets, plan.hazards[count:], [inputs] * len(targets))):
-                return plan.planned.executable.run(inputs, [*[None] * count, *targets], True)[:count]
+            plan = self._plan(
+                version, inputs, (*self._layouts[:count], *[x.layout for x in targets])
+            )
+            if plan is not None:
+                results = plan.planned.executable.run_into(inputs, targets, plan.hazards)
+                if results is not None:
+                    return results
         plan = self._plan(version, inputs, self._layouts)
         if plan is None:
             results = list(map(_in_layout, version.runner.run(inputs), self._layouts))
         else:
             results = plan.planned.executable.run(inputs, None)
-        for result, target in zip(results[count:], targets, strict=True):
-            apply(COPY, result, out=target)
-        return results[:count] if targets else results
+        for target in reversed(targets):
+            apply(COPY, results.pop(), out=target)
+        return results
 
     def memory_plan(self, walk: Walk, targets: Sequence[Tensor] = ()) -> MemoryPlan:
         version, inputs = self._prepared(walk)
@@ -117,11 +123,12 @@ class RecordedProgram:
         self, version: _Version, inputs: list[Tensor], layouts: tuple[TensorLayout, ...]
     ) -> _Plan | None:
         """None if lengths within it depend on the data, so that its runner plans as it goes."""
-        if layouts not in version.plans:
+        plan = version.plans.get(layouts)
+        if plan is None and layouts not in version.plans:
             planned = version.runner.fixed_plan([x.layout for x in inputs], list(layouts))
             hazards = [planned.hazards(i) for i in range(len(layouts))] if planned else []
-            version.plans[layouts] = planned and _Plan(planned, hazards)
-        return version.plans[layouts]
+            plan = version.plans[layouts] = planned and _Plan(planned, hazards)
+        return plan
 
 
 def _uploads(script: Script, walk: Walk) -> dict[int, Device]:
@@ -141,17 +148,12 @@ def _uploads(script: Script, walk: Walk) -> dict[int, Device]:
     }
 
 
-def _is_safe(target: Tensor, hazards: dict[int, bool], inputs: list[Tensor]) -> bool:
-    """Whether the program may write straight into the target."""
-    for number, may_coincide in hazards.items():
-        x = inputs[number]
-        if may_overlap(x, target) and not (may_coincide and x._address == target._address):
-            return False
-    return True
-
-
 def _dense_like(layout: TensorLayout) -> TensorLayout:
-    return layout if is_dense(layout) else axes.dense(layout.shape, layout.dtype, axes.kept_order(layout))
+    return (
+        layout
+        if is_dense(layout)
+        else axes.dense(layout.shape, layout.dtype, axes.kept_order(layout))
+    )
 
 
 def _in_layout(x: Tensor, layout: TensorLayout) -> Tensor:

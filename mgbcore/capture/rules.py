@@ -16,7 +16,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.capture import attributes, creation, indexing
 from mgbcore.interop.numpy_dispatch import written_name
 from mgbcore.interop.numpy_functions import FUNCTIONS
-from mgbcore.ops import dtypes, selection
+from mgbcore.ops import dtypes, selection, shapes
 from mgbcore.ops.elementwise import UFUNCS, WEAK_TYPES, resolve_dtypes
 
 _NOTHING, _FIRST, _AFTER_TWO = slice(0), slice(1), slice(2, None)
@@ -39,7 +39,7 @@ _WRITE_TO_FIRST = (np.fill_diagonal, np.nan_to_num, np.put_along_axis)
 _FACTS = (
     np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.ndim,
     np.result_type, np.shape, np.size, dtypes.can_cast, dtypes.finfo, dtypes.iinfo,
-    dtypes.result_type, method_named("__array_namespace__"),
+    dtypes.result_type, shapes.shape_of, method_named("__array_namespace__"),
 )  # fmt: skip
 _METHODS = (
     "all", "any", "argmax", "argmin", "argsort", "astype", "conj", "conjugate", "copy", "cumprod",
@@ -49,7 +49,10 @@ _METHODS = (
 
 
 def _kinds(operands: tuple[Any, ...]) -> list[Any]:
-    return [type(x) if type(x) in WEAK_TYPES else np.dtype(bool) if type(x) is bool else x for x in operands]
+    return [
+        type(x) if type(x) in WEAK_TYPES else np.dtype(bool) if type(x) is bool else x
+        for x in operands
+    ]
 
 
 def _loop_dtypes(ufunc: np.ufunc, *operands: Any, dtype: Any = None, **others: Any) -> Any:
@@ -57,7 +60,9 @@ def _loop_dtypes(ufunc: np.ufunc, *operands: Any, dtype: Any = None, **others: A
     if dtype is None:
         return resolve_dtypes(ufunc.__name__, ufunc, *kinds)
     signature = (*[None] * ufunc.nin, np.dtype(dtype))
-    return ufunc.resolve_dtypes((*kinds, None), signature=signature, casting=others.get("casting", "same_kind"))
+    return ufunc.resolve_dtypes(
+        (*kinds, None), signature=signature, casting=others.get("casting", "same_kind")
+    )
 
 
 def _common_dtype(*operands: Any, **others: Any) -> list[np.dtype[Any]]:
@@ -96,7 +101,9 @@ def _operator_rules() -> dict[Any, Rule]:
         if ufunc is None:
             rules[function] = Rule(name_of(function), function, written=written)
             continue
-        rule = rules[function] = _elementwise(function, partial(_loop_dtypes, ufunc), written=written)
+        rule = rules[function] = _elementwise(
+            function, partial(_loop_dtypes, ufunc), written=written
+        )
         if ufunc is np.power:
             fixed = Rule(rule.name, function, is_elementwise=True)
             rules[function] = Rule(rule.name, handler=partial(_power, rule, fixed), written=written)
@@ -150,7 +157,9 @@ def _numpy_rules() -> dict[Any, Rule]:
         written = slice(ufunc.nin, None)
         rules[ufunc] = _elementwise(ufunc, partial(_loop_dtypes, ufunc), written=written)
         if ufunc.nin == 2:
-            rules[ufunc.outer] = Rule(name_of(ufunc.outer), ufunc.outer, growth=Growth.BY_PRODUCT, written=_NOTHING)
+            rules[ufunc.outer] = Rule(
+                name_of(ufunc.outer), ufunc.outer, growth=Growth.BY_PRODUCT, written=_NOTHING
+            )
     for name in (*_METHODS, "sort", "squeeze", "swapaxes"):
         method = method_named(name)
         growth = Growth.NEVER if name in ("squeeze", "swapaxes") else Growth.BY_BROADCASTING
@@ -161,7 +170,9 @@ def _numpy_rules() -> dict[Any, Rule]:
     rules[method_named("clip")] = _with_clip_handler(method_named("clip"))
     for function in _FACTS:
         handler = partial(_fact, function)
-        rules[function] = Rule(name_of(function), handler=handler, growth=Growth.NEVER, written=_NOTHING)
+        rules[function] = Rule(
+            name_of(function), handler=handler, growth=Growth.NEVER, written=_NOTHING
+        )
     return rules
 
 
@@ -193,5 +204,7 @@ def _ours(rule: Rule, deferrer: Deferring, *args: Any, **kwargs: Any) -> Any:
 
 
 def _as_operand(value: Any) -> Any:
-    is_own = is_pending(value) or type(value) in (np.ndarray, np.memmap) or isinstance(value, Tensor)
+    is_own = (
+        is_pending(value) or type(value) in (np.ndarray, np.memmap) or isinstance(value, Tensor)
+    )
     return as_tensor(value) if not is_own and hasattr(type(value), "__dlpack__") else value

@@ -11,7 +11,6 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.pending import Description, Kind, Walk
 from mgbcore._ext.tensor import Tensor, at_address, uninitialized
-from mgbcore.device.device import CPU
 from mgbcore.ops.apply import apply, attributed_to, current_recorder
 from mgbcore.ops.copies import COPY, Copy
 from mgbcore.ops.parts import imag, real
@@ -64,7 +63,9 @@ class Script:
         ])  # fmt: skip
         self.lines = [Line(x, [next(uses) for _ in range(count)], site) for x, count, site in calls]
         self.outputs = list(uses)
-        self._last_reader = {use.source: n for n, line in enumerate(self.lines) for use in line.uses}
+        self._last_reader = {
+            use.source: n for n, line in enumerate(self.lines) for use in line.uses
+        }
         self._last_reader |= {use.source: len(self.lines) for use in self.outputs}
 
     @property
@@ -79,7 +80,9 @@ class Script:
         """Makes each call as Python would have. The last outputs go into the targets."""
         values = {(INPUT, number): x for number, x in enumerate(inputs)}
         first_written = len(self.outputs) - len(targets)
-        target_of = dict(zip([x.source for x in self.outputs[first_written:]], targets, strict=True))
+        target_of = dict(
+            zip([x.source for x in self.outputs[first_written:]], targets, strict=True)
+        )
         with np.errstate(all="ignore"):
             for place, line in enumerate(self.lines):
                 bases = [values[use.source] for use in line.uses]
@@ -97,7 +100,9 @@ class Script:
                         values.pop(use.source, None)
         return [values[use.source] for use in self.outputs[:first_written]]
 
-    def trace(self, inputs: Sequence[Tensor], offsets: Sequence[int | tuple[int, Tensor]]) -> list[Tensor]:
+    def trace(
+        self, inputs: Sequence[Tensor], offsets: Sequence[int | tuple[int, Tensor]]
+    ) -> list[Tensor]:
         """Makes the calls in the active trace. An offset that moves comes with its traced value."""
         trace = cast(Trace, current_recorder())
         values = {(INPUT, number): x for number, x in enumerate(inputs)}
@@ -147,11 +152,25 @@ def _call_plainly(line: Line, bases: list[Tensor], offsets: list[int]) -> list[T
     made = [bases[position] for position in description.written]
     for array, layout in _fresh_results(description, returned):
         x = as_tensor(array)
-        is_borrowed = not x._writable or any(x._storage is base._storage for base in bases) or (isinstance(array, np.ndarray) and array.base is not None and any(np.may_share_memory(array, o) for o in operands if isinstance(o, np.ndarray)))
+        is_borrowed = (
+            not x._writable
+            or any(x._storage is base._storage for base in bases)
+            or (
+                isinstance(array, np.ndarray)
+                and array.base is not None
+                and any(
+                    np.may_share_memory(array, o) for o in operands if isinstance(o, np.ndarray)
+                )
+            )
+        )
         if is_borrowed or not have_same_order(x.layout, layout):
             made.append(_stored_as(layout, x))
         else:
-            made.append(x if x.layout == layout else at_address(x._storage, x._address, layout, True, x.device))
+            made.append(
+                x
+                if x.layout == layout
+                else at_address(x._storage, x._address, layout, True, x.device)
+            )
     return made
 
 
@@ -181,7 +200,9 @@ def _stored_as(layout: TensorLayout, x: Tensor) -> Tensor:
 def traced_call(trace: Trace, description: Description, operands: list[Any]) -> Any:
     """What the described call returns for traced operands."""
     signature, lengths = description.signature, description.lengths
-    generators = [GeneratorArgument(trace.graph, number) for number in range(signature.generator_count)]
+    generators = [
+        GeneratorArgument(trace.graph, number) for number in range(signature.generator_count)
+    ]
     args, kwargs = signature.filled(operands, generators)
     trace.known_count = lengths if isinstance(lengths, int) else None
     returned = signature.rule.traced(*args, **kwargs)
@@ -193,7 +214,9 @@ def traced_call(trace: Trace, description: Description, operands: list[Any]) -> 
     return trees.unflatten(structure, fixed)
 
 
-def as_kind_in_trace(trace: Trace, x: Tensor, kind: Kind, *, is_writable: bool = True) -> TracedTensor:
+def as_kind_in_trace(
+    trace: Trace, x: Tensor, kind: Kind, *, is_writable: bool = True
+) -> TracedTensor:
     """The same value in a variable of its own, which a call may write to."""
     is_scalar = kind in (Kind.SCALAR, Kind.TENSOR_SCALAR)
     return traced(Variable(trace, trace.node_of(x)), is_scalar=is_scalar, is_writable=is_writable)
@@ -209,13 +232,19 @@ def _call_in_trace(
             bases[position] = as_kind_in_trace(trace, bases[position], Kind.ARRAY)
             operands.append(_traced_view(bases[position], use, offsets))
         else:
-            operands.append(as_kind_in_trace(trace, _traced_view(bases[position], use, offsets), kind))
+            operands.append(
+                as_kind_in_trace(trace, _traced_view(bases[position], use, offsets), kind)
+            )
     layouts = [bases[position].layout for position in description.written]
     trace.drawn_keys = bases[len(kinds) :]
     returned = traced_call(trace, description, operands)
-    written = [as_kind_in_trace(trace, bases[position], Kind.ARRAY) for position in description.written]
+    written = [
+        as_kind_in_trace(trace, bases[position], Kind.ARRAY) for position in description.written
+    ]
     made = [*zip(written, layouts, strict=True), *_fresh_results(description, returned)]
-    return [_in_order(as_kind_in_trace(trace, as_tensor(x), Kind.ARRAY), layout) for x, layout in made]
+    return [
+        _in_order(as_kind_in_trace(trace, as_tensor(x), Kind.ARRAY), layout) for x, layout in made
+    ]
 
 
 def _in_order(x: Tensor, layout: TensorLayout) -> Tensor:
@@ -246,7 +275,9 @@ class Offsets:
         """Returns whether more of them move now than did before."""
         if offsets == self._first:
             return False
-        moved = [i for i, pair in enumerate(zip(offsets, self._first, strict=True)) if pair[0] != pair[1]]
+        moved = [
+            i for i, pair in enumerate(zip(offsets, self._first, strict=True)) if pair[0] != pair[1]
+        ]
         if set(moved) <= set(self.moving):
             return False
         self.moving = sorted({*moved, *self.moving})
@@ -256,6 +287,8 @@ class Offsets:
     def inputs(moving: Sequence[int], offsets: list[int]) -> list[Tensor]:
         return [as_tensor(np.array(offsets[position], np.int64)) for position in moving]
 
-    def traced(self, moving: Sequence[int], inputs: Sequence[Tensor]) -> list[int | tuple[int, Tensor]]:
+    def traced(
+        self, moving: Sequence[int], inputs: Sequence[Tensor]
+    ) -> list[int | tuple[int, Tensor]]:
         values = dict(zip(moving, inputs, strict=True))
         return [(x, values[i]) if i in values else x for i, x in enumerate(self._first)]

@@ -130,7 +130,7 @@ def _run_in_numpy(
         form = f" with {', '.join(f'{keyword}=' for keyword in kwargs)}" if kwargs else ""
         raise TraceError(
             f"{written_name(function)}{form} cannot be traced. Write it with the operators that "
-            "can, or call it outside the compiled function"
+            "can, or use mg.compile, which leaves it to NumPy"
         )
     views = [_on_host(array) if isinstance(array, Tensor) else array for array in arrays]
     # NumPy may write to any argument, and from a GPU it gets only a copy.

@@ -15,7 +15,6 @@ from mgbcore.device.kernels import Kernel, Map
 from mgbcore.device.records import record
 from mgbcore.nn.arguments import check_images
 from mgbcore.nn.box_sum import BoxSum
-from mgbcore.ops.apply import current_recorder, recording
 from mgbcore.ops.arithmetic import sqrt
 from mgbcore.ops.copies import ascontiguous, converted
 from mgbcore.ops.creation import asarray
@@ -162,3 +161,27 @@ def _store(targets: list[Tensor], values: list[Tensor]) -> None:
             "batch_norm: a trace cannot update running statistics that are its arguments, or that "
             "it captured. Pass inplace=False, and return the new ones"
         ) from error
+
+
+def local_response_norm(
+    inp: ArrayLike,
+    /,
+    kernel_size: int = 5,
+    k: float = 2.0,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+) -> Tensor:
+    """`inp * (k + alpha * S) ** -beta`, where S sums squares over `kernel_size` channels."""
+    name = "local_response_norm"
+    given, size = as_floats(name, "inp", inp), as_integer(name, "kernel_size", kernel_size)
+    check_images(name, given, None, least=0)
+    if size < 1 or size % 2 == 0:
+        raise ValueError(f"{name}: kernel_size must be odd and positive, got {size}")
+    x = widened(given)
+    floor, gain, power = (
+        as_number(name, label, value, x.dtype)
+        for label, value in (("k", k), ("alpha", alpha), ("beta", beta))
+    )
+    radius = size // 2 if x.shape[1] is None else min(size // 2, x.shape[1])
+    scaled = x * (floor + gain * BoxSum(radius, (1,))(x * x)) ** -power
+    return rounded(ascontiguous(scaled), given.dtype)

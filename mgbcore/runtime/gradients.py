@@ -55,7 +55,9 @@ def with_rule(rule: Callable[..., Any], args: tuple[Any, ...], result: Any, resi
         """For one result; gradients are linear, so those of several results add up."""
         outputs, kept = inputs[sum(counts) :][: len(results)], inputs[sum(counts) + len(results) :]
         given = [upstream if i == which else zero_gradient(x) for i, x in enumerate(outputs)]
-        parts = rule(trees.unflatten(saved_structure, list(kept)), trees.unflatten(structure, given))
+        parts = rule(
+            trees.unflatten(saved_structure, list(kept)), trees.unflatten(structure, given)
+        )
         return _flattened(trees.keyed_like(trees.flatten(args)[0], parts), counts)
 
     inputs = *trees.flatten(args)[1], *results, *saved

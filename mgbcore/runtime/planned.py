@@ -60,14 +60,27 @@ class Planned:
         """
         schedule, result = self._schedule, self._schedule.results[position]
         kernels = [step.kernel for step in schedule.steps]
-        writers = [i for i, x in enumerate(kernels) if schedule.owner(x.target.buffer) == result.buffer]
+        writers = [
+            i for i, x in enumerate(kernels) if schedule.owner(x.target.buffer) == result.buffer
+        ]
         found: dict[int, bool] = {}
         for kernel in kernels[writers[0] :] if writers else ():
-            is_only_map = type(kernel) is Map and writers[1:] == [] and kernel is kernels[writers[0]]
+            is_only_map = (
+                type(kernel) is Map and writers[1:] == [] and kernel is kernels[writers[0]]
+            )
             for source in kernel.sources:
                 if (number := schedule.owner(source.buffer)) < schedule.input_count:
-                    read, written = (x.aligned(kernel.target.layout) for x in (source, kernel.target)) if is_only_map else (None, None)
-                    is_in_step = read is not None and written is not None and source.buffer == number and (read.layout, read.offset) == (written.layout, written.offset)
+                    read, written = (
+                        (x.aligned(kernel.target.layout) for x in (source, kernel.target))
+                        if is_only_map
+                        else (None, None)
+                    )
+                    is_in_step = (
+                        read is not None
+                        and written is not None
+                        and source.buffer == number
+                        and (read.layout, read.offset) == (written.layout, written.offset)
+                    )
                     found[number] = found.get(number, True) and is_in_step
         return found
 
@@ -86,7 +99,9 @@ def handed_over(values: list[Any], out: Any) -> list[Tensor]:
     results = [copy(value, "K") for value in values]
     if out is None:
         return results
-    return [apply(COPY, x, out=to) for x, to in zip(results, checked_targets(out, results), strict=True)]
+    return [
+        apply(COPY, x, out=to) for x, to in zip(results, checked_targets(out, results), strict=True)
+    ]
 
 
 def checked_targets(out: Any, results: Sequence[TensorLayout | Tensor]) -> list[Tensor]:

@@ -185,7 +185,7 @@ class Program:
                     f"input {len(tensors)} must fit {spec}, got {tensor.dtype} {tensor.shape}"
                 )
             if tensor._is_traced and current_recorder() is None:
-                raise TraceError("a traced tensor was used outside its compiled function")
+                raise TraceError("a traced tensor was used outside its trace")
             device = as_device(spec.device)
             if tensor.device.gpu not in (None, device.gpu):
                 raise ValueError(f"input {len(tensors)} must be on {device}, got {tensor.device}")

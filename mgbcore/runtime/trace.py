@@ -26,7 +26,7 @@ from mgbcore.ops.views import Alias, View
 from mgbcore.runtime.randomness import as_result, check_is_kept, source_in
 from mgbcore.runtime.traced import TracedTensor, Variable, traced, write_error
 
-_CAPTURED = "an array that it captured or made with plain NumPy"
+_CAPTURED = "an array that it captured"
 _SHARED_BY_VALUE_BYTES = 256
 
 

@@ -125,7 +125,7 @@ class OpenTensor(TracedTensor):
 
     def __len__(self) -> int:
         if self.shape[:1] == (None,):
-            raise self._unknown("length", "mg.shape_of(x, axis=0)")
+            raise self._unknown("length", "x.shape[0]")
         return super().__len__()
 
     @property
@@ -145,7 +145,9 @@ class OpenTensor(TracedTensor):
         )
 
 
-def traced(variable: Variable, *, is_scalar: bool = False, is_writable: bool = True) -> TracedTensor:
+def traced(
+    variable: Variable, *, is_scalar: bool = False, is_writable: bool = True
+) -> TracedTensor:
     return _create(variable, variable.node, None, is_writable, is_scalar)
 
 
@@ -171,8 +173,8 @@ def _check_aliasing(origin: Origin) -> None:
 
 def write_error(target: str) -> TraceError:
     return TraceError(
-        f"a compiled function cannot write to {target}. Update a copy, made with x.copy() or "
-        "np.zeros(..., like=x), and return it; the caller may pass out= to receive it"
+        f"a traced function cannot write to {target}. Update a copy and return it, or use "
+        "mg.compile, which does write to it"
     )
 
 
@@ -180,20 +182,11 @@ def explain_no_data(tensor: Tensor, action: str) -> str:
     """Why a tensor's values cannot be had, and what to write instead."""
     if not isinstance(tensor, TracedTensor) or not tensor._variable.trace.is_open:
         return (
-            "a traced tensor was used outside its compiled function, or on another thread. "
+            "a traced tensor was used outside its trace, or on another thread. "
             "Return it from the function instead of keeping it"
         )
-    if action == "a truth test":
-        remedy = "np.where(test, a, b) for a branch"
-    elif "NumPy" in action or "buffer" in action:
-        remedy = (
-            "mg.asarray(x) for np.asarray(x), mg.ascontiguous(x) for np.ascontiguousarray(x), "
-            "mg.asarray(table)[x] or mg.take(table, x) to index a plain array, "
-            "and np.zeros(shape, like=x) for an array to write to"
-        )
-    else:
-        remedy = "the code with tensors, or pass a Python number as the argument"
+    remedy = "np.where(test, a, b)" if action == "a truth test" else "the code with arrays"
     return (
-        f"{action} needs the values of a traced tensor, which exist only when the compiled "
-        f"function runs. Write {remedy}"
+        f"{action} needs the values of a traced tensor, which exist only when its program runs. "
+        f"Write {remedy}, or use mg.compile, which runs the function's Python on every call"
     )

@@ -72,14 +72,18 @@ class TraceWatcher(hooks.Watcher):
             raise draw_error(name)
         made = function(*args, **kwargs)
         if not any(hasattr(x, "bit_generator") or hasattr(x, "random_raw") for x in args):
-            self._trace.new_generators.append(getattr(made, "bit_generator", getattr(made, "_bit_generator", made)))
+            self._trace.new_generators.append(
+                getattr(made, "bit_generator", getattr(made, "_bit_generator", made))
+            )
         return made
 
     def handle_foreign(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         module = str(getattr(function, "__module__", None)).partition(".")[0]
         args, kwargs = mapped(self.traced_form, (args, kwargs)) if self._joined else (args, kwargs)
         if module not in ("builtins", "_operator", "mgbcore") and any(_traced_in((args, kwargs))):
-            name = getattr(function, "__qualname__", None) or getattr(function, "__name__", function)
+            name = getattr(function, "__qualname__", None) or getattr(
+                function, "__name__", function
+            )
             raise TraceError(
                 f"{name} is foreign code, and needs the values of a traced array. Write it with "
                 "NumPy's functions, or use mg.compile, which runs it between two programs"
@@ -96,7 +100,9 @@ class TraceWatcher(hooks.Watcher):
         if function is len or function is np.shape:
             lengths = _attribute(args[0], "shape")
             return lengths if function is np.shape else lengths[0] if lengths else len(args[0])
-        is_at = isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "at"
+        is_at = (
+            isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "at"
+        )
         if is_at or (function in _WRITE_TO_FIRST and not _is_weak(args[0])):
             args = self._joining(args[0]), *args[1:]
         elif isinstance(function, np.ufunc) and len(args) > function.nin:
@@ -111,14 +117,22 @@ class TraceWatcher(hooks.Watcher):
 
     def _dispatch(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(function, type) and issubclass(function, np.generic):
-            return converted(args[0], function, copy=False)[()] if not args[0].ndim else converted(args[0], function, copy=False)
+            return (
+                converted(args[0], function, copy=False)[()]
+                if not args[0].ndim
+                else converted(args[0], function, copy=False)
+            )
         if args and type(args[0]) in (np.ndarray, np.memmap):
             args = as_tensor(args[0]), *args[1:]
         is_numpys = str(getattr(function, "__module__", "")).startswith("numpy")
         if not is_numpys or isinstance(function, type):
             return hooks.call_unwatched(function, *args, **kwargs)
         if function is np.isscalar:
-            return args[0]._is_scalar or args[0]._is_weak if isinstance(args[0], TracedTensor) else False
+            return (
+                args[0]._is_scalar or args[0]._is_weak
+                if isinstance(args[0], TracedTensor)
+                else False
+            )
         like = kwargs.pop("like", None)
         like = like if isinstance(like, Tensor) else next(_traced_in((args, kwargs)))[0]
         try:
@@ -156,7 +170,9 @@ class TraceWatcher(hooks.Watcher):
         if value is owner:
             return x
         if value.dtype != owner.dtype:
-            raise TraceError(f"an array of {owner.dtype} with traced values is viewed as {value.dtype}")
+            raise TraceError(
+                f"an array of {owner.dtype} with traced values is viewed as {value.dtype}"
+            )
         view = as_tensor(value)
         return strided_view(x, view.layout, (view._address - owner.ctypes.data) // view.itemsize)
 
@@ -199,7 +215,9 @@ def _weakened(value: Any) -> Any:
 def _with_weak_numbers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not any(map(_is_weak, args)):
         return hooks.call_unwatched(function, *args, **kwargs)
-    if function in _OPERATORS and not isinstance(args[0], Tensor | np.ndarray) or _is_weak(args[0]):
+    if (function in _OPERATORS and not isinstance(args[0], Tensor | np.ndarray)) or _is_weak(
+        args[0]
+    ):
         function = _OPERATORS[function].pure_function if function in _OPERATORS else function
     strong = [x.dtype for x in args if hasattr(x, "dtype") and not _is_weak(x)]
     if not strong:

@@ -194,7 +194,9 @@ def _owner(function: Any) -> type | None:
     bases = (*bound.__mro__, type) if isinstance(bound, type) else type(bound).__mro__
     # The base nearest to `object`, since a subclass may have wrapped it in Python.
     defining = [base for base in bases if function.__name__ in vars(base)]
-    compiled = [x for x in defining if not isinstance(vars(x)[function.__name__], types.FunctionType)]
+    compiled = [
+        x for x in defining if not isinstance(vars(x)[function.__name__], types.FunctionType)
+    ]
     return compiled[0] if compiled else type(bound)
 
 

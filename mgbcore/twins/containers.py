@@ -20,7 +20,10 @@ def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def mapped(
-    function: Callable[[Any], Any], value: Any, copies: list[tuple[Any, Any]] | None = None, depth: int = 0
+    function: Callable[[Any], Any],
+    value: Any,
+    copies: list[tuple[Any, Any]] | None = None,
+    depth: int = 0,
 ) -> Any:
     """The value with the function applied to its leaves. Only a container that changes is copied.
 

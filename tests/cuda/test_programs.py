@@ -64,7 +64,7 @@ def test_each_device_has_its_own_arena():
     x, compiled = mg.asarray(ramp(6, 6)), mg.compile(function)
     assert_same(compiled(x), function(x))
     starts = {buffer.device for buffer in compiled.plan(x).buffers if buffer.offset == 0}
-    assert starts == set(compiled._arenas.idle) == {CPU, GPU, SIDE}
+    assert starts == set(compiled._tables.arenas.idle) == {CPU, GPU, SIDE}
 
 
 def test_shape_values_stay_on_the_host():
@@ -110,8 +110,8 @@ def test_out_on_any_device_and_captured_tensors():
         assert_same(out, ramp(4, 6) ** 2)
         assert mg.multiply(weight, weight, out=out[::-1]).device is device
         assert_same(out[::-1], ramp(4, 6) ** 2)
-    weight[...] = 0
-    assert_same(compiled(ramp(4, 6)), ramp(4, 6) ** 2)
+    weight[...] = 1
+    assert_same(compiled(ramp(4, 6)), ramp(4, 6))
 
 
 def test_a_constant_goes_up_once_for_all_shapes():
