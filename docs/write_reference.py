@@ -15,7 +15,7 @@ from typing import Any
 import mgbcore as mg
 
 PAGE = Path(__file__).with_name("reference.md")
-# <!-- functions mgbcore.nn -->, or <!-- members mgbcore.capture.gradients.CustomVjp as f -->
+# <!-- functions mgbcore.nn -->, or <!-- members mgbcore.capture.custom_vjp.CustomVjp as f -->
 DIRECTIVE = re.compile(r"^<!-- (\w+) ([\w.]+)(?: as (\S+))? -->$", re.MULTILINE)
 # The rest of Operator is for built-in operators.
 OVERRIDES = ("name", "inputs", "needs", "expand", "infer", "compute", "gradient", "group_sizes")

@@ -181,7 +181,8 @@ if _TYPE_CHECKING:
     from mgbcore import quant as quant
     from mgbcore import vision as vision
     from mgbcore.capture.compile import compile
-    from mgbcore.capture.gradients import custom_vjp, grad, value_and_grad, vjp
+    from mgbcore.capture.custom_vjp import custom_vjp
+    from mgbcore.capture.gradients import grad, value_and_grad, vjp
     from mgbcore.planner.plan import MemoryPlan
     from mgbcore.runtime.config import show_config
     from mgbcore.runtime.program import Program, trace
@@ -192,7 +193,7 @@ _DEFERRED = {
     "MemoryPlan": "mgbcore.planner.plan",
     "compile": "mgbcore.capture.compile",
     "show_config": "mgbcore.runtime.config",
-    "custom_vjp": "mgbcore.capture.gradients",
+    "custom_vjp": "mgbcore.capture.custom_vjp",
     "grad": "mgbcore.capture.gradients",
     "value_and_grad": "mgbcore.capture.gradients",
     "vjp": "mgbcore.capture.gradients",

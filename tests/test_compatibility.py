@@ -16,7 +16,7 @@ import pytest
 import mgbcore as mg
 from mgbcore import graph, linalg, nn, planner, quant, vision
 from mgbcore.capture.compile import CacheInfo, CompiledFunction
-from mgbcore.capture.gradients import CustomVjp
+from mgbcore.capture.custom_vjp import CustomVjp
 from mgbcore.linalg.singular import SVDResult
 from mgbcore.ops.dtypes import FloatInfo
 from mgbcore.ops.indexing import At

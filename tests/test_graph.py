@@ -1,7 +1,6 @@
-import zlib
-
 """Graphs over open shapes: inference, dependencies, shortcuts and programs."""
 
+import zlib
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,6 +12,7 @@ from mgbcore.graph import DepType, InferType
 from mgbcore.runtime import runner
 from tests.support import any_device, assert_like_numpy, assert_same, ramp, tensor
 
+CAPTURED = np.zeros((4, 3))
 ROWS, INDEX = mg.Spec((None, 3), float), mg.Spec((), np.int64)
 
 

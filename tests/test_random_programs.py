@@ -141,7 +141,7 @@ class Program:
 
 
 class EverydayProgram(Program):
-    """Also branches on values, calls foreign code, drops and keeps arrays, and writes to its inputs."""
+    """Also branches on values, calls foreign code, drops and keeps arrays, and writes inputs."""
 
     def __init__(self, seed, inputs, kept):
         super().__init__(seed, inputs)

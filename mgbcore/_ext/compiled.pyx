@@ -12,10 +12,10 @@ from cpython.contextvars cimport get_value
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyTypeObject
 
 from mgbcore._ext.cache cimport BoundedCache
-from mgbcore._ext.hooks cimport Watcher, current_watcher, invoke
-from mgbcore._ext.signatures cimport Tables
 from mgbcore._ext.stand_ins cimport StandIn, TensorStandIn
+from mgbcore._ext.tables cimport Tables
 from mgbcore._ext.tensor cimport Tensor
+from mgbcore._ext.watcher cimport Watcher, current_watcher, invoke
 
 cnp.import_array()
 
@@ -25,7 +25,8 @@ cdef extern from "untraced.h":
 
 cdef enum:
     MAX_DEPTH = 16
-    MAX_PLAIN_ITEMS = 256  # a container that starts with this many numbers or strings holds no array
+    MAX_PLAIN_ITEMS = 256  # a container that starts with this many numbers holds no array
+    MAX_CONTAINERS = 4096  # which also ends the look at one that holds itself
     MAX_ATTRIBUTES = 32
     MAX_VERDICTS = 256
     FIRST_PAUSE = 8
@@ -63,6 +64,7 @@ cdef class Call:
     cdef readonly size_t classes  # a hash of the arrays' dtypes and ranks
     cdef size_t sizes  # and of their rough sizes, and of those of the integers
     cdef bint has_gpu
+    cdef Py_ssize_t containers
 
     cdef int look_at(self, value, int depth, bint is_attribute) except -1:
         cdef Py_ssize_t plain_items = 0
@@ -79,15 +81,19 @@ cdef class Call:
         elif isinstance(value, Tensor):
             self.note_first(value, is_attribute)
             self.has_gpu |= (<Tensor>value).gpu_device is not None
-            self.note(100 + (<Tensor>value).layout.code, (<Tensor>value).layout.ndim, (<Tensor>value).layout.size)
+            layout = (<Tensor>value).layout
+            self.note(100 + layout.code, layout.ndim, layout.size)
         elif isinstance(value, (tuple, list, dict)):
-            for item in (dict.values(value) if isinstance(value, dict) else value) if depth < MAX_DEPTH else ():
+            self.containers += 1
+            for item in dict.values(value) if isinstance(value, dict) else value:
+                if depth and (depth >= MAX_DEPTH or self.containers > MAX_CONTAINERS):
+                    break
                 if type(item) is float or type(item) is int or type(item) is str:
                     plain_items += 1
                     if plain_items == MAX_PLAIN_ITEMS:
                         break
                 if depth == 0 or type(item) is not int:
-                    self.look_at(item, depth + 1 + 3 * (item is value), is_attribute)
+                    self.look_at(item, depth + 1, is_attribute)
         elif isinstance(value, NumpyScalar):
             if self.first is None and not is_attribute:
                 self.first = value
@@ -111,13 +117,14 @@ cdef class Call:
 
 cdef inline bint has_plain_attributes(kind) noexcept:
     cdef PyTypeObject* type_object = <PyTypeObject*>kind
-    return type_object.tp_flags & Py_TPFLAGS_HEAPTYPE and type_object.tp_dictoffset and not issubclass(kind, type)
+    is_pythons = type_object.tp_flags & Py_TPFLAGS_HEAPTYPE
+    return is_pythons and type_object.tp_dictoffset and not issubclass(kind, type)
 
 
 cpdef bint is_of_other_kind(value) except -1:
     """Whether it is PyTorch's or CuPy's array."""
     torch, cupy = modules.get("torch"), modules.get("cupy")
-    return isinstance(value, getattr(torch, "Tensor", ())) or isinstance(value, getattr(cupy, "ndarray", ()))
+    return isinstance(value, (getattr(torch, "Tensor", ()), getattr(cupy, "ndarray", ())))
 
 
 cpdef Call look_at(tuple args, dict kwargs):
@@ -128,17 +135,23 @@ cpdef Call look_at(tuple args, dict kwargs):
     return call
 
 
-cpdef bint holds_tensor(value, int depth=0) except -1:
+cpdef bint holds_tensor(value) except -1:
+    return reaches_tensor(value, set(), 0)
+
+
+cdef bint reaches_tensor(value, set visited, int depth) except -1:
     cdef Py_ssize_t plain_items = 0
-    if isinstance(value, (Tensor, TensorStandIn)):
-        return True
-    if depth < MAX_DEPTH and isinstance(value, (tuple, list, dict)):
-        for item in dict.values(value) if isinstance(value, dict) else value:
-            plain_items += type(item) is float or type(item) is int or type(item) is str
-            if plain_items == MAX_PLAIN_ITEMS:
-                break
-            if item is not value and holds_tensor(item, depth + 1):
-                return True
+    if not isinstance(value, (tuple, list, dict)):
+        return isinstance(value, (Tensor, TensorStandIn))
+    if depth == MAX_DEPTH or id(value) in visited:
+        return False
+    visited.add(id(value))
+    for item in dict.values(value) if isinstance(value, dict) else value:
+        plain_items += type(item) is float or type(item) is int or type(item) is str
+        if plain_items == MAX_PLAIN_ITEMS:
+            break
+        if reaches_tensor(item, visited, depth + 1):
+            return True
     return False
 
 
@@ -148,9 +161,9 @@ cdef class WatchedFunction:
     The part of a compiled function that every call runs. No Python frame of ours lies between the
     caller's and the function's, so `stacklevel` and tracebacks are as without the decorator.
 
-    A subclass defines `_begin(call, verdict, args, kwargs, out)`, which gives None or an object with
-    `watcher`, `args`, `kwargs`, `end(result)` and `fail()`. It also defines `_hand_over(call, result,
-    out)` for a call that is not watched in its own right.
+    A subclass defines `_begin(call, verdict, (args, kwargs), out)`, which gives an object with
+    `watcher`, `args`, `kwargs`, `end(result)` and `fail()`. It also defines `_hand_over(call,
+    result, out)` for a call that is not watched in its own right.
     """
 
     cdef readonly object _function
@@ -176,8 +189,9 @@ cdef class WatchedFunction:
             result = invoke(self._function, args, kwargs)
         else:
             verdict = self.verdict_for(call)
-            if not verdict.plain_calls_left or verdict.must_watch or call.has_gpu or not self.may_step_aside or call.has_other_kinds:
-                return watch(self._begin(call, verdict, args, kwargs, out), self._function)
+            must_watch = verdict.must_watch or call.has_gpu or call.has_other_kinds
+            if must_watch or not (verdict.plain_calls_left and self.may_step_aside):
+                return watch(self._begin(call, verdict, (args, kwargs), out), self._function)
             verdict.plain_calls_left -= 1
             verdict.has_stepped_aside = True
             self._tables.count(call.classes)

@@ -1,117 +1,76 @@
 # cython: boundscheck=False, wraparound=False
-"""Decides for each array operation of watched code whether to defer it, and records it if so.
-
-What is deferred depends on shapes alone, never on what has been seen before, so that equal
-arguments give equal bits.
-"""
+"""Takes each array operation of watched code, and hands it to its rule or to NumPy."""
 
 import operator as python_operators
 
 import numpy as np
 
-from mgbcore._ext import hooks
-
 cimport numpy as cnp
-from cpython.contextvars cimport get_value
-from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport PyObject
+from cpython.ref cimport _Py_REFCNT
 
-from mgbcore._ext.convert cimport as_tensor, share_memory
-from mgbcore._ext.hooks cimport Callees, Method, PythonOperator, invoke, is_array, method_named, switch_to, unwatched
-from mgbcore._ext.layout cimport TensorLayout
-from mgbcore._ext.ledger cimport Ledger
-from mgbcore._ext.pending cimport (
-    ARRAY,
-    MEMMAP,
-    NUMBER,
-    SCALAR,
-    TENSOR,
-    TENSOR_SCALAR,
-    DeferredCall,
-    Description,
-    Kind,
-    Operand,
-    Result,
-    Value,
-    Walk,
-    existing_value,
-    new_call,
-    new_operand,
-    new_walk,
-)
-from mgbcore._ext.signatures cimport (
-    ALWAYS,
-    BY_PRODUCT,
-    BY_SHAPE,
-    NEVER,
-    Arguments,
-    Rule,
-    Signature,
-    Survey,
-    Tables,
-    broadcast_size,
-    real_operand,
-    start_survey,
-    survey_one,
-    take_apart,
-)
+from mgbcore._ext.convert cimport share_memory
+from mgbcore._ext.layout cimport MAX_AXES, TensorLayout, sort_by_stride
+from mgbcore._ext.pending cimport ARRAY, SCALAR, Operand
+from mgbcore._ext.recorder cimport Recorder, is_mapped
+from mgbcore._ext.signatures cimport ALWAYS, BY_PRODUCT, BY_SHAPE, NEVER, Rule
 from mgbcore._ext.stand_ins cimport (
     StandIn,
     new_stand_in,
     new_view,
-    operand_of,
     own_attribute,
     real_type,
+    view_kind,
 )
+from mgbcore._ext.survey cimport (
+    Survey,
+    broadcast_size,
+    is_basic,
+    is_integer,
+    layout_of,
+    real_operand,
+    start_survey,
+    survey_one,
+)
+from mgbcore._ext.tables cimport Tables
 from mgbcore._ext.tensor cimport Tensor
-from mgbcore._ext.trees cimport unflatten
-
-from cpython.ref cimport _Py_REFCNT
+from mgbcore._ext.watcher cimport (
+    Callees,
+    Method,
+    PyMethod_New,
+    PythonOperator,
+    invoke,
+    is_array,
+    method_named,
+    switch_to,
+    unwatched,
+)
 
 cnp.import_array()
 
-cdef extern from "untraced.h":
-    object PyMethod_New(function, instance)
-
 cdef enum:
-    # NumPy is done with fewer elements than this before a program could have started.
-    SMALLEST_DEFERRED = 1 << 15
-    # From here a sum, a product or a lone write is ours, and is planned even for one use.
-    SMALLEST_PLANNED = 1 << 18
-    LONGEST_CHAIN = 512
-    MAX_SMALL_CALLS = 32  # on pending values, before it counts as a loop over their elements
-    MAX_PARTIAL_WRITES = 8
-    MAX_OPERANDS = 128
-    LARGE_BYTES = 1 << 20
+    REUSED_BYTES = 256 << 10  # NumPy's NPY_MIN_ELIDE_BYTES
 
-cdef type NumpyInteger = np.integer, Memmap = np.memmap
+cdef type Memmap = np.memmap, Float64 = np.float64
 cdef object getitem = python_operators.getitem, setitem = python_operators.setitem
-# `np.errstate` puts a new object here, so asking NumPy what it means is seldom needed.
-cdef object error_state = np._core.umath._extobj_contextvar, known_error_state = None
-cdef bint known_error_state_acts = False
 cdef frozenset PARTS = frozenset(["T", "mT", "real", "imag", "flags"])
 
 
-cdef class Deferring(Ledger):
+cdef class Deferring(Recorder):
     """Deferring(callees, tables, rules)
 
-    `rules` has a Rule for functions, and one under each attribute's name that needs it. Beside what
-    a Ledger needs, a subclass defines the methods that are called here without being declared.
+    `rules` has a Rule for functions, and one under each attribute's name that needs it. A subclass
+    also defines the methods that are called here without being declared.
     """
 
     cdef dict rules
-    cdef public Py_ssize_t smallest
-    cdef public bint records_all  # however small
-    cdef public bint insists  # even where that may show
-    cdef public bint may_round  # differently from NumPy
     cdef public bint reports  # what is left to other code
     cdef public bint vets_methods, converts_gpu_arrays
-    cdef readonly Py_ssize_t calls_recorded
-    cdef public object refusal  # why the latest call was not deferred
-    cdef public list held_writes  # that wait to be made together
+    cdef object temporary  # the stand-in that only the stack of the running hook holds
 
     def __init__(self, Callees callees, Tables tables, dict rules not None):
-        Ledger.__init__(self, callees, tables)
-        self.rules, self.smallest, self.may_round = rules, SMALLEST_DEFERRED, True
+        Recorder.__init__(self, callees, tables)
+        self.rules = rules
 
     # What the hooks ask
 
@@ -127,7 +86,30 @@ cdef class Deferring(Ledger):
         if isinstance(left, (list, tuple)) or isinstance(right, (list, tuple)):
             if not survey.ndim and not survey.has_strangers:  # a scalar may repeat the list
                 return self.at_once(operator.function, (left, right), None, (left,))
+        if type(left) is complex and isinstance(right, StandIn) and real_type(right) is Float64:
+            if not self.is_varying(right):  # Python's complex numbers take it for a float
+                return self.at_once(function, (left, right), None, ())
         return dispatch(self, function, (left, right), None, &survey, is_temporary)
+
+    cdef bint decides_order(self, temporary, other, PythonOperator operator) except -1:
+        """NumPy computes in a large temporary operand, so the result has that operand's order."""
+        if isinstance(temporary, StandIn):
+            layout = (<StandIn>temporary).view_layout
+            if not (<StandIn>temporary).is_owner or (<StandIn>temporary).kind != ARRAY:
+                return False
+            if layout.ndim < 2 or layout.size * layout.itemsize < REUSED_BYTES:
+                return False
+        elif type(temporary) is not cnp.ndarray or cnp.PyArray_NBYTES(temporary) < REUSED_BYTES:
+            return False
+        elif cnp.PyArray_BASE(temporary) != NULL:
+            return False
+        if self.type_of(other) is not cnp.ndarray:
+            return False
+        ours, theirs = layout_of(temporary), layout_of(other)
+        if ours is None or theirs is None or not have_other_orders(ours, theirs):
+            return False
+        kinds = "fc" if operator.name == "truediv" else "biufc"
+        return ours.dtype.kind in kinds and np.can_cast(theirs.dtype, ours.dtype)
 
     cdef object get_item(self, array, key):
         cdef Py_ssize_t offset = 0
@@ -148,23 +130,27 @@ cdef class Deferring(Ledger):
 
     cdef object set_item(self, array, key, value, bint is_temporary):
         cdef Survey survey
-        if type(array) is cnp.ndarray and is_builtin_number(value) and self.is_idle() and is_basic(key):
+        is_simple = type(array) is cnp.ndarray and is_builtin_number(value)
+        if is_simple and self.is_idle() and is_basic(key):
             array[key] = value
             return None
         start_survey(&survey)
         survey_one(&survey, value, 0)
-        if not (survey.has_strangers or isinstance(array, StandIn) or is_wanted(self, &survey, None, None)):
+        is_real = not (survey.has_strangers or isinstance(array, StandIn))
+        if is_real and not is_wanted(self, &survey, None, None):
             if is_basic(key):
                 if not self.is_idle():
                     protect(self, (array,), setitem)
                 array[key] = value
                 return None
-        if survey.ndim and is_array(value) and not survey.has_strangers and is_basic(key) and is_array_with_axes(array):
+        is_plain_array = survey.ndim and is_array(value) and not survey.has_strangers
+        if is_plain_array and is_basic(key) and is_array_with_axes(array):
             view = self.get_item(array, key)
             if is_array_with_axes(view):
                 if is_same_view(view, value):
                     return None  # the end of `x[key] += y`
-                if self.attempt(self.rules["assignment"], (view, value), None, is_temporary) is None:
+                rule = self.rules["assignment"]
+                if self.attempt(rule, (view, value), None, is_temporary) is None:
                     return None
                 view = None
                 return self.at_once(setitem, (array, key, value), None, (array,))
@@ -182,9 +168,9 @@ cdef class Deferring(Ledger):
             if found is not NotImplemented:
                 return found
             array = self.expose(array, f"the attribute {name} needed a value")
-        elif isinstance(array, Tensor) and callable(getattr(Tensor, name, None)) and name != "__class__":
+        elif isinstance(array, Tensor) and has_method(Tensor, name):
             return PyMethod_New(method_named(name), array)
-        elif type(array) is Memmap and callable(getattr(cnp.ndarray, name, None)) and name != "__class__":
+        elif type(array) is Memmap and has_method(cnp.ndarray, name):
             return PyMethod_New(method_named(name), array)
         return getattr(array, name)
 
@@ -240,17 +226,24 @@ cdef class Deferring(Ledger):
         """As `defer`, for a write whose last argument may be a value that nothing else names."""
         return self.record(rule, (target,) + args, None, None, self.temporary)
 
-    def view(self, StandIn viewed, TensorLayout layout, Py_ssize_t offset=0, kind=None):
-        return new_view(viewed, layout, offset, view_kind(viewed) if kind is None else kind, True)
-
     def peek(self, array, reason):
         """The array itself, or the elements of a stand-in, not to be kept or written."""
         return self.read(array, reason, False) if isinstance(array, StandIn) else array
 
     def is_varying(self, array):
-        return isinstance(array, StandIn) and (<StandIn>array).variable.value.tapes & self.tapes != 0
+        if not isinstance(array, StandIn):
+            return False
+        return (<StandIn>array).variable.value.tapes & self.tapes != 0
 
-    cdef object temporary  # the stand-in that only the stack of the running hook holds
+    def try_to(self, handler, /, *args):
+        """Calls a handler from outside the watched code. It defers the call if it possibly can."""
+        insists, self.insists = self.insists, True
+        outer = switch_to(self)
+        try:
+            return self.attempt(Rule("", handler=handler), args, None, False)
+        finally:
+            switch_to(outer)
+            self.insists = insists
 
     cdef object attempt(self, Rule rule, tuple args, dict kwargs, bint is_temporary):
         """NotImplemented for any call that fails here, so that NumPy may raise its own error."""
@@ -288,237 +281,10 @@ cdef class Deferring(Ledger):
             self.report_result(function, args, kwargs, made[0], refusal)
         return private_if_fresh(self, made) if self.tapes else made[0]
 
-    cdef object record(self, Rule rule, tuple args, dict kwargs, lengths, temporary):
-        """The results of the deferred call, or NotImplemented with the reason in `refusal`."""
-        cdef list operands = []
-        cdef Description description = None
-        cdef Arguments given
-        cdef Signature signature = None
-        if not kwargs and lengths is None:
-            description = self.tables.recall(rule, args, self.tapes != 0, operands)
-        if description is not None:
-            result = self.admit(description, operands, args, (), temporary)
-        else:
-            given = take_apart(rule, args, kwargs)
-            if given is not None:
-                signature = self.tables.signature(rule, given, args, kwargs, self.tapes != 0)
-            if signature is None:
-                return decline(self, "an argument is of a kind or a dtype that mgbcore lacks")
-            operands = given.operands
-            if not (self.insists or self.records_all or self.tapes or rule.must_plan):
-                if len(operands) > MAX_OPERANDS:
-                    return decline(self, "it has too many operands")
-                if signature.is_inexact and is_numpys_to_round(self, operands):
-                    return decline(self, "its rounding is NumPy's at this size")
-            description = self.tables.description(signature, given, lengths)
-            if description.refusal is not None:
-                self.refusal = description.refusal
-                if not (given.has_scalars or self.tapes):
-                    return NotImplemented
-                given = operands = None
-                return self.try_again(rule, args, kwargs, lengths)
-            if not kwargs and lengths is None:
-                self.tables.remember(description, args, operands)
-            result = self.admit(description, operands, tuple(given.originals), given.generators, temporary)
-        if result is IS_VIEW:
-            return unwatched(rule.plain, args, kwargs)
-        if result is RETRY:
-            given = operands = None
-            return self.record(rule, args, kwargs, lengths, temporary)
-        return result
 
-    cdef object admit(self, Description description, list operands, tuple originals, generators, temporary):
-        """Adds the call unless NumPy had better make it."""
-        cdef Operand operand
-        cdef unsigned long long tapes = 0
-        cdef bint has_pending = False, is_on_gpu = False
-        for operand in operands:
-            tapes |= operand.value.tapes & self.tapes
-            has_pending |= operand.value.is_named
-            is_on_gpu |= operand.value.device is not None
-        cdef bint is_gradient = tapes or (<Signature>description.signature).rule.must_plan
-        cdef bint insists = self.insists or is_gradient
-        if description.doubt is not None and not insists:
-            return decline(self, description.doubt)
-        if not (len(description.flows) or description.may_fail):
-            return results_of(self, description, originals, None) if has_pending else IS_VIEW
-        if not is_gradient and acts_on_floating_point_errors():
-            return decline(self, "np.errstate asks for more than a warning")
-        if not (insists or self.records_all or self.tapes or is_on_gpu):
-            if (reason := objection(self, description, operands, has_pending)) is not None:
-                return decline(self, reason)
-        if len(description.written):
-            if (objected := prepare_writes(self, description, operands, originals, insists)) is not None:
-                return objected if objected is RETRY else decline(self, objected)
-        for source in description.draws:
-            generator = generators[source] if type(source) is int else source
-            operands.append(real_operand(self.draw_key(generator), True))
-        return self.add(description, operands, originals, tapes != 0, temporary)
-
-    cdef object add(self, Description description, list operands, tuple originals, bint is_varying, temporary):
-        cdef Operand operand
-        cdef bint holds_more = False
-        if self.is_idle():
-            self.span_count = self.call_count = self.small_call_count = 0
-        cdef DeferredCall call = new_call(description, operands)
-        cdef list values = new_values(call), writes = None
-        self.call_count += 1
-        self.calls_recorded += 1
-        self.idle_twins = 0
-        if is_varying:
-            pass_on_tapes(call, values, self.tapes)
-        if len(description.written):
-            writes = self.writes_to_real_memory(description, originals, values)
-        if description.may_fail:
-            self.unchecked.append((call, values[0] if values else None))
-            if not writes and self.must_check_now():
-                self.run(values, None, None, "an operation that may raise had a handler")
-        for number in range(len(description.written)):
-            if isinstance(target := originals[description.written[number]], StandIn):
-                (<StandIn>target).variable.assign(values[number])
-        returned = results_of(self, description, originals, values)
-        if writes and self.held_writes is None:
-            self.write(writes, [operand.value for operand in operands], values, temporary)
-            return returned
-        if writes:
-            self.held_writes += writes
-        for operand in operands:
-            if operand.value.is_exposed and self.guard(operand.view()):
-                holds_more |= operand.layout.size * operand.layout.itemsize >= LARGE_BYTES
-        if not (self.tapes or self.insists or self.held_writes is not None):
-            if self.call_count >= LONGEST_CHAIN:
-                self.release("the chain of pending operations reached its limit")
-            elif holds_more and self.span_count > 3 and self.holds_orphans():
-                self.release("pending operations kept large arrays alive")
-        if description.may_fail and call.has_run and not self.tapes:
-            self.settle(None)
-        if isinstance(returned, StandIn) and (<StandIn>returned).kind == SCALAR and not self.insists:
-            if (<StandIn>returned).view_layout.dtype.kind == ord("b"):
-                return self.read(returned, "a truth value", False)
-        return returned
-
-    cdef list writes_to_real_memory(self, Description description, tuple originals, list values):
-        """Each is (value, target)."""
-        cdef list writes = []
-        for number in range(len(description.written)):
-            if not isinstance(target := originals[description.written[number]], StandIn):
-                if (<Value>values[number]).tapes:
-                    raise self.write_error()
-                writes.append((values[number], as_tensor(target)))
-        return writes
-
-    cdef int write(self, list writes, list spared, list values, temporary) except -1:
-        """Ends a program with writes to real memory. What reads the old contents comes first."""
-        cdef Tensor target
-        cdef Value value
-        cdef list wanted = [value for value in values if value.is_named]
-        cdef bint is_in_the_way = False
-        for _, target in writes:
-            is_in_the_way |= self.is_guarded(target) or is_mapped(target)
-        if is_in_the_way:
-            if self.tapes:
-                self.snapshot()
-            else:
-                is_alone = isinstance(temporary, StandIn) and (<StandIn>temporary).variable.stand_in_count == 1
-                wanted = self.named_values(temporary if is_alone else None)
-        return self.run(wanted, writes, spared, "an array was written to")
-
-    def run_own(self, function, list made):
-        """Calls a function of ours with this watcher active, and hands it the list's one item."""
-        outer = switch_to(self)
-        try:
-            return function(made)
-        finally:
-            switch_to(outer)
-
-    def is_tensor_scalar(self, StandIn array):
-        return array.kind == TENSOR_SCALAR
-
-    def make_held_writes(self):
-        """Runs them with all else that is pending, as the last program."""
-        writes, self.held_writes = self.held_writes, None
-        self.run(self.named_values(None), writes, None, "the function returned")
-
-    # Gradients
-
-    def open_tape(self):
-        """A bit that marks the values which one gradient flows through."""
-        cdef unsigned long long tape = self.tapes + 1
-        if not tape:
-            raise RecursionError("grad: at most 64 gradients can be nested")
-        self.tapes, self.is_needed = self.tapes | tape, True
-        return tape
-
-    def start_tape(self, array, unsigned long long tape):
-        """A stand-in to differentiate by, for a fresh stand-in or a dense real array."""
-        cdef Operand operand
-        if not isinstance(array, StandIn):
-            operand = real_operand(array, False)
-            self.guard(operand.value.tensor)
-            array = new_stand_in(self, operand.value, ARRAY if operand.kind == MEMMAP else operand.kind, True)
-        cdef Value value = (<StandIn>array).variable.value
-        value.tapes, value.started_tape = value.tapes | tape, tape
-        return array
-
-    def operands_of(self, arrays):
-        """What the arrays hold now, whatever is written to them later."""
-        cdef list operands = [operand_of(x) if isinstance(x, StandIn) else real_operand(x, True) for x in arrays]
-        return operands
-
-    def offset_operands(self, list offsets):
-        cdef list operands = [real_operand(offset, True) for offset in offsets]
-        for operand in operands:
-            (<Operand>operand).kind = NUMBER
-        return operands
-
-    def keep_sources(self, list operands):
-        """Copies the memory that the operands are computed from, for a pullback to use later."""
-        cdef Walk walk = new_walk(0, True)
-        cdef Value value
-        self.checkpoint()
-        for operand in operands:
-            walk.reach((<Operand>operand).value)
-        walk.complete()
-        for value in walk.values:
-            if value.is_exposed:
-                value.tensor, value.is_exposed = self.copied(value.tensor), False
-
-    def tape_walk(self, list results, list sources, unsigned long long tape):
-        """(key, walk) for the calls from the sources to the results, which are all operands.
-
-        The walk's outputs are the results and then the sources. Its calls need no more checking.
-        """
-        cdef Walk walk = new_walk(tape, False)
-        cdef Operand operand
-        cdef DeferredCall call
-        for operand in results:
-            walk.reach(operand.value)
-        for call, first in self.unchecked:
-            if first is None and any([operand.value.tapes & tape for operand in call.operands]):
-                walk.add(call)
-        walk.complete()
-        self.unchecked = [entry for entry in self.unchecked if (<DeferredCall>entry[0]).walk != walk.number]
-        return walk.key(results + sources), walk
-
-    def close_tape(self, unsigned long long tape, list operands):
-        """The operands are those that will be used again, though no stand-in names them."""
-        cdef Value value
-        cdef Operand operand
-        self.tapes &= ~tape
-        for value in self.walk_everything().values + [operand.value for operand in operands]:
-            value.tapes &= ~tape
-            value.started_tape &= ~tape
-            if value.tensor is not None and not value.tapes:
-                value.call = None
-        if not self.tapes:
-            self.settle(None)
-
-
-# What `admit` gives once it has made a target real, and for a view of real arrays.
-cdef object RETRY = object(), IS_VIEW = object()
-
-
-cdef object dispatch(Deferring self, function, tuple args, dict kwargs, Survey* survey, bint is_temporary):
+cdef object dispatch(
+    Deferring self, function, tuple args, dict kwargs, Survey* survey, bint is_temporary
+):
     cdef Rule rule = self.rules.get(function)
     cdef bint is_worth_trying = survey.has_strangers or is_wanted(self, survey, rule, args)
     if rule is None and is_worth_trying:
@@ -556,6 +322,22 @@ cdef bint is_wanted(Deferring self, Survey* survey, Rule rule, tuple args) excep
     return size >= self.smallest
 
 
+cdef bint have_other_orders(TensorLayout one, TensorLayout other) noexcept:
+    """Whether they have one shape, and two orders of its axes in memory."""
+    cdef int orders[2][MAX_AXES]
+    cdef int axis
+    cdef bint differ = False
+    if one.ndim != other.ndim:
+        return False
+    sort_by_stride(one, orders[0])
+    sort_by_stride(other, orders[1])
+    for axis in range(one.ndim):
+        if one.lengths[axis] != other.lengths[axis]:
+            return False
+        differ |= orders[0][axis] != orders[1][axis]
+    return differ
+
+
 cdef double size_of_shape(shape) except? -1:
     cdef double size = 1
     for length in shape if isinstance(shape, (tuple, list)) else (shape,):
@@ -569,38 +351,19 @@ cdef inline bint is_builtin_number(value) noexcept:
     return type(value) is float or type(value) is int or cnp.PyArray_IsAnyScalar(value)
 
 
-cdef inline bint is_integer(value) noexcept:
-    """A stand-in for one is not."""
-    return type(value) is int or PyObject_TypeCheck(value, <PyTypeObject*>NumpyInteger)
-
-
-cdef inline bint is_basic_entry(entry) noexcept:
-    if type(entry) is slice:
-        return (
-            ((<slice>entry).start is None or is_integer((<slice>entry).start))
-            and ((<slice>entry).stop is None or is_integer((<slice>entry).stop))
-            and ((<slice>entry).step is None or is_integer((<slice>entry).step))
-        )
-    return entry is None or entry is Ellipsis or is_integer(entry)
-
-
-cpdef bint is_basic(key) noexcept:
-    """Whether a key holds nothing but integers, slices of them, None and Ellipsis."""
-    if type(key) is not tuple:
-        return is_basic_entry(key)
-    for entry in <tuple>key:
-        if not is_basic_entry(entry):
-            return False
-    return True
-
-
 cdef inline bint is_array_with_axes(value) noexcept:
     if isinstance(value, StandIn):
         return (<StandIn>value).view_layout.ndim > 0
-    return type(value) is cnp.ndarray and cnp.PyArray_NDIM(value) > 0 and cnp.PyArray_TYPE(value) != cnp.NPY_OBJECT
+    if type(value) is not cnp.ndarray:
+        return False
+    return cnp.PyArray_NDIM(value) > 0 and cnp.PyArray_TYPE(value) != cnp.NPY_OBJECT
 
 
-cdef bint is_same_view(target, value) except -1:
+cdef inline bint has_method(kind, str name) except -1:
+    return callable(getattr(kind, name, None)) and name != "__class__"
+
+
+cpdef bint is_same_view(target, value) except -1:
     """Whether assigning the value to the target would change nothing, and raise nothing."""
     cdef StandIn first, second
     if isinstance(target, StandIn) and isinstance(value, StandIn):
@@ -612,133 +375,6 @@ cdef bint is_same_view(target, value) except -1:
     if cnp.PyArray_DATA(target) != cnp.PyArray_DATA(value) or not cnp.PyArray_ISWRITEABLE(target):
         return False
     return (target.dtype, target.shape, target.strides) == (value.dtype, value.shape, value.strides)
-
-
-cdef inline Kind view_kind(StandIn viewed) noexcept:
-    return TENSOR if viewed.kind == TENSOR or viewed.kind == TENSOR_SCALAR else ARRAY
-
-
-cdef bint acts_on_floating_point_errors() except -1:
-    global known_error_state, known_error_state_acts
-    state = get_value(error_state)
-    if state is not known_error_state:
-        known_error_state_acts = not {"ignore", "warn"}.issuperset(np.geterr().values())
-        known_error_state = state
-    return known_error_state_acts
-
-
-cdef object decline(Deferring self, reason):
-    self.refusal = reason
-    return NotImplemented
-
-
-cdef bint is_numpys_to_round(Deferring self, list operands) except -1:
-    for operand in operands:
-        if operand is not None and (<Operand>operand).layout.size >= SMALLEST_PLANNED:
-            return not self.may_round
-    return True
-
-
-cdef str objection(Deferring self, Description description, list operands, bint has_pending):
-    """Why NumPy had better make the call, if it had."""
-    if description.is_inexact and is_numpys_to_round(self, operands):
-        return "its rounding is NumPy's at this size"
-    if description.is_product and not (description.is_by_vector and has_pending):
-        return "NumPy's own product is as fast"  # only one by a vector fuses with its operands
-    if description.size >= (SMALLEST_PLANNED if description.written and not has_pending else self.smallest):
-        return None
-    self.small_call_count += 1
-    if has_pending and self.small_call_count <= MAX_SMALL_CALLS:
-        for position in description.written:
-            call = (<Operand>operands[position]).value.call
-            if call is not None and call.description.is_blank:
-                return "it writes little of a new array"  # whose other pages NumPy never touches
-        return None
-    return "it is too small to gain"
-
-
-cdef object prepare_writes(Deferring self, Description description, list operands, tuple originals, bint insists):
-    """None if the call can be deferred, RETRY once its target has been made real, or an objection."""
-    cdef Operand operand
-    cdef StandIn target
-    if description.may_fail and not self.tapes and self.must_check_now():
-        return "it may raise, and there is a handler"
-    for position in description.written:
-        operand, original = operands[position], originals[position]
-        if not isinstance(original, StandIn):
-            if not description.writes_all:
-                return "it writes to parts of an array that exists"
-            continue
-        target = original
-        if operand.layout.code != operand.value.layout.code:
-            return "it writes to one part of complex numbers"
-        if insists or self.tapes or (description.writes_all and operand.layout.size == operand.value.layout.size):
-            continue
-        # A program would have to keep the old contents beside the new.
-        target.variable.partial_writes += 1
-        if operand.value.readers or target.variable.partial_writes > MAX_PARTIAL_WRITES:
-            self.run([operand.value], None, None, "an array is updated piece by piece")
-            return RETRY
-    return None
-
-
-cdef Value new_value(DeferredCall call, Py_ssize_t position, TensorLayout layout, device):
-    cdef Value value = Value.__new__(Value)
-    value.call, value.position, value.layout, value.device = call, position, layout, device
-    return value
-
-
-cdef list new_values(DeferredCall call):
-    cdef list values = []
-    cdef Value old
-    cdef Result result
-    for position in call.description.written:
-        old = (<Operand>call.operands[position]).value
-        values.append(new_value(call, len(values), old.layout, old.device))
-    for result in call.description.results:
-        if result.viewed < 0:
-            values.append(new_value(call, len(values), result.layout, result.device))
-    return values
-
-
-cdef int pass_on_tapes(DeferredCall call, list values, unsigned long long open_tapes) except -1:
-    cdef Py_ssize_t number
-    for number in range(len(values)):
-        for position in <tuple>call.description.flows[number]:
-            (<Value>values[number]).tapes |= (<Operand>call.operands[position]).value.tapes & open_tapes
-    return 0
-
-
-cdef object results_of(Deferring self, Description description, tuple originals, list values):
-    cdef Result result
-    cdef Py_ssize_t position = len(description.written)
-    if len(description.structure) == 1 and (<Result>description.results[0]).viewed < 0:
-        result = description.results[0]
-        return new_stand_in(self, values[position], result.kind, result.is_writable)
-    cdef list arrays = []
-    for result in description.results:
-        if result.viewed < 0:
-            arrays.append(new_stand_in(self, values[position], result.kind, result.is_writable))
-            position += 1
-            continue
-        viewed = originals[result.viewed]
-        if result.is_operand:
-            arrays.append(viewed)
-        elif isinstance(viewed, StandIn):
-            arrays.append(new_view(viewed, result.layout, result.offset, result.kind, result.is_writable))
-        else:
-            view = as_tensor(viewed).view(result.layout, result.offset)
-            view.writable &= result.is_writable
-            arrays.append(view if result.kind == TENSOR else view.to_numpy())
-    return unflatten(description.structure, arrays)
-
-
-cdef bint is_mapped(Tensor tensor) except -1:
-    """Whether it lies in a file, which may be mapped at another address as well."""
-    owner = tensor.storage
-    if type(owner) is cnp.ndarray and cnp.PyArray_BASE(owner) != NULL:
-        owner = <object>cnp.PyArray_BASE(owner)
-    return type(owner) is Memmap
 
 
 cdef int protect(Deferring self, values, function) except -1:
@@ -753,13 +389,15 @@ cdef int protect(Deferring self, values, function) except -1:
             except (TypeError, ValueError):
                 tensor = None
             self.checkpoint()
-            if tensor is None or (tensor.writable and (self.is_guarded(tensor) or is_mapped(tensor))):
+            if tensor is not None and not tensor.writable:
+                continue
+            if tensor is None or self.is_guarded(tensor) or is_mapped(tensor):
                 self.release((function, "may write to an array"))
     return 0
 
 
 cdef object private_if_fresh(Deferring self, list made):
-    """A stand-in for an array that NumPy has just made, so that a varying value may be stored in it."""
+    """A stand-in for an array that NumPy has just made, so that it may take varying values."""
     cdef Operand operand
     if type(made[0]) is not cnp.ndarray or _Py_REFCNT(<PyObject*>made[0]) != 1:
         return made[0]
@@ -770,23 +408,3 @@ cdef object private_if_fresh(Deferring self, list made):
         return made[0]
     operand.value.is_exposed = False
     return new_stand_in(self, operand.value, ARRAY, True)
-
-
-def layout_of(array):
-    """That of a stand-in or of a real array. None if no tensor can stand for it."""
-    if isinstance(array, StandIn):
-        return (<StandIn>array).view_layout
-    cdef Operand operand = real_operand(array, False)
-    return None if operand is None else operand.layout
-
-
-def is_pending(value):
-    return isinstance(value, StandIn)
-
-
-def is_same_elements(target, value):
-    return is_same_view(target, value)
-
-
-def is_writable(StandIn array):
-    return array.is_writable

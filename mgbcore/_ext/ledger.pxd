@@ -1,6 +1,6 @@
 from mgbcore._ext.pending cimport Walk
-from mgbcore._ext.signatures cimport Tables
 from mgbcore._ext.stand_ins cimport Keeper, StandIn
+from mgbcore._ext.tables cimport Tables
 from mgbcore._ext.tensor cimport Tensor
 
 cdef enum:

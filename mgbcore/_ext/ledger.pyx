@@ -3,13 +3,14 @@
 
 import time
 
-from mgbcore._errors import TraceError
+from mgbcore._ext.containers import mapped
 
 from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport _Py_REFCNT
 
-from mgbcore._ext.hooks cimport Callees, Watcher, switch_to
+from mgbcore._ext.containers cimport leaves
+from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.pending cimport (
     ARRAY,
     DeferredCall,
@@ -19,13 +20,13 @@ from mgbcore._ext.pending cimport (
     new_operand,
     new_walk,
 )
-from mgbcore._ext.signatures cimport Tables
 from mgbcore._ext.stand_ins cimport Keeper, StandIn, make_real, peeked
+from mgbcore._ext.tables cimport Tables
 from mgbcore._ext.tensor cimport Tensor
+from mgbcore._ext.watcher cimport Callees, Watcher, switch_to
 
 cdef enum:
     SMALL_BYTES = 64 << 10  # storing a value of this size costs less than finding it again
-    MAX_NESTING = 40
 
 
 cdef class Ledger(Keeper):
@@ -79,11 +80,11 @@ cdef class Ledger(Keeper):
 
     cdef list named_values(self, StandIn skipped):
         cdef StandIn stand_in
-        return list({
-            stand_in.variable.value: None
+        return distinct([
+            stand_in.variable.value
             for stand_in in self.stand_ins()
             if stand_in is not skipped and stand_in.variable.failure is None
-        })
+        ])
 
     cdef Walk walk_everything(self):
         cdef Walk walk = new_walk(0, True)
@@ -166,7 +167,7 @@ cdef class Ledger(Keeper):
                 walk.complete()
                 stored += worth_storing(walk, stored, spared or [])
                 outputs = [new_operand(value, value.layout, 0, ARRAY, True) for value in stored]
-                for value, target in writes or ():
+                for value, _ in writes or ():
                     outputs.append(new_operand(value, value.layout, 0, ARRAY, True))
                 key = walk.key(outputs)
                 program = self.tables.programs.get(key)
@@ -194,7 +195,8 @@ cdef class Ledger(Keeper):
         cdef list ready = [
             stand_in
             for stand_in in self.stand_ins()
-            if stand_in.variable.value.tensor is not None and (only is None or stand_in.variable in only)
+            if stand_in.variable.value.tensor is not None
+            and (only is None or stand_in.variable in only)
         ]
         cdef list values = [stand_in.variable.value for stand_in in ready]
         stand_in = None
@@ -209,9 +211,10 @@ cdef class Ledger(Keeper):
         cdef Value value = stand_in.variable.value
         if stand_in.variable.failure is not None:
             raise stand_in.variable.failure
+        reason = f"{reason} needed a value"
         if is_number and value.tapes & self.tapes:
             raise self.gradient_error(reason)
-        self.run([value], None, None, f"{reason} needed a value")
+        self.run([value], None, None, reason)
         return peeked(array) if isinstance(array, StandIn) else array
 
     cdef object expose(self, StandIn stand_in, reason):
@@ -220,12 +223,12 @@ cdef class Ledger(Keeper):
         return self.realized((array,), reason)[0]
 
     cpdef tuple realized(self, tuple values, reason):
-        """The values with the stand-ins among them, or in their lists, tuples and dicts, made real."""
-        cdef list found = []
+        """The values, with the stand-ins among them or in their containers made real."""
+        cdef list found
         cdef StandIn stand_in
         self.lock()
         try:
-            find_stand_ins(values, found, 0)
+            found = [x for x in leaves(values) if isinstance(x, StandIn)]
             if not found:
                 return values
             for stand_in in found:
@@ -234,16 +237,16 @@ cdef class Ledger(Keeper):
                 if stand_in.variable.value.tapes & self.tapes:
                     raise self.gradient_error(reason)
             variables = [stand_in.variable for stand_in in found]
-            self.run(list({stand_in.variable.value: None for stand_in in found}), None, None, reason)
+            self.run(distinct([stand_in.variable.value for stand_in in found]), None, None, reason)
             if self.tapes:
                 self.settle(variables)
-            return replaced(values) if any([isinstance(x, StandIn) for x in found]) else values
+            is_left = any([isinstance(x, StandIn) for x in found])
+            return mapped(peeked_if_pending, values) if is_left else values
         finally:
             self.unlock()
 
     def finish(self, reason):
         """Computes all that Python can still reach. What depends on a failure is marked with it."""
-        cdef StandIn stand_in
         try:
             self.release(reason)
         except BaseException:
@@ -280,7 +283,12 @@ cdef class Ledger(Keeper):
 
 cdef inline Span span_of(Tensor tensor) noexcept:
     cdef Py_ssize_t itemsize = tensor.layout.itemsize
-    return Span(tensor.data + tensor.layout.low * itemsize, tensor.data + tensor.layout.high * itemsize)
+    cdef TensorLayout layout = tensor.layout
+    return Span(tensor.data + layout.low * itemsize, tensor.data + layout.high * itemsize)
+
+
+cdef list distinct(list values):
+    return list(dict.fromkeys(values))
 
 
 cdef list worth_storing(Walk walk, list stored, list spared):
@@ -300,12 +308,14 @@ cdef list worth_storing(Walk walk, list stored, list spared):
                 call.repeats_costly |= operand.value.call.repeats_costly
                 call.repeats_repeated |= operand.value.call.repeats_repeated
     for value in walk.values:
-        if not walk.goes_through(value) or (not value.is_named and value.readers == value.readers_in_walk):
+        is_needed_later = value.is_named or value.readers != value.readers_in_walk
+        if not (walk.goes_through(value) and is_needed_later):
             continue
         if value in stored:
             continue
         is_small = value.layout.size * value.layout.itemsize <= SMALL_BYTES
-        if value.call.repeats_repeated or ((is_small or value.call.repeats_costly) and value not in spared):
+        is_cheaper_kept = (is_small or value.call.repeats_costly) and value not in spared
+        if value.call.repeats_repeated or is_cheaper_kept:
             kept.append(value)
     return kept
 
@@ -321,22 +331,6 @@ cdef int store(list values, list tensors) except -1:
     return 0
 
 
-cdef int find_stand_ins(value, list found, int depth) except -1:
-    if isinstance(value, StandIn):
-        found.append(value)
-    elif depth < MAX_NESTING and isinstance(value, (tuple, list, dict)):
-        for item in dict.values(value) if isinstance(value, dict) else value:
-            if type(item) is not float and type(item) is not int:
-                find_stand_ins(item, found, depth + 1 if depth < 2 or type(value) is not dict else MAX_NESTING)
-    return 0
-
-
-cdef object replaced(value):
-    """For the truth values, which are the only stand-ins that cannot become real."""
-    if isinstance(value, StandIn):
-        return peeked(value)
-    if type(value) is tuple or type(value) is list:
-        return type(value)([replaced(item) for item in value])
-    if type(value) is dict:
-        return {name: replaced(item) for name, item in value.items()}
-    return value
+cdef object peeked_if_pending(value):
+    """Truth values are the only stand-ins that cannot become real."""
+    return peeked(value) if isinstance(value, StandIn) else value

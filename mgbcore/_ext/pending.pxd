@@ -71,7 +71,7 @@ cdef class Description:
     cdef public Py_ssize_t size  # the elements of its largest operand or result
     cdef public Py_ssize_t operator_count
     cdef public double saving  # roughly, the nanoseconds that a planned program saves on it
-    cdef public bint may_fail, is_inexact, is_product, is_by_vector, is_costly, is_blank
+    cdef public bint may_fail, is_inexact, calls_numpy, is_by_vector, is_costly, is_blank
 
 
 @cython.final
@@ -106,7 +106,9 @@ cdef class Walk:
     cdef int refer(self, Words words, Operand operand, bint is_written, dict known) except -1
 
 
-cdef Operand new_operand(Value value, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable)
+cdef Operand new_operand(
+    Value value, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable
+)
 cdef Value existing_value(Tensor tensor, bint is_exposed)
 cdef DeferredCall new_call(Description description, list operands)
 cdef Tensor with_same_layout(Tensor tensor)

@@ -89,10 +89,14 @@ cdef class Operand:
         return self.offset == 0 and self.layout.equals(self.value.layout)
 
     cdef Tensor view(self):
-        return self.value.tensor if self.is_whole() else self.value.tensor.view(self.layout, self.offset)
+        if self.is_whole():
+            return self.value.tensor
+        return self.value.tensor.view(self.layout, self.offset)
 
 
-cdef Operand new_operand(Value value, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable):
+cdef Operand new_operand(
+    Value value, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable
+):
     cdef Operand operand = Operand.__new__(Operand)
     operand.value, operand.layout, operand.offset = value, layout, offset
     operand.kind, operand.is_writable = kind, writable
@@ -243,7 +247,8 @@ cdef class Walk:
         cdef Py_ssize_t place = -1, position = value.position
         cdef bint is_own = self.goes_through(value)
         # A view of an input is an input in its own right, wherever it lies.
-        cdef bint is_view = (is_own or is_written or value.tapes & self.tape) and not operand.is_whole()
+        cdef bint is_needed_whole = is_own or is_written or value.tapes & self.tape != 0
+        cdef bint is_view = is_needed_whole and not operand.is_whole()
         cdef int part = -1
         if is_own:
             place = value.call.place
@@ -266,7 +271,7 @@ cdef class Walk:
         return [(<Operand>operand).view() for operand in self.inputs]
 
     def listing(self):
-        """(description, number of operands, site) for each call; the references; the outputs' layouts.
+        """(description, site) for each call; the references; and the outputs' layouts.
 
         There is a reference for each operand in turn and then for each output: (the place of a call
         or -1 for an input, the position of its value or of the input, whether it is a view of that,
@@ -276,7 +281,7 @@ cdef class Walk:
         cdef Operand output
         self.references = []
         self.key(self.outputs)
-        calls = [(call.description, len(call.operands), site_of(call)) for call in self.calls]
+        calls = [(call.description, site_of(call)) for call in self.calls]
         return calls, self.references, [output.layout for output in self.outputs]
 
 
@@ -288,13 +293,15 @@ cdef Walk new_walk(unsigned long long tape, bint passes_stored):
 
 
 cdef int by_number(const void* one, const void* other) noexcept nogil:
-    return -1 if (<DeferredCall>(<PyObject**>one)[0]).number < (<DeferredCall>(<PyObject**>other)[0]).number else 1
+    cdef size_t first = (<DeferredCall>(<PyObject**>one)[0]).number
+    return -1 if first < (<DeferredCall>(<PyObject**>other)[0]).number else 1
 
 
 cdef object site_of(DeferredCall call):
     if call.code is None:
         return None
-    return call.code.co_filename, PyCode_Addr2Line(<PyCodeObject*><PyObject*>call.code, call.instruction)
+    line = PyCode_Addr2Line(<PyCodeObject*><PyObject*>call.code, call.instruction)
+    return call.code.co_filename, line
 
 
 cdef Py_ssize_t number_input(list inputs, Operand operand, dict known) except -1:
@@ -324,11 +331,13 @@ cdef bint are_same(Operand one, Operand other) except -1:
         return False
     if one.value is other.value:
         return one.offset == other.offset
-    if one.value.tensor is None or other.value.tensor is None or one.value.tapes or other.value.tapes:
+    if one.value.tensor is None or other.value.tensor is None:
+        return False
+    if one.value.tapes or other.value.tapes:
         return False
     cdef Tensor first = one.view(), second = other.view()
     cdef Py_ssize_t low = one.layout.low * one.layout.itemsize
     cdef Py_ssize_t high = one.layout.high * one.layout.itemsize
-    if first.data == second.data or one.value.copied_from == NULL or other.value.copied_from == NULL:
+    if first.data == second.data or NULL in (one.value.copied_from, other.value.copied_from):
         return first.data == second.data
     return memcmp(first.data + low, second.data + low, high - low) == 0

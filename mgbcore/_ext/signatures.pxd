@@ -1,8 +1,6 @@
 cimport cython
 
-from mgbcore._ext.cache cimport BoundedCache
-from mgbcore._ext.layout cimport MAX_AXES
-from mgbcore._ext.pending cimport Description, Operand
+from mgbcore._ext.pending cimport Description
 from mgbcore._ext.words cimport Words
 
 # How to tell cheaply that a call is large, though no operand may be.
@@ -20,7 +18,7 @@ cdef class Rule:
     cdef readonly object plain, traced, handler, number_dtypes, result_kind
     cdef readonly Growth growth
     cdef readonly Py_ssize_t first_written, last_written
-    cdef readonly bint is_elementwise, is_ours, must_plan
+    cdef readonly bint is_elementwise, follows_first, is_ours, must_plan
 
 
 @cython.final
@@ -45,14 +43,6 @@ cdef class Signature:
     cdef bint is_inexact
 
 
-cdef struct Survey:
-    bint has_arrays, has_stand_ins, has_strangers, has_gpu
-    Py_ssize_t largest
-    double product
-    int ndim
-    Py_ssize_t lengths[MAX_AXES]  # of the shape that they broadcast to, from the last axis back
-
-
 @cython.final
 cdef class Arguments:
     cdef Words words
@@ -63,25 +53,5 @@ cdef class Arguments:
     cdef object take_array(self, value, bint is_template)
 
 
-@cython.final
-cdef class Tables:
-    cdef dict signatures, interned
-    cdef list recent
-    cdef Py_ssize_t description_count
-    cdef readonly Py_ssize_t descriptions_made
-    cdef readonly BoundedCache programs, recordings
-    cdef readonly object arenas, describe
-
-    cpdef count(self, recording)
-    cdef Signature signature(self, Rule rule, Arguments given, tuple args, dict kwargs, bint is_differentiated)
-    cdef Description recall(self, Rule rule, tuple args, bint is_differentiated, list operands)
-    cdef int remember(self, Description description, tuple args, list operands) except -1
-    cdef void forget_descriptions(self) noexcept
-    cdef Description description(self, Signature signature, Arguments given, lengths)
-
-
-cdef void start_survey(Survey* survey) noexcept
-cdef int survey_one(Survey* survey, value, int depth) except -1
-cdef double broadcast_size(Survey* survey) noexcept
 cdef Arguments take_apart(Rule rule, tuple args, dict kwargs)
-cdef Operand real_operand(array, bint may_copy)
+cdef Signature new_signature(Rule rule, tuple args, dict kwargs, list kept, bint is_differentiated)

@@ -1,9 +1,9 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from mgbcore._ext.hooks cimport Watched, Watcher
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.pending cimport Kind, Operand, Value
+from mgbcore._ext.watcher cimport Watched, Watcher
 
 cdef enum:
     ROOM = 160  # bytes, for the fields of the object that a stand-in becomes
@@ -44,7 +44,10 @@ cdef class TensorStandIn(StandIn):
 
 
 cdef StandIn new_stand_in(Keeper keeper, Value value, Kind kind, bint writable)
-cdef StandIn new_view(StandIn viewed, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable)
+cdef StandIn new_view(
+    StandIn viewed, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable
+)
+cdef Kind view_kind(StandIn viewed) noexcept
 cdef Operand operand_of(StandIn stand_in)
 cdef object peeked(StandIn stand_in)
 cdef object real_type(StandIn stand_in)

@@ -12,23 +12,15 @@ import operator as python_operators
 
 import numpy as np
 
-from mgbcore._ext import hooks
+from mgbcore._ext import watcher as watching
+from mgbcore._ext.containers import mapped
 
 cimport cython
 cimport numpy as cnp
 from cpython.buffer cimport PyObject_GetBuffer
-from cpython.object cimport PyObject, PyObject_RichCompare
+from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, _Py_REFCNT
 
-from mgbcore._ext.hooks cimport (
-    PythonOperator,
-    Watched,
-    Watcher,
-    apply_binary,
-    current_watcher,
-    invoke,
-    method_named,
-)
 from mgbcore._ext.layout cimport TensorLayout
 from mgbcore._ext.ownership cimport owning_array
 from mgbcore._ext.pending cimport (
@@ -42,6 +34,16 @@ from mgbcore._ext.pending cimport (
     new_operand,
 )
 from mgbcore._ext.tensor cimport Tensor, new_tensor
+from mgbcore._ext.watcher cimport (
+    PyMethod_New,
+    PythonOperator,
+    Rows,
+    Watched,
+    Watcher,
+    current_watcher,
+    invoke,
+    method_named,
+)
 
 cnp.import_array()
 
@@ -57,19 +59,20 @@ cdef extern from *:
     }
     """
     void take_over(PyObject* stand_in, PyObject* real)
-    object PyMethod_New(function, instance)
-    object PySeqIter_New(sequence)
 
-cdef dict operators = hooks.OPERATORS
-cdef tuple comparisons = tuple([operators[name] for name in hooks.COMPARISONS])
+cdef dict operators = watching.OPERATORS
+cdef tuple comparisons = tuple([operators[name] for name in watching.COMPARISONS])
 
 
-def can_become_real():
+cdef bint can_become_real() except -1:
     """Whether this NumPy's objects are laid out in memory as a stand-in needs."""
     kinds = [np.ndarray, *[np.dtype(code).type for code in "bhilqBHILQefdFD"]]
     not_allowed = 1 << 3 | 1 << 4 | 1 << 14  # anything before the header, such as the collector's
-    fit = [x.__basicsize__ <= ROOM and not (x.__itemsize__ or x.__flags__ & not_allowed) for x in kinds]
-    return all(fit)
+    has_extras = any([x.__itemsize__ or x.__flags__ & not_allowed for x in kinds])
+    return not has_extras and max([x.__basicsize__ for x in kinds]) <= ROOM
+
+
+CAN_BECOME_REAL = can_become_real()
 
 
 cdef class Keeper(Watcher):
@@ -147,7 +150,7 @@ cdef class StandIn(Watched):
 
     def __iter__(self):
         if self.view_layout.ndim:
-            return PySeqIter_New(self)
+            return Rows(self)
         return iter(read(self, "iteration", False))
 
     def __getitem__(self, key):
@@ -189,7 +192,7 @@ cdef class StandIn(Watched):
         return read(self, "trunc()", False).__trunc__()
 
     def __hash__(self):
-        return hash(read(self, "hash()", False))
+        return hash(read(self, "hash()", True))
 
     def __repr__(self):
         return repr(read(self, "repr()", False))
@@ -346,7 +349,7 @@ cdef class StandIn(Watched):
 
 
 cdef class TensorStandIn(StandIn):
-    """The garbage collector tracks a Tensor. Having an attribute gives this class its header too."""
+    """The garbage collector tracks a Tensor. An attribute gives this class its header too."""
 
 
 cdef StandIn new_stand_in(Keeper keeper, Value value, Kind kind, bint writable):
@@ -358,13 +361,17 @@ cdef StandIn new_stand_in(Keeper keeper, Value value, Kind kind, bint writable):
     return stand_in
 
 
-cdef StandIn new_view(StandIn viewed, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable):
+cdef StandIn new_view(
+    StandIn viewed, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable
+):
     """The offset is from the viewed one's first element, in items of the new layout."""
     offset += viewed.offset * (viewed.view_layout.itemsize // layout.itemsize)
     return linked(viewed.variable, layout, offset, kind, writable and viewed.is_writable)
 
 
-cdef StandIn linked(Variable variable, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable):
+cdef StandIn linked(
+    Variable variable, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable
+):
     cdef StandIn stand_in
     if kind == TENSOR or kind == TENSOR_SCALAR:
         stand_in = TensorStandIn.__new__(TensorStandIn)
@@ -389,6 +396,26 @@ cdef void unlink(StandIn stand_in) noexcept:
         (<StandIn>stand_in.newer).older = stand_in.older
     else:
         stand_in.variable.keeper.newest = stand_in.older
+
+
+cdef Kind view_kind(StandIn viewed) noexcept:
+    return TENSOR if viewed.kind == TENSOR or viewed.kind == TENSOR_SCALAR else ARRAY
+
+
+def view_of(StandIn viewed not None, TensorLayout layout not None, Py_ssize_t offset=0, kind=None):
+    return new_view(viewed, layout, offset, view_kind(viewed) if kind is None else kind, True)
+
+
+def is_pending(value):
+    return isinstance(value, StandIn)
+
+
+def is_writable(StandIn stand_in not None):
+    return stand_in.is_writable
+
+
+def kind_of(StandIn stand_in not None):
+    return stand_in.kind
 
 
 cdef Operand operand_of(StandIn stand_in):
@@ -427,7 +454,7 @@ cdef object own_attribute(StandIn stand_in, str name):
     if not hasattr(kind, name):
         message = f"'{kind.__module__}.{kind.__name__}' object has no attribute {name!r}"
         raise AttributeError(message)
-    if callable(getattr(kind, name)):
+    if callable(getattr(kind, name)) and name != "resize":
         return PyMethod_New(method_named(name), stand_in)
     return NotImplemented
 
@@ -438,7 +465,7 @@ cdef tuple FORMAT = ("device", "format", "layout", "_has_layout")
 # What unwatched code does with a stand-in
 
 
-cdef inline object read(StandIn stand_in, reason, bint is_number):
+cdef object read(StandIn stand_in, reason, bint is_number):
     cdef Keeper keeper = stand_in.variable.keeper
     return keeper.read(stand_in, reason, is_number)
 
@@ -463,15 +490,7 @@ cdef object called(function, tuple args, dict kwargs):
     cdef Watcher watcher = current_watcher()
     if isinstance(watcher, Keeper):
         return watcher.call(function, args, kwargs)
-    return invoke(function, all_exposed(args), kwargs and all_exposed(kwargs))
-
-
-cpdef object all_exposed(value):
-    if type(value) is tuple or type(value) is list:
-        return type(value)([all_exposed(item) for item in value])
-    if type(value) is dict:
-        return {name: all_exposed(item) for name, item in value.items()}
-    return exposed(value)
+    return invoke(function, mapped(exposed, args), mapped(exposed, kwargs))
 
 
 # Becoming real
@@ -505,7 +524,8 @@ cdef int make_real(list stand_ins) except -1:
         value.is_exposed = True
         if stand_in.kind == SCALAR and stand_in.view_layout.dtype.kind == ord("b"):
             continue  # NumPy knows its two truth values by their addresses
-        if stand_in.is_owner and stand_in.kind == ARRAY and is_only_held(value):
+        is_whole_array = stand_in.is_owner and stand_in.is_writable and stand_in.kind == ARRAY
+        if is_whole_array and is_only_held(value):
             made = [value.tensor.storage]
             value.tensor.storage = item
         else:

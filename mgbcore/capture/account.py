@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgbcore._errors import Site, TraceError, calling_site, locate, quoted
-from mgbcore._ext.deferring import is_pending
+from mgbcore._ext.containers import leaves
 from mgbcore._ext.pending import Walk
-from mgbcore._ext.signatures import Tables
+from mgbcore._ext.stand_ins import is_pending
+from mgbcore._ext.tables import Tables
 from mgbcore._ext.tensor import Tensor, may_overlap
 from mgbcore.capture.deferrer import Deferrer, Reason, worded
 from mgbcore.capture.indexing import InPlace
+from mgbcore.capture.names import name_of
 from mgbcore.capture.programs import RecordedProgram
-from mgbcore.capture.rules import name_of
 from mgbcore.planner.plan import MemoryPlan
-from mgbcore.twins.containers import leaves
 
 RETURNED = "the function returned"
 _MOST_LISTED = 50
@@ -44,10 +44,9 @@ class Explanation(str):
 
 
 class Accountant(Deferrer):
-    def __init__(self, tables: Tables, home: Site) -> None:
-        """`home` is the function's own first line."""
+    def __init__(self, tables: Tables) -> None:
         super().__init__(tables)
-        self.reports, self._home = True, home
+        self.reports = True
         self.programs: dict[tuple[int, Site, str], ProgramRun] = {}
         self.runs, self.left = Counter[tuple[int, Site, str]](), Counter[LeftCall]()
 
@@ -60,7 +59,7 @@ class Accountant(Deferrer):
     def note_program(
         self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason
     ) -> None:
-        site = program.script.lines[-1].site or self._home if reason == RETURNED else calling_site()
+        site = program.script.lines[-1].site if reason == RETURNED else calling_site()
         key = program.recording, site, worded(reason)
         if key not in self.programs:
             self.programs[key] = ProgramRun(program.memory_plan(walk, targets), *key[1:])
@@ -84,6 +83,14 @@ class Accountant(Deferrer):
 
     def note_left(self, call: LeftCall) -> None:
         self.left[call] += 1
+
+    def note_last_program(self) -> None:
+        """The one that would end the call, without running it."""
+        if (last := self.final_walk()) is not None:
+            self.note_program(*last, [], RETURNED)
+
+    def raise_any_violation(self) -> None:
+        """Any call is allowed."""
 
     def largest_plan(self) -> MemoryPlan:
         plans = [run.plan for run in self.programs.values()]
@@ -133,6 +140,10 @@ class StrictAccountant(Accountant):
             self.violation = _violation(
                 call.site, f"{call.name} is no part of a program: {call.reason}"
             )
+
+    def raise_any_violation(self) -> None:
+        if self.violation is not None:
+            raise self.violation
 
 
 def _violation(site: Site, what: str) -> TraceError:

@@ -8,12 +8,14 @@ import numpy as np
 
 from mgbcore._ext import axes, hooks
 from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.deferring import Deferring, is_pending, is_writable, layout_of
-from mgbcore._ext.hooks import method_named
+from mgbcore._ext.deferring import Deferring
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.pending import Kind
 from mgbcore._ext.signatures import Growth, Rule
+from mgbcore._ext.stand_ins import is_pending, is_writable, view_of
+from mgbcore._ext.survey import layout_of
 from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.watcher import call_unwatched, current_watcher, method_named
 from mgbcore.ops import parts
 from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import NO_VIEW, Copy
@@ -30,9 +32,7 @@ def _transposed(deferrer: Deferring, x: Any, /, *order: Any) -> Any:
     if not _is_pending_array(x):
         return x if is_pending(x) and not order else NotImplemented
     given = order[0] if len(order) == 1 else order or None
-    return deferrer.view(
-        x, axes.permuted(layout_of(x), range(x.ndim)[::-1] if given is None else given)
-    )
+    return view_of(x, axes.permuted(layout_of(x), range(x.ndim)[::-1] if given is None else given))
 
 
 def _matrices_transposed(deferrer: Deferring, x: Any) -> Any:
@@ -51,7 +51,7 @@ def _reshaped(
         turned = _reshaped(deferrer, deferrer.apply(np.transpose, x), reversed_lengths, copy=copy)
         return turned if turned is NotImplemented else deferrer.apply(np.transpose, turned)
     if isinstance(x, np.generic):
-        if lengths == () or type(x) is np.memmap:
+        if lengths == ():
             return NotImplemented
         x = deferrer.apply(np.asarray, x)
     layout = layout_of(x)
@@ -67,8 +67,8 @@ def _reshaped(
         )
         x = deferrer.apply(method_named("copy"), x) if copied is NotImplemented else copied
     if not is_pending(x):
-        return hooks.call_unwatched(x.reshape, lengths)
-    return deferrer.view(x, layout_of(x).try_reshape(lengths))
+        return call_unwatched(x.reshape, lengths)
+    return view_of(x, layout_of(x).try_reshape(lengths))
 
 
 def _copy_for_reshape(x: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ def _part(position: int, deferrer: Deferring, x: Any) -> Any:
     halves = TensorLayout(
         layout.shape, np.finfo(layout.dtype).dtype, [2 * step for step in layout.stride]
     )
-    view = deferrer.view(x, halves, position)
+    view = view_of(x, halves, position)
     return deferrer.index(view, ()) if isinstance(x, np.generic) else view
 
 
@@ -101,7 +101,7 @@ _IMAGINARY_ZEROS = Rule("np.imag", np.imag)
 
 
 def _our_part(position: int, deferrer: Deferring, x: Any) -> Any:
-    return _part(position, deferrer, as_tensor_view(deferrer, x))
+    return _part(position, deferrer, _as_tensor_view(x))
 
 
 def _flags(deferrer: Deferring, x: Any) -> Any:
@@ -112,16 +112,16 @@ def _flags(deferrer: Deferring, x: Any) -> Any:
 # Tensor's extras, which work on any array
 
 
-def as_tensor_view(deferrer: Deferring, x: Any) -> Any:
+def _as_tensor_view(x: Any) -> Any:
     if isinstance(x, Tensor):
         return x
-    return deferrer.view(x, layout_of(x), 0, Kind.TENSOR) if is_pending(x) else as_tensor(x)
+    return view_of(x, layout_of(x), 0, Kind.TENSOR) if is_pending(x) else as_tensor(x)
 
 
 def _extra(name: str, deferrer: Deferring, x: Any) -> Any:
     if isinstance(x, Tensor):
         return NotImplemented
-    return hooks.attribute(as_tensor_view(deferrer, x), name)
+    return hooks.attribute(_as_tensor_view(x), name)
 
 
 def _to_device(deferrer: Deferring, x: Any, device: Any, /, **kwargs: Any) -> Any:
@@ -129,7 +129,7 @@ def _to_device(deferrer: Deferring, x: Any, device: Any, /, **kwargs: Any) -> An
         return deferrer.defer(_TO_DEVICE, x, device, **kwargs)
     if isinstance(device, str) and device == "cpu" and not kwargs:
         return x
-    return deferrer.apply(method_named("to_device"), as_tensor_view(deferrer, x), device, **kwargs)
+    return deferrer.apply(method_named("to_device"), _as_tensor_view(x), device, **kwargs)
 
 
 _TO_DEVICE = Rule("x.to_device", method_named("to_device"), is_ours=True)
@@ -150,7 +150,7 @@ class At:
         return partial(self._updated, name)
 
     def _updated(self, name: str, values: Any, /) -> Any:
-        deferrer = hooks.current_watcher()
+        deferrer = current_watcher()
         if not isinstance(deferrer, Deferring):
             return _updated(name, self._x, self._key, values)
         return deferrer.apply(_updated, name, self._x, self._key, values)

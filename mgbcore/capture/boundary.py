@@ -1,105 +1,108 @@
 """What happens to the arguments and the results of a compiled function, however it runs."""
 
+import contextlib
+import sys
 from typing import Any
 
 import numpy as np
 
-from mgbcore._ext import hooks, trees
+from mgbcore._ext import trees
 from mgbcore._ext.compiled import is_of_other_kind
+from mgbcore._ext.containers import mapped
 from mgbcore._ext.convert import as_target, as_tensor
-from mgbcore._ext.deferring import Deferring, is_pending, layout_of
+from mgbcore._ext.deferring import Deferring
 from mgbcore._ext.kinds import in_callers_kind
 from mgbcore._ext.pending import Kind
+from mgbcore._ext.stand_ins import is_pending, kind_of, view_of
+from mgbcore._ext.survey import layout_of
 from mgbcore._ext.tensor import Tensor, may_overlap
+from mgbcore._ext.watcher import call_unwatched, current_watcher
 from mgbcore.device.device import CPU
 from mgbcore.ops.operator import check_target
 from mgbcore.ops.spec import may_be_equal
-from mgbcore.twins.containers import mapped
 
 
 class OtherKinds:
-    """Lets PyTorch's and CuPy's arrays act as NumPy's inside a call, and turns them back after it."""
+    """Lets PyTorch's and CuPy's arrays act as NumPy's inside a call, and turns them back after."""
 
-    def __init__(self) -> None:
-        self._converted: dict[int, Any] = {}  # by the identity of the original
-        self._originals: dict[int, Any] = {}  # by that of what it was converted to
-        self._copies: list[tuple[Any, Any]] = []
+    def __init__(self, first: Any) -> None:
+        """`first` is the first array argument."""
+        self._first = first
+        self._arrays: dict[int, Any] = {}  # by the identity of the caller's own
+        self._originals: dict[int, Any] = {}  # the caller's arrays and containers, by that of ours
+        self._model: Any = None  # the first of the caller's arrays that was converted
+        self._containers: list[tuple[Any, Any]] = []  # (the caller's, our copy)
 
     @property
     def has_torch(self) -> bool:
-        return any(
-            type(x).__module__.startswith("torch") or hasattr(x, "requires_grad")
-            for x in self._originals.values()
-        )
+        return any(map(_is_torchs, self._originals.values()))
 
     def converted(self, arguments: Any) -> Any:
-        return mapped(self._as_numpys, arguments, self._copies)
+        converted = mapped(self._as_numpys, arguments, self._containers)
+        self._originals |= {id(copy): original for original, copy in self._containers}
+        return converted
 
     def _as_numpys(self, value: Any) -> Any:
-        if not is_of_other_kind(value):
-            return value
-        if id(value) not in self._converted:
-            x = as_tensor(value)
-            array = self._converted[id(value)] = x.numpy() if x.device is CPU else x
-            self._originals[id(array)] = value
-        return self._converted[id(value)]
+        if is_of_other_kind(value) and id(value) not in self._arrays:
+            # One that cannot share its memory, as when it has a gradient, stays what it is.
+            with contextlib.suppress(BufferError, TypeError):
+                x = as_tensor(value)
+                array = self._arrays[id(value)] = x.numpy() if x.device is CPU else x
+                self._originals[id(array)] = value
+                self._model = value if self._model is None else self._model
+        elif isinstance(value, np.ndarray | np.generic | Tensor):
+            self._originals[id(value)] = value
+        return self._arrays.get(id(value), value)
 
     def for_foreign_code(self, value: Any) -> Any:
-        """A GPU array, in the kind that the caller passed."""
-        is_on_gpu = isinstance(value, Tensor) and value.device is not CPU
-        return self.restored(value, next(iter(self._originals.values()))) if is_on_gpu else value
+        """A GPU array in the kind that the caller passed. Anything else is as it is."""
+        if not isinstance(value, Tensor) or value.device is CPU:
+            return value
+        return self._originals.get(id(value), in_kind_of(self._model, value))
 
-    def restored(self, value: Any, first: Any) -> Any:
-        """An array of the call's, as the caller should get it."""
-        if id(value) in self._originals:
-            return self._originals[id(value)]
-        is_torchs = is_of_other_kind(first) and hasattr(first, "requires_grad")
-        if (is_torchs and type(value) is np.ndarray) or (
-            isinstance(value, np.number | np.bool_) and is_torchs
-        ):
-            value = (
-                as_tensor(value)
-                if value.dtype.kind in "biufcV" and not value.dtype.names
-                else value
-            )
-        return in_kind_of(first, value)
+    def restored(self, value: Any) -> Any:
+        """A result, as the caller should get it."""
+        return mapped(self._restored_array, value, known=self._originals)
 
-    def update_containers(self, first: Any) -> dict[int, Any]:
+    def _restored_array(self, value: Any) -> Any:
+        is_numpys = type(value) is np.ndarray or isinstance(value, np.generic)
+        if is_numpys and _is_torchs(self._first) and _fits_a_tensor(value.dtype):
+            value = as_tensor(value)
+        return in_kind_of(self._first, value)
+
+    def update_containers(self) -> None:
         """Gives the caller's lists and dicts what the function did to our copies of them."""
-        originals = {id(copy): original for original, copy in self._copies}
-        for original, copy in self._copies:
-            items = list(copy.items() if isinstance(copy, dict) else enumerate(copy))
-            items = [(key, self.result(item, first, originals)) for key, item in items]
-            original.clear()
-            if isinstance(original, dict):
-                original.update(items)
+        for original, copy in self._containers:
+            if isinstance(copy, dict):
+                items = {key: self.restored(item) for key, item in copy.items()}
+                for key in original.keys() - items.keys():
+                    del original[key]
+                for key, item in items.items():
+                    original[key] = item
             else:
-                original.extend(item for _, item in items)
-        return originals
+                original[:] = map(self.restored, copy)
 
-    def result(self, value: Any, first: Any, originals: dict[int, Any]) -> Any:
-        if id(value) in originals:
-            return originals[id(value)]
-        if type(value) is tuple:
-            return tuple(self.result(item, first, originals) for item in value)
-        return mapped(lambda x: self.restored(x, first), value)
+
+def _is_torchs(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _fits_a_tensor(dtype: np.dtype[Any]) -> bool:
+    return dtype.char in "?bhilqBHILQefdFD" or dtype.name == "bfloat16"
 
 
 def in_kind_of(first: Any, value: Any) -> Any:
     """A Tensor as the kind of array that `first` is, where that can be. Anything else as it is."""
     if not isinstance(value, Tensor) or first is None or isinstance(first, Tensor):
         return value
-    is_numpys = isinstance(first, np.ndarray | np.generic)
-    if is_pending(value):
-        deferrer = hooks.current_watcher()
-        if not (is_numpys and isinstance(deferrer, Deferring)) or value.device is not CPU:
-            return value
-        view = deferrer.view(value, layout_of(value), 0, Kind.ARRAY)
-        return deferrer.index(view, ()) if deferrer.is_tensor_scalar(value) else view
-    if value._is_traced:
+    if not is_pending(value):
+        (array,) = [value] if value._is_traced else in_callers_kind([value], [first])
+        return array[()] if value._is_scalar and isinstance(array, np.ndarray) else array
+    deferrer = current_watcher()
+    if not isinstance(deferrer, Deferring) or value.device is not CPU:
         return value
-    (array,) = in_callers_kind([value], [first])
-    return array[()] if value._is_scalar and isinstance(array, np.ndarray) else array
+    view = view_of(value, layout_of(value), 0, Kind.ARRAY)
+    return deferrer.index(view, ()) if kind_of(value) is Kind.TENSOR_SCALAR else view
 
 
 def paired_with_out(result: Any, out: Any) -> tuple[Any, list[tuple[Any, Any]]]:
@@ -128,4 +131,4 @@ def _apart_from(targets: list[Any], array: Any) -> Any:
     is_at_risk = not x._is_traced and any(
         not is_pending(to) and may_overlap(x, to) for to in targets
     )
-    return hooks.call_unwatched(x.copy, "K") if is_at_risk else array
+    return call_unwatched(x.copy, "K") if is_at_risk else array

@@ -1,5 +1,6 @@
 """Rules for the functions that make new arrays, or make arrays of what they are given."""
 
+import enum
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -7,12 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.deferring import Deferring, layout_of
-from mgbcore._ext.hooks import method_named
+from mgbcore._ext.deferring import Deferring
 from mgbcore._ext.layout import integers
 from mgbcore._ext.pending import Kind
 from mgbcore._ext.signatures import Growth, Rule
+from mgbcore._ext.survey import layout_of
 from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.watcher import method_named
 from mgbcore.capture.indexing import assign_to_view
 from mgbcore.device.expression import DType, Region
 from mgbcore.device.kernels import Kernel
@@ -26,6 +28,7 @@ ON_HOST = as_tensor(np.zeros(()))  # for NumPy's `like=`
 _NOTHING = slice(0)
 _ITEM = np.zeros(1, bool)
 _UNSET = object()
+_COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
 
 
 class Unfilled(FullLike, abstract=True):
@@ -129,6 +132,8 @@ def _conversion(
 ) -> Any:
     if isinstance(like, Tensor):
         return NotImplemented
+    if isinstance(kwargs.get("copy"), enum.Enum):  # as array-api-compat passes it
+        kwargs["copy"] = _COPY_MODES[kwargs["copy"].name]
     return deferrer.defer(rule, *args, **kwargs)
 
 
@@ -178,8 +183,8 @@ def _rules() -> dict[Any, Rule]:
                 ),
             )
         )
-    for function in (np.arange, np.eye, np.identity):
-        rules.append(rule(function, lambda *args, **kwargs: NotImplemented, Growth.NEVER))
+    for left_to_numpy in (np.arange, np.eye, np.identity):
+        rules.append(rule(left_to_numpy, lambda *args, **kwargs: NotImplemented, Growth.NEVER))
     return dict(rules)
 
 

@@ -8,35 +8,29 @@ import numpy as np
 
 from mgbcore._errors import TraceError
 from mgbcore._ext import axes, trees
-from mgbcore._ext.hooks import Method, call_unwatched
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.pending import Description, Kind, Operand, Result
 from mgbcore._ext.signatures import Signature
 from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.watcher import call_unwatched
+from mgbcore.capture.in_trace import as_variable, traced_call
 from mgbcore.capture.probing import Probed, probe
-from mgbcore.capture.script import TENSOR_KINDS, as_kind_in_trace, traced_call
+from mgbcore.capture.script import TENSOR_KINDS
+from mgbcore.capture.weighing import weigh
 from mgbcore.device.device import CPU
 from mgbcore.graph.node import Node
 from mgbcore.ops.apply import recording
-from mgbcore.ops.arithmetic import Pow
 from mgbcore.ops.assignment import Overwrite
-from mgbcore.ops.copies import AsContiguous, Copy, FullLike
-from mgbcore.ops.elementwise import Elementwise
-from mgbcore.ops.gather import Gather, Scatter
+from mgbcore.ops.copies import AsContiguous
+from mgbcore.ops.gather import Scatter
 from mgbcore.ops.gradients import StopGradient
-from mgbcore.ops.operator import DepType, Operator
-from mgbcore.ops.products import Matmul
-from mgbcore.ops.reductions import Argmax, Argmin, Extreme, Reduction
-from mgbcore.ops.selection import Require
-from mgbcore.ops.selectors import ByMask
-from mgbcore.ops.spec import is_dense
+from mgbcore.ops.operator import DepType
+from mgbcore.ops.spec import dense_like
 from mgbcore.ops.views import Alias, View
 from mgbcore.runtime.trace import Trace
 from mgbcore.runtime.traced import TracedTensor
 
-# Roughly what a planned program saves on NumPy's time, in nanoseconds for each byte that NumPy
-# reads or writes. Its indexing and its reductions are the slower.
-_SAVED_ON_MAPS, _SAVED_ON_OTHERS = 0.02, 0.06
+_UNKNOWN_ORDER = "the memory order of NumPy's result is not known"
 
 
 class OpenShapeError(TraceError):
@@ -61,8 +55,9 @@ def _describe(description: Description, operands: list[Operand]) -> None:
         before = list(trace.graph.inputs)
         structure, arrays = trees.flatten(traced_call(trace, description, inputs))
         nodes = [trace.node_of(array) for array in arrays]
+    after = [x._variable.node for x in inputs]
     written = {
-        i: x._variable.node for i, x in enumerate(inputs) if x._variable.node is not before[i]
+        position: node for position, node in enumerate(after) if node is not before[position]
     }
     if not (arrays or written):
         raise TraceError(f"{signature.rule.name} gives no array")
@@ -70,7 +65,7 @@ def _describe(description: Description, operands: list[Operand]) -> None:
         raise OpenShapeError(f"the shape that {signature.rule.name} gives depends on the values")
     results = [_result(signature, x, node, inputs) for x, node in zip(arrays, nodes, strict=True)]
     trace.graph.outputs = [*written.values(), *nodes]
-    _weigh(description, trace.graph._live_nodes())
+    weigh(description, trace.graph._live_nodes(), is_numpys=not _gives_tensors(signature))
     description.results = _as_in_numpy(description, results, operands)
     fresh = [node for node, x in zip(nodes, description.results, strict=True) if x.viewed < 0]
     description.structure, description.written = structure, tuple(written)
@@ -83,7 +78,7 @@ def _input_for(trace: Trace, operand: Operand) -> TracedTensor:
     x = trace.add_input(operand.layout, operand.device or CPU)
     if operand.kind is Kind.NUMBER and (value := operand.tensor) is not None:
         trace.add_example(x, value)
-    return as_kind_in_trace(trace, x, operand.kind, is_writable=operand.is_writable)
+    return as_variable(trace, x, operand.kind, is_writable=operand.is_writable)
 
 
 # Results
@@ -95,29 +90,27 @@ def _result(signature: Signature, array: Any, node: Node, inputs: list[TracedTen
     if isinstance(array, TracedTensor) and array._variable in owners:
         position = owners.index(array._variable)
         place = _place_of_view(array, inputs[position], signature.is_differentiated)
+        # `mg.asarray(x)` and `np.asarray(x)` give `x` itself only if it is of their own kind.
+        converts = signature.rule.is_ours or signature.rule.result_kind is not None
         is_alike = (signature.kinds[position] in TENSOR_KINDS) == (kind in TENSOR_KINDS)
-        is_operand = array is inputs[position] and (
-            is_alike or (signature.rule.result_kind is None and not signature.rule.is_ours)
-        )
+        is_operand = array is inputs[position] and (is_alike or not converts)
         if place is not None and signature.kinds[position] not in (Kind.SCALAR, Kind.NUMBER):
             return Result(kind, place[0], device, array._writable, position, place[1], is_operand)
     layout = node.layout or TensorLayout(node.spec.shape, node.spec.dtype)
-    if not is_dense(layout):
-        layout = axes.dense(layout.shape, layout.dtype, axes.kept_order(layout))
-    return Result(kind, layout, device)
+    return Result(kind, dense_like(layout), device)
+
+
+def _gives_tensors(signature: Signature) -> bool:
+    rule = signature.rule
+    deciding = signature.kinds[:1] if rule.follows_first else signature.kinds
+    return rule.is_ours or any(kind in TENSOR_KINDS for kind in deciding)
 
 
 def _kind_of(signature: Signature, array: Any, node: Node) -> Kind:
-    rule = signature.rule
-    if rule.result_kind is not None and node.device is CPU:
-        return Kind(rule.result_kind)
-    deciding = (
-        signature.kinds[:1]
-        if isinstance(rule.plain, Method) or rule.name == "indexing"
-        else signature.kinds
-    )
+    if signature.rule.result_kind is not None and node.device is CPU:
+        return signature.rule.result_kind
     is_scalar = isinstance(array, Tensor) and array._is_scalar
-    if rule.is_ours or node.device is not CPU or any(kind in TENSOR_KINDS for kind in deciding):
+    if _gives_tensors(signature) or node.device is not CPU:
         return Kind.TENSOR_SCALAR if is_scalar else Kind.TENSOR
     return Kind.SCALAR if is_scalar else Kind.ARRAY
 
@@ -146,7 +139,7 @@ def _place_of_view(
 def _as_in_numpy(
     description: Description, results: list[Result], operands: list[Operand]
 ) -> tuple[Result, ...]:
-    """The results with NumPy's types and memory order. Notes any doubt that they are like NumPy's."""
+    """The results with NumPy's types and memory order. Notes any doubt about those."""
     signature = description.signature
     if not results or any(x.kind in TENSOR_KINDS for x in results) or signature.rule.must_plan:
         return tuple(results)
@@ -158,7 +151,7 @@ def _as_in_numpy(
         signature.probed = probe(signature, operands) or []
     if len(signature.probed) != len(results):
         if any(x.viewed < 0 and x.layout.ndim != 1 for x in results):
-            description.doubt = "the memory order of NumPy's result is not known"
+            description.doubt = _UNKNOWN_ORDER
         return tuple(results)
     return tuple(
         _reconciled(description, *pair) for pair in zip(results, signature.probed, strict=True)
@@ -175,17 +168,19 @@ def _reconciled(description: Description, ours: Result, theirs: Probed) -> Resul
         description.doubt = "NumPy's result is a view"
         return ours
     if theirs.is_view:
-        is_operand = theirs.is_operand and (
-            ours.is_operand or description.signature.kinds[ours.viewed] not in TENSOR_KINDS
-        )
+        is_tensor = description.signature.kinds[ours.viewed] in TENSOR_KINDS
+        is_operand = theirs.is_operand and not is_tensor
         return Result(
             Kind.ARRAY, layout, None, theirs.is_writable, ours.viewed, ours.offset, is_operand
         )
+    moving = [length for length, real in zip(theirs.shape, layout.shape, strict=True) if real > 1]
+    if len(moving) > 1 and min(moving) < 2:
+        description.doubt = _UNKNOWN_ORDER  # an axis of the miniature was too short to show it
     layout = axes.dense(layout.shape, layout.dtype, theirs.order)
     return Result(Kind.SCALAR if is_scalar else Kind.ARRAY, layout, None, theirs.is_writable)
 
 
-# Effects and costs
+# Writes and gradients
 
 
 def _is_whole_write(node: Node) -> bool:
@@ -212,62 +207,3 @@ def _flow(output: Node, inputs: Sequence[Node]) -> tuple[int, ...]:
             shapes_only = node.operator.positions(DepType.SHAPE, len(node.inputs))
             pending += [x for i, x in enumerate(node.inputs) if i not in shapes_only]
     return tuple(position for position, node in enumerate(inputs) if node in reached)
-
-
-def _weigh(description: Description, nodes: list[Node]) -> None:
-    signature = description.signature
-    is_on_tensors = signature.rule.is_ours or any(kind in TENSOR_KINDS for kind in signature.kinds)
-    for node in nodes:
-        operator = node.operator
-        if operator is None or isinstance(operator, View):
-            continue
-        is_map = isinstance(operator, Elementwise | Copy | Overwrite)
-        touched = [node, *node.inputs]
-        if isinstance(operator, Gather | Scatter | FullLike):
-            touched = touched[2:] if isinstance(operator, Scatter) else [node, *touched[2:]]
-        sizes = [math.prod(n or 1 for n in x.spec.shape) for x in touched]
-        nbytes = sum(n * x.spec.dtype.itemsize for n, x in zip(sizes, touched, strict=True))
-        description.size = max(description.size, *sizes)
-        description.operator_count += 1
-        description.is_blank = isinstance(operator, FullLike)
-        if not (description.is_blank or isinstance(operator, Overwrite)):
-            description.saving += nbytes * (_SAVED_ON_MAPS if is_map else _SAVED_ON_OTHERS)
-        description.is_costly |= not is_map
-        description.is_inexact |= _reorders_rounding(operator, node)
-        if isinstance(operator, Matmul) and node.spec.dtype.kind in "fc" and not is_on_tensors:
-            description.is_product, description.is_by_vector = True, 1 in node.spec.shape[-2:]
-        description.may_fail |= may_fail(node) and not _is_known_to_pass(node)
-        if isinstance(operator, Copy | Overwrite | Scatter) and node.spec.dtype.kind not in "bc":
-            if any(x.spec.dtype.kind == "c" for x in node.inputs[isinstance(operator, FullLike) :]):
-                description.doubt = description.doubt or _complex_doubt(description)
-
-
-def _complex_doubt(description: Description) -> str | None:
-    is_numpys = not any(kind in TENSOR_KINDS for kind in description.signature.kinds)
-    return "NumPy warns when it drops imaginary parts" if is_numpys else None
-
-
-def _reorders_rounding(operator: Operator, node: Node) -> bool:
-    is_exact = isinstance(operator, Extreme | Argmax | Argmin) or node.spec.dtype.kind in "biu"
-    return isinstance(operator, Reduction | Matmul) and not is_exact
-
-
-def may_fail(node: Node) -> bool:
-    """Whether it may raise for some values, or has an effect."""
-    operator = node.operator
-    if isinstance(operator, Scatter) and isinstance(operator.selector, ByMask):
-        return bool(node.inputs[1].spec.shape)
-    if isinstance(operator, Pow):
-        return node.spec.dtype.kind == "i"
-    runs_python = type(operator).compute is not Operator.compute if operator else False
-    return runs_python or isinstance(operator, Gather | Scatter | Require)
-
-
-def _is_known_to_pass(node: Node) -> bool:
-    """Whether the dtype of its only index keeps that within the table."""
-    operator = node.operator
-    if not isinstance(operator, Gather) or len(node.inputs) != 2:
-        return False
-    table, index = node.inputs
-    length = table.spec.shape[operator.selector.axes[0]]
-    return length is not None and np.iinfo(index.spec.dtype).max < length

@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 
 from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.deferring import Deferring, is_basic, is_pending, is_same_elements, layout_of
-from mgbcore._ext.hooks import method_named
+from mgbcore._ext.deferring import Deferring, is_same_view
 from mgbcore._ext.signatures import Rule
+from mgbcore._ext.stand_ins import is_pending
+from mgbcore._ext.survey import is_basic, layout_of
 from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.watcher import call_unwatched, method_named
 from mgbcore.ops import indexing, selection
 from mgbcore.ops.copies import converted
+from mgbcore.ops.gather import count_true
 
 _WHOLE, _FIRST = slice(None), slice(1)
 _ARRAYS = np.ndarray | Tensor
@@ -50,7 +53,7 @@ def _dtype_for_copy(
 
 
 _ITEM = Rule("indexing", operator.itemgetter(()))
-_GATHER = Rule("indexing", operator.getitem)
+_GATHER = Rule("indexing", operator.getitem, follows_first=True)
 _ASSIGN = Rule("an assignment", _assign, number_dtypes=_dtype_of_target, is_elementwise=True)
 _SCATTER = Rule("an assignment", _assign_at, number_dtypes=_dtype_of_target)
 _ASSIGN_WHERE = Rule(
@@ -146,7 +149,9 @@ def _get(deferrer: Deferring, x: Any, key: Any) -> Any:
     if not masks:
         return deferrer.defer(_GATHER, view, key)
     elements = deferrer.peek(masks[0], "the number of a mask's true entries")
-    return deferrer.defer_with_lengths(_GATHER, deferrer.count_true(elements), (view, key), {})
+    return deferrer.defer_with_lengths(
+        _GATHER, call_unwatched(count_true, as_tensor(elements)), (view, key), {}
+    )
 
 
 def _as_value(x: Any, value: Any) -> Any:
@@ -166,7 +171,7 @@ def _as_value(x: Any, value: Any) -> Any:
 
 
 def assign_to_view(deferrer: Deferring, view: Any, value: Any) -> Any:
-    if is_same_elements(view, value):
+    if is_same_view(view, value):
         return None  # the end of `x[key] += y`
     value = _as_value(view, value)
     if isinstance(value, list | tuple):
@@ -192,19 +197,16 @@ def _set(deferrer: Deferring, x: Any, key: Any, value: Any) -> Any:
     has_axes = getattr(value, "ndim", 0)
     if _is_mask(key[0]) and key[0].ndim == x.ndim and has_axes > 1:
         return NotImplemented
-    is_fusible = is_pending(view) or is_pending(key[0])
-    if (
-        is_fusible
-        and not has_axes
-        and _is_mask(key[0])
-        and key[0].shape == view.shape[: key[0].ndim]
-    ):
-        # An integer that is out of bounds has left the view empty.
-        if view.size and all(
-            entry is _WHOLE or entry is ... or type(entry) is int for entry in key[1:]
-        ):
-            return deferrer.assign(_ASSIGN_WHERE, view, key[:1], value)
+    if not has_axes and _is_one_leading_mask(view, key) and any(map(is_pending, (view, key[0]))):
+        return deferrer.assign(_ASSIGN_WHERE, view, key[:1], value)
     return _update(_SCATTER, deferrer, view, key, value)
+
+
+def _is_one_leading_mask(view: Any, key: tuple[Any, ...]) -> bool:
+    """An integer that is out of bounds has left the view empty."""
+    mask, *others = key
+    is_leading = _is_mask(mask) and mask.shape == view.shape[: mask.ndim] and view.size > 0
+    return is_leading and all(x is _WHOLE or x is ... or type(x) is int for x in others)
 
 
 def _update(rule: Rule, deferrer: Deferring, view: Any, key: tuple[Any, ...], value: Any) -> Any:

@@ -12,8 +12,9 @@ from mgbcore._ext.pending import Kind, Operand
 from mgbcore._ext.signatures import Signature
 from mgbcore.ops.spec import Shape, is_dense
 
-_LONGEST = 3  # so that an axis still moves after a difference along it
+LONGEST = 3  # so that an axis still moves after a difference along it
 _LARGEST = 1 << 16
+_WRITEABLE = 0x400  # `flags.writeable` warns for a result of `np.broadcast_arrays`
 
 
 class Probed(NamedTuple):
@@ -21,6 +22,7 @@ class Probed(NamedTuple):
 
     type: type
     dtype: np.dtype[Any]
+    shape: Shape
     order: Shape  # of the axes in memory
     is_writable: bool
     is_view: bool  # of an operand
@@ -44,8 +46,9 @@ def _probed(result: Any, operands: list[Any]) -> Probed:
     return Probed(
         type(result),
         result.dtype,
+        result.shape,
         axes.kept_order(as_tensor(result).layout),
-        not is_array or result.flags.writeable,
+        not is_array or bool(result.flags.num & _WRITEABLE),
         is_array and any(np.may_share_memory(result, x) for x in operands),
         is_array and any(result is x for x in operands),
     )
@@ -57,7 +60,7 @@ def _miniature(operand: Operand) -> Any:
     value = layout.dtype.kind not in "iu"
     if operand.kind is Kind.SCALAR:
         return layout.dtype.type(value)
-    shape = [min(length, _LONGEST) for length in layout.shape]
+    shape = [min(length, LONGEST) for length in layout.shape]
     distinct = [n if step else min(n, 1) for n, step in zip(shape, layout.stride, strict=True)]
     stored = axes.dense(distinct, layout.dtype, axes.kept_order(layout))
     if stored.size > _LARGEST:

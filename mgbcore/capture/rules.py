@@ -1,20 +1,20 @@
 """The rule for each of NumPy's functions, operators and methods that can be deferred."""
 
-import operator
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from mgbcore._ext import hooks
 from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.deferring import Deferring, is_pending, layout_of
-from mgbcore._ext.hooks import method_named
+from mgbcore._ext.deferring import Deferring
 from mgbcore._ext.signatures import Growth, Rule
+from mgbcore._ext.stand_ins import is_pending
+from mgbcore._ext.survey import layout_of
 from mgbcore._ext.tensor import Tensor
-from mgbcore.capture import attributes, creation, indexing
-from mgbcore.interop.numpy_dispatch import written_name
+from mgbcore._ext.watcher import OPERATORS, call_unwatched, method_named
+from mgbcore.capture import attributes, creation, indexing, probing
+from mgbcore.capture.names import name_of
 from mgbcore.interop.numpy_functions import FUNCTIONS
 from mgbcore.ops import dtypes, selection, shapes
 from mgbcore.ops.elementwise import UFUNCS, WEAK_TYPES, resolve_dtypes
@@ -35,6 +35,10 @@ _VIEWS = (
     np.rollaxis, np.rot90, np.split, np.squeeze, np.swapaxes, np.transpose, np.unstack, np.vsplit,
 )  # fmt: skip
 _WRITE_TO_FIRST = (np.fill_diagonal, np.nan_to_num, np.put_along_axis)
+_MAY_WARN: tuple[Any, ...] = (
+    np.mean, np.std, np.var, np.nanmax, np.nanmean, np.nanmin, np.nanstd, np.nanvar,
+    *map(method_named, ("mean", "std", "var")),
+)  # fmt: skip
 # These need an array's shape and dtype, and none of its values.
 _FACTS = (
     np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.ndim,
@@ -77,24 +81,9 @@ def _elementwise(function: Callable[..., Any], numbers: Callable[..., Any], **ot
     return Rule(name_of(function), function, number_dtypes=numbers, is_elementwise=True, **others)
 
 
-def name_of(function: Any) -> str:
-    """As a user would write it."""
-    if isinstance(function, hooks.Method):
-        return f"x.{function.__name__}"
-    if function in (operator.getitem, operator.setitem):
-        return "indexing" if function is operator.getitem else "an assignment"
-    if getattr(function, "__module__", None) == "_operator":
-        return f"the operator {function.__name__.strip('_')}"
-    named = function if hasattr(function, "__name__") else type(function)
-    try:
-        return written_name(named).replace("mgbcore.ops.", "mg.").replace("mgbcore.", "mg.")
-    except (AttributeError, TypeError):
-        return type(function).__name__
-
-
 def _operator_rules() -> dict[Any, Rule]:
     rules = {}
-    for name, python_operator in hooks.OPERATORS.items():
+    for name, python_operator in OPERATORS.items():
         function = python_operator.function
         written = _FIRST if python_operator.is_in_place else _NOTHING
         ufunc = _UFUNC_OF.get(name[1:] if python_operator.is_in_place else name)
@@ -111,7 +100,7 @@ def _operator_rules() -> dict[Any, Rule]:
 
 
 def _power(general: Rule, fixed: Rule, deferrer: Deferring, base: Any, exponent: Any) -> Any:
-    """NumPy's operator hands some exponents to other ufuncs, and scalars to a routine of their own."""
+    """NumPy's operator hands some exponents to other ufuncs, and scalars to their own routine."""
     is_special = type(exponent) in (int, float) and exponent in (2, -1, 0.5)
     if not (deferrer.insists or deferrer.tapes or np.ndim(base) or np.ndim(exponent)):
         return NotImplemented
@@ -130,8 +119,35 @@ def _with_clip_handler(function: Callable[..., Any], **others: Any) -> Rule:
     return Rule(rule.name, handler=partial(_clip, rule), written=slice(3, None), **others)
 
 
+def _may_warn(rule: Rule, deferrer: Deferring, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy warns of a slice with too few values, so it makes any call that may have one.
+
+    Where only the values can tell, a result that is not finite does.
+    """
+    if deferrer.insists or deferrer.tapes or isinstance(x, Tensor):
+        return deferrer.defer(rule, x, *args, **kwargs)
+    if len(args) > 2:
+        return NotImplemented
+    if ddof := kwargs.get("ddof", kwargs.get("correction", 0)):
+        axis = args[0] if args else kwargs.get("axis")
+        count = x.size if axis is None else np.take(x.shape, axis).prod()
+        if ddof >= min(count, probing.LONGEST):
+            return NotImplemented
+    if not ("where" in kwargs or rule.name.startswith("np.nan")):
+        return deferrer.defer(rule, x, *args, **kwargs)
+    result = NotImplemented if "out" in kwargs else deferrer.defer(rule, x, *args, **kwargs)
+    if result is NotImplemented or np.isfinite(deferrer.peek(result, rule.name)).all():
+        return result
+    return NotImplemented
+
+
+def _reduced(ufunc: np.ufunc, x: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """As `np.nanmax` or `np.nanmin`, without the warning that `_may_warn` sees to."""
+    return ufunc.reduce(x, axis, None, *args, **kwargs)
+
+
 def _fact(function: Callable[..., Any], deferrer: Deferring, *args: Any, **kwargs: Any) -> Any:
-    return hooks.call_unwatched(function, *map(_hollow, args), **kwargs)
+    return call_unwatched(function, *map(_hollow, args), **kwargs)
 
 
 def _hollow(value: Any) -> Any:
@@ -164,7 +180,14 @@ def _numpy_rules() -> dict[Any, Rule]:
         method = method_named(name)
         growth = Growth.NEVER if name in ("squeeze", "swapaxes") else Growth.BY_BROADCASTING
         written = _FIRST if name == "sort" else slice(1, None)
-        rules[method] = Rule(name_of(method), method, growth=growth, written=written)
+        rules[method] = Rule(
+            name_of(method), method, growth=growth, written=written, follows_first=True
+        )
+    rules[np.nanmax] = Rule("np.nanmax", partial(_reduced, np.fmax), np.nanmax)
+    rules[np.nanmin] = Rule("np.nanmin", partial(_reduced, np.fmin), np.nanmin)
+    for function in _MAY_WARN:
+        handler = partial(_may_warn, rules[function])
+        rules[function] = Rule(name_of(function), handler=handler, written=_AFTER_TWO)
     rules[np.where] = _elementwise(np.where, _chosen_dtype, written=_NOTHING)
     rules[np.clip] = _with_clip_handler(np.clip)
     rules[method_named("clip")] = _with_clip_handler(method_named("clip"))

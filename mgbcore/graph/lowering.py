@@ -57,7 +57,7 @@ def lower(
     except (ValueError, IndexError, TypeError) as error:
         locate(error, node.site if node else None)
         raise
-    wanted = results or [None] * len(stage.outputs)
+    wanted: Sequence[TensorLayout | None] = results or [None] * len(stage.outputs)
     schedule.results = [
         _as_result(schedule, regions[node], node.device, layout)
         for node, layout in zip(stage.outputs, wanted, strict=True)

@@ -63,6 +63,8 @@ def array_function(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
+    # NumPy's own Python passes on this mark for a keyword that it was not given.
+    kwargs = {name: x for name, x in kwargs.items() if x is not vars(np)["_NoValue"]}
     if kwargs.get("device", "") is None:
         del kwargs["device"]  # some creation functions pass on their default
     keywords = {"device": self.device, **kwargs} if function in TAKE_LIKE else kwargs

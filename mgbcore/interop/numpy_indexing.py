@@ -7,7 +7,7 @@ import numpy as np
 from mgbcore._ext.convert import as_target, as_tensor
 from mgbcore._ext.layout import normalize_axis
 from mgbcore._ext.tensor import Tensor
-from mgbcore.interop.numpy_functions import implements
+from mgbcore.interop.numpy_functions import FUNCTIONS, implements
 from mgbcore.ops import copies, counting, gather, padding, rearranging, selection
 from mgbcore.ops.apply import apply
 from mgbcore.ops.operator import ArrayLike, Axes
@@ -90,7 +90,8 @@ def _repeat(a: Tensor, repeats: ArrayLike, axis: int | None = None) -> Tensor:
 
 @implements(np.diag)
 def _diag(v: Tensor, k: int = 0) -> Tensor:
-    return rearranging.diag(v, k)
+    diagonal: Tensor = (FUNCTIONS[np.diagonal] if v.ndim == 2 else rearranging.diag)(v, k)
+    return diagonal
 
 
 @implements(np.lib.stride_tricks.sliding_window_view)

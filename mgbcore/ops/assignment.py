@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
-from mgbcore._ext import axes as rules
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.device import Device
@@ -24,7 +23,7 @@ from mgbcore.ops.operator import (
 )
 from mgbcore.ops.spec import (
     Spec,
-    is_dense,
+    dense_like,
 )
 from mgbcore.ops.views import View, viewed
 
@@ -74,10 +73,7 @@ class Overwrite(Operator):
         return inputs[0]
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
-        original = inputs[0]
-        if is_dense(original):
-            return original
-        return rules.dense(result.shape, result.dtype, rules.kept_order(original))
+        return dense_like(inputs[0])
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         original, value, *bounds = inputs

@@ -110,8 +110,12 @@ def axis_order(order: str, layout: TensorLayout) -> Shape:
 def in_order(x: Tensor, order: str | None) -> Tensor:
     """The view whose row-major order is the one that the letter asks for."""
     letter = as_order(order)
-    return (
-        x if letter == "C" else x.T if letter == "F" else x.transpose(axis_order(letter, x.layout))
+    if letter in "CF":
+        return x if letter == "C" else x.T
+    # Unlike a copy, this order leaves a broadcast axis where it is.
+    is_broadcast = letter == "K" and 0 in x.layout.stride
+    return x.transpose(
+        rules.common_order(x.shape, [x.layout]) if is_broadcast else axis_order(letter, x.layout)
     )
 
 

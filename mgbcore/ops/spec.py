@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from mgbcore._ext import axes
 from mgbcore._ext.dtypes import as_dtype
 from mgbcore._ext.layout import TensorLayout
 from mgbcore.device.device import Device
@@ -65,6 +66,13 @@ def distinct_part(layout: TensorLayout) -> TensorLayout:
 def is_dense(layout: TensorLayout) -> bool:
     """Whether the elements fill one block that starts at the first, in any order of the axes."""
     return layout.span == (0, layout.size) and layout.is_non_overlapping
+
+
+def dense_like(layout: TensorLayout) -> TensorLayout:
+    """The layout itself if it is dense, or else a dense one with its axes in the same order."""
+    if is_dense(layout):
+        return layout
+    return axes.dense(layout.shape, layout.dtype, axes.kept_order(layout))
 
 
 def have_same_order(one: TensorLayout, other: TensorLayout) -> bool:

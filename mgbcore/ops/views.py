@@ -237,7 +237,7 @@ class Strided(View):
             return super().gradient(upstream, result, *inputs)
         x, *bounds = inputs
         gradient = methods["_zeros_like"](x)
-        positions = np.arange(x.size, like=x)
+        positions: Any = np.arange(x.size, like=x)
         np.add.at(gradient, viewed(positions, self, *bounds), upstream)
         return [gradient]
 

@@ -1,4 +1,4 @@
-"""Differentiates a function inside a trace. The backward pass joins the forward one in the graph."""
+"""Differentiates a function inside a trace. The backward pass joins the forward one there."""
 
 import functools
 from collections.abc import Callable, Sequence

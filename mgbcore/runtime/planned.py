@@ -11,6 +11,7 @@ from mgbcore._ext.executable import Executable
 from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.backends import PlacedKernel, prepare_stages
+from mgbcore.device.expression import Region
 from mgbcore.device.kernels import Map
 from mgbcore.graph.passes.banding import form_bands
 from mgbcore.graph.passes.dead_code import remove_dead_steps
@@ -53,45 +54,44 @@ class Planned:
     def plan(self) -> MemoryPlan:
         return describe(self._schedule, self._allocation)
 
-    def hazards(self, position: int) -> dict[int, bool]:
-        """The inputs that are still read once this result is being written.
+    @cached_property
+    def hazards(self) -> list[dict[int, bool]]:
+        """For each result, the inputs that are still read once it is being written.
 
         Each comes with whether the result may lie on the very same elements even so.
         """
-        schedule, result = self._schedule, self._schedule.results[position]
-        kernels = [step.kernel for step in schedule.steps]
-        writers = [
-            i for i, x in enumerate(kernels) if schedule.owner(x.target.buffer) == result.buffer
-        ]
-        found: dict[int, bool] = {}
-        for kernel in kernels[writers[0] :] if writers else ():
-            is_only_map = (
-                type(kernel) is Map and writers[1:] == [] and kernel is kernels[writers[0]]
-            )
-            for source in kernel.sources:
-                if (number := schedule.owner(source.buffer)) < schedule.input_count:
-                    read, written = (
-                        (x.aligned(kernel.target.layout) for x in (source, kernel.target))
-                        if is_only_map
-                        else (None, None)
-                    )
-                    is_in_step = (
-                        read is not None
-                        and written is not None
-                        and source.buffer == number
-                        and (read.layout, read.offset) == (written.layout, written.offset)
-                    )
-                    found[number] = found.get(number, True) and is_in_step
-        return found
+        return [_hazards(self._schedule, result.buffer) for result in self._schedule.results]
 
     def run(self, inputs: list[Tensor], out: Any) -> list[Tensor]:
         if out is None:
             return self.executable.run(inputs, None)
-        targets = checked_targets(out, self.results)
+        targets = _targets(out, self.results)
         for target, result in zip(targets, self.executable.run(inputs, targets), strict=True):
             if result is not target:
                 apply(COPY, result, out=target)
         return targets
+
+
+def _hazards(schedule: Schedule, result: int) -> dict[int, bool]:
+    kernels = [step.kernel for step in schedule.steps]
+    writers = [n for n, x in enumerate(kernels) if schedule.owner(x.target.buffer) == result]
+    hazards: dict[int, bool] = {}
+    for position in range(writers[0], len(kernels)) if writers else ():
+        kernel = kernels[position]
+        for source in kernel.sources:
+            if (number := schedule.owner(source.buffer)) < schedule.input_count:
+                is_only_map = writers == [position] and type(kernel) is Map
+                is_in_step = (
+                    is_only_map and source.buffer == number and _in_step(source, kernel.target)
+                )
+                hazards[number] = hazards.get(number, True) and is_in_step
+    return hazards
+
+
+def _in_step(source: Region, target: Region) -> bool:
+    """Whether a map reads each element of the source where it writes that of the target."""
+    read, written = source.aligned(target.layout), target.aligned(target.layout)
+    return (read.layout, read.offset) == (written.layout, written.offset)
 
 
 def handed_over(values: list[Any], out: Any) -> list[Tensor]:
@@ -99,12 +99,10 @@ def handed_over(values: list[Any], out: Any) -> list[Tensor]:
     results = [copy(value, "K") for value in values]
     if out is None:
         return results
-    return [
-        apply(COPY, x, out=to) for x, to in zip(results, checked_targets(out, results), strict=True)
-    ]
+    return [apply(COPY, x, out=to) for x, to in zip(results, _targets(out, results), strict=True)]
 
 
-def checked_targets(out: Any, results: Sequence[TensorLayout | Tensor]) -> list[Tensor]:
+def _targets(out: Any, results: Sequence[TensorLayout | Tensor]) -> list[Tensor]:
     targets = [as_target(array, "out") for array in trees.flatten(out)[1]]
     if len(targets) != len(results):
         raise ValueError(f"out: {len(results)} arrays are needed, one a result; got {len(targets)}")

@@ -63,13 +63,13 @@ def as_result(graph: Graph, value: Any) -> Any:
 
 
 def check_is_kept(generator: Any, new_generators: list[Any]) -> None:
-    if is_generator(generator) and not isinstance(generator, GeneratorArgument):
-        if any(generator.bit_generator is made for made in new_generators):
-            raise TraceError(
-                "rng: this function uses a new Generator each time it runs, but a trace would keep "
-                "the first. Write rng=seed for the same mask on every call or rng=None for a new "
-                "one, or make the Generator outside the function"
-            )
+    is_real = is_generator(generator) and not isinstance(generator, GeneratorArgument)
+    if is_real and any(generator.bit_generator is made for made in new_generators):
+        raise TraceError(
+            "rng: this function uses a new Generator each time it runs, but a trace would keep "
+            "the first. Write rng=seed for the same mask on every call or rng=None for a new "
+            "one, or make the Generator outside the function"
+        )
 
 
 def generators_in(structure: tuple[Any, ...]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Runs a graph on any inputs that fit it: a stage at a time, each planned once for its shapes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mgbcore._errors import StaleProgramError
@@ -34,7 +35,9 @@ class Runner:
             for x in (*stage.inputs, *(x for node in stage.waiting for x in awaited(node)))
         }
 
-    def fixed_plan(self, inputs: list[TensorLayout], results: list[TensorLayout]) -> Planned | None:
+    def fixed_plan(
+        self, inputs: list[TensorLayout], results: Sequence[TensorLayout]
+    ) -> Planned | None:
         """The one plan from and to these layouts, if the inputs' values cannot change it."""
         first, *others = self._stages
         if others or first.waiting:

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mgbcore._errors import TraceError
-from mgbcore._ext import hooks
+from mgbcore._ext.containers import leaves, mapped
 from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.watcher import OPERATORS, Watcher, call_unwatched, current_watcher, method_named
 from mgbcore.ops.apply import current_recorder
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.creation import filled
@@ -25,12 +26,11 @@ from mgbcore.runtime.randomness import draw_error
 from mgbcore.runtime.trace import Trace
 from mgbcore.runtime.traced import TracedTensor
 from mgbcore.twins.callees import CALLEES, EXTRAS, KNOWS_THIS_PYTHON
-from mgbcore.twins.containers import leaves, mapped
 
-_OPERATORS = {x.function: x for x in hooks.OPERATORS.values()}
+_OPERATORS = {x.function: x for x in OPERATORS.values()}
 _WRITE_TO_FIRST = {
-    operator.setitem, np.copyto, np.fill_diagonal, np.put_along_axis, hooks.method_named("fill"),
-    *(x.function for x in hooks.OPERATORS.values() if x.is_in_place),
+    operator.setitem, np.copyto, np.fill_diagonal, np.put_along_axis, method_named("fill"),
+    *(x.function for x in OPERATORS.values() if x.is_in_place),
 }  # fmt: skip
 _EXACT_FOR_ANY_INTEGER = {
     operator.truediv, operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge,
@@ -44,12 +44,12 @@ def watched(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call_watched(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    outer = hooks.current_watcher()
+    outer = current_watcher()
     watcher = TraceWatcher(outer if isinstance(outer, TraceWatcher) else None)
     return mapped(watcher.traced_form, watcher.watch(function, args, kwargs))
 
 
-class TraceWatcher(hooks.Watcher):
+class TraceWatcher(Watcher):
     """Code on plain arrays runs as it is. A new array joins the trace once that writes to it."""
 
     def __init__(self, outer: "TraceWatcher | None") -> None:
@@ -88,7 +88,7 @@ class TraceWatcher(hooks.Watcher):
                 f"{name} is foreign code, and needs the values of a traced array. Write it with "
                 "NumPy's functions, or use mg.compile, which runs it between two programs"
             )
-        return hooks.call_unwatched(function, *args, **kwargs)
+        return call_unwatched(function, *args, **kwargs)
 
     def handle(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = args
@@ -96,7 +96,7 @@ class TraceWatcher(hooks.Watcher):
         if function is getattr:
             return _attribute(*args)
         if not any(_traced_in((args, kwargs))):
-            return self._noted(hooks.call_unwatched(function, *args, **kwargs), (args, kwargs))
+            return self._noted(call_unwatched(function, *args, **kwargs), (args, kwargs))
         if function is len or function is np.shape:
             lengths = _attribute(args[0], "shape")
             return lengths if function is np.shape else lengths[0] if lengths else len(args[0])
@@ -126,7 +126,7 @@ class TraceWatcher(hooks.Watcher):
             args = as_tensor(args[0]), *args[1:]
         is_numpys = str(getattr(function, "__module__", "")).startswith("numpy")
         if not is_numpys or isinstance(function, type):
-            return hooks.call_unwatched(function, *args, **kwargs)
+            return call_unwatched(function, *args, **kwargs)
         if function is np.isscalar:
             return (
                 args[0]._is_scalar or args[0]._is_weak
@@ -136,7 +136,7 @@ class TraceWatcher(hooks.Watcher):
         like = kwargs.pop("like", None)
         like = like if isinstance(like, Tensor) else next(_traced_in((args, kwargs)))[0]
         try:
-            return hooks.call_unwatched(like.__array_function__, function, (), args, dict(kwargs))
+            return call_unwatched(like.__array_function__, function, (), args, dict(kwargs))
         except TraceError as refusal:
             python = getattr(function, "_implementation", function)
             if not isinstance(python, FunctionType):
@@ -178,7 +178,12 @@ class TraceWatcher(hooks.Watcher):
 
 
 def _owner(array: NDArray[Any]) -> NDArray[Any]:
-    return array.base if isinstance(array.base, np.ndarray) else array
+    """`as_strided` puts an object between a view and its array, which has a `base` too."""
+    owner, base = array, array.base
+    while base is not None:
+        owner = base if isinstance(base, np.ndarray) else owner
+        base = getattr(base, "base", None)
+    return owner
 
 
 def _traced_in(value: Any) -> Iterator[tuple[TracedTensor]]:
@@ -195,7 +200,7 @@ def _attribute(array: Any, name: str) -> Any:
     if name == "flags" and array._is_traced:
         return Flags(array.layout, array._writable, array)
     if callable(getattr(Tensor, name, None)) and name != "__class__":
-        return MethodType(hooks.method_named(name), array)
+        return MethodType(method_named(name), array)
     return getattr(array, name)
 
 
@@ -214,17 +219,19 @@ def _weakened(value: Any) -> Any:
 
 def _with_weak_numbers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not any(map(_is_weak, args)):
-        return hooks.call_unwatched(function, *args, **kwargs)
+        return call_unwatched(function, *args, **kwargs)
     if (function in _OPERATORS and not isinstance(args[0], Tensor | np.ndarray)) or _is_weak(
         args[0]
     ):
         function = _OPERATORS[function].pure_function if function in _OPERATORS else function
+    if function in _OPERATORS and any(isinstance(x, list | tuple | str) for x in args):
+        operator.index(next(filter(_is_weak, args)))  # a repetition needs its value, so this raises
     strong = [x.dtype for x in args if hasattr(x, "dtype") and not _is_weak(x)]
     if not strong:
-        result = hooks.call_unwatched(function, *args, **kwargs)
+        result = call_unwatched(function, *args, **kwargs)
         return _weakened(result) if function in _OPERATORS else result
     operands = [_beside(x, strong, function) if _is_weak(x) else x for x in args]
-    return hooks.call_unwatched(function, *operands, **kwargs)
+    return call_unwatched(function, *operands, **kwargs)
 
 
 def _beside(number: Tensor, dtypes: list[np.dtype[Any]], function: Any) -> Tensor:

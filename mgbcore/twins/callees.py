@@ -19,7 +19,14 @@ from typing import Any
 import numpy as np
 
 from mgbcore._ext import hooks
-from mgbcore._ext.hooks import Callees, Role, Treatment
+from mgbcore._ext.watcher import (
+    OPERATORS,
+    Callees,
+    Role,
+    Treatment,
+    is_foreign_array_class,
+    is_twin,
+)
 
 KNOWS_THIS_PYTHON = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
 # Tensor's attributes that NumPy's arrays lack, or have with less meaning.
@@ -36,7 +43,12 @@ _WATCHED_STANDARD_MODULES = {
 _ITERATING_MODULES = {"itertools", "math"}
 _DRAWING_MODULES = ("numpy.random", "random", "_random", "secrets")
 _OUR_ARRAY_PACKAGES = {"ops", "interop", "nn", "vision", "quant", "linalg"}
-_OUR_HARMLESS_MODULES = ("mgbcore.capture", "mgbcore._ext", "mgbcore.device.device")
+_OUR_HARMLESS_MODULES = (
+    "mgbcore.capture",
+    "mgbcore._ext",
+    "mgbcore.device.device",
+    "mgbcore.runtime.flags",
+)
 
 _HARMLESS_BUILTINS = {
     "ascii", "bin", "bool", "callable", "chr", "classmethod", "complex", "dir", "divmod", "float",
@@ -63,10 +75,10 @@ _REPLACED: dict[Any, Any] = {
     len: hooks.watched_len,
     getattr: hooks.watched_getattr,
     setattr: hooks.watched_setattr,
-    abs: functools.partial(hooks.watched_operator, hooks.OPERATORS["abs"]),
+    abs: functools.partial(hooks.watched_operator, OPERATORS["abs"]),
     operator.getitem: hooks.watched_getitem,
     operator.setitem: hooks.watched_setitem,
-    **{x.function: functools.partial(hooks.watched_operator, x) for x in hooks.OPERATORS.values()},
+    **{x.function: functools.partial(hooks.watched_operator, x) for x in OPERATORS.values()},
 }
 _ROLES: dict[Any, Role] = {
     map: Role.MAPS,
@@ -78,6 +90,8 @@ _ROLES: dict[Any, Role] = {
     types.SimpleNamespace: Role.HARMLESS,
     sys.exc_info: Role.HARMLESS,
 }
+# No hook sees the steps of a `yield from`, and a handler could catch its caller's late error.
+_UNFIT_IN_GENERATORS = {dis.opmap["SEND"], dis.opmap["PUSH_EXC_INFO"]}
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
@@ -105,10 +119,10 @@ def _python_function(function: types.FunctionType) -> Treatment:
         role = Role.ON_ARRAYS
     elif code.co_qualname.startswith("errstate.") and role is not None:
         role = None if code.co_name == "inner" else Role.HARMLESS  # `inner` wraps a user's function
-    if code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR) or hooks.is_twin(code):
+    if code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR) or is_twin(code):
         return Treatment(Role.HARMLESS)  # the call itself runs none of a coroutine
-    if code.co_flags & CO_GENERATOR and dis.opmap["SEND"] in code.co_code[::2]:
-        return Treatment(Role.HARMLESS)  # it has a `yield from`, and each step will be foreign
+    if code.co_flags & CO_GENERATOR and not _UNFIT_IN_GENERATORS.isdisjoint(code.co_code[::2]):
+        return Treatment(Role.HARMLESS)  # each of its steps will be foreign
     return Treatment(Role.TWIN, None, _names_extras(code)) if role is None else Treatment(role)
 
 
@@ -157,7 +171,7 @@ def _class(kind: type) -> Role:
         return role
     call = type(kind).__call__
     if call is type.__call__:
-        return Role.FOREIGN if hooks.is_foreign_array_class(kind) else Role.CONSTRUCTS
+        return Role.FOREIGN if is_foreign_array_class(kind) else Role.CONSTRUCTS
     return Role.HARMLESS if getattr(call, "__module__", None) == "enum" else Role.FOREIGN
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from bytecode import Bytecode, Instr
 
 from mgbcore._ext import hooks
+from mgbcore._ext.watcher import OPERATORS, TWIN_MARK
 from mgbcore.twins.flow import Place, analyse, names_in
 
 # An instruction's name, and its argument if it has one.
@@ -41,7 +42,7 @@ def twin_of(code: CodeType) -> CodeType:
     twin = bytecode.to_code(
         stacksize=code.co_stacksize + _EXTRA_STACK, compute_exception_stack_depths=False
     )
-    return twin.replace(co_consts=(*twin.co_consts, hooks.TWIN_MARK))
+    return twin.replace(co_consts=(*twin.co_consts, TWIN_MARK))
 
 
 def _rewritten(places: list[Place], code: CodeType) -> Iterator[Any]:
@@ -73,23 +74,25 @@ def _replacement(place: Place) -> _Operations:
     name, argument = instruction.name, instruction.arg
     if name == "BINARY_OP" and isinstance(argument, int) and argument < 2 * len(_BINARY):
         is_in_place, number = divmod(argument, len(_BINARY))
-        return _hook(hooks.binary, 2, hooks.OPERATORS["i" * is_in_place + _BINARY[number]])
+        return _hook(hooks.binary, 2, OPERATORS["i" * is_in_place + _BINARY[number]])
     if name in ("BINARY_SUBSCR", "BINARY_OP"):
         return _hook(hooks.get_item, 2)
     if name == "STORE_SUBSCR":
         return [*_hook(hooks.set_item, 3), ("POP_TOP",)]
+    if name == "DELETE_SUBSCR":
+        return [*_hook(hooks.delete_item, 2), ("POP_TOP",)]
     if name == "BINARY_SLICE":
         return [("BUILD_SLICE", 2), *_hook(hooks.get_item, 2)]
     if name == "STORE_SLICE":
         return [("BUILD_SLICE", 2), *_hook(hooks.set_item, 3), ("POP_TOP",)]
     if name == "COMPARE_OP" and isinstance(argument, int):
         gives_bool, number = divmod(argument, 16)
-        compared = _hook(hooks.compare, 2, hooks.OPERATORS[_COMPARISONS[number]])
+        compared = _hook(hooks.compare, 2, OPERATORS[_COMPARISONS[number]])
         return [*compared, ("TO_BOOL",)] if gives_bool else compared
     if getattr(argument, "name", None) == "INTRINSIC_UNARY_POSITIVE" and name != "LOAD_CONST":
         name = "UNARY_POSITIVE"
     if name in _UNARY:
-        return _hook(hooks.unary, 1, hooks.OPERATORS[_UNARY[name]])
+        return _hook(hooks.unary, 1, OPERATORS[_UNARY[name]])
     if name == "STORE_ATTR":
         return [*_hook(hooks.set_attribute, 2, argument), ("POP_TOP",)]
     if name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
@@ -98,6 +101,8 @@ def _replacement(place: Place) -> _Operations:
         return [*_hook(hooks.iterable, 1), _unchanged(instruction)]
     if name in ("BEFORE_WITH", "LOAD_SPECIAL"):
         return [*_hook(hooks.context_manager, 1), _unchanged(instruction)]
+    if name == "CALL_KW" and isinstance(argument, int):
+        return [*_hook_at(argument + 3, hooks.callee), _unchanged(instruction)]
     if name == "CALL_FUNCTION_EX":
         keywords = 1 if sys.version_info >= (3, 14) or argument == 1 else 0
         return [

@@ -174,9 +174,10 @@ def test_a_long_chain_takes_bounded_memory():
             x = x * 0.5 + 1
         return x
 
-    x, compiled = eighths(12_000), mg.compile(decay)
-    assert_same(compiled(x, 5000), decay(x, 5000))
-    assert peak_bytes(compiled, x, 5000) < 10 * x.nbytes
+    x, compiled = eighths(LARGE), mg.compile(decay)
+    assert peak_bytes(compiled, x, 2000) < 1.5 * peak_bytes(mg.compile(decay), x, 600)
+    assert_same(compiled(x, 2000), decay(x, 2000))
+    assert peak_bytes(compiled, x, 2000) < 10 * x.nbytes
 
 
 def test_arrays_that_python_has_let_go_do_not_pile_up():

@@ -1,5 +1,6 @@
 """`grad` and `trace` reach the same code as `compile`, and refuse what they would get wrong."""
 
+import functools
 import math
 import random
 import zlib
@@ -12,6 +13,7 @@ import mgbcore as mg
 from tests.support import assert_same, ramp
 
 VECTOR = mg.Spec((None,), np.float32)
+GENERATOR = np.random.default_rng(0)
 TABLE = np.float32([5, 6, 7, 8])
 
 
@@ -151,10 +153,29 @@ def test_an_open_length_must_fit_a_narrow_integer():
         (lambda x: -x if len(x[x > 1]) == 0 else x, "a truth test"),
         (lambda x: x * random.uniform(0, 1), "random draw"),
         (lambda x: x + np.random.rand(), "random draw"),  # noqa: NPY002
-        (lambda x, rng=np.random.default_rng(0): x + rng.normal(), "random draw"),
+        (lambda x: x + GENERATOR.normal(), "random draw"),
         (lambda x: scipy.special.erf(x), "erf cannot be traced"),
     ],
 )
 def test_a_trace_refuses_what_it_would_freeze(function, cause):
     with pytest.raises(mg.TraceError, match=cause):
         mg.trace(function, VECTOR)
+
+
+def test_a_cache_cannot_hide_a_gradient():
+    square = functools.lru_cache(lambda value: value * value)
+    with pytest.raises(mg.TraceError, match=r"hash\(\) needed a value"):
+        mg.grad(lambda x: square(x[0]))(ramp(2))
+
+
+def test_numpys_own_python_and_its_views_in_one_program():
+    def function(x):
+        y = x * 2
+        diagonal = np.diag(y)
+        y += 1
+        return diagonal + 0, np.nanargmax(x.astype(int), 0)
+
+    for got, want in zip(
+        mg.compile(function, strict=True)(ramp(3, 3)), function(ramp(3, 3)), strict=True
+    ):
+        assert_same(got, want)

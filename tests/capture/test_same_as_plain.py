@@ -1,11 +1,13 @@
 """Nothing that a program can see tells a compiled function from the plain one."""
 
+import collections
 import contextlib
 import copy
 import ctypes
 import dataclasses
 import functools
 import gc
+import itertools
 import json
 import pickle
 import queue
@@ -15,6 +17,7 @@ import threading
 import traceback
 import warnings
 import weakref
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -205,6 +208,128 @@ def test_memory_order(decorate, x):
         lambda a: (a * 2).reshape(-1, 2, order="F"),
     ):
         yield decorate(function)(cube), decorate(function)(np.asfortranarray(cube))
+
+
+@scenario
+def test_the_order_of_a_temporary_that_numpy_reuses(decorate, x):
+    cube = np.stack([x, x]).transpose(1, 2, 0)
+    function = decorate(lambda a, b: (a * 2 + b, b + a * 2, b - a * 2, np.cumsum(a, 0) / b))
+    for a, _ in itertools.product((np.asfortranarray(x), cube), CALLS):
+        yield [result.strides for result in function(a, np.ascontiguousarray(a))]
+
+
+@scenario
+def test_orders_that_a_few_elements_do_not_show(decorate, x):
+    @decorate
+    def function(x):
+        wide = np.hstack([x, x])
+        repeated = np.broadcast_to(x[0] * 2, x.shape)
+        return np.diff(x.T.copy().T, 2, 0), np.delete(wide, [1, 2], 1), repeated.ravel("K")
+
+    for _ in CALLS:
+        yield function(x)
+
+
+@scenario
+def test_pythons_complex_numbers_take_a_float64_for_a_float(decorate, x):
+    yield decorate(lambda x: 1j * x.max() * x.astype(np.float32))(x)
+    yield raised(decorate(lambda x: (1 + 0j) / (x * 0).max()), x)
+
+
+@scenario
+def test_resize_and_read_only_parts(decorate, x):
+    @decorate
+    def function(x):
+        real, pending = np.arange(5), x * 2
+        real.resize(9, refcheck=sys.version_info < (3, 14))
+        pending.resize(4, refcheck=sys.version_info < (3, 14))
+        return real, pending, (x + 1).imag
+
+    results = function(x)
+    yield results, results[2].flags.writeable
+
+
+@scenario
+def test_containers_that_hold_themselves(decorate, x):
+    nodes = [{} for _ in range(20)]
+    for node in nodes:
+        node["others"] = [other for other in nodes if other is not node]
+    doubled, returned = decorate(lambda nodes, x: (x * 2, nodes))(nodes, x)
+    yield doubled, returned is nodes
+    yield raised(decorate(lambda x: np.add(x * 2, [nodes], dtype=float)), x)
+
+
+@scenario
+def test_a_cycle_and_the_functions_own_attributes(decorate, x):
+    factors = itertools.cycle([1, 2])
+
+    def scale(x, **keywords):
+        return np.multiply(x, next(factors), **keywords)
+
+    scale.unit = "metres"
+    decorated = decorate(scale)
+    for _ in range(5):
+        yield decorated(x, out=np.empty(x.shape, np.float32)), decorated.unit
+
+
+@scenario
+def test_warnings_of_slices_with_too_few_values(decorate, x):
+    def with_a_hole(x):
+        y = x * 2
+        y[:, 0] = np.nan
+        return y
+
+    for function in map(decorate, [
+        lambda x: np.nanmean(with_a_hole(x), 0),
+        lambda x: np.nanmax(with_a_hole(x), 0),
+        lambda x: np.nanmax(with_a_hole(x), 1),
+        lambda x: np.var(x * 0, 0, ddof=len(x) - 1),
+        lambda x: np.broadcast_arrays(x * 2, x[0] + 1)[1] + 1,
+    ]):  # fmt: skip
+        for _ in CALLS:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                result = function(x)
+            yield result, [str(warning.message) for warning in caught]
+
+
+@scenario
+def test_a_late_error_ends_no_loop_and_reaches_no_generator(decorate, x):
+    index = np.arange(len(x)) + 1
+
+    def steps():
+        try:
+            yield 1
+            yield zlib.crc32(b"a foreign call")
+        except IndexError:
+            yield 3
+
+    def resumed(x):
+        running = steps()
+        next(running)
+        return x[index], next(running)
+
+    yield raised(decorate(lambda x: len(list(x[index, 0]))), x)
+    yield raised(decorate(lambda x: any(x[index, 0] < 0)), x)
+    yield raised(decorate(resumed), x)
+
+
+@scenario
+def test_writes_through_records_and_deletions(decorate, x):
+    class Clearing:
+        def __delitem__(self, key):
+            x[key] = 0
+
+    @decorate
+    def function(table, memory):
+        before = table["a"] + 1, np.frombuffer(memory, np.uint8) + 1
+        table[0]["a"] = 5
+        del memory[:5]
+        doubled = x * 2
+        del Clearing()[0]
+        return before, doubled
+
+    yield function(np.zeros(len(x), [("a", float), ("b", float)]), bytearray(len(x)))
 
 
 @scenario
@@ -501,6 +626,14 @@ def test_pytorch_arguments_act_as_numpy_arrays(policy):
     assert (got[0] is batch, got[1] is total, got[3]) == (True, True, True)
     assert (batch["x"].tolist(), total.tolist()) == ([2, 2, 2], [1, 1])
     assert [type(x) for x in (batch["x"], got[2])] == [torch.Tensor] * 2
+
+
+def test_what_a_function_only_passes_by_is_left_as_it_is(policy):
+    torch = pytest.importorskip("torch")
+    items = {"x": torch.ones(3), "a": np.ones(2), "w": torch.ones(1, requires_grad=True)}
+    for batch in (dict(items), collections.Counter(items)):
+        assert mg.compile(lambda batch: batch["x"] * 2)(batch).tolist() == [2, 2, 2]
+        assert {key: id(item) for key, item in batch.items()} == {k: id(items[k]) for k in items}
 
 
 @pytest.mark.parametrize(

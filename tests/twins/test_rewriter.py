@@ -19,13 +19,13 @@ import types
 
 import numpy as np
 import pytest
+from mgbcore._ext.watcher import Watcher, call_unwatched
 
-from mgbcore._ext import hooks
 from mgbcore.twins.callees import CALLEES
 from mgbcore.twins.rewriter import twin_of
 
 
-class Bystander(hooks.Watcher):
+class Bystander(Watcher):
     """Runs everything at once, and notes what it was shown."""
 
     def __init__(self):
@@ -34,11 +34,11 @@ class Bystander(hooks.Watcher):
 
     def handle(self, function, args, kwargs):
         self.on_arrays.append(function)
-        return hooks.call_unwatched(function, *args, **kwargs)
+        return call_unwatched(function, *args, **kwargs)
 
     def handle_foreign(self, function, args, kwargs):
         self.foreign_calls.append(function)
-        return hooks.call_unwatched(function, *args, **kwargs)
+        return call_unwatched(function, *args, **kwargs)
 
     handle_draw = handle
 
@@ -264,6 +264,15 @@ def test_each_array_operation_reaches_the_watcher_through_any_python():
     watcher.watch(lambda x: functools.partial(Scaler(), x)(), (np.ones(2),), {})
     names = [function.__name__ for function in watcher.on_arrays]
     assert (names, watcher.foreign_calls) == (["getitem", "neg", "exp", "getitem", "setitem"], [])
+
+
+def test_every_form_of_call_reaches_the_watcher():
+    def function(x):
+        return np.sum(x), np.sum(x, axis=0), np.sum(*[x]), np.sum(x, **{"axis": 0}), x.sum(axis=0)  # noqa: PIE804
+
+    watcher = Bystander()
+    watcher.watch(function, (np.ones(2),), {})
+    assert [x.__name__ for x in watcher.on_arrays if x is not getattr] == ["sum"] * 5
 
 
 def test_unwatched_code_is_announced():

@@ -1,4 +1,14 @@
 cimport cython
+from cpython.object cimport Py_TPFLAGS_HEAPTYPE, Py_TYPE, PyObject, PyTypeObject
+
+cdef extern from "untraced.h":
+    """
+    #define may_iterate(value) (Py_TYPE(value)->tp_iter != NULL || PySequence_Check(value))
+    """
+    bint may_iterate(value)
+    PyObject* _PyType_Lookup(PyTypeObject* kind, name)
+    bint PyFunction_Check(value)
+    object PyMethod_New(function, instance)
 
 cpdef enum Role:
     HARMLESS  # it writes to no array and waits for nothing, so it is just called
@@ -34,11 +44,19 @@ cdef class PythonOperator:
     cdef readonly object function, pure_function
     cdef str name, special, not_in_place, reflected
     cdef readonly bint is_in_place
+    cdef PythonOperator reusing  # what NumPy runs instead when an operand is a temporary
+    cdef bint commutes
 
 
 @cython.final
 cdef class Method:
     cdef readonly str __name__
+
+
+@cython.final
+cdef class Rows:
+    cdef object array
+    cdef Py_ssize_t position
 
 
 cdef class Watched:
@@ -53,6 +71,7 @@ cdef class Watcher:
     cdef readonly bint is_needed  # the function would fail, or be far slower, without a watcher
 
     cdef object operate(self, PythonOperator operator, left, right, bint is_temporary)
+    cdef bint decides_order(self, temporary, other, PythonOperator operator) except -1
     cdef object get_item(self, array, key)
     cdef object set_item(self, array, key, value, bint is_temporary)
     cdef object attribute(self, array, str name)
@@ -65,11 +84,26 @@ cdef class Watcher:
     cdef object twin(self, function, Treatment treatment)
 
 
+cdef tuple COLLECTIONS
+cdef frozenset PLAIN_ITERABLES
+
 cpdef Watcher current_watcher()
 cdef Watcher switch_to(Watcher watcher)
 cdef object invoke(function, tuple args, dict kwargs)
 cdef object unwatched(function, tuple args, dict kwargs)
 cdef bint is_array(value) noexcept
-cdef object apply_binary(PythonOperator operator, left, right, bint is_temporary)
-cpdef object get_item(key, container)
+cdef bint is_foreign_array(value) except -1
+cdef bint is_watched_iterable(value) except -1
+cdef object resolve_method(Watcher watcher, method)
+cdef object special_method(Watcher watcher, value, str name)
 cpdef Method method_named(str name)
+
+
+cdef inline bint is_heap_type(kind) noexcept:
+    return (<PyTypeObject*>kind).tp_flags & Py_TPFLAGS_HEAPTYPE
+
+
+cdef inline object lookup(value, str name):
+    """The attribute of its class, unbound, or None."""
+    cdef PyObject* found = _PyType_Lookup(Py_TYPE(value), name)
+    return None if found == NULL else <object>found

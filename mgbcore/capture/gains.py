@@ -1,0 +1,45 @@
+"""Whether planning a program pays, and whether watching a function does.
+
+Costs are rough figures in nanoseconds. They are counted, never measured, so that decisions repeat.
+"""
+
+from mgbcore.capture.programs import RecordedProgram
+
+_TO_PLAN, _TO_PLAN_AN_OPERATOR, _TO_DESCRIBE = 300_000, 70_000, 100_000
+_TO_WATCH, _PER_HOOK, _TO_RECORD = 4_000, 40, 1_000
+_TO_START_A_PROGRAM, _TO_CALL_PLAINLY = 10_000, 8_000
+_MOST_LOST = 3_000_000
+
+
+class Gains:
+    """What one watched call has gained over the plain function."""
+
+    __slots__ = ("_gained", "_is_early", "_lost")
+
+    def __init__(self, is_early: bool) -> None:
+        """An early call pays for what later ones reuse, and is not blamed for that."""
+        self._is_early, self._gained, self._lost = is_early, 0.0, 0.0
+
+    def is_worth_planning(self, program: RecordedProgram) -> bool:
+        """Counts a run. A program that has come often is likely to come as often again."""
+        program.runs += 1
+        saving = program.saving - _TO_START_A_PROGRAM
+        cost = _TO_PLAN + _TO_PLAN_AN_OPERATOR * program.operator_count
+        is_worth_it = program.is_planned or program.must_be_planned
+        is_worth_it = is_worth_it or saving * program.runs**2 >= cost
+        if is_worth_it or (saving > 0 and (program.runs > 1 or self._is_early)):
+            self._gained += saving
+        if not is_worth_it and (saving <= 0 or program.runs == 1):
+            self._lost += _TO_CALL_PLAINLY * len(program.script.lines)
+        return is_worth_it
+
+    @property
+    def is_losing(self) -> bool:
+        """Whether this call has spent long on programs that NumPy then had to run."""
+        return self._lost > _MOST_LOST
+
+    def have_paid(self, hooks: int, recorded: int, described: int) -> bool:
+        overhead = _TO_WATCH + _PER_HOOK * hooks + _TO_RECORD * recorded
+        if not self._is_early:
+            overhead += _TO_DESCRIBE * described
+        return self._gained - self._lost * (self.is_losing or not self._is_early) > overhead

@@ -1,0 +1,103 @@
+"""Makes a script's calls on traced tensors, which gives a graph to plan or to differentiate."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, cast
+
+from mgbcore._ext import axes, trees
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.pending import Description, Kind
+from mgbcore._ext.tensor import Tensor
+from mgbcore.capture.script import INPUT, Line, Script, Use
+from mgbcore.ops.apply import apply, attributed_to, current_recorder
+from mgbcore.ops.copies import Copy
+from mgbcore.ops.parts import imag, real
+from mgbcore.ops.spec import have_same_order, is_dense
+from mgbcore.ops.views import strided_view
+from mgbcore.runtime.randomness import GeneratorArgument
+from mgbcore.runtime.trace import Trace
+from mgbcore.runtime.traced import TracedTensor, Variable, traced
+
+
+class InOrder(Copy, abstract=True):
+    """A copy into another memory order, which the planner lets its producer write at once."""
+
+    name = "copy"
+    writes_once: ClassVar[bool] = True
+
+
+class ScriptTracer:
+    """`moving` has the traced value of each offset that is an input, by its position."""
+
+    def __init__(self, offsets: Sequence[int], moving: Mapping[int, Tensor]) -> None:
+        self._trace = cast(Trace, current_recorder())
+        self._offsets, self._moving = offsets, moving
+
+    def outputs(self, script: Script, inputs: Sequence[Tensor]) -> list[Tensor]:
+        values = {(INPUT, number): x for number, x in enumerate(inputs)}
+        graph = self._trace.graph
+        for place, line in enumerate(script.lines):
+            first_node = len(graph._nodes)
+            with attributed_to(line.site):
+                made = self._call(line, [values[use.source] for use in line.uses])
+            own = {(place, number): x for number, x in enumerate(made)}
+            if line.description.may_fail and script.last_reader.keys().isdisjoint(own):
+                graph._check_from(first_node)
+            values |= own
+        return [self._view(values[use.source], use) for use in script.outputs]
+
+    def _call(self, line: Line, bases: list[Tensor]) -> list[Tensor]:
+        trace, description, kinds = self._trace, line.description, line.description.signature.kinds
+        written = {i: as_variable(trace, bases[i]) for i in description.written}
+        operands = [
+            self._view(written[i], use)
+            if i in written
+            else as_variable(trace, self._view(bases[i], use), kinds[i])
+            for i, use in enumerate(line.uses[: len(kinds)])
+        ]
+        trace.drawn_keys = bases[len(kinds) :]
+        results = line.new_results(traced_call(trace, description, operands))
+        made = [*((x, x.layout) for x in written.values()), *results]
+        return [_in_order(as_variable(trace, as_tensor(x)), layout) for x, layout in made]
+
+    def _view(self, base: Tensor, use: Use) -> Tensor:
+        layout = use.layout
+        if use.offset is None:
+            # The strides of axes of length 1 may differ, and they can decide a format.
+            is_exact = not base._has_layout or base.layout == layout or not is_dense(layout)
+            return base if is_exact else strided_view(base, layout, 0)
+        if use.part >= 0:
+            layout = TensorLayout(layout.shape, base.dtype, [step // 2 for step in layout.stride])
+        moving = [self._moving[use.offset]] if use.offset in self._moving else []
+        view = strided_view(base, layout, self._offsets[use.offset], *moving)
+        return view if use.part < 0 else (real, imag)[use.part](view)
+
+
+def traced_call(trace: Trace, description: Description, operands: Sequence[Tensor]) -> Any:
+    """What the described call returns for traced operands."""
+    signature, lengths = description.signature, description.lengths
+    generators = [GeneratorArgument(trace.graph, n) for n in range(signature.generator_count)]
+    args, kwargs = signature.filled(list(operands), generators)
+    trace.known_count = lengths if isinstance(lengths, int) else None
+    returned = signature.rule.traced(*args, **kwargs)
+    trace.known_count = None
+    if not isinstance(lengths, tuple):
+        return returned
+    structure, arrays = trees.flatten(returned)
+    fixed = [x.reshape(shape).copy() for x, shape in zip(arrays, lengths, strict=True)]
+    return trees.unflatten(structure, fixed)
+
+
+def as_variable(
+    trace: Trace, x: Tensor, kind: Kind = Kind.ARRAY, *, is_writable: bool = True
+) -> TracedTensor:
+    """The value that `x` has now, in a variable of its own. A write to either leaves the other."""
+    is_scalar = kind in (Kind.SCALAR, Kind.TENSOR_SCALAR)
+    return traced(Variable(trace, trace.node_of(x)), is_scalar=is_scalar, is_writable=is_writable)
+
+
+def _in_order(x: Tensor, layout: TensorLayout) -> Tensor:
+    """Views of a value are found by their offsets, so its memory order must be as described."""
+    if not is_dense(layout) or (x._has_layout and have_same_order(x.layout, layout)):
+        return x
+    return apply(InOrder(None, axes.kept_order(layout)), x)

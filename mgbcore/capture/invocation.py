@@ -1,0 +1,104 @@
+"""One call of a compiled function: what happens before the function runs, and after it."""
+
+import functools
+from typing import Any
+
+from mgbcore._ext.compiled import Call, Verdict, holds_tensor
+from mgbcore._ext.containers import mapped
+from mgbcore._ext.convert import as_tensor
+from mgbcore.capture.account import RETURNED, Accountant
+from mgbcore.capture.boundary import OtherKinds, in_kind_of, paired_with_out
+from mgbcore.capture.deferrer import Deferrer
+from mgbcore.capture.indexing import assign_to_view
+
+
+class Invocation:
+    """With no watcher the plain function runs. `_ext.compiled.watch` makes the call itself."""
+
+    __slots__ = ("_call", "_described", "_kinds", "_out", "args", "kwargs", "verdict", "watcher")
+
+    def __init__(
+        self,
+        watcher: Deferrer | None,
+        call: Call,
+        arguments: tuple[tuple[Any, ...], dict[str, Any]],
+        out: Any,
+        verdict: Verdict | None = None,
+    ) -> None:
+        self.watcher, self.verdict, self._call, self._out = watcher, verdict, call, out
+        self._described = 0 if watcher is None else watcher.tables.descriptions_made
+        self._kinds = OtherKinds(call.first) if call.has_other_kinds else None
+        if self._kinds is not None:
+            arguments = self._kinds.converted(arguments)
+        if self._kinds is not None and watcher is not None:
+            watcher.vets_methods = self._kinds.has_torch
+            watcher.converts_gpu_arrays = True
+            watcher.to_callers_kind = self._kinds.for_foreign_code
+        self.args, self.kwargs = arguments
+
+    def fail(self) -> None:
+        """The function has raised. What it stored before that must still be computed."""
+        try:
+            if self.watcher is not None:
+                self.watcher.finish("the function raised")
+        finally:
+            if self._kinds is not None:
+                self._kinds.update_containers()
+
+    def end(self, made: list[Any]) -> Any:
+        """What the caller gets. The list holds our only reference to the function's result."""
+        try:
+            if self._out is not None:
+                self._write_to_out(made)
+            if self.watcher is not None:
+                self.watcher.finish(RETURNED)
+        except BaseException:
+            made.clear()
+            self.fail()
+            raise
+        result = made.pop()
+        if self.watcher is not None:
+            self._judge(self.watcher)
+            if self.watcher.insists:  # then truth values are deferred too
+                (result,) = self.watcher.realized((result,), RETURNED)
+        if self._kinds is not None:
+            self._kinds.update_containers()
+            return result if self._out is not None else self._kinds.restored(result)
+        if self._out is None and holds_tensor(result):
+            return mapped(functools.partial(in_kind_of, self._call.first), result)
+        return result
+
+    def _write_to_out(self, made: list[Any]) -> None:
+        """A result that nothing else holds is then computed there, and nowhere else."""
+        returned, pairs = paired_with_out(made.pop(), self._out)
+        made.append(returned)
+        if (watcher := self.watcher) is not None:
+            watcher.hold_writes()
+            pairs = [x for x in pairs if watcher.try_to(assign_to_view, *x) is NotImplemented]
+            watcher.make_held_writes(RETURNED)
+        for target, source in pairs:
+            target[...] = as_tensor(source)
+
+    def _judge(self, watcher: Deferrer) -> None:
+        if not watcher.program_count:
+            watcher.tables.count(self._call.classes)
+        if isinstance(watcher, Accountant):
+            watcher.raise_any_violation()
+        if self.verdict is not None:
+            self.verdict.must_watch |= watcher.has_rounded or watcher.is_needed
+            described = watcher.tables.descriptions_made - self._described
+            counts = watcher.hooks_passed, watcher.calls_recorded, described
+            self.verdict.update(watcher.gains.have_paid(*counts))
+
+
+class Rehearsal(Invocation):
+    """A call whose last program is planned, and run only if something outlives the result."""
+
+    __slots__ = ()
+    watcher: Accountant
+
+    def end(self, made: list[Any]) -> None:
+        self.watcher.note_last_program()
+        made.clear()
+        self.watcher.forget_checks()
+        self.fail()

@@ -1,0 +1,115 @@
+"""The gradient of the deferred calls that some arrays flow through, as one more deferred call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mgbcore._ext import trees
+from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.pending import Kind, Operand, Walk
+from mgbcore._ext.signatures import Rule
+from mgbcore._ext.stand_ins import is_pending
+from mgbcore._ext.survey import layout_of
+from mgbcore._ext.tapes import Tape, as_offsets
+from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.watcher import call_watched
+from mgbcore.capture.deferrer import Deferrer
+from mgbcore.capture.in_trace import ScriptTracer
+from mgbcore.capture.script import Offsets, Script, moving_inputs
+from mgbcore.ops.formats import copy_in_format
+from mgbcore.ops.spec import is_dense
+from mgbcore.runtime.gradients import Differentiated
+
+
+class _TapeScript:
+    """The calls from some sources to some results. Later calls with the same tape share it."""
+
+    def __init__(self, walk: Walk, result_count: int) -> None:
+        self._script, self.offsets = Script(walk), Offsets(walk.offsets)
+        self._input_count, self._result_count = len(walk.inputs), result_count
+        self._sources = [use.source[1] for use in self._script.outputs[result_count:]]
+
+    def gradients(
+        self,
+        moving: tuple[int, ...],
+        inputs: list[Tensor],
+        upstream: list[Tensor] | None,
+        with_value: bool,
+    ) -> list[Tensor]:
+        """In a trace. The inputs end with the moving offsets. A scalar needs no `upstream`."""
+
+        def forward(*tensors: Tensor) -> list[Tensor]:
+            offsets = dict(zip(moving, tensors[self._input_count :], strict=True))
+            tracer = ScriptTracer(self.offsets.first, offsets)
+            return tracer.outputs(self._script, tensors[: self._input_count])[: self._result_count]
+
+        differentiated = Differentiated(forward, inputs)
+        if upstream is None:
+            return differentiated.of_scalar(self._sources, with_value=with_value)
+        return differentiated.gradients(self._sources, upstream)
+
+
+_AS_TENSORS = Rule("grad", _TapeScript.gradients, is_ours=True, must_plan=True)
+_AS_ARRAYS = Rule("grad", _TapeScript.gradients, result_kind=Kind.ARRAY, must_plan=True)
+
+
+class TapedCall:
+    """One call of `function(*sources)`, and how to get its gradients by those arrays."""
+
+    def __init__(
+        self, deferrer: Deferrer, function: Callable[..., Any], sources: list[Any], *, is_kept: bool
+    ) -> None:
+        """If it `is_kept`, gradients may be asked for after the arrays that it read have changed.
+
+        Otherwise they are asked for at once, and their program stands in for the function's own.
+        """
+        self._rule = _AS_TENSORS if not sources or isinstance(sources[0], Tensor) else _AS_ARRAYS
+        tape = Tape(deferrer)
+        try:
+            arguments = [tape.start(_dense_source(deferrer, x)) for x in sources]
+            self.structure, self.results = trees.flatten(call_watched(function, *arguments))
+            results = [x if is_pending(x) else as_tensor(x) for x in self.results]
+            key, walk = tape.walk(results, takes_over_checks=not is_kept)
+            if (script := deferrer.tables.programs.get(key)) is None:
+                deferrer.tables.programs.put(key, script := _TapeScript(walk, len(results)))
+        finally:
+            tape.close()
+        self._script, self._moving = script, script.offsets.admit(walk.offsets)
+        inputs: list[Operand] = tape.frozen(walk.inputs) if is_kept else walk.inputs
+        self._inputs = inputs + as_offsets(moving_inputs(self._moving, walk.offsets))
+
+    def gradients(
+        self, deferrer: Deferrer, upstream: list[Any] | None, *, with_value: bool = False
+    ) -> list[Any]:
+        arguments = self._script, self._moving, self._inputs, upstream, with_value
+        return list(must_defer(deferrer, self._rule, *arguments))
+
+
+def must_defer(deferrer: Deferrer, rule: Rule, *args: Any) -> Any:
+    """The results of a call that NumPy cannot make in our place."""
+    results = deferrer.defer(rule, *args)
+    refusal = deferrer.refusal
+    if results is not NotImplemented:
+        return results
+    if isinstance(refusal, Exception):
+        raise type(refusal)(*refusal.args)
+    raise TypeError(f"{rule.name}: {refusal}")
+
+
+def _dense_source(deferrer: Deferrer, x: Any) -> Any:
+    """An array over dense memory that no other stand-in names."""
+    if not is_pending(x) and layout_of(x) is None:
+        x = as_tensor(x)
+    return x if not is_pending(x) and is_dense(layout_of(x)) else must_defer(deferrer, _SOURCE, x)
+
+
+def _dense_copy(x: Any) -> Any:
+    if not x.ndim:
+        return np.positive(x)  # which keeps a scalar one
+    # NumPy's order puts a broadcast axis innermost, which could change a tensor's format.
+    is_broadcast = isinstance(x, Tensor) and not x.layout.is_non_overlapping
+    return copy_in_format(x) if is_broadcast else x.copy("K")
+
+
+_SOURCE = Rule("grad", _dense_copy)

@@ -1,0 +1,82 @@
+"""What a call risks and what it costs, judged from the operators that it comes to."""
+
+import math
+
+import numpy as np
+
+from mgbcore._ext.pending import Description
+from mgbcore.graph.node import Node
+from mgbcore.ops.arithmetic import Pow
+from mgbcore.ops.assignment import Overwrite
+from mgbcore.ops.copies import Copy, FullLike
+from mgbcore.ops.elementwise import Elementwise
+from mgbcore.ops.gather import Gather, Scatter
+from mgbcore.ops.library import LibraryOperator
+from mgbcore.ops.operator import Operator
+from mgbcore.ops.products import Matmul
+from mgbcore.ops.reductions import Extreme, Reduction
+from mgbcore.ops.selection import Require
+from mgbcore.ops.selectors import ByMask
+from mgbcore.ops.views import View
+
+# Roughly what a planned program saves on NumPy's time, in nanoseconds for each byte that NumPy
+# reads or writes. Its indexing and its reductions are the slower.
+_SAVED_ON_MAPS, _SAVED_ON_OTHERS = 0.02, 0.06
+
+
+def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> None:
+    """`is_numpys` says that the plain call would run in NumPy, and not in our eager kernels."""
+    for node in nodes:
+        operator = node.operator
+        if operator is None or isinstance(operator, View):
+            continue
+        is_map = isinstance(operator, Elementwise | Copy | Overwrite)
+        touched = [(_size(x), x.spec.dtype.itemsize) for x in _touched(node)]
+        description.size = max(description.size, *(size for size, _ in touched))
+        description.operator_count += 1
+        description.is_blank = isinstance(operator, FullLike)
+        if not isinstance(operator, FullLike | Overwrite):
+            nbytes = sum(size * itemsize for size, itemsize in touched)
+            description.saving += nbytes * (_SAVED_ON_MAPS if is_map else _SAVED_ON_OTHERS)
+        description.is_costly |= not is_map
+        description.may_fail |= _may_fail(operator, node)
+        if node.spec.dtype.kind in "fc" and isinstance(operator, Reduction | Matmul):
+            description.is_inexact |= not isinstance(operator, Extreme)
+            if is_numpys and isinstance(operator, Matmul):
+                description.calls_numpy, description.is_by_vector = True, 1 in node.spec.shape[-2:]
+        if is_numpys and isinstance(operator, LibraryOperator) and not isinstance(operator, Matmul):
+            description.calls_numpy = True
+        if is_numpys and _drops_imaginary_parts(node):
+            description.doubt = "NumPy warns when it drops imaginary parts"
+
+
+def _size(node: Node) -> int:
+    return math.prod(length or 1 for length in node.spec.shape)
+
+
+def _touched(node: Node) -> list[Node]:
+    """The values that it goes through whole. A table that is indexed is not one of them."""
+    if isinstance(node.operator, Scatter):
+        return list(node.inputs[1:])
+    return [node, *node.inputs[isinstance(node.operator, Gather | FullLike) :]]
+
+
+def _drops_imaginary_parts(node: Node) -> bool:
+    if not isinstance(node.operator, Copy | Overwrite | Scatter | Reduction):
+        return False
+    cast_to = node.operator.dtype if isinstance(node.operator, Reduction) else node.spec.dtype
+    read = node.inputs[isinstance(node.operator, FullLike) :]
+    return cast_to.kind not in "bc" and any(x.spec.dtype.kind == "c" for x in read)
+
+
+def _may_fail(operator: Operator, node: Node) -> bool:
+    """Whether it may raise for some values, or has an effect."""
+    if isinstance(operator, Gather) and len(node.inputs) == 2:
+        table, index = (x.spec for x in node.inputs)
+        return not np.iinfo(index.dtype).max < (table.shape[operator.selector.axes[0]] or 0)
+    if isinstance(operator, Scatter) and isinstance(operator.selector, ByMask):
+        return bool(node.inputs[1].spec.shape)  # there may be more values than true entries
+    if isinstance(operator, Pow):
+        return node.spec.dtype.kind == "i"
+    runs_python = type(operator).compute is not Operator.compute
+    return runs_python or isinstance(operator, Gather | Scatter | Require)
