@@ -1,5 +1,7 @@
 import tracemalloc
 
+import numpy as np
+
 import mgbcore as mg
 from tests.support import run_python
 
@@ -42,3 +44,16 @@ def test_tracemalloc_sees_the_pool():
     finally:
         tracemalloc.stop()
     assert now < 10**5 < 10**7 <= peak
+
+
+def test_the_pool_follows_the_working_set_and_keeps_steady_sizes():
+    mg.empty_cache()
+    for megabytes in np.random.default_rng(0).integers(1, 33, 100):
+        mg.empty(int(megabytes) << 20, dtype=np.uint8)
+    assert mg.memory_stats().cached_bytes <= 3 * 32 << 20
+
+    mg.empty_cache()
+    for _ in range(3):
+        for megabytes in (16, 4, 8, 1):
+            mg.empty(megabytes << 20, dtype=np.uint8)
+    assert mg.memory_stats().cached_bytes == 29 << 20

@@ -40,6 +40,8 @@ cdef enum:
     PAGE = 4 << 10
     HUGE_PAGE = 2 << 20
     MAPPED_FROM = 1 << 20  # smaller blocks come from malloc
+    KEPT_WORKING_SETS = 2
+    MISSES_REMEMBERED = 16
     TRACEMALLOC_DOMAIN = 0x6d6762
 
 # A cached block holds its own place in two rings: one of its size class and one of all by age.
@@ -55,6 +57,8 @@ cdef struct CachedBlock:
 cdef Link classes[SIZE_CLASSES]
 cdef Link ages
 cdef size_t in_use_bytes = 0, cached_bytes = 0, allocations = 0
+# The most and the fewest bytes that have been in use lately. They differ by the working set.
+cdef size_t peak_bytes = 0, trough_bytes = 0
 cdef size_t cache_limit = int(os.environ.get("MGBCORE_POOL_BYTES", 1 << 30))
 
 ages.newer = ages.older = &ages
@@ -71,15 +75,16 @@ cdef class Block:
     """Aligned memory that returns to the pool with its last reference."""
 
     def __dealloc__(self):
-        global in_use_bytes
+        global in_use_bytes, trough_bytes
         if self.data:
             PyTraceMalloc_Untrack(TRACEMALLOC_DOMAIN, <uintptr_t>self.data)
             in_use_bytes -= class_bytes(self.size_class)
+            trough_bytes = min(trough_bytes, in_use_bytes)
             give_back(self.data, self.size_class)
 
 
 cdef Block allocate(Py_ssize_t nbytes):
-    global in_use_bytes, allocations
+    global in_use_bytes, peak_bytes, allocations
     cdef Block block = Block.__new__(Block)
     block.size_class, block.nbytes = class_of(nbytes), nbytes
     cdef size_t size = class_bytes(block.size_class)
@@ -87,6 +92,8 @@ cdef Block allocate(Py_ssize_t nbytes):
     if newest != &classes[block.size_class]:
         block.data = take_from_cache(<CachedBlock*>newest)
     else:
+        if size >= MAPPED_FROM:
+            follow_working_set(size)
         block.data = acquire(size)
     if not block.data:
         shrink_cache(0)
@@ -95,9 +102,18 @@ cdef Block allocate(Py_ssize_t nbytes):
         raise MemoryError(f"unable to allocate {nbytes:,} bytes")
     forbid(block.data + nbytes, size - nbytes)
     in_use_bytes += size
+    peak_bytes = max(peak_bytes, in_use_bytes)
     allocations += 1
     PyTraceMalloc_Track(TRACEMALLOC_DOMAIN, <uintptr_t>block.data, nbytes)
     return block
+
+
+cdef void follow_working_set(size_t missing) noexcept:
+    """Frees old blocks before a new one is mapped. Steady shapes never miss, so they lose none."""
+    global peak_bytes, trough_bytes
+    peak_bytes -= (peak_bytes - in_use_bytes) // MISSES_REMEMBERED
+    trough_bytes += (in_use_bytes - trough_bytes) // MISSES_REMEMBERED
+    shrink_cache(KEPT_WORKING_SETS * (max(peak_bytes, in_use_bytes + missing) - trough_bytes))
 
 
 cdef inline int class_of(size_t nbytes) noexcept:
@@ -189,6 +205,8 @@ def memory_stats():
 
 def empty_cache():
     """Returns the blocks that are kept for reuse to the system."""
+    global peak_bytes, trough_bytes
+    peak_bytes = trough_bytes = in_use_bytes
     shrink_cache(0)
 
 
