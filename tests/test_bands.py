@@ -120,3 +120,12 @@ def test_the_process_needs_what_the_plan_says():
     planned, measured = map(int, run_python(code).split())
     assert planned == 64_000_000
     assert abs(measured - planned) < 12_000_000
+
+
+def test_bands_take_no_thin_columns_from_a_tall_table():
+    def standardize(x):
+        return (x - x.mean(0)) / x.std(0)
+
+    plan = mg.compile(standardize).plan(np.ones((50_000, 64), np.float32))
+    assert "bands" not in [step.kernel for step in plan.steps]
+    assert plan.arena_bytes < 4096

@@ -76,7 +76,9 @@ class Accountant(Deferrer):
         is_view = isinstance(result, np.ndarray | Tensor) and any(
             _is_view_of(result, x) for x in operands
         )
-        is_value = getattr(function, "__name__", "") in ("item", "tolist")
+        is_value = (
+            result is not None and not _arrays_in(result) and not isinstance(result, np.generic)
+        )
         if operands and not (is_view or is_value or isinstance(function, InPlace)):
             reason = str(refusal or "mgbcore lacks this form of it").partition(". ")[0]
             self.note_left(LeftCall(name_of(function), calling_site(), reason))

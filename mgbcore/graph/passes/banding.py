@@ -36,6 +36,8 @@ from mgbcore.graph.schedule import Role, Schedule, Step
 _BAND_BYTES = 64 << 10  # of the largest region
 _LARGEST_BAND_BYTES = 768 << 10
 _SMALLEST_BANDED_BYTES = 1 << 20
+_SHORTEST_RUN_BYTES = 256
+_FEW_ROWS = 256  # whose cache lines are still there for the next band
 _MOST_SOURCES = 96
 _MOST_MEMBERS = 64
 
@@ -113,8 +115,29 @@ class _Former:
             ):
                 return None
             if largest // math.prod(group.lengths) <= _LARGEST_BAND_BYTES:
-                return group
+                return None if self._reduces_thin_columns(group) else group
         return None
+
+    def _band_of(self, group: _Group) -> int:
+        largest = max(map(self.loop_bytes.__getitem__, group.axes)) // math.prod(group.lengths)
+        return min(max(_BAND_BYTES // largest, 1), group.lengths[-1])
+
+    def _reduces_thin_columns(self, group: _Group) -> bool:
+        """Whether each band would take a few bytes from every row of a large array."""
+        band = self._band_of(group)
+        for position, axes in group.axes.items():
+            kernel = self.kernels[position]
+            if type(kernel) is not Reduce or self.loop_bytes[position] < _SMALLEST_BANDED_BYTES:
+                continue
+            loop = kernel.target.layout
+            for source in (x for x in kernel.sources if x.buffer not in group.local):
+                stride = [abs(step) for step in source.aligned(loop).layout.stride]
+                run = band * stride[axes[-1]]
+                moving = [(stride[a], n) for a, n in enumerate(loop.shape) if a not in axes]
+                rows = math.prod(length for step, length in moving if step > run)
+                if 0 < run * source.dtype.itemsize < _SHORTEST_RUN_BYTES and rows > _FEW_ROWS:
+                    return True
+        return False
 
     def _is_own(self, buffer: int, last: int) -> bool:
         """Whether a buffer is made for steps up to the last, and not needed after that."""
@@ -221,8 +244,7 @@ class _Former:
     def step_of(self, group: _Group) -> Step:
         positions = sorted(group.axes)
         steps = [self.schedule.steps[position] for position in positions]
-        largest = max(map(self.loop_bytes.__getitem__, positions)) // math.prod(group.lengths)
-        band = min(max(_BAND_BYTES // largest, 1), group.lengths[-1])
+        band = self._band_of(group)
         for buffer, size in group.local.items():
             self.schedule.buffers[buffer].shrink_to_band(band * size, is_shared=group.is_shared)
         private = () if group.is_shared else group.local
