@@ -6,7 +6,7 @@ BASE ?= HEAD~1
 HEAD ?= HEAD
 FACTOR ?= 1.1
 # The interpreters that `check-dist` installs into.
-PYTHONS ?= python3.11 python3.12 python3.13
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14
 BIN = $(VENV)/bin
 # cython-lint looks for pycodestyle there.
 export PATH := $(abspath $(BIN)):$(PATH)
@@ -17,6 +17,8 @@ EXTENSION_SOURCES = setup.py $(shell find mgbcore/_ext -name '*.pyx' -o -name '*
 build: $(VENV)/.built
 
 demo: $(VENV)/.built $(VENV)/.examples
+	$(BIN)/python examples/scikit_image.py $(if $(PHOTOS),"$(PHOTOS)")
+	@echo
 	$(BIN)/python examples/image_batch.py $(if $(PHOTOS),"$(PHOTOS)")
 
 test: lint types $(VENV)/.docs
@@ -107,4 +109,5 @@ sanitize: $(VENV)/.built $(VENV)/.test
 		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
 	cd build/sanitized && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc MGBCORE_POOL_BYTES=0 \
-		$(abspath $(BIN))/python -m pytest --capture=sys $(KERNEL_TESTS:%=tests/test_%.py)
+		$(abspath $(BIN))/python -m pytest --capture=sys $(KERNEL_TESTS:%=tests/test_%.py) \
+		tests/capture/test_same_as_plain.py tests/twins

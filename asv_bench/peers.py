@@ -137,9 +137,10 @@ def small_call(function):
     }
 
 
-def small_function(function):
+def small_function(function, is_traced=False):
     arrays = workloads.small_arrays()
-    return {"mgbcore": partial(mg.compile(function), *arrays), "NumPy": partial(function, *arrays)}
+    ours = mg.trace(function, *arrays).compile() if is_traced else mg.compile(function)
+    return {"mgbcore": partial(ours, *arrays), "NumPy": partial(function, *arrays)}
 
 
 GROUPS = {
@@ -148,7 +149,8 @@ GROUPS = {
     "index": {name: partial(indexing, name) for name in workloads.INDEXING},
     "pipeline": {name: partial(pipeline, name) for name in workloads.PIPELINES},
     "small": {name: partial(small_call, call) for name, call in workloads.SMALL_CALLS.items()}
-    | {"ten_operators_compiled": partial(small_function, workloads.ten_operators)},
+    | {"ten_operators_compiled": partial(small_function, workloads.ten_operators)}
+    | {"ten_operators_traced": partial(small_function, workloads.ten_operators, is_traced=True)},
 } | peers_on_images.GROUPS
 
 

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -30,11 +31,23 @@ def test_image_batch_on_the_bundled_photographs():
     assert "1 step, arena 0 B" in done.stdout
 
 
+def test_unchanged_functions_of_scikit_image():
+    command = [sys.executable, ROOT / "examples/scikit_image.py"]
+    environment = os.environ | {"MGBCORE_RECORD": "auto"}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"rgb2hsv .* the same bits", done.stdout)
+    assert "rescale_intensity: 1 program" in done.stdout
+
+
 def test_image_batch_on_a_folder(tmp_path):
     assert "no photographs" in run_image_batch(tmp_path).stderr
     Image.fromarray(np.zeros((30, 50), np.uint8)).save(tmp_path / "grey.PNG")
     (tmp_path / "notes.txt").write_text("not a photograph")
-    assert run_image_batch(tmp_path).stdout.startswith("1 photographs")
+    (tmp_path / "._grey.PNG").write_bytes(b"what macOS leaves beside a file")
+    done = run_image_batch(tmp_path)
+    assert done.stdout.startswith("1 photographs")
+    assert "Skipping ._grey.PNG" in done.stderr
 
 
 def test_message_passing(tmp_path):

@@ -49,4 +49,5 @@ class Chain:
                 x = x * 0.5 + 1
             return x
 
-        mg.compile(chain).plan(np.ones(100))
+        x = np.ones(100)
+        mg.trace(chain, x).compile().plan(x)

@@ -20,7 +20,12 @@ class Eager:
 class Compiled:
     def setup(self):
         self.compiled, self.arrays = mg.compile(ten_operators), small_arrays()
+        self.program = mg.trace(ten_operators, *self.arrays).compile()
         self.compiled(*self.arrays)
+        self.program(*self.arrays)
 
     def time_ten_operators(self):
         self.compiled(*self.arrays)
+
+    def time_ten_operators_as_a_program(self):
+        self.program(*self.arrays)

@@ -64,6 +64,7 @@ cdef class Deferring(Recorder):
     """
 
     cdef dict rules
+    cdef readonly Py_ssize_t handlers_called
     cdef public bint reports  # what is left to other code
     cdef public bint vets_methods, converts_gpu_arrays
     cdef object temporary  # the stand-in that only the stack of the running hook holds
@@ -254,6 +255,7 @@ cdef class Deferring(Recorder):
         try:
             if rule.handler is None:
                 return self.record(rule, args, kwargs, None, self.temporary)
+            self.handlers_called += 1
             return invoke(rule.handler, (self,) + args, kwargs)
         except Exception as error:
             if error is self.failure:

@@ -6,8 +6,8 @@ Costs are rough figures in nanoseconds. They are counted, never measured, so tha
 from mgbcore.capture.programs import RecordedProgram
 
 _TO_PLAN, _TO_PLAN_AN_OPERATOR, _TO_DESCRIBE = 300_000, 70_000, 100_000
-_TO_WATCH, _PER_HOOK, _TO_RECORD = 4_000, 40, 1_000
-_TO_START_A_PROGRAM, _TO_CALL_PLAINLY = 10_000, 8_000
+_TO_WATCH, _PER_HOOK, _TO_RECORD, _PER_HANDLER = 4_000, 40, 1_000, 25_000
+_TO_START_A_PROGRAM, _TO_CALL_PLAINLY = 25_000, 8_000
 _MOST_LOST = 3_000_000
 
 
@@ -30,7 +30,7 @@ class Gains:
         if is_worth_it or (saving > 0 and (program.runs > 1 or self._is_early)):
             self._gained += saving
         if not is_worth_it and (saving <= 0 or program.runs == 1):
-            self._lost += _TO_CALL_PLAINLY * len(program.script.lines)
+            self._lost += _TO_START_A_PROGRAM + _TO_CALL_PLAINLY * len(program.script.lines)
         return is_worth_it
 
     @property
@@ -38,8 +38,8 @@ class Gains:
         """Whether this call has spent long on programs that NumPy then had to run."""
         return self._lost > _MOST_LOST
 
-    def have_paid(self, hooks: int, recorded: int, described: int) -> bool:
-        overhead = _TO_WATCH + _PER_HOOK * hooks + _TO_RECORD * recorded
+    def have_paid(self, hooks: int, recorded: int, handlers: int, described: int) -> bool:
+        overhead = _TO_WATCH + _PER_HOOK * hooks + _TO_RECORD * recorded + _PER_HANDLER * handlers
         if not self._is_early:
             overhead += _TO_DESCRIBE * described
         return self._gained - self._lost * (self.is_losing or not self._is_early) > overhead

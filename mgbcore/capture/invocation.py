@@ -87,7 +87,12 @@ class Invocation:
         if self.verdict is not None:
             self.verdict.must_watch |= watcher.has_rounded or watcher.is_needed
             described = watcher.tables.descriptions_made - self._described
-            counts = watcher.hooks_passed, watcher.calls_recorded, described
+            counts = (
+                watcher.hooks_passed,
+                watcher.calls_recorded,
+                watcher.handlers_called,
+                described,
+            )
             self.verdict.update(watcher.gains.have_paid(*counts))
 
 

@@ -10,6 +10,7 @@ from mgbcore._ext.tensor import Tensor
 from mgbcore.capture.in_numpy import in_layout
 from mgbcore.capture.in_trace import ScriptTracer
 from mgbcore.capture.script import INPUT, Offsets, Script, moving_inputs
+from mgbcore.capture.weighing import cost_in_cache
 from mgbcore.device.device import CPU, Device
 from mgbcore.ops.apply import apply, recording, small_copy_on
 from mgbcore.ops.copies import COPY
@@ -41,7 +42,8 @@ class RecordedProgram:
         self.script = Script(walk)
         self.recording, self.runs = self.script.recording, 0
         descriptions = [line.description for line in self.script.lines]
-        self.saving = sum(x.saving for x in descriptions)
+        ends = [x.layout for x in (*walk.inputs, *self.script.outputs)]
+        self.saving = sum(x.saving for x in descriptions) - cost_in_cache(ends)
         self.operator_count = sum(x.operator_count for x in descriptions)
         self.is_inexact = any(x.is_inexact for x in descriptions)
         # NumPy would round otherwise, or warn, or has no way to make the calls at all.

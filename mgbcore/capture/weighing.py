@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from mgbcore._ext.layout import TensorLayout
 from mgbcore._ext.pending import Description
 from mgbcore.graph.node import Node
 from mgbcore.ops.arithmetic import Pow
@@ -22,6 +23,7 @@ from mgbcore.ops.views import View
 # Roughly what a planned program saves on NumPy's time, in nanoseconds for each byte that NumPy
 # reads or writes. Its indexing and its reductions are the slower.
 _SAVED_ON_MAPS, _SAVED_ON_OTHERS = 0.02, 0.06
+_CACHED_BYTES = 1 << 20
 
 
 def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> None:
@@ -48,6 +50,15 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> No
             description.calls_numpy = True
         if is_numpys and _drops_imaginary_parts(node):
             description.doubt = "NumPy warns when it drops imaginary parts"
+
+
+def cost_in_cache(layouts: list[TensorLayout]) -> float:
+    """What a program spends on its own inputs and results, where NumPy's speed is as good.
+
+    Past the cache, threads and pooled memory make up for that.
+    """
+    sizes = [x.size * x.dtype.itemsize for x in layouts]
+    return sum(sizes) * _SAVED_ON_MAPS if max(sizes, default=0) <= _CACHED_BYTES else 0
 
 
 def _size(node: Node) -> int:
