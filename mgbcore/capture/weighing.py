@@ -1,6 +1,7 @@
 """What a call risks and what it costs, judged from the operators that it comes to."""
 
 import math
+from operator import add, mul, sub
 
 import numpy as np
 
@@ -23,7 +24,9 @@ from mgbcore.ops.views import View
 # Roughly what a planned program saves on NumPy's time, in nanoseconds for each byte that NumPy
 # reads or writes. Its indexing and its reductions are the slower.
 _SAVED_ON_MAPS, _SAVED_ON_OTHERS = 0.02, 0.06
-_CACHED_BYTES = 1 << 20
+_OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
+# NumPy runs these as fast as the cache delivers their operands.
+_LIGHT = (np.add, np.subtract, np.multiply, add, sub, mul)
 
 
 def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> None:
@@ -52,13 +55,17 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> No
             description.doubt = "NumPy warns when it drops imaginary parts"
 
 
-def cost_in_cache(layouts: list[TensorLayout]) -> float:
+def cost_in_cache(descriptions: list[Description], layouts: list[TensorLayout]) -> float:
     """What a program spends on its own inputs and results, where NumPy's speed is as good.
 
     Past the cache, threads and pooled memory make up for that.
     """
+    first, *others = descriptions
+    is_one_light_pass = not others and first.signature.rule.plain in _LIGHT
+    is_one_light_pass &= len({(x.shape, x.stride) for x in layouts if x.ndim}) == 1
     sizes = [x.size * x.dtype.itemsize for x in layouts]
-    return sum(sizes) * _SAVED_ON_MAPS if max(sizes, default=0) <= _CACHED_BYTES else 0
+    cached_bytes = _SHARED_CACHE_BYTES if is_one_light_pass else _OWN_CACHE_BYTES
+    return sum(sizes) * _SAVED_ON_MAPS if max(sizes, default=0) <= cached_bytes else 0
 
 
 def _size(node: Node) -> int:
