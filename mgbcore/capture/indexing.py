@@ -117,26 +117,33 @@ def _coordinates(deferrer: Deferring, x: Any, entries: list[Any], mask: Any) -> 
     return np.nonzero(np.asarray(deferrer.peek(mask, "a mask's positions")))
 
 
-def _is_small(deferrer: Deferring, x: Any, key: tuple[Any, ...], *others: Any) -> bool:
+def _is_small(deferrer: Deferring, x: Any, key: tuple[Any, ...]) -> bool:
     """Whether a few rows of a large array are all that is touched."""
     indices = [entry for entry in key if isinstance(entry, _ARRAYS)]
-    if deferrer.records_all or deferrer.tapes or any(map(is_pending, (x, *indices, *others))):
+    if deferrer.records_all or deferrer.tapes or any(map(is_pending, (x, *indices))):
         return False
     if any(map(_is_mask, indices)) or isinstance(x, Tensor):
         return False
-    lengths = sorted(x.shape)
-    row = (
-        math.prod(x.shape[len(key) :])
-        if len(indices) == len(key)
-        else math.prod(lengths[len(indices) :])
-    )
-    return (
-        math.prod(np.broadcast_shapes(*(index.shape for index in indices))) * row
-        < deferrer.smallest
+    others = x.shape[len(key) :] if len(indices) == len(key) else sorted(x.shape)[len(indices) :]
+    points: int = np.broadcast(*indices).size
+    return points * math.prod(others) < deferrer.smallest
+
+
+def _is_all_indices(key: Any) -> bool:
+    """Whether it has only real arrays of integers, which is common and needs no taking apart."""
+    return type(key) is tuple and all(
+        type(entry) is np.ndarray and entry.ndim and entry.dtype.kind == "i" for entry in key
     )
 
 
 def _get(deferrer: Deferring, x: Any, key: Any) -> Any:
+    if (
+        type(x) is np.ndarray
+        and _is_all_indices(key)
+        and not (deferrer.records_all or deferrer.tapes)
+    ):
+        is_small = np.broadcast(*key).size * math.prod(x.shape[len(key) :]) < deferrer.smallest
+        return NotImplemented if is_small else deferrer.defer(_GATHER, x, key)
     entries = _entries(deferrer, key)
     if isinstance(x, np.generic):
         return deferrer.defer(_GATHER, x, tuple(entries))
