@@ -309,3 +309,25 @@ def test_a_forward_rule_may_call_its_own_function():
     )
     gradient = mg.grad(lambda parts: scaled(parts, factor=3.0))({"a": 1.0, "b": 1.0})
     assert (float(gradient["a"]), float(gradient["b"])) == (3, 7)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.linalg.norm,
+        np.std,
+        np.nanstd,
+        mg.std,
+        lambda x: np.linalg.norm(x, 3),
+        lambda x: np.linalg.norm(x * 1j),
+        lambda x: np.linalg.matrix_norm(x[None]),
+        lambda x: np.abs(x * (1 + 1j)).sum(),
+        lambda x: np.hypot(x, x).sum(),
+        lambda x: np.arctan2(x, x).sum(),
+        lambda x: (x**0).sum(),
+        lambda x: (x ** np.zeros(3)).sum(),
+        lambda x: (np.zeros(3) ** (x + 2)).sum(),
+    ],
+)
+def test_the_gradient_at_a_kink_is_zero(function):
+    assert mg.grad(function)(np.zeros(3)).tolist() == [0, 0, 0]

@@ -57,3 +57,33 @@ def test_an_allocation_that_cannot_be_met():
         with pytest.raises(MemoryError):
             attempt(huge)
     assert compiled(huge[:2, :2]).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("count", "kernel"), [(20, "map"), (40, "bands")])
+def test_a_signal_ends_a_long_step_and_may_run_kernels_meanwhile(count, kernel):
+    def sines(x):
+        for _ in range(count):
+            x = np.sin(x) + 1
+        return x
+
+    x, seen = np.linspace(0, 1, 160_000_000 // count), []
+    program, small = mg.trace(sines, x).compile(), mg.compile(sines, strict=True)
+    assert [step.kernel for step in program.plan(x).steps] == [kernel]
+
+    def handle(*_):
+        seen.append(small(x[:140_000])[0])
+        if len(seen) == 2:
+            raise KeyboardInterrupt
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+
+    before = signal.signal(signal.SIGVTALRM, handle)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+        # A handler that ran only after the step could not run twice within the call.
+        with pytest.raises(KeyboardInterrupt), mg.num_threads(1):
+            program(x)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert seen == [sines(x[:1])[0]] * 2
+    assert np.array_equal(program(x)[::999], sines(x[::999].copy()))

@@ -6,7 +6,8 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from cpython.ref cimport PyObject
 
-from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, Kernel, zeroed
+from mgbcore._ext.kernel cimport DONE, INTERRUPTED, OUT_OF_MEMORY, Kernel, zeroed
+from mgbcore._ext.signals cimport is_interrupted
 from mgbcore._ext.threads cimport (
     Turns,
     end_turn,
@@ -38,6 +39,7 @@ cdef struct Run:
     PyObject* kernel
     char** operands
     Turns turns
+    bint is_stopped  # set once by the calling thread; another may see that a band late
 
 
 @cython.final
@@ -93,7 +95,7 @@ cdef class BandsKernel(Kernel):
         PyMem_Free(self.operands)
 
     cdef int run(self, char** operands) noexcept nogil:
-        cdef Run run = Run(<PyObject*>self, operands, Turns(0, 0))
+        cdef Run run = Run(<PyObject*>self, operands, Turns(0, 0), False)
         cdef int threads = 1 if self.is_serial else team_size(self.work)
         if self.is_ordered:
             return run_parts(run_in_turns, &run, threads, threads)
@@ -154,11 +156,20 @@ cdef class BandsKernel(Kernel):
         return Kernel.error(self, status, outer)
 
 
+cdef inline bint must_stop(Run* run) noexcept nogil:
+    if not run.is_stopped and is_interrupted():
+        run.is_stopped = True
+    return run.is_stopped
+
+
 cdef int run_chunk(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
     cdef Run* run = <Run*>context
-    cdef char* workspace = thread_workspace((<BandsKernel>run.kernel).workspace_bytes)
+    cdef char* workspace
     cdef int status = DONE, count = (<BandsKernel>run.kernel).member_count
     while status == DONE and first < last:
+        if must_stop(run):
+            return INTERRUPTED
+        workspace = thread_workspace((<BandsKernel>run.kernel).workspace_bytes)
         status = (<BandsKernel>run.kernel).run_members(run.operands, workspace, first, 0, count)
         first += 1
     return status
@@ -167,10 +178,13 @@ cdef int run_chunk(void* context, Py_ssize_t first, Py_ssize_t last) noexcept no
 cdef int run_in_turns(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
     """Threads prepare bands side by side. A band that was taken always gets its turn ended."""
     cdef Run* run = <Run*>context
-    cdef char* workspace = thread_workspace((<BandsKernel>run.kernel).workspace_bytes)
+    cdef char* workspace
     cdef int status = DONE, count = (<BandsKernel>run.kernel).member_count
     cdef Py_ssize_t band
     while status == DONE:
+        if must_stop(run):
+            return INTERRUPTED
+        workspace = thread_workspace((<BandsKernel>run.kernel).workspace_bytes)
         band = take_turn(&run.turns)
         if band >= (<BandsKernel>run.kernel).bands:
             break

@@ -60,7 +60,7 @@ cdef foreign_array(value):
     if isinstance(value, (int, float, complex, list, tuple, np.generic)):
         return None
     if hasattr(value, "__dlpack__"):
-        return import_dlpack(value)
+        return exported(value)
     if hasattr(value, "__cuda_array_interface__"):
         return import_dlpack(tensor_module.methods["_as_cupy"](value))
     if PyObject_CheckBuffer(value):
@@ -68,6 +68,23 @@ cdef foreign_array(value):
     if hasattr(value, "__array_interface__") or hasattr(value, "__array__"):
         return np.asarray(value)
     return None
+
+
+cdef exported(value):
+    """What DLPack cannot describe is a copy. That is read-only, so that no write to it is lost."""
+    cdef Tensor tensor
+    if hasattr(value, "is_neg") and value.is_neg():  # PyTorch's export drops a lazy negation
+        tensor = import_dlpack(value.resolve_neg())
+        tensor.writable = False
+        return tensor
+    try:
+        return import_dlpack(value)
+    except TypeError:  # as for Arrow's booleans, which are bits
+        if not hasattr(value, "__array__"):
+            raise
+    array = np.asarray(value).view()
+    array.flags.writeable = False
+    return array
 
 
 cdef Tensor wrap(array):
@@ -88,4 +105,12 @@ cdef Tensor wrap_ndarray(cnp.ndarray array):
         if stride % layout.itemsize and array.shape[axis] > 1:
             return None
         layout.append(array.shape[axis], stride // layout.itemsize)
-    return new_tensor(array, array.data, layout.sealed(), cnp.PyArray_ISWRITEABLE(array))
+    return new_tensor(owner_of(array), array.data, layout.sealed(), cnp.PyArray_ISWRITEABLE(array))
+
+
+cdef inline owner_of(cnp.ndarray array):
+    """`np.asarray(tensor)` lies over a memoryview of an array. NumPy shortens no chain of those,
+    and freeing a long one would overflow the stack.
+    """
+    base = cnp.get_array_base(array)
+    return base.obj if type(base) is memoryview and type(base.obj) is cnp.ndarray else array

@@ -6,6 +6,7 @@ from cpython.mem cimport PyMem_Free
 
 from mgbcore._ext.kernel cimport zeroed
 from mgbcore._ext.layout cimport TensorLayout
+from mgbcore._ext.signals cimport allow_interruption
 from mgbcore._ext.steps cimport HostStep, KernelRun
 from mgbcore._ext.tensor cimport Tensor, may_overlap, uninitialized
 
@@ -64,6 +65,8 @@ cdef class Executable:
             else:
                 owners.append(uninitialized(layout, device))
         cdef char** slots = <char**>zeroed(self.slot_count, sizeof(char*))
+        # The caller's own memory is never left half written.
+        cdef bint was_allowed = allow_interruption(outs is None)
         try:
             for nbytes, device in self.arena_sizes:
                 taken.append(self.arenas.take(nbytes, device))
@@ -78,6 +81,7 @@ cdef class Executable:
                     (<HostStep?>stage).run(owners, slots)
                 PyErr_CheckSignals()
         finally:
+            allow_interruption(was_allowed)
             PyMem_Free(slots)
             for owner in taken:
                 self.arenas.give_back(owner)

@@ -1,7 +1,8 @@
 cdef enum:
     # Statuses of a run. Those in between belong to the kernel.
     DONE = 0
-    OUT_OF_MEMORY = 0x7fffffff
+    OUT_OF_MEMORY = 0x7ffffffe
+    INTERRUPTED = 0x7fffffff  # by a signal, whose handler's error is set
 
 cdef enum:
     # More than this lies in the cache that the cores share, at best.

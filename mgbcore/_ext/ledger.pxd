@@ -18,7 +18,7 @@ cdef class Ledger(Keeper):
     cdef int span_count
     cdef Py_ssize_t call_count, small_call_count
     cdef readonly unsigned long long tapes
-    cdef readonly object failure
+    cdef public object failure
     cdef public Py_ssize_t program_count
     cdef unsigned long holder
     cdef Py_ssize_t lock_depth

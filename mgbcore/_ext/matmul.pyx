@@ -40,7 +40,13 @@ cdef Matrix matrix_of(TensorLayout layout) noexcept:
 def suits_blas(TensorLayout target, TensorLayout left, TensorLayout right):
     """Whether BLAS takes these matrices where they lie."""
     is_legible = matrix_of(left).order and matrix_of(right).order
-    return bool(target.dtype.char in PREFIXES and is_legible and matrix_of(target).order == b"N")
+    fits = target.dtype.char in PREFIXES and is_legible and matrix_of(target).order == b"N"
+    return bool(fits) and takes_int()
+
+
+cdef bint takes_int() except -1:
+    """SciPy can be built for a BLAS whose lengths have 64 bits, which this kernel cannot call."""
+    return PyCapsule_GetName(capsule_of("dgemv")).startswith(b"void (char *, int *,")
 
 
 @cython.final
@@ -121,8 +127,12 @@ cdef class MatmulKernel(Kernel):
         )
 
 
-cdef void* blas_function(str name) except NULL:
+cdef capsule_of(str name):
     from scipy.linalg import cython_blas
 
-    capsule = cython_blas.__pyx_capi__[name]
+    return cython_blas.__pyx_capi__[name]
+
+
+cdef void* blas_function(str name) except NULL:
+    capsule = capsule_of(name)
     return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))

@@ -6,7 +6,7 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
 
-from mgbcore._ext.kernel cimport DONE, WORK_WITHOUT_GIL, Kernel, zeroed
+from mgbcore._ext.kernel cimport DONE, INTERRUPTED, WORK_WITHOUT_GIL, Kernel, zeroed
 from mgbcore._ext.tensor cimport Tensor, new_tensor
 from mgbcore._ext.threads cimport run_parts, team_size
 
@@ -66,6 +66,8 @@ cdef class KernelRun:
                     status = replay(self.steps, self.count, slots, &reached)
             else:
                 status = replay(self.steps, self.count, slots, &reached)
+        if status == INTERRUPTED:
+            return -1
         if status != DONE:
             bind(&self.steps[reached], slots, operands)
             error = (<Kernel>self.kernels[reached]).error(status, operands)

@@ -245,7 +245,10 @@ cdef class Tensor:
         self.require_data("the buffer protocol")
         if self.gpu_device is not None:
             raise BufferError(f"a tensor on {self.gpu_device} has no buffer on the host")
-        PyObject_GetBuffer(self.to_numpy(), buffer, flags)
+        try:
+            PyObject_GetBuffer(self.to_numpy(), buffer, flags)
+        except ValueError as error:  # NumPy's class for what the protocol cannot describe
+            raise BufferError(*error.args) from None
 
     def item(self, *index):
         """One element as a Python number."""
@@ -538,12 +541,27 @@ cpdef bint may_overlap(Tensor first, Tensor second) noexcept:
 
 cdef operate(str name, left, right):
     if is_operand(left) and is_operand(right):
+        if has_own_ufuncs(left) or has_own_ufuncs(right):
+            return table["_in_numpy"](name, left, right)
         return table[name](left, right)
+    if name in ("__eq__", "__ne__") and (right is None or isinstance(right, str)):
+        return np.full_like(left, name == "__ne__", bool)
     return NotImplemented
 
 
 cdef update(str name, Tensor target, other):
+    if has_own_ufuncs(other):
+        return table["_in_numpy"](f"__i{name[2:]}", target, other)
     return table[name](target, other, out=None if target.is_scalar else target)
+
+
+cpdef bint has_own_ufuncs(value) except -1:
+    """Whether it is another library's array with a meaning of its own, such as units or labels."""
+    if type(value) is cnp.ndarray or isinstance(value, (Tensor, int, float)):
+        return False
+    ufuncs = getattr(type(value), "__array_ufunc__", None)
+    is_on_gpu = hasattr(type(value), "__cuda_array_interface__")
+    return not (ufuncs is None or ufuncs is np.ndarray.__array_ufunc__ or is_on_gpu)
 
 
 cdef bint is_operand(value) except -1:

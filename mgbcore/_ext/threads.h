@@ -13,10 +13,12 @@ enum { MGB_OPENMP = _OPENMP };
 static void dismiss_team(void) { omp_pause_resource_all(omp_pause_soft); }
 static void mgb_survive_fork(void) { pthread_atfork(dismiss_team, NULL, NULL); }
 #define mgb_in_team omp_in_parallel
+#define mgb_processor_count omp_get_num_procs
 #else
 enum { MGB_OPENMP = 0 };
 static void mgb_survive_fork(void) {}
 #define mgb_in_team() 0
+#define mgb_processor_count() 1
 #endif
 
 /* An atomic maximum over statuses that start at 0. */

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t
 cdef extern from "threads.h" nogil:
     enum: MGB_OPENMP, MGB_TILES, MGB_WORKSPACE
     bint mgb_in_team()
+    int mgb_processor_count()
     intptr_t count_up(intptr_t* counter)
     void wait_until(const intptr_t* counter, intptr_t value)
     int mgb_thread_limit
@@ -13,6 +14,12 @@ cdef extern from "threads.h" nogil:
     int mgb_create_scratch_keys()
     char* mgb_scratch(int kind, size_t nbytes)
     void raise_to(int* highest, int status)
+
+cdef extern from "fenv.h" nogil:
+    ctypedef struct fenv_t:
+        pass
+    int fegetenv(fenv_t* mode)
+    int fesetenv(const fenv_t* mode)
 
 cdef extern from "crowding.h" nogil:
     int64_t mgb_wall_time()
@@ -35,6 +42,7 @@ cdef struct Team:
     intptr_t taken
     int64_t called_at
     int status
+    fenv_t* mode  # the caller's rounding and flushing to zero, which each thread has its own of
 
 cdef int process_limit = 1
 cdef bint is_default = False  # only then do kernels give way on busy cores
@@ -64,7 +72,9 @@ cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads)
     if threads == 1 or parts <= 1:
         return body(context, 0, parts)
     cdef Py_ssize_t chunks = min(parts, threads * CHUNKS_PER_THREAD)
-    cdef Team team = Team(body, context, parts, chunks, 0, mgb_wall_time(), 0)
+    cdef fenv_t mode
+    fegetenv(&mode)
+    cdef Team team = Team(body, context, parts, chunks, 0, mgb_wall_time(), 0, &mode)
     cdef Team* shared = &team
     with parallel(num_threads=min(threads, chunks)):
         take_chunks(shared)
@@ -74,11 +84,15 @@ cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads)
 cdef void take_chunks(Team* team) noexcept nogil:
     cdef int64_t started = mgb_own_time(), now
     cdef Py_ssize_t chunk = count_up(&team.taken), first, last
+    cdef fenv_t own_mode
+    fegetenv(&own_mode)
+    fesetenv(team.mode)
     while chunk < team.chunks:
         first = share(team.parts, chunk, team.chunks)
         last = share(team.parts, chunk + 1, team.chunks)
         raise_to(&team.status, team.body(team.context, first, last))
         chunk = count_up(&team.taken)
+    fesetenv(&own_mode)  # PyTorch may share these threads
     now = mgb_wall_time()
     mgb_report_loss(now - team.called_at - (mgb_own_time() - started), now)
 
@@ -105,6 +119,11 @@ cdef void wait_for_turn(Turns* turns, Py_ssize_t turn) noexcept nogil:
 
 cdef void end_turn(Turns* turns) noexcept nogil:
     count_up(&turns.ended)
+
+
+def processor_count():
+    """Those that the process may use. OpenMP counts them before it binds this thread to one."""
+    return mgb_processor_count()
 
 
 def get_limit():

@@ -3,11 +3,22 @@
 from cpython.ref cimport PyObject
 
 from mgbcore._ext.footprint cimport large_operands
-from mgbcore._ext.kernel cimport DONE, OUT_OF_MEMORY, SHARED_BYTES, STREAMED_BYTES, Kernel
+from mgbcore._ext.kernel cimport (
+    DONE,
+    INTERRUPTED,
+    OUT_OF_MEMORY,
+    SHARED_BYTES,
+    STREAMED_BYTES,
+    Kernel,
+)
 from mgbcore._ext.layout cimport TensorLayout
+from mgbcore._ext.signals cimport is_interrupted
 from mgbcore._ext.simd cimport Fence, baseline_routines, routines
 from mgbcore._ext.threads cimport run_parts, team_size, thread_scratch
 from mgbcore._ext.tiling cimport MAX_OPERANDS, TARGET, Tiling
+
+cdef enum:
+    WORK_OF_A_SLICE = 256 << 20
 
 cdef Fence fence = baseline_routines().fence
 
@@ -15,6 +26,7 @@ cdef struct Run:
     PyObject* kernel
     char** operands
     bint streams
+    Py_ssize_t start  # the first tile of the slice
 
 
 cdef class TiledKernel(Kernel):
@@ -44,12 +56,20 @@ cdef class TiledKernel(Kernel):
         self.footprint, self.looks_past_run = Footprint(self.tiling, distances, self.streams), True
 
     cdef int run(self, char** operands) noexcept nogil:
-        cdef Run run = Run(<PyObject*>self, operands, self.streams)
-        cdef int operand
-        # An update in place has just brought the target's lines into the cache.
-        for operand in range(1, self.operand_count):
-            run.streams &= operands[operand] != operands[TARGET]
-        return run_parts(run_chunk, &run, self.tiling.tiles, team_size(self.work))
+        """Long work is done in slices, between which a signal may end it."""
+        cdef Py_ssize_t tiles = self.tiling.tiles, first = 0
+        cdef Py_ssize_t length = tiles // (1 + <Py_ssize_t>(self.work / WORK_OF_A_SLICE)) + 1
+        cdef int status = DONE
+        while status == DONE and first < tiles:
+            if length < tiles and is_interrupted():
+                return INTERRUPTED
+            status = run_slice(self, operands, first, min(length, tiles - first))
+            first += length
+        return status
+
+    cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
+        """A signal's handler must not run inside a band, whose workspace it might take."""
+        return run_slice(self, operands, 0, self.tiling.tiles)
 
     cdef int run_tile(self, Visit* visit) noexcept nogil:
         """What subclasses define."""
@@ -84,6 +104,18 @@ cdef class TiledKernel(Kernel):
         return status
 
 
+cdef int run_slice(
+    TiledKernel kernel, char** operands, Py_ssize_t start, Py_ssize_t tiles
+) noexcept nogil:
+    cdef Run run = Run(<PyObject*>kernel, operands, kernel.streams, start)
+    cdef int operand
+    # An update in place has just brought the target's lines into the cache.
+    for operand in range(1, kernel.operand_count):
+        run.streams &= operands[operand] != operands[TARGET]
+    return run_parts(run_chunk, &run, tiles, team_size(kernel.work))
+
+
 cdef int run_chunk(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
     cdef Run* run = <Run*>context
+    first, last = run.start + first, run.start + last
     return (<TiledKernel>run.kernel).run_tiles(run.operands, run.streams, first, last)

@@ -244,6 +244,7 @@ def _combine(rule: Rule, deferrer: Deferring, x: Any, key: Any, value: Any, /) -
     entries = _entries(deferrer, key)
     if is_basic(tuple(entries)):
         return deferrer.defer(rule, x, tuple(entries), value)
+    value = indexing.as_combined(value, x.dtype)
     value = value if isinstance(value, _ARRAYS) else deferrer.apply(np.asarray, value)
     return _update(rule, deferrer, *_split(deferrer, x, entries), value)
 

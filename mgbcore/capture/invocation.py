@@ -51,7 +51,8 @@ class Invocation:
             if self._out is not None:
                 self._write_to_out(made)
             if self.watcher is not None:
-                self.watcher.finish(RETURNED)
+                self.watcher.release(RETURNED)
+                self.watcher.failure = None  # a caught error's traceback leads back here
         except BaseException:
             made.clear()
             self.fail()

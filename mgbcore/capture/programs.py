@@ -42,7 +42,7 @@ class RecordedProgram:
         self.script = Script(walk)
         self.recording, self.runs = self.script.recording, 0
         descriptions = [line.description for line in self.script.lines]
-        ends = [x.layout for x in (*walk.inputs, *self.script.outputs)]
+        ends = [x.layout for x in walk.inputs] + [use.layout for use in self.script.outputs]
         self.saving = sum(x.saving for x in descriptions) - cost_in_cache(descriptions, ends)
         self.operator_count = sum(x.operator_count for x in descriptions)
         self.is_inexact = any(x.is_inexact for x in descriptions)

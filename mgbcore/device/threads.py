@@ -50,8 +50,7 @@ def default_threads() -> int:
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if requested.isdecimal() and int(requested):
         return min(int(requested), MAX_THREADS)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cpus or 1, MAX_THREADS, *cpu_quotas(""))
+    return min(threads.processor_count(), MAX_THREADS, *cpu_quotas(""))
 
 
 def cpu_quotas(root: str) -> Iterator[int]:
@@ -61,6 +60,8 @@ def cpu_quotas(root: str) -> Iterator[int]:
         if controllers and "cpu" not in controllers.split(","):
             continue
         mount = f"{root}/sys/fs/cgroup/{controllers}"
+        if controllers and not os.access(mount, os.F_OK):  # it may list them in another order
+            mount = f"{root}/sys/fs/cgroup/cpu"
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
         for folder in accumulate(group.rstrip("/").split("/"), os.path.join):
             match " ".join(_read(f"{mount}/{folder}/{name}") for name in files).split():
@@ -88,7 +89,11 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
         return get_num_threads()
 
     def set_num_threads(self, count: int) -> None:
-        set_num_threads(min(max(count, 1), MAX_THREADS))
+        """For the calling thread, as OpenMP's is. Going back to the process's limit ends that."""
+        count = min(max(count, 1), MAX_THREADS)
+        threads.swap_thread_limit(0)
+        if count != get_num_threads():
+            threads.swap_thread_limit(count)
 
     def get_version(self) -> None:
         return None

@@ -111,6 +111,7 @@ def bind_methods() -> None:
         _apply=apply,
         _cpu=CPU,
         _download=_download,
+        _in_numpy=numpy_dispatch.operate_in_numpy,
         _allocate_on_gpu=backends.allocate_on_gpu,
         _with_gpu_current=backends.with_gpu_current,
         _borrow=backends.borrow_from_gpu,

@@ -1,6 +1,8 @@
 """NumPy's two dispatch protocols. What we lack runs in NumPy, on views of the same memory."""
 
 import inspect
+import operator
+from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from mgbcore._errors import TraceError
 from mgbcore._ext import trees
 from mgbcore._ext.convert import as_target
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.tensor import Tensor, has_own_ufuncs
 from mgbcore.device.device import CPU
 from mgbcore.interop import (  # noqa: F401 (they register)
     numpy_axes,
@@ -38,6 +40,10 @@ _UFUNC_FORMS: dict[str, Callable[..., Any]] = {
 
 
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if any(map(has_own_ufuncs, (*inputs, *kwargs.get("out", ())))):
+        return _run_in_numpy(
+            getattr(ufunc, method) if method != "__call__" else ufunc, inputs, kwargs
+        )
     if method == "__call__" and ufunc in UFUNCS and kwargs.keys() <= {"out"}:
         (out,) = kwargs.get("out", (None,))
         result = apply(UFUNCS[ufunc], *inputs, out=out)
@@ -65,6 +71,8 @@ def array_function(
 ) -> Any:
     # NumPy's own Python passes on this mark for a keyword that it was not given.
     kwargs = {name: x for name, x in kwargs.items() if x is not vars(np)["_NoValue"]}
+    if any(map(_has_own_functions, types)):
+        return _run_in_numpy(function, args, kwargs)
     if kwargs.get("device", "") is None:
         del kwargs["device"]  # some creation functions pass on their default
     keywords = {"device": self.device, **kwargs} if function in TAKE_LIKE else kwargs
@@ -72,6 +80,16 @@ def array_function(
     if result is not NotImplemented:
         return result
     return _run_in_numpy(function, args, kwargs)
+
+
+def _has_own_functions(kind: Any) -> bool:
+    is_ours = issubclass(kind, Tensor) or hasattr(kind, "__cuda_array_interface__")
+    return not is_ours and kind.__array_function__ is not np.ndarray.__array_function__
+
+
+def operate_in_numpy(name: str, left: Any, right: Any) -> Any:
+    """A Python operator, for which the other operand's library then meets a NumPy array."""
+    return _run_in_numpy(getattr(operator, name), (left, right), {})
 
 
 def _run_ours(
@@ -127,6 +145,8 @@ def written_name(function: Any) -> str:
 def _run_in_numpy(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
+    # NumPy finds tensors in any sequence, and would hand the call back for ever.
+    args = tuple(list(x) if isinstance(x, deque | list) else x for x in args)
     structure, arrays = trees.flatten((args, kwargs))
     if any(isinstance(array, Tensor) and array._is_traced for array in arrays):
         form = f" with {', '.join(f'{keyword}=' for keyword in kwargs)}" if kwargs else ""

@@ -7,11 +7,12 @@ import numpy as np
 from mgbcore._ext.axes import normalize_axes
 from mgbcore._ext.tensor import Tensor
 from mgbcore.interop.numpy_functions import implements
-from mgbcore.ops import arithmetic, reductions
+from mgbcore.ops import reductions
 from mgbcore.ops.axes import squeeze
 from mgbcore.ops.copies import converted
 from mgbcore.ops.operator import Axes
 from mgbcore.ops.spec import Shape
+from mgbcore.ops.statistics import root_of_sum
 
 
 @implements(np.linalg.norm)
@@ -44,9 +45,10 @@ def _vector_norm(
     elif ord == 1:
         norm = sizes.sum(axis, keepdims=keepdims)
     elif ord == 2:
-        norm = arithmetic.sqrt((sizes * sizes).sum(axis, keepdims=keepdims))
+        norm = root_of_sum((sizes * sizes).sum(axis, keepdims=keepdims))
     else:
-        norm = (sizes ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+        total, inverse = (sizes ** float(ord)).sum(axis, keepdims=keepdims), 1 / float(ord)
+        norm = root_of_sum(total, lambda x: x**inverse) if ord > 0 else total**inverse
     return reductions.rounded(norm, inexact)
 
 

@@ -25,6 +25,7 @@ from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import UFUNCS
 from mgbcore.ops.operator import ArrayLike, Axes
 from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.statistics import root_of_sum
 from mgbcore.ops.values import as_values, from_python
 
 _Reduce = Callable[..., Tensor]
@@ -243,4 +244,4 @@ def _implement_spread(theirs: Callable[..., Any], finish: Callable[[Tensor], Ten
 
 
 _implement_spread(np.var, lambda variance: variance)
-_implement_spread(np.std, arithmetic.sqrt)
+_implement_spread(np.std, root_of_sum)

@@ -13,7 +13,7 @@ from mgbcore.ops import indexing, selection
 from mgbcore.ops.apply import apply, current_recorder
 from mgbcore.ops.copies import COPY, converted
 from mgbcore.ops.creation import OptionalDType
-from mgbcore.ops.elementwise import WEAK_TYPES, Ufunc
+from mgbcore.ops.elementwise import ARE_NUMBERS_ALWAYS_WEAK, WEAK_TYPES, Ufunc
 from mgbcore.ops.operator import ArrayLike, Casting, check_cast
 from mgbcore.ops.spec import broadcast_shapes, broadcasts_to
 
@@ -54,6 +54,8 @@ def call(
 def outer(operator: Ufunc, first: ArrayLike, second: ArrayLike, **keywords: Any) -> Any:
     if not keywords.keys() <= {"out", "where", "dtype", "casting"}:
         return NotImplemented
+    if ARE_NUMBERS_ALWAYS_WEAK and (type(first) in WEAK_TYPES or type(second) in WEAK_TYPES):
+        return call(operator, first, second, **keywords)
     first, second = as_tensor(first), as_tensor(second)
     return call(operator, first[(..., *[None] * second.ndim)], second, **keywords)
 

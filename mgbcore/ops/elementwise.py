@@ -25,6 +25,8 @@ from mgbcore.ops.values import from_python
 
 # These take the dtype of the arrays beside them. Python's bool is NumPy's bool.
 WEAK_TYPES = (int, float, complex)
+# Before NumPy 2.6, `ufunc.at` and `ufunc.outer` give a Python number its default dtype.
+ARE_NUMBERS_ALWAYS_WEAK = np.multiply.outer(1.0, np.ones(1, np.float32)).dtype == np.float32
 UFUNCS: "dict[np.ufunc, Ufunc]" = {}
 
 

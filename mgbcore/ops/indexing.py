@@ -13,7 +13,7 @@ from mgbcore._ext.tensor import Tensor, may_overlap
 from mgbcore.device.records import record
 from mgbcore.ops.apply import apply, current_recorder, recording
 from mgbcore.ops.copies import COPY, Item, copy
-from mgbcore.ops.elementwise import UFUNCS
+from mgbcore.ops.elementwise import ARE_NUMBERS_ALWAYS_WEAK, UFUNCS, WEAK_TYPES
 from mgbcore.ops.formats import copy_in_format
 from mgbcore.ops.gather import (
     Gather,
@@ -82,6 +82,12 @@ def min_at(x: ArrayLike, key: Any, values: ArrayLike, /) -> None:
     _update("min_at", ScatterMin, x, key, values)
 
 
+def as_combined(value: Any, dtype: np.dtype[Any]) -> Any:
+    """What `ufunc.at` makes of a Python number for a target of this dtype."""
+    is_weak = ARE_NUMBERS_ALWAYS_WEAK and type(value) in WEAK_TYPES
+    return np.asarray(value, np.result_type(dtype, value)) if is_weak else value
+
+
 def _update(name: str, kind: type[Scatter], x: ArrayLike, key: Any, given: ArrayLike) -> None:
     target = as_target(x, name)
     keys: Sequence[Tensor]
@@ -91,8 +97,11 @@ def _update(name: str, kind: type[Scatter], x: ArrayLike, key: Any, given: Array
     else:
         view, selector, keys = select(target, entries := entries_of(key))
         scatter = None if selector is None else kind(selector)
-    # As in `ufunc.at`, a Python number that is combined has its default dtype.
-    values = as_values(given, target.dtype) if kind.ufunc is None else as_tensor(given)
+    values = (
+        as_values(given, target.dtype)
+        if kind.ufunc is None
+        else as_tensor(as_combined(given, target.dtype))
+    )
     if scatter is None:
         if values.ndim and not view.ndim and not any(entry is ... for entry in entries):
             raise ValueError(f"{name}: one element takes a 0-d value, got shape {values.shape}")

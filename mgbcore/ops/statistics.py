@@ -1,7 +1,7 @@
 """Means and variances."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from mgbcore.ops.arithmetic import conj, sqrt
 from mgbcore.ops.creation import asarray
 from mgbcore.ops.operator import ArrayLike, Axes, Gradients
 from mgbcore.ops.reductions import Reduction, reduced, reduced_axes, rounded, working_dtype
-from mgbcore.ops.selection import maximum
+from mgbcore.ops.selection import maximum, where
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Lengths, Spec, may_be_equal
 from mgbcore.ops.views import broadcast_to
@@ -102,7 +102,13 @@ def std(
 ) -> Tensor:
     """The square root of `var`."""
     x = as_tensor(x)
-    return rounded(sqrt(variance_in(None, x, axis, correction, keepdims)), x.dtype)
+    return rounded(root_of_sum(variance_in(None, x, axis, correction, keepdims)), x.dtype)
+
+
+def root_of_sum(total: Tensor, root: Callable[[Tensor], Tensor] = sqrt) -> Tensor:
+    """The root of a sum of powers. Where that is zero, so is its gradient, which would be NaN."""
+    is_zero = total == 0
+    return where(is_zero, 0, root(where(is_zero, 1, total)))[()]
 
 
 def variance_in(

@@ -199,6 +199,7 @@ class Atan2(Ufunc):
     def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
         x1, x2 = inputs
         squares = x1 * x1 + x2 * x2
+        squares = squares + (squares == 0)  # so that the origin's gradient is zero
         return [x2 / squares, -x1 / squares]
 
 

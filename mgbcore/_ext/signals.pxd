@@ -1,0 +1,2 @@
+cdef bint allow_interruption(bint is_allowed) noexcept
+cdef bint is_interrupted() noexcept nogil
