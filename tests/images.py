@@ -49,6 +49,20 @@ def assert_adjoint(rng, function, *arrays, linear_in=(0,), tolerance=1e-9):
         assert abs(got - terms.sum()) <= tolerance * (abs(terms).sum() + 1)
 
 
+def with_holes(rng, x):
+    """A copy in the same format with some NaNs and infinities, and where they are."""
+    holes, spoiled = rng.random(x.shape) < 0.05, x.copy("K")
+    spoiled[holes] = rng.choice([np.nan, np.inf, -np.inf], holes.sum())
+    return spoiled, holes
+
+
+def assert_spoiled_only_at(is_reached, got, clean):
+    """`got` is not finite where a hole has weight, and elsewhere is as without the holes."""
+    got, clean = np.asarray(got), np.asarray(clean)
+    np.testing.assert_array_equal(~np.isfinite(got), is_reached)
+    np.testing.assert_array_equal(got[~is_reached], clean[~is_reached])
+
+
 def unfolded(x, kernel, stride, padding, dilation, fill=0):
     """(N, C, OH, OW, KH, KW)"""
     x = np.pad(x, [(0, 0), (0, 0), *((p, p) for p in padding)], constant_values=fill)

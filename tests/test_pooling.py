@@ -9,9 +9,11 @@ from mgbcore import nn
 from tests.images import (
     assert_adjoint,
     assert_near,
+    assert_spoiled_only_at,
     random_images,
     random_pair,
     result_of,
+    with_holes,
 )
 from tests.support import any_device, assert_same, pick, random_bits, random_values, rngs, tensor
 
@@ -85,6 +87,19 @@ def test_gradients(rng):
         window = np.s_[n, c, rows[i], columns[j]]
         want[window].flat[x[window].argmax()] += upstream[n, c, i, j]
     assert_same(pullback(tensor(upstream))[0], want)
+
+
+@any_device
+def test_the_gradient_of_an_average_stays_in_its_window(level):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        shape, _, _, average, _ = random_pooling(rng)
+        result, pullback = mg.vjp(average, tensor(random_images(rng, shape, np.float32)))
+        spoiled, holes = with_holes(rng, upstream := random_images(rng, result.shape, np.float32))
+        reach, got, clean = (
+            pullback(tensor(y))[0] for y in (holes.astype("f4"), spoiled, upstream)
+        )
+        assert_spoiled_only_at(np.asarray(reach) > 0, got, clean)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f2", "i8"])

@@ -67,6 +67,18 @@ def test_roi_pooling(rng):
     assert_adjoint(rng, function, x.astype(float), rois)
 
 
+@any_device
+@pytest.mark.parametrize("mode", ["max", "average"])
+def test_roi_align_on_whole_pixels_spreads_no_nan(mode):
+    x = ramp(1, 1, 4, 4, dtype=np.float32)
+    x[0, 0, 2, 2] = np.nan
+    got, pullback = mg.vjp(
+        lambda x: vision.roi_align(x, [[0.0, 0, 0, 4, 4]], 4, mode, sample_points=1), tensor(x)
+    )
+    assert_same(got, x, any_nan=True)
+    assert_same(pullback(tensor(x))[0], x, any_nan=True)
+
+
 def test_the_first_maximum_gets_the_gradient_and_nan_wins():
     x, rois = np.ones((1, 1, 2, 2)), [[0.0, 0, 0, 1, 1]]
     gradient = mg.grad(lambda x: vision.roi_pooling(x, rois, 1).sum())

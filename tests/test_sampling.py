@@ -7,7 +7,15 @@ from mgbcore import vision
 from mgbcore.device.kernels import BORDERS
 from mgbcore.ops.rounding import saturated
 from mgbcore.vision.resizing import Resize
-from tests.images import assert_adjoint, assert_near, random_images, random_pair, result_of
+from tests.images import (
+    assert_adjoint,
+    assert_near,
+    assert_spoiled_only_at,
+    random_images,
+    random_pair,
+    result_of,
+    with_holes,
+)
 from tests.support import any_device, assert_same, pick, ramp, random_values, rngs, tensor
 
 DTYPES = ["u1", "u1", "i1", "f4", "f4", "f8", "f2"]
@@ -54,6 +62,36 @@ def test_resize(level):
         assert_adjoint(rng, lambda x: vision.resize(x, size, mode, aligns), x.astype(float))
 
     check()
+
+
+def in_both_formats(x):
+    return x, np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+
+
+@any_device
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("size", [(9, 39), (27, 117), (3, 13), (9, 3), (5, 39)])
+def test_resize_and_its_adjoint_ignore_taps_of_weight_zero(level, dtype, mode, size):
+    rng = np.random.default_rng(0)
+    rows, columns = (abs(resizing_matrix(*n, mode, False)) for n in zip((9, 39), size, strict=True))
+
+    def resize(x):
+        return vision.resize(tensor(x), size, mode)
+
+    def adjoint(upstream):
+        pullback = mg.vjp(lambda x: vision.resize(x, size, mode), tensor(x))[1]
+        return pullback(tensor(upstream))[0]
+
+    for channels in (1, 3, 5, 70):
+        shapes = (1, channels, 9, 39), (1, channels, *size)
+        images, upstreams = (in_both_formats(random_values(rng, n, dtype)) for n in shapes)
+        for x, upstream in zip(images, upstreams, strict=True):
+            spoiled, holes = with_holes(rng, x)
+            assert_spoiled_only_at(rows @ holes @ columns.T > 0, resize(spoiled), resize(x))
+            spoiled, holes = with_holes(rng, upstream)
+            is_reached = rows.T @ holes @ columns > 0
+            assert_spoiled_only_at(is_reached, adjoint(spoiled), adjoint(upstream))
 
 
 @any_device
@@ -173,6 +211,82 @@ def test_coordinates_that_are_huge_or_not_finite(level, border, mode):
         assert border != "constant" or (got[..., ~is_finite] == 9).all()
     loss = mg.grad(lambda *xs: vision.remap(*xs, border, 9, mode).sum(), (0, 1))
     assert all(np.isfinite(gradient).all() for gradient in loss(tensor(x), tensor(maps)))
+
+
+def random_half_pixels(rng, shape, dtype):
+    """Maps whose first rows stay inside images of this shape, and whose last rows stray."""
+    ends = 2 * np.array(shape[:1:-1])
+    inside, stray = rng.integers(ends - 4, size=(3, 40, 2)), rng.integers(-5, ends + 3, (3, 40, 2))
+    return (np.concatenate([inside, stray])[None] / 2).astype(dtype)
+
+
+@any_device
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("border", BORDERS)
+def test_remap_ignores_taps_of_weight_zero(level, dtype, border):
+    rng = np.random.default_rng(0)
+    for channels, fill in ((1, np.nan), (3, np.inf), (4, -np.inf), (19, np.nan)):
+        for x in in_both_formats(random_values(rng, (1, channels, 6, 7), dtype)):
+            (spoiled, holes), maps = with_holes(rng, x), random_half_pixels(rng, x.shape, dtype)
+            assert_spoiled_only_at(
+                sampled(holes, maps[..., 0], maps[..., 1], border, 1, "linear") > 0,
+                vision.remap(tensor(spoiled), tensor(maps), border, fill),
+                vision.remap(tensor(x), tensor(maps), border),
+            )
+
+
+@any_device
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "i1"])
+@pytest.mark.parametrize("fill", [np.nan, np.inf, -np.inf])
+def test_a_shift_by_whole_pixels_keeps_those_beside_the_border(level, dtype, fill):
+    x, shift = ramp(1, 2, 5, 6, dtype=dtype), np.float32([[[1, 0, 2], [0, 1, 1], [0, 0, 1]]])
+    for warp, mat in ((vision.warp_affine, shift[:, :2]), (vision.warp_perspective, shift)):
+
+        def shifted(x, mat, fill, warp=warp):
+            return warp(x, mat, (5, 6), border_mode="constant", border_val=fill)[..., :-1, :-2]
+
+        assert_same(shifted(tensor(x), tensor(mat), fill), x[..., 1:, 2:])
+        assert_same(mg.compile(shifted)(*map(tensor, (x, mat, np.array(fill)))), x[..., 1:, 2:])
+
+
+@any_device
+def test_a_fraction_that_rounds_up_to_one_leaves_the_first_tap_no_weight(level):
+    x, maps = np.full((1, 1, 1, 1), 7, np.float32), np.full((1, 1, 1, 2), -1e-20, np.float32)
+    assert vision.remap(tensor(x), tensor(maps), "constant", np.nan).item() == 7
+
+
+@any_device
+def test_a_finite_tap_of_weight_zero_gives_the_zero_that_its_product_would(level):
+    x = np.float32([[-0.0, -1, -0.0, 1], [-1, -1, -1, -1]])[None, None]
+    got = vision.remap(tensor(x), tensor(np.float32([[[[0, 0], [2, 0]]]])))
+    assert_same(got.ravel(), np.float32([-0.0, 0.0]))
+
+
+@any_device
+@pytest.mark.parametrize("border", BORDERS)
+def test_the_gradient_by_the_images_ignores_taps_of_weight_zero(border):
+    rng = np.random.default_rng(0)
+    x = random_values(rng, (1, 3, 12, 13), float)
+    maps = tensor(random_half_pixels(rng, x.shape, float))
+    result, pullback = mg.vjp(lambda x: vision.remap(x, maps, border), tensor(x))
+    spoiled, holes = with_holes(rng, upstream := random_values(rng, result.shape, float))
+    reach, got, clean = (pullback(tensor(y))[0] for y in (holes.astype(float), spoiled, upstream))
+    assert_spoiled_only_at(np.asarray(reach) > 0, got, clean)
+
+
+@any_device
+def test_the_slope_along_an_axis_ignores_taps_of_weight_zero_along_the_other():
+    x = tensor(np.float32([[[[1, 3], [6, np.nan]]]]))
+    slopes = mg.grad(lambda maps: vision.remap(x, maps).sum())
+    got = slopes(tensor(np.float32([[[[0, 0], [0.5, 0], [0, 0.5]]]])))
+    np.testing.assert_array_equal(got[0, 0], [[2, 5], [2, np.nan], [np.nan, 5]])
+
+
+def test_a_weight_of_zero_still_has_a_slope():
+    x = np.float32([[[[1, 3], [6, 15]]]])
+    slopes = mg.grad(lambda maps: vision.remap(x, maps).sum())
+    mixed = mg.grad(lambda maps: slopes(maps)[0, 0, 0, 0])(np.zeros((1, 1, 1, 2), np.float32))
+    assert mixed.ravel().tolist() == [0, 7]
 
 
 def test_bytes_round_halves_away_from_zero_and_saturate():

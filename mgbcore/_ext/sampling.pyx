@@ -152,10 +152,12 @@ cdef class ResampleKernel(RowKernel):
         taps = np.arange(self.job.columns.most)[:, None]
         places = (columns.first[pixels] + taps) * together + channels
         starts = places.min(axis=(1, 2), keepdims=True)
-        places = np.where(taps < columns.counts[pixels], places - starts, -1)
+        weights = taps < columns.counts[pixels]
+        if columns.weights is not None:
+            weights = np.where(weights, columns.weights[pixels, taps], 0).astype(np.float32)
+        places = np.where(weights != 0, places - starts, -1)
         cdef intptr_t loads = int(places.max(initial=0)) // (2 * lanes) + 1
         if loads <= MOST_LOADS:
-            weights = places >= 0 if columns.weights is None else columns.weights[pixels, taps]
             self.job.picks = Picks(
                 <intptr_t*>self.kept(starts, np.intp),
                 <int32_t*>self.kept(places, np.int32),

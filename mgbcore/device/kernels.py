@@ -220,6 +220,7 @@ class Sample(Windowed):
 
     The sources after the images broadcast to the target. They are x and y, or the 6 or 9 entries
     of a matrix. If it `has_index`, a last one says which image to read, and is clipped.
+    A tap of weight zero adds nothing, even if it is NaN or infinite.
     """
 
     border: str

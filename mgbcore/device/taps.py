@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 class Taps(NamedTuple):
     """Position `o` combines the `counts[o]` inputs from `first[o]` on.
 
-    Neither the first nor the last of them ever moves backwards as `o` grows.
+    Neither the first nor the last of them ever moves backwards as `o` grows. One of weight zero
+    adds nothing, even if it is NaN or infinite.
     """
 
     first: NDArray[Any]

@@ -23,8 +23,6 @@ from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Lengths, Spec, may_be_equal
 
 _FAR_LEFT = -(1 << 30)  # where the kernels put a coordinate that is not finite
-# Bytes have no NaN to give for an infinite border with a weight of 0, so theirs stops here.
-FAR_FILL = 1e38
 
 
 @record
@@ -87,8 +85,7 @@ class Sampler(Operator, abstract=True):
         x, placement, *index = inputs
         index = [y.viewed(y.layout.dimshuffle((0, -1, -1, -1))) for y in index]
         sources = x, *self.numbers(placement), *index
-        fill = float(np.clip(self.fill, -FAR_FILL, FAR_FILL)) if x.dtype.kind != "f" else self.fill
-        return [Sample(result, sources, self.border, fill, self.is_linear, bool(index))]
+        return [Sample(result, sources, self.border, self.fill, self.is_linear, bool(index))]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         """The adjoint is a scatter of each tap, so its additions have one order on every device."""
@@ -101,11 +98,11 @@ class Sampler(Operator, abstract=True):
         for row, has_row, down, down_slope in self._taps(y, height):
             for column, has_column, across, across_slope in self._taps(x, width):
                 key, is_inside = (chosen, row, column), (has_row & has_column)[..., None]
-                share = upstream * (down * across)[..., None]
+                share = _weighted(upstream, (down * across)[..., None])
                 by_images = by_images.at[key].add(where(is_inside, share, 0))
                 pull = (upstream * where(is_inside, pixels[key], self.fill)).sum(axis=-1)
-                by_x.append(pull * down * across_slope)
-                by_y.append(pull * across * down_slope)
+                by_x.append(_weighted(pull, down) * across_slope)
+                by_y.append(_weighted(pull, across) * down_slope)
         gradients: list[Tensor | None] = [by_images.transpose(0, 3, 1, 2)]
         if self.is_linear:
             totals = [(a + b) + (c + d) for a, b, c, d in (by_x, by_y)]
@@ -135,6 +132,11 @@ class Sampler(Operator, abstract=True):
         near = (first % period).astype(np.int64)
         for tap in (near, (near + 1) % period):
             yield where(tap < length, tap, period - tap - (self.border == "reflect")), tap >= 0
+
+
+def _weighted(values: Tensor, weights: Tensor) -> Tensor:
+    """Zero wherever the weight is. Finite values stay, since they are its slope by the weight."""
+    return where((weights != 0) | isfinite(values), values, 0) * weights
 
 
 def _number_dtype(dtype: DType) -> DType:

@@ -21,11 +21,11 @@ from mgbcore.ops.operands import as_mode, as_number, widened
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
 from mgbcore.ops.padding import pad
 from mgbcore.ops.rounding import saturated
-from mgbcore.ops.selection import clip, unless, where
+from mgbcore.ops.selection import unless, where
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.spec import Lengths, Spec, may_be_equal
 from mgbcore.vision.axis_order import as_given, logical_images
-from mgbcore.vision.sampling import FAR_FILL, Sampler
+from mgbcore.vision.sampling import Sampler
 
 _DTYPES = "Bbefd"
 
@@ -56,7 +56,7 @@ def _sampled(
     placement = sampler.as_placement(x, placement)
     sampler.infer(*(Spec(y.shape, y.dtype) for y in (widened(x), placement, *index)))
     is_bytes, (_, _, height, width) = x.dtype.kind != "f", lengths_of(x)
-    fill = converted(clip(fill, -FAR_FILL, FAR_FILL) if is_bytes else fill, placement.dtype)
+    fill = converted(fill, placement.dtype)
     images = converted(x, placement.dtype, copy=False)
     framed = pad(images, [(0, 0), (0, 0), (0, 2), (0, 2)], constant_values=fill)
     maps = Coordinates(sampler)(placement)

@@ -6,8 +6,9 @@ import pytest
 import mgbcore as mg
 from mgbcore import nn, vision
 from mgbcore.device.kernels import BORDERS
+from tests.images import with_holes
 from tests.support import assert_same, random_values, tensor
-from tests.test_sampling import WILD, random_matrices
+from tests.test_sampling import WILD, random_half_pixels, random_matrices
 
 RNG = np.random.default_rng(0)
 IMAGES = random_values(RNG, (2, 9, 11, 4), np.float32).transpose(0, 3, 1, 2)[:, ::-1]
@@ -40,6 +41,16 @@ def test_sampling_and_pooling_give_the_same_bits(name):
     got = SAME_BITS[name](tensor(IMAGES))
     assert got.device is mg.Device("cuda")
     assert_same(got, SAME_BITS[name](mg.asarray(IMAGES)))
+
+
+def test_taps_of_weight_zero_add_nothing():
+    rng = np.random.default_rng(0)
+    (x, _), maps = with_holes(rng, IMAGES[:1]), random_half_pixels(rng, IMAGES.shape, np.float32)
+    for function in (
+        lambda x: vision.resize(x, (27, 11), "cubic"),
+        lambda x: vision.remap(x, maps, "constant", np.nan),
+    ):
+        assert_same(function(tensor(x)), function(mg.asarray(x)), any_nan=True)
 
 
 @pytest.mark.parametrize("name", WITH_GRADIENTS)

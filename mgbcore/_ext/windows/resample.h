@@ -1,5 +1,6 @@
 /* Separable resampling and pooling: the rows of a window are combined first, along their whole
- * length, and then the columns of that. Every path adds in the order of the taps. */
+ * length, and then the columns of that. Every path adds in the order of the taps, and leaves out
+ * those of weight zero. */
 
 INLINE NUMBER NAMED(combined)(NUMBER total, NUMBER value, NUMBER weight, int takes_max) {
     if (!takes_max) return total + value * weight;
@@ -9,6 +10,8 @@ INLINE NUMBER NAMED(combined)(NUMBER total, NUMBER value, NUMBER weight, int tak
 INLINE NUMBER NAMED(weight_of)(const mgb_taps *taps, intptr_t position, intptr_t tap) {
     return taps->weights ? ((const NUMBER *)taps->weights)[position * taps->most + tap] : 1;
 }
+
+INLINE MASK NAMED(mask_of)(NUMBER weight) { return -(MASK)(weight != 0); }
 
 INLINE NUMBERS NAMED(vector_at)(const char *items, int dtype) {
     if (dtype == OWN_DTYPE) return *(const NUMBERS *)items;
@@ -45,6 +48,7 @@ INLINE void NAMED(fold_vectors)(NUMBERS *to, const char *from, intptr_t apart, c
     UNROLLED for (int v = 0; v < vectors; v++) totals[v] = NAMED(nothing)(takes_max);
     for (intptr_t tap = 0; tap < taps->counts[position]; tap++) {
         const NUMBER weight = takes_max ? 1 : NAMED(weight_of)(taps, position, tap);
+        if (dtype == OWN_DTYPE && weight == 0) continue;
         UNROLLED for (int v = 0; v < vectors; v++) {
             const char *items = from + (tap * apart + v * LANES) * ITEM_BYTES(dtype);
             const NUMBERS values = NAMED(vector_at)(items, dtype);
@@ -73,6 +77,7 @@ INLINE void NAMED(fold_runs)(NUMBER *to, const char *from, intptr_t length, intp
     for (; i < length; i++) to[i] = takes_max ? -INFINITY : 0;
     for (intptr_t tap = 0; tap < taps->counts[position]; tap++) {
         const NUMBER weight = NAMED(weight_of)(taps, position, tap);
+        if (weight == 0) continue;
         for (i = 0; i < length; i++) {
             const NUMBER value = NAMED(item_at)(from, tap * apart + i * step, dtype);
             to[i] = NAMED(combined)(to[i], value, weight, takes_max);
@@ -89,8 +94,9 @@ INLINE void NAMED(fold_short_pixels)(NUMBER *to, const NUMBER *row, const mgb_ta
         for (intptr_t tap = 0; tap < taps->counts[x]; tap++) {
             const QUAD values = *(const QUAD *)(from + tap * channels);
             const __auto_type wins = (values > totals) | (values != values);
+            const NUMBER weight = NAMED(weight_of)(taps, x, tap);
             if (takes_max) totals = (QUAD)((wins & (__typeof__(wins))values) | (~wins & (__typeof__(wins))totals));
-            else totals += values * NAMED(weight_of)(taps, x, tap);
+            else totals += MASKED_VECTOR(values, NAMED(mask_of)(weight)) * weight;
         }
         *(QUAD *)(to + x * channels) = totals;
     }
@@ -125,8 +131,10 @@ INLINE void NAMED(fold_window)(NUMBER *to, const char *from, const mgb_resamplin
         const NUMBER weight = takes_max ? 1 : NAMED(weight_of)(&job->columns, column, tap);
         NAMED(fold_vectors)(parts, from + tap * step.column * ITEM_BYTES(dtype), step.row, &job->rows,
                             row, 2048, vectors, dtype, takes_max);
-        UNROLLED for (int v = 0; v < vectors; v++)
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            if (dtype == OWN_DTYPE) parts[v] = MASKED_VECTOR(parts[v], NAMED(mask_of)(weight));
             totals[v] = NAMED(all_combined)(totals[v], parts[v], weight, takes_max);
+        }
     }
     if (job->columns.divisors) {
         const NUMBER divisor = NAMED(divisor_of)(job, row, column);

@@ -17,7 +17,8 @@ typedef struct {
 } mgb_images;
 
 /* Position o combines counts[o] inputs from first[o] on, each times weights[o * most + k] if there
- * are weights. Weights and divisors have the type that arithmetic is done in. */
+ * are weights. One of weight zero adds nothing, whatever its value. Weights and divisors have the
+ * type that arithmetic is done in. */
 typedef struct {
     const intptr_t *first, *counts;
     const char *weights, *divisors;

@@ -3,6 +3,7 @@
 
 typedef struct {
     NUMBER xs[MGB_CHUNK], ys[MGB_CHUNK]; /* the coordinates, and then their fractions */
+    MASK column_masks[2][MGB_CHUNK], row_masks[2][MGB_CHUNK]; /* of the first and the second tap */
     chunk_taps taps;
 } NAMED(chunk);
 #define CHUNK NAMED(chunk)
@@ -83,7 +84,32 @@ INLINE int NAMED(find_taps)(CHUNK *restrict chunk, const mgb_sampling *job, int 
     return 0;
 }
 
-#define BLEND(a, b, c, d, x, y) (((a) * (1 - (x)) + (b) * (x)) * (1 - (y)) + ((c) * (1 - (x)) + (d) * (x)) * (y))
+/* A mask spares the sign, so that a finite value times zero is the same zero with it as without.
+ * The first weight is zero where the fraction of a coordinate just below 0 rounds up to 1. */
+INLINE void NAMED(find_masks)(MASK (*restrict masks)[MGB_CHUNK], const NUMBER *restrict fractions) {
+    const MASK sign = IS_FLOAT ? INT32_MIN : INT64_MIN;
+    EACH_PIXEL masks[0][i] = fractions[i] == 1 ? sign : -1, masks[1][i] = fractions[i] == 0 ? sign : -1;
+}
+
+INLINE NUMBER NAMED(masked)(NUMBER value, MASK mask) {
+    union { NUMBER number; MASK bits; } both = {value};
+    both.bits &= mask;
+    return both.number;
+}
+
+#define MIX(a, b, fraction) ((a) * (1 - (fraction)) + (b) * (fraction))
+#define BLEND(a, b, c, d, x, y) MIX(MIX(a, b, x), MIX(c, d, x), y)
+
+/* For pixel `i` of a chunk. Inside the image, the first tap always has some weight. */
+#define MASKED_MIX(masked, a, b, fractions, masks, i, is_inside) \
+    MIX((is_inside) ? (a) : masked(a, (masks)[0][i]), masked(b, (masks)[1][i]), (fractions)[i])
+
+INLINE NUMBER NAMED(masked_blend)(NUMBER a, NUMBER b, NUMBER c, NUMBER d, const CHUNK *chunk, int i,
+                                  int is_inside) {
+    const NUMBER top = MASKED_MIX(NAMED(masked), a, b, chunk->xs, chunk->column_masks, i, is_inside);
+    const NUMBER bottom = MASKED_MIX(NAMED(masked), c, d, chunk->xs, chunk->column_masks, i, is_inside);
+    return MASKED_MIX(NAMED(masked), top, bottom, chunk->ys, chunk->row_masks, i, is_inside);
+}
 
 /* Byte `index` of two words. */
 INLINE NUMBER NAMED(byte_of)(const uint32_t *words, int index, int dtype) {
@@ -124,8 +150,8 @@ INLINE void NAMED(blend_plane)(NUMBER *restrict to, const char *image, const CHU
             memcpy(&pairs[tap / 2][2 * i + tap % 2], tap_at(&chunk->taps, image, tap, i, is_inside),
                    sizeof(NUMBER) << is_inside);
     }
-    EACH_PIXEL to[i] = BLEND(pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i],
-                             pairs[1][2 * i + 1], chunk->xs[i], chunk->ys[i]);
+    EACH_PIXEL to[i] = NAMED(masked_blend)(pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i],
+                                           pairs[1][2 * i + 1], chunk, i, is_inside);
 }
 
 /* Pixels of three or four numbers. A fourth that is not one of theirs is overwritten by the next. */
@@ -137,8 +163,9 @@ INLINE void NAMED(blend_quads)(NUMBER *restrict to, const char *image, const CHU
             const NUMBER *pixel = (const NUMBER *)tap_at(&chunk->taps, image, tap, i, is_inside);
             taps[tap] = is_inside || channels == 4 ? *(const QUAD *)pixel : (QUAD){pixel[0], pixel[1], pixel[2]};
         }
-        const QUAD x = chunk->xs[i] - (QUAD){0}, y = chunk->ys[i] - (QUAD){0};
-        *(QUAD *)(to + i * channels) = BLEND(taps[0], taps[1], taps[2], taps[3], x, y);
+        const QUAD top = MASKED_MIX(MASKED_VECTOR, taps[0], taps[1], chunk->xs, chunk->column_masks, i, is_inside);
+        const QUAD bottom = MASKED_MIX(MASKED_VECTOR, taps[2], taps[3], chunk->xs, chunk->column_masks, i, is_inside);
+        *(QUAD *)(to + i * channels) = MASKED_MIX(MASKED_VECTOR, top, bottom, chunk->ys, chunk->row_masks, i, is_inside);
     }
 }
 
@@ -148,11 +175,12 @@ INLINE void NAMED(blend_long)(NUMBER *restrict to, const char *image, const CHUN
     for (int i = 0; i < count; i++) {
         const char *taps[4];
         UNROLLED for (int tap = 0; tap < 4; tap++) taps[tap] = tap_at(&chunk->taps, image, tap, i, is_inside);
-        for (intptr_t c = 0; c < channels; c++)
-            to[i * channels + c] =
-                BLEND(NAMED(item_at)(taps[0], c, dtype), NAMED(item_at)(taps[1], c, dtype),
-                      NAMED(item_at)(taps[2], c, dtype), NAMED(item_at)(taps[3], c, dtype),
-                      chunk->xs[i], chunk->ys[i]);
+        for (intptr_t k = 0; k < channels; k++) {
+            const NUMBER a = NAMED(item_at)(taps[0], k, dtype), b = NAMED(item_at)(taps[1], k, dtype);
+            const NUMBER c = NAMED(item_at)(taps[2], k, dtype), d = NAMED(item_at)(taps[3], k, dtype);
+            to[i * channels + k] = dtype == OWN_DTYPE ? NAMED(masked_blend)(a, b, c, d, chunk, i, is_inside)
+                                                      : BLEND(a, b, c, d, chunk->xs[i], chunk->ys[i]);
+        }
     }
 }
 
@@ -181,7 +209,7 @@ ROUTINE void NAMED(blend_with_fill)(NUMBER *restrict to, const char *image, cons
                 const intptr_t offset = chunk->taps.offsets[tap][i];
                 taps[tap] = offset == OUTSIDE ? (NUMBER)job->fill : NAMED(item_at)(image + offset, c, job->dtype);
             }
-            to[i * channels + c] = BLEND(taps[0], taps[1], taps[2], taps[3], chunk->xs[i], chunk->ys[i]);
+            to[i * channels + c] = NAMED(masked_blend)(taps[0], taps[1], taps[2], taps[3], chunk, i, 0);
         }
     }
 }
@@ -228,6 +256,10 @@ ROUTINE void NAMED(sample)(char *target, const char *image, char **placement,
         /* Loads that take two pixels at once need them side by side, so others take the long way. */
         const int spare = !job->is_linear ? 0 : has_neighbours ? channels == 3 : NEAR;
         const int is_inside = NAMED(find_taps)(&chunk, job, spare);
+        if (job->is_linear && (job->dtype == OWN_DTYPE || is_fill_rounded)) {
+            NAMED(find_masks)(chunk.column_masks, chunk.xs);
+            NAMED(find_masks)(chunk.row_masks, chunk.ys);
+        }
         for (intptr_t plane = 0; plane < planes; plane++) {
             const char *from = image + plane * plane_bytes;
             if (is_inside) prefetch_below(&chunk.taps, from, channels * item);

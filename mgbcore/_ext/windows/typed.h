@@ -6,6 +6,11 @@ typedef NUMBER NAMED(quad) __attribute__((vector_size(4 * sizeof(NUMBER)), align
 #define NUMBERS NAMED(numbers)
 #define QUAD NAMED(quad)
 
+/* Masks clear the bits of a value whose weight is zero, since NaN or infinity times zero is NaN. */
+typedef __typeof__(((NUMBERS){0} == 0)[0]) NAMED(mask);
+#define MASK NAMED(mask)
+#define MASKED_VECTOR(values, mask) ((__typeof__(values))((__typeof__((values) == 0))(values) & (mask)))
+
 #define OWN_DTYPE (IS_FLOAT ? MGB_FLOAT32 : MGB_FLOAT64)
 #define ITEM_BYTES(dtype) ((dtype) == OWN_DTYPE ? (intptr_t)sizeof(NUMBER) : 1)
 /* Runs a statement with `dtype` as a constant. */

@@ -26,6 +26,11 @@ template <class T, class Number> DEVICE T as_pixel(Number value) {
     }
 }
 
+// NaN or infinity times a weight of zero is zero too. Its sign is that of the CPU's product.
+template <class Number> DEVICE Number weighted(Number value, Number weight) {
+    return (weight == 0 ? copysign(Number(0), value) : value) * weight;
+}
+
 // A row of the table has the first input, their count, the divisor and then the weights.
 struct Taps {
     const float64* table;
@@ -41,7 +46,7 @@ DEVICE void resample(const Loop& loop, T* target, const T* image, Taps rows, Tap
     const float64 *down = rows.of(place.of[2]), *across = columns.of(place.of[3]);
     const auto combined = [](Number total, Number value, float64 weight, bool is_first) {
         if constexpr (TAKES_MAX) return is_first || value > total || value != value ? value : total;
-        else return total + value * Number(weight);
+        else return total + weighted(value, Number(weight));
     };
     Number total = 0;
     for (int64 x = 0; x < int64(across[1]); x++) {
@@ -111,11 +116,11 @@ DEVICE void sample(const Loop& loop, T* target, const T* image, const int64* ind
         return (row | column) < 0 ? fill : Number(image[row * height.stride + column * width.stride]);
     };
     const auto blend = [&](int down) {
-        return tap(down, 0) * (1 - columns.fraction) + tap(down, 1) * columns.fraction;
+        return weighted(tap(down, 0), 1 - columns.fraction) + weighted(tap(down, 1), columns.fraction);
     };
     if constexpr (!IS_LINEAR) target[place.of[0]] = as_pixel<T>(tap(0, 0));
     else if ((columns.taps[0] & columns.taps[1]) < 0 || (rows.taps[0] & rows.taps[1]) < 0) target[place.of[0]] = as_pixel<T>(fill);
-    else target[place.of[0]] = as_pixel<T>(blend(0) * (1 - rows.fraction) + blend(1) * rows.fraction);
+    else target[place.of[0]] = as_pixel<T>(weighted(blend(0), 1 - rows.fraction) + weighted(blend(1), rows.fraction));
 }
 
 struct Window {
