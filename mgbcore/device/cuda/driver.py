@@ -7,8 +7,14 @@ from typing import Any
 import cupy as cupy
 
 INCLUDE = Path(__file__).with_name("include")
-# CuPy's own compiler front end would flush subnormal numbers to zero.
-_OPTIONS = ("--std=c++17", "--fmad=false", f"--include-path={INCLUDE}")
+# CuPy's own compiler front end would flush subnormal numbers to zero. Before 13.2, NVRTC takes a
+# generic lambda for a host function unless it is told otherwise.
+_OPTIONS = (
+    "--std=c++17",
+    "--fmad=false",
+    "--device-as-default-execution-space",
+    f"--include-path={INCLUDE}",
+)
 
 
 def gpu_count() -> int:
