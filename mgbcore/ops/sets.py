@@ -16,7 +16,7 @@ from mgbcore.ops.logic import logical_not
 from mgbcore.ops.operator import ArrayLike
 from mgbcore.ops.scans import cumulative_sum, diff
 from mgbcore.ops.shapes import lengths_of, shape_of
-from mgbcore.ops.sorting import argsort, sort
+from mgbcore.ops.sorting import argsort, sort, sortable
 from mgbcore.ops.spec import Spec
 
 
@@ -93,7 +93,18 @@ class Isin(LibraryOperator):
         return Spec(x.shape, np.bool)
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
-        out[...] = xp.isin(*inputs)
+        x, candidates = inputs
+        if xp is np:
+            out[...] = np.isin(x, candidates)
+            return
+        # CuPy would compare two dtypes by the rules of C++.
+        common = np.result_type(x.dtype, candidates.dtype)
+        fits_no_integer = common.kind == "f" and {x.dtype.kind, candidates.dtype.kind} == {"i", "u"}
+        dtype = np.int64 if fits_no_integer else common
+        x, candidates = (operand.astype(dtype, copy=False) for operand in inputs)
+        found = xp.isin(x, sortable(xp, candidates))
+        # What is negative as an int64 lies outside the range that the two dtypes share.
+        out[...] = found & (x >= 0) if fits_no_integer else found
 
 
 def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Tensor:

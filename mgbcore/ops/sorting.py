@@ -36,7 +36,7 @@ class Sort(LibraryOperator):
         return Spec(x.shape, x.dtype)
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
-        out[...] = _sortable(xp, inputs[0])
+        out[...] = sortable(xp, inputs[0])
         if xp is np and self.stable and _has_distinct_equals(out):
             out.sort(self.axis, stable=True)
         else:
@@ -49,7 +49,7 @@ class Sort(LibraryOperator):
         return [apply(scatter, zero_gradient(upstream), upstream, order)]
 
 
-def _sortable(xp: Any, x: Any) -> Any:
+def sortable(xp: Any, x: Any) -> Any:
     """CuPy sorts floats by their bits, which would put a NaN with a sign first."""
     return x if xp is np or x.dtype.kind != "f" else xp.where(x != x, x.dtype.type(np.nan), x)
 
@@ -77,7 +77,7 @@ class Argsort(Sort):
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         kind = "stable" if self.stable else None
-        out[...] = xp.argsort(_sortable(xp, inputs[0]), self.axis, kind=kind)
+        out[...] = xp.argsort(sortable(xp, inputs[0]), self.axis, kind=kind)
 
 
 def argsort(
@@ -115,7 +115,7 @@ class ArgsortEnd(LibraryOperator):
         (x,) = inputs
         end = np.s_[..., -self.k :] if self.is_last else np.s_[..., : self.k]
         if xp is not np or 4 * self.k > x.shape[-1]:
-            out[...] = xp.argsort(_sortable(xp, x), kind="stable")[end]
+            out[...] = xp.argsort(sortable(xp, x), kind="stable")[end]
             return
         chosen = np.sort(np.argpartition(x, -self.k if self.is_last else self.k - 1)[end])
         values = np.take_along_axis(x, chosen, -1)

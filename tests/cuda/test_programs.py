@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from tests.support import assert_same, ramp, tensor
+from tests.support import assert_like_numpy, assert_same, ramp, tensor
 
 CPU, GPU, SIDE = map(mg.Device, ("cpu", "cuda", "cuda:0:1"))
 
@@ -139,6 +139,22 @@ def test_sort_scan_and_matmul_call_cupy_in_order():
     for run in (function, mg.compile(function)):
         assert run(tensor(x)).device is SIDE
         assert_same(run(tensor(x)), np.sort(x)[:, ::-1] @ x.cumsum(0).T)
+
+
+@pytest.mark.parametrize(
+    ("x", "candidates"),
+    [
+        (np.array([1.0, np.nan, 3]), np.array([-np.nan, 1, 2])),
+        (np.uint32([3, 2**32 - 1]), np.int32([-2, -1, 3])),
+        (np.int32([-1, 5]), np.uint32([2**32 - 1, 5])),
+        (np.int64([2**24 + 1, 2**24]), np.float32([2**24])),
+        (np.int64([-1, 2**60, 2**60 + 1]), np.uint64([2**64 - 1, 2**60])),
+        (np.uint64([2**64 - 1, 2**60, 7]), np.int8([-1, 7])),
+        (np.complex64([1, 1j, 2]), np.float64([0, 1])),
+    ],
+)
+def test_isin_compares_as_numpy_does(x, candidates):
+    assert_like_numpy(np.isin, x, candidates)
 
 
 def test_what_runs_in_numpy_writes_back():
