@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import mgbcore as mg
-from asv_bench import in_torch
+from asv_bench import in_cupy, in_torch
 from asv_bench.benchmarks import workloads
 
 ROUNDS, BURST = 5, 10
@@ -47,7 +47,8 @@ def print_header(*cells):
 def copies():
     print_header("copy", "Plain copy, µs", "CuPy", "PyTorch", "mgbcore", "Of a plain copy's speed")
     for name, (shape, dtype, change) in (workloads.PERMUTATIONS | workloads.SLICES).items():
-        x = cupy.random.randint(0, 256, (COPY_SCALE * shape[0], *shape[1:]), "u1").astype(dtype)
+        x = cupy.asarray(workloads.random_array((COPY_SCALE * shape[0], *shape[1:]), "u1"))
+        x = x.astype(dtype)
         view = x.transpose(change) if name in workloads.PERMUTATIONS else x[change]
         out, ours = cupy.ascontiguousarray(view), mg.asarray(view)
         assert cupy.array_equal(cupy.from_dlpack(mg.ascontiguous(ours)), out)
@@ -84,24 +85,15 @@ def indexing():
             in_torch.INDEXING[name], *map(torch.from_dlpack, [cupy.asarray(want), *on_gpu])
         )
         times = best_times({
-            "CuPy": partial(in_numpy, *on_gpu),
+            "CuPy": partial(in_cupy.INDEXING[name], *on_gpu),
             "PyTorch": partial(deterministic, theirs) if "scatter" in name else theirs,
             "mgbcore": partial(in_numpy, *ours),
         })  # fmt: skip
         print_row(name, *times.values(), f"{times['PyTorch'] / times['mgbcore']:.2f}")
 
 
-def normalized_in_cupy(mean, std, crops):
-    return (crops.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255 - mean) / std
-
-
 def pipelines():
     print_header("pipeline", "CuPy, µs", "PyTorch", "mgbcore", "Ratio to CuPy")
-    normalized = partial(normalized_in_cupy, *map(cupy.asarray, (workloads.MEAN, workloads.STD)))
-    in_cupy = {
-        "normalize": lambda x: normalized(x[:, 16:-16, 16:-16]),
-        "augment": lambda *xs: normalized(workloads.cropped(cupy, *xs)),
-    }
     for name, (make, in_numpy) in workloads.PIPELINES.items():
         arrays = make()
         on_gpu = list(map(cupy.asarray, arrays))
@@ -110,7 +102,7 @@ def pipelines():
         np.testing.assert_allclose(ours(), in_numpy(*arrays), rounding, rounding, strict=True)
         with torch.device("cuda"):
             times = best_times({
-                "CuPy": partial(in_cupy.get(name, in_numpy), *on_gpu),
+                "CuPy": partial(in_cupy.PIPELINES[name], *on_gpu),
                 "PyTorch": partial(in_torch.PIPELINES[name], *map(torch.from_dlpack, on_gpu)),
                 "mgbcore": ours,
             })  # fmt: skip

@@ -82,7 +82,7 @@ def _set(x, key, values):
     return x
 
 
-def _at(ufunc):
+def at(ufunc):
     def update(x, *indices_and_values):
         ufunc.at(x, indices_and_values[:-1], indices_and_values[-1])
         return x
@@ -105,9 +105,9 @@ INDEXING = {
     "mask_select": (_values_and_mask, lambda x, mask: x[mask]),
     "scatter_set_masked": (_masked_to_update, _set),
     "scatter_set_rows": (_rows_to_update, _set),
-    "scatter_add_rows": (_rows_to_update, _at(np.add)),
-    "scatter_max_rows": (_rows_to_update, _at(np.maximum)),
-    "scatter_add_points": (_points_to_update, _at(np.add)),
+    "scatter_add_rows": (_rows_to_update, at(np.add)),
+    "scatter_max_rows": (_rows_to_update, at(np.maximum)),
+    "scatter_add_points": (_points_to_update, at(np.add)),
     "concat_narrow": (
         lambda: [random_array((scaled(1_500_000), width)) for width in (3, 3, 1)],
         lambda *xs: np.concatenate(xs, 1),
@@ -156,14 +156,14 @@ def embedding_bag(table, ids, weight):
     return (table[ids] * weight[:, :, None]).sum(1)
 
 
-def birds_eye_view(points):
+def birds_eye_view(points, add=np.add):
     """The mean point of each ground cell."""
     near = points[(np.abs(points[:, 0]) < 40) & (np.abs(points[:, 1]) < 40)]
     cell = ((near[:, :2] + 40) * 6).astype(np.int32)
     total = np.zeros((481, 481, 4), np.float32, like=points)
     count = np.zeros((481, 481), np.float32, like=points)
-    np.add.at(total, (cell[:, 0], cell[:, 1]), near)
-    np.add.at(count, (cell[:, 0], cell[:, 1]), np.float32(1))
+    add.at(total, (cell[:, 0], cell[:, 1]), near)
+    add.at(count, (cell[:, 0], cell[:, 1]), np.float32(1))
     return (total / np.maximum(count, 1)[:, :, None]).transpose(2, 0, 1).copy()
 
 
