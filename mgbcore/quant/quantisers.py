@@ -4,8 +4,8 @@ import math
 
 from mgbcore._ext.tensor import Tensor
 from mgbcore.device.records import record
-from mgbcore.ops import arithmetic
 from mgbcore.ops.copies import converted
+from mgbcore.ops.numpy_ufuncs import Exp2
 from mgbcore.ops.operands import as_floats, as_integer, as_reals, widened
 from mgbcore.ops.operator import ArrayLike, Gradients, Operator
 from mgbcore.ops.reductions import rounded
@@ -92,7 +92,7 @@ class Tqt(Quantiser):
 
     def terms(self, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The step, then the level before and after rounding."""
-        step = arithmetic.pow(2, scale)
+        step = Exp2()(scale)  # CUDA's `pow` is not exact for whole exponents
         exact = x / _fitted(step, x)
         return step, exact, self.clipped(round_half_away(exact))
 
