@@ -120,6 +120,12 @@ def test_show_config(capsys):
     assert f"instruction set: {simd.current_level()}" in printed
 
 
+def test_show_config_in_a_build_that_is_not_installed(capsys, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.Distribution.discover", lambda **_: iter(()))
+    mg.show_config()
+    assert "mgbcore (not installed), NumPy" in capsys.readouterr().out
+
+
 def test_the_environment_lowers_the_instruction_set():
     printed = run_python("import mgbcore as mg; mg.show_config()", MGBCORE_SIMD="baseline")
     assert "instruction set: baseline" in printed
