@@ -58,6 +58,8 @@ def cupy(pytestconfig, tmp_path_factory):
     if pytestconfig.option.device != "cuda":
         from tests.cuda import stand_in
 
+        # What the stand-in compiles is no machine code, and NVRTC must see each kernel afresh.
+        os.environ["MGBCORE_KERNEL_CACHE"] = ""
         folder = os.environ.get("MGBCORE_TEST_KERNELS") or tmp_path_factory.mktemp("kernels")
         driver.cupy = stand_in.create(folder, compiles_for_gpus=pytestconfig.option.device == "cpu")
     elif pytestconfig.option.no_pool:

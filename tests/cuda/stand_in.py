@@ -23,7 +23,7 @@ from tests.cuda.host_kernels import HostCompiler
 
 GPUS = 2
 ARCHITECTURES = ("80", "90")
-ARRAY_FUNCTIONS = ("argsort", "cumprod", "cumsum", "isin", "matmul", "searchsorted", "where")
+ARRAY_FUNCTIONS = ("argsort", "cumprod", "cumsum", "matmul", "searchsorted", "where")
 LARGEST_BLOCK = 1 << 32
 
 _lock = threading.RLock()
@@ -246,6 +246,14 @@ def array_over(shape, dtype, pointer, strides):
     return np.ndarray(shape, dtype, (ctypes.c_char * nbytes).from_address(start), offset, strides)
 
 
+def isin(x, candidates):
+    """CuPy searches the candidates after a radix sort, which puts a NaN with a sign first."""
+    assert x.dtype == candidates.dtype, "CuPy would promote as C++ does"
+    if candidates.dtype.kind == "f":
+        assert not np.signbit(candidates[np.isnan(candidates)]).any(), "the search would go astray"
+    return np.isin(x, candidates)
+
+
 @locked
 def memcpy_async(target, source, nbytes, kind, handle):
     stream = _streams[handle]
@@ -271,7 +279,7 @@ class Nvrtc:
         return arguments
 
     def compileProgram(self, program, options):
-        for architecture in self.architectures:
+        for architecture in self.architectures if program[0] else ():
             own = [*options[:-1], f"--gpu-architecture=sm_{architecture}"]
             self.compiling.append(self.pool.submit(self._compile, program, own))
 
@@ -292,6 +300,8 @@ class Nvrtc:
 
     def getCUBIN(self, program):
         return program[0].encode()
+
+    getPTX = getCUBIN
 
     def destroyProgram(self, program):
         pass
@@ -343,6 +353,7 @@ def create(folder, *, compiles_for_gpus):
     return SimpleNamespace(
         cuda=cuda,
         empty=Array,
+        isin=isin,
         ndarray=array_over,
         **{name: getattr(np, name) for name in ARRAY_FUNCTIONS},
         get_default_memory_pool=lambda: pool,

@@ -1,20 +1,19 @@
 """CuPy, and compiling a kernel's source with it."""
 
-from functools import lru_cache
+import hashlib
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import cupy as cupy
 
+from mgbcore.device.cuda import disk_cache
+
 INCLUDE = Path(__file__).with_name("include")
 # CuPy's own compiler front end would flush subnormal numbers to zero. Before 13.2, NVRTC takes a
 # generic lambda for a host function unless it is told otherwise.
-_OPTIONS = (
-    "--std=c++17",
-    "--fmad=false",
-    "--device-as-default-execution-space",
-    f"--include-path={INCLUDE}",
-)
+_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 
 
 def gpu_count() -> int:
@@ -37,16 +36,34 @@ def require_gpu(number: int) -> None:
 
 def compile_source(source: str, architecture: str) -> bytes:
     """Machine code for an architecture such as "90". This needs no GPU."""
+    options = (*_OPTIONS, f"--gpu-architecture=sm_{architecture}")
+    key = repr((source, options, _headers_digest(), _nvrtc_version())).encode()
+    return disk_cache.kept(key, partial(_run_nvrtc, source, options, cupy.cuda.nvrtc.getCUBIN))
+
+
+def _run_nvrtc(source: str, options: tuple[str, ...], get_output: Callable[[Any], bytes]) -> bytes:
     nvrtc = cupy.cuda.nvrtc
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
     try:
-        nvrtc.compileProgram(program, (*_OPTIONS, f"--gpu-architecture=sm_{architecture}"))
-        return bytes(nvrtc.getCUBIN(program))
+        nvrtc.compileProgram(program, (f"--include-path={INCLUDE}", *options))
+        return bytes(get_output(program))
     except nvrtc.NVRTCError:
         log = nvrtc.getProgramLog(program)
         raise RuntimeError(f"NVRTC could not compile a kernel:\n{log}\n{source}") from None
     finally:
         nvrtc.destroyProgram(program)
+
+
+@cache
+def _headers_digest() -> str:
+    headers = [(path.name, path.read_bytes()) for path in sorted(INCLUDE.glob("*.cuh"))]
+    return hashlib.sha256(repr(headers).encode()).hexdigest()
+
+
+@cache
+def _nvrtc_version() -> bytes:
+    """The banner of an empty program, which has the patch level that `getVersion` leaves out."""
+    return _run_nvrtc("", (), cupy.cuda.nvrtc.getPTX)
 
 
 @lru_cache(maxsize=4096)
