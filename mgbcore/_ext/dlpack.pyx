@@ -193,9 +193,14 @@ cdef Tensor wrap(Borrowed borrowed, DLTensor* described, bint writable):
         raise TypeError(f"from_dlpack: no dtype matches DLPack kind {described.kind} "
                         f"with {described.lanes} lanes of {described.bits} bits")
     cdef TensorLayout layout = new_layout(DATA_TYPES.index(data_type))
+    cdef int64_t stride
     cdef int axis
     for axis in range(described.ndim):
-        layout.append(described.shape[axis], described.strides[axis] if described.strides else 0)
+        stride = described.strides[axis] if described.strides else 0
+        if is_on_gpu(described.device_type):
+            # CuPy up to 14.2 divides a negative stride by the item size as if it had no sign.
+            stride = <int64_t>(<uint64_t>stride * <uint64_t>layout.itemsize) // layout.itemsize
+        layout.append(described.shape[axis], stride)
     if not described.strides:
         layout.make_row_major()
     cdef char* data = <char*>described.data + described.byte_offset
