@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,13 @@ class OtherKinds:
         self._containers: list[tuple[Any, Any]] = []  # (the caller's, our copy)
 
     @property
+    def given(self) -> Iterable[Any]:
+        """The caller's arrays and containers."""
+        return self._originals.values()
+
+    @property
     def has_torch(self) -> bool:
-        return any(map(_is_torchs, self._originals.values()))
+        return any(map(_is_torchs, self.given))
 
     def converted(self, arguments: Any) -> Any:
         converted = mapped(self._as_numpys, arguments, self._containers)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, overload
 
-from mgbcore._ext import stand_ins
+from mgbcore._ext import stand_ins, trees
 from mgbcore._ext.compiled import Call, Verdict, WatchedFunction, look_at, watch
 from mgbcore._ext.containers import mapped
 from mgbcore._ext.watcher import call_watched
@@ -18,6 +18,7 @@ from mgbcore.capture.account import Accountant, Explanation, StrictAccountant
 from mgbcore.capture.boundary import in_kind_of, paired_with_out
 from mgbcore.capture.deferrer import Deferrer, new_tables
 from mgbcore.capture.invocation import Invocation, Rehearsal
+from mgbcore.device.backends import hand_back
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.twins import callees
 
@@ -152,6 +153,7 @@ class CompiledFunction(WatchedFunction):
         returned, pairs = paired_with_out(result, out)
         for target, source in pairs:
             call_watched(operator.setitem, target, ..., source)
+        hand_back(trees.flatten(returned)[1])
         return returned
 
 

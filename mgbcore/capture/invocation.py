@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from mgbcore._ext import trees
 from mgbcore._ext.compiled import Call, Verdict, holds_tensor
 from mgbcore._ext.containers import mapped
 from mgbcore._ext.convert import as_tensor
@@ -10,6 +11,7 @@ from mgbcore.capture.account import RETURNED, Accountant
 from mgbcore.capture.boundary import OtherKinds, in_kind_of, paired_with_out
 from mgbcore.capture.deferrer import Deferrer
 from mgbcore.capture.indexing import assign_to_view
+from mgbcore.device.backends import hand_back
 
 
 class Invocation:
@@ -42,8 +44,7 @@ class Invocation:
             if self.watcher is not None:
                 self.watcher.finish("the function raised")
         finally:
-            if self._kinds is not None:
-                self._kinds.update_containers()
+            self._return_arguments()
 
     def end(self, made: list[Any]) -> Any:
         """What the caller gets. The list holds our only reference to the function's result."""
@@ -62,12 +63,19 @@ class Invocation:
             self._judge(self.watcher)
             if self.watcher.insists:  # then truth values are deferred too
                 (result,) = self.watcher.realized((result,), RETURNED)
+        self._return_arguments()
         if self._kinds is not None:
-            self._kinds.update_containers()
             return result if self._out is not None else self._kinds.restored(result)
         if self._out is None and holds_tensor(result):
             return mapped(functools.partial(in_kind_of, self._call.first), result)
         return result
+
+    def _return_arguments(self) -> None:
+        if self._out is not None:
+            hand_back(trees.flatten(self._out)[1])
+        if self._kinds is not None:
+            hand_back(self._kinds.given)
+            self._kinds.update_containers()
 
     def _write_to_out(self, made: list[Any]) -> None:
         """A result that nothing else holds is then computed there, and nowhere else."""

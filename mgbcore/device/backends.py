@@ -65,6 +65,14 @@ def borrow_from_gpu(owner: object, gpu: int) -> tuple[object, Device]:
     return borrow(owner, gpu), device
 
 
+def hand_back(arrays: Iterable[object]) -> None:
+    """Ends a call that was given these arrays: their libraries' streams wait for our work."""
+    if _has_used_cuda():
+        from mgbcore.device.cuda import exchange
+
+        exchange.hand_back(arrays)
+
+
 def transferred(x: Tensor, device: Device) -> Tensor:
     """A copy of a dense tensor in another memory."""
     require_cupy(device)

@@ -14,6 +14,7 @@ from mgbcore._ext.convert import as_tensor
 from mgbcore._ext.dtypes import as_dtype
 from mgbcore._ext.kinds import in_callers_kind
 from mgbcore._ext.tensor import Tensor
+from mgbcore.device.backends import hand_back
 from mgbcore.device.device import as_device
 from mgbcore.graph.autodiff import replay
 from mgbcore.graph.graph import Graph
@@ -129,9 +130,11 @@ class Program:
             results = handed_over([values[x] for x in self._graph.outputs], out)
         elif out is None:
             results = in_callers_kind(self._run(tensors, None), arrays)
+            hand_back(arrays)
         else:
             self._run(tensors, out)
             results = trees.flatten(out)[1]
+            hand_back(arrays + results)
         return trees.unflatten(self._graph._results, results)
 
     def plan(self, /, *args: Any) -> MemoryPlan:

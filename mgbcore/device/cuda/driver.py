@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import cupy as cupy
+from cupy_backends.cuda.stream import get_default_stream_ptr
 
 from mgbcore.device.cuda import disk_cache
 
@@ -32,6 +34,14 @@ def require_gpu(number: int) -> None:
         ) from None
     if number >= count:
         raise RuntimeError(f"cuda:{number} does not exist; the number of GPUs is {count}")
+
+
+def legacy_stream() -> Any:
+    """The default stream that all threads share, even if CuPy is set to give each its own."""
+    handle = cupy.cuda.runtime.streamLegacy
+    if get_default_stream_ptr() == handle:
+        return cupy.cuda.Stream.null  # whose free blocks the caller's own CuPy code shares
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
 def compile_source(source: str, architecture: str) -> bytes:

@@ -1,5 +1,7 @@
 """Shares a GPU's memory with other libraries, whose streams take the place of ours."""
 
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 from mgbcore._ext.tensor import Tensor
@@ -8,7 +10,7 @@ from mgbcore.device.cuda.memory import Memory
 from mgbcore.device.cuda.streams import DEFAULT, queue_of
 
 # Stream numbers in DLPack and in the CUDA array interface. Larger ones are handles.
-NO_STREAM, LEGACY_STREAM = -1, 1
+NO_STREAM, LEGACY_STREAM, PER_THREAD_STREAM = -1, 1, 2
 
 
 def with_gpu_current(gpu: int) -> Any:
@@ -43,9 +45,43 @@ def lend(tensor: Tensor, stream: int | None) -> None:
         memory.stranger_on = default.gpu
 
 
-def as_cupy(producer: object) -> Any:
+def hand_back(arrays: Iterable[object]) -> None:
+    """Makes the current stream of each CuPy or PyTorch array wait for our work on that array.
+
+    The default stream already follows all work on borrowed memory.
+    """
+    for gpu, stream in set(filter(None, map(_current_stream, arrays))):
+        if stream > PER_THREAD_STREAM:  # CUDA itself orders the default streams
+            with (default := queue_of(gpu, DEFAULT)):
+                event = default.record().event
+                driver.cupy.cuda.runtime.streamWaitEvent(stream, event.ptr)
+
+
+def _current_stream(array: Any) -> tuple[int, int] | None:
+    """The GPU of another library's array, and the stream that the library would use there."""
+    if isinstance(array, driver.cupy.ndarray):
+        return array.device.id, driver.cupy.cuda.get_current_stream(array.device.id).ptr
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor) and array.is_cuda:
+        return array.device.index, torch.cuda.current_stream(array.device).cuda_stream
+    return None
+
+
+def as_cupy(producer: Any) -> Any:
     """An array that speaks DLPack, over the memory of one that has the CUDA array interface."""
-    return driver.cupy.asarray(producer)
+    _, is_read_only = producer.__cuda_array_interface__["data"]
+    array = driver.cupy.asarray(producer)
+    return _ReadOnly(array) if is_read_only else array
+
+
+class _ReadOnly:
+    """CuPy has no read-only arrays, but memory that comes in a legacy capsule is never written."""
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.__dlpack_device__ = array, array.__dlpack_device__
+
+    def __dlpack__(self, *, stream: int, max_version: object = None) -> Any:
+        return self._array.__dlpack__(stream=stream)
 
 
 def cupy_view(x: Tensor) -> Any:
@@ -53,4 +89,6 @@ def cupy_view(x: Tensor) -> Any:
     cuda = driver.cupy.cuda
     low, high = (end * x.itemsize for end in x.layout.span)
     memory = cuda.UnownedMemory(x._address + low, high - low, None, x.device.gpu)
-    return driver.cupy.ndarray(x.shape, x.dtype, cuda.MemoryPointer(memory, -low), x.strides)
+    # CuPy's matmul refuses a negative stride on a batch axis that it broadcasts.
+    strides = [abs(step) if n == 1 else step for n, step in zip(x.shape, x.strides, strict=True)]
+    return driver.cupy.ndarray(x.shape, x.dtype, cuda.MemoryPointer(memory, -low), strides)

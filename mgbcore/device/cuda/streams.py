@@ -38,7 +38,9 @@ class Queue:
         cuda = driver.cupy.cuda
         self.gpu, self._device = gpu, cuda.Device(gpu)
         with self._device:
-            self.stream = cuda.Stream.null if number == DEFAULT else cuda.Stream(non_blocking=True)
+            self.stream = (
+                driver.legacy_stream() if number == DEFAULT else cuda.Stream(non_blocking=True)
+            )
         self._numbers = itertools.count(1)
         self._followed: dict[Queue, int] = {}
 
