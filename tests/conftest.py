@@ -52,19 +52,17 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def cupy(pytestconfig, tmp_path_factory):
-    """What the CUDA back end calls, which is the real one only with `--device cuda`."""
-    from mgbcore.device.cuda import driver
-
+    """CuPy, which has a real GPU under it only with `--device cuda`."""
     if pytestconfig.option.device != "cuda":
         from tests.cuda import stand_in
 
-        # What the stand-in compiles is no machine code, and NVRTC must see each kernel afresh.
-        os.environ["MGBCORE_KERNEL_CACHE"] = ""
         folder = os.environ.get("MGBCORE_TEST_KERNELS") or tmp_path_factory.mktemp("kernels")
-        driver.cupy = stand_in.create(folder, compiles_for_gpus=pytestconfig.option.device == "cpu")
-    elif pytestconfig.option.no_pool:
-        driver.cupy.cuda.set_allocator(None)
-    return driver.cupy
+        return stand_in.start(folder, compiles_for_gpus=pytestconfig.option.device == "cpu")
+    import cupy
+
+    if pytestconfig.option.no_pool:
+        cupy.cuda.set_allocator(None)
+    return cupy
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,4 +1,4 @@
-"""These tests run on a GPU with `--device cuda`, and otherwise on the stand-in for CuPy."""
+"""These tests run on a GPU with `--device cuda`, and otherwise on the stand-in for one."""
 
 import sys
 
@@ -7,6 +7,14 @@ import pytest
 from tests import support
 
 collect_ignore_glob = [] if sys.platform == "linux" else ["*"]
+
+
+def pytest_configure(config):
+    """The test modules import CuPy as they are collected."""
+    if sys.platform == "linux" and config.option.device != "cuda":
+        from tests.cuda import stand_in
+
+        stand_in.install()
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +35,7 @@ def real_gpu(pytestconfig):
 def stand_in(pytestconfig):
     if pytestconfig.option.device == "cuda":
         pytest.skip("needs the stand-in's record")
-    from tests.cuda import stand_in
+    from tests.cuda import simulated_cuda
 
-    stand_in.log.clear()
-    return stand_in
+    simulated_cuda.log.clear()
+    return simulated_cuda

@@ -66,11 +66,21 @@ class HostKernel:
         count = library.describe(sizes, kinds)
         self.sizes, self.kinds = sizes[:count], kinds.value.decode()
 
-    def run(self, blocks, threads, arguments):
+    def check(self, arguments):
         """Takes the arguments as CuPy does: an int is 64 bits, and an array has one item."""
         values = [np.array(x, np.int64 if type(x) is int else None) for x in arguments]
         assert [x.nbytes for x in values] == self.sizes
         assert {x.size for x in values} == {1}
+
+    def pointers_in(self, arguments):
+        """Those that the kernel only reads through, and those that it may write through."""
+        slots = ctypes.cast(arguments, ctypes.POINTER(ctypes.POINTER(ctypes.c_size_t)))
+        return [
+            [slots[n][0] for n, kind in enumerate(self.kinds) if kind == wanted and slots[n][0]]
+            for wanted in "rw"
+        ]
+
+    def run(self, blocks, threads, arguments):
+        """`arguments` is the address of an array of their addresses, as the driver takes it."""
         assert 0 < blocks < 2**31
-        addresses = (ctypes.c_void_p * len(values))(*(x.ctypes.data for x in values))
-        self.library.launch(blocks, threads, addresses)
+        self.library.launch(blocks, threads, ctypes.c_void_p(arguments))

@@ -1,249 +1,142 @@
-"""The part of CuPy that mgbcore calls, on the host, with a record of what is ordered after what.
+"""Runs the real CuPy without a GPU, over `simulated_cuda`.
 
-Work is done at once, but each stream has a vector clock that only events and synchronisation
-advance. Two accesses to one block, of which one writes, must be ordered by those clocks; a block
-keeps its history when the pool hands it out again. The pool follows CuPy's: a free list for each
-stream. A copy to the host arrives only once the host has waited for it.
+Its pools, streams, DLPack, argument checks and marshalling are all at work. mgbcore's kernels are
+built for the host. CuPy's own are launched but do nothing, so NumPy fills in what mgbcore asks of
+them, and a test gets a CuPy array's values from `cupy.asarray`.
 """
 
-import ctypes
 import itertools
-import random
-import threading
-from bisect import bisect_right, insort
-from collections import Counter, defaultdict
+import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import wraps
+from functools import cache
 from types import SimpleNamespace
 
-import cupy
 import numpy as np
 
-from tests.cuda.host_kernels import HostCompiler
+from tests.cuda import simulated_cuda
+from tests.cuda.rerouting import reroute
+from tests.cuda.simulated_cuda import current_gpu, locked, stream_at
 
-GPUS = 2
 ARCHITECTURES = ("80", "90")
-ARRAY_FUNCTIONS = ("argsort", "cumprod", "cumsum", "matmul", "searchsorted", "where")
-LARGEST_BLOCK = 1 << 32
 
-_lock = threading.RLock()
-_current = threading.local()
-_coin = random.Random(0)
-_host_clock = Counter()
-_arrivals = []  # (stream, time, address, bytes) of the copies that are on their way to the host
-_blocks = []
-_free_blocks = defaultdict(list)
-_streams = {}
-log = []  # (what, stream)
+_handles = itertools.count(1)
+_modules = {}  # (source, GPU) by handle
+_kernels = {}  # (name, GPU, host's kernel) by handle
+_compilers = []
 
 
-class HazardError(AssertionError):
-    pass
+@cache
+def install():
+    """Comes before CuPy is imported."""
+    os.environ["CUPY_ACCELERATORS"] = ""  # CUB would call the real runtime
+    # What the stand-in compiles is no machine code, and NVRTC must see each kernel afresh.
+    os.environ["MGBCORE_KERNEL_CACHE"] = ""
+    driver = {
+        "funcGetAttribute": lambda attribute, function: 1024,
+        "launchKernel": _launch,
+        "moduleGetFunction": _get_function,
+        "moduleLoadData": _load_module,
+        "moduleUnload": _modules.pop,
+    }
+    reroute(simulated_cuda.RUNTIME | driver)
 
 
-def locked(function):
-    @wraps(function)
-    def under_lock(*args, **kwargs):
-        with _lock:
-            return function(*args, **kwargs)
+def start(folder, *, compiles_for_gpus):
+    """The `cupy` module, ready for use. Kernels that are built for the host go in the folder."""
+    install()
+    import cupy
 
-    return under_lock
+    from mgbcore.device.cuda import driver
+    from tests.cuda.host_kernels import HostCompiler
 
-
-class Device:
-    compute_capability = ARCHITECTURES[-1]
-
-    def __init__(self, number):
-        self.number = number
-
-    def __enter__(self):
-        vars(_current).setdefault("gpus", []).append(self.number)
-
-    def __exit__(self, *error):
-        _current.gpus.pop()
-
-    @locked
-    def synchronize(self):
-        for stream in list(_streams.values()):
-            if stream.gpu == self.number:
-                stream.synchronize()
+    _compilers.append(HostCompiler(folder))
+    cupy.cuda.nvrtc = Nvrtc(cupy.cuda.nvrtc, ARCHITECTURES if compiles_for_gpus else ())
+    driver.load_kernel = _with_checked_arguments(driver.load_kernel)
+    _track_the_pool(cupy)
+    _empty_cupys_kernels(cupy)
+    _fill_in_library_calls(cupy)
+    for name in ("argsort", "cumsum"):
+        _fill_in_method(cupy, name)
+    return cupy
 
 
-def current_gpu():
-    return (getattr(_current, "gpus", None) or [0])[-1]
+def _load_module(binary):
+    _modules[handle := next(_handles)] = binary.decode(), current_gpu()
+    return handle
 
 
-class Stream:
-    _handles = itertools.count(100)
-
-    def __init__(self, *, non_blocking):
-        self.gpu, self.ptr, self.clock = current_gpu(), next(self._handles), Counter()
-        _streams[self.ptr] = self
-
-    def use(self):
-        assert self.gpu == current_gpu()
-        vars(_current).setdefault("streams", {})[self.gpu] = self
-
-    @locked
-    def record(self, event):
-        assert event.gpu == self.gpu
-        self.clock |= _host_clock
-        event.clock = self.clock.copy()
-        return event
-
-    @locked
-    def wait_event(self, event):
-        self.clock |= event.clock
-        log.append(("wait", self))
-
-    @locked
-    def synchronize(self):
-        _host_reaches(self.clock)
-        log.append(("synchronize", self))
-
-    @locked
-    def submit(self, what, read, written):
-        """Records work that reads and writes the blocks at these addresses."""
-        self.clock |= _host_clock
-        self.clock[self] += 1
-        log.append((what, self))
-        for address, writes in [*((x, False) for x in read), *((x, True) for x in written)]:
-            block = block_at(address)
-            if not (block.is_pinned or what == "copy" or block.gpu == self.gpu):
-                raise HazardError(f"{what} on GPU {self.gpu} uses memory of GPU {block.gpu}")
-            block.access(self, what, writes=writes)
+def _get_function(module, name):
+    source, gpu = _modules[module]
+    kernel = _compilers[-1].build(source, name) if source else None
+    _kernels[handle := next(_handles)] = name, gpu, kernel
+    return handle
 
 
-class DefaultStream:
-    """Stands for the default stream of whichever GPU is current."""
-
-    def __getattr__(self, name):
-        return getattr(_defaults[current_gpu()], name)
-
-
-def _default_stream(gpu):
-    with Device(gpu):
-        return Stream(non_blocking=False)
+@locked
+def _launch(function, *configuration):
+    blocks, _, _, threads, _, _, _, stream, arguments, _ = configuration
+    name, gpu, kernel = _kernels[function]
+    assert gpu == current_gpu()
+    if kernel is not None:
+        stream_at(stream).submit(name, *kernel.pointers_in(arguments))
+        kernel.run(blocks, threads, arguments)
 
 
-_defaults = list(map(_default_stream, range(GPUS)))
-Stream.null = DefaultStream()
+def _with_checked_arguments(load_kernel):
+    """The driver gets only the arguments' addresses, and would not notice a wrong size."""
+
+    def load(*key):
+        function = load_kernel(*key)
+
+        def launch(grid, block, arguments):
+            _kernels[function.ptr][2].check(arguments)
+            function(grid, block, arguments)
+
+        return launch
+
+    return load
 
 
-def current_stream():
-    return getattr(_current, "streams", {}).get(current_gpu(), _defaults[current_gpu()])
+class Lease:
+    """Memory from CuPy's pool, which is marked as free just before the pool gets it back."""
 
-
-class Event:
-    def __init__(self, *, disable_timing):
-        self.gpu, self.clock, self.ptr = current_gpu(), None, self
-
-    @property
-    @locked
-    def done(self):
-        """The GPU may be at any point that the host has not seen it pass."""
-        if self.clock <= _host_clock or _coin.random() < 0.2:
-            _host_reaches(self.clock)
-        return self.clock <= _host_clock
-
-    @locked
-    def synchronize(self):
-        _host_reaches(self.clock)
-
-
-def _host_reaches(clock):
-    _host_clock.update(clock - _host_clock)
-    for arrival in list(_arrivals):
-        stream, time, address, data = arrival
-        if _host_clock[stream] >= time:
-            ctypes.memmove(address, data, len(data))
-            _arrivals.remove(arrival)
-
-
-class Block:
-    def __init__(self, nbytes, *, is_pinned=False):
-        self.bytes = np.full(nbytes + 256, 0xA5, np.uint8)
-        self.start = self.bytes.ctypes.data + -self.bytes.ctypes.data % 256
-        self.nbytes, self.gpu, self.is_pinned, self.is_free = (
-            nbytes,
-            current_gpu(),
-            is_pinned,
-            False,
-        )
-        self.written, self.read = Counter(), Counter()
-        insort(_blocks, self, key=lambda block: block.start)
-
-    def access(self, stream, what, *, writes):
-        if self.is_free:
-            raise HazardError(f"{what} uses a block that has been freed")
-        # The host fills or empties a pinned block between any two copies.
-        is_staging = self.is_pinned and what == "copy"
-        before = self.written | self.read if writes or is_staging else self.written
-        if not before <= (_host_clock if is_staging else stream.clock):
-            raise HazardError(f"{what} is not ordered after the last use of its memory")
-        (self.written if writes else self.read)[stream] = stream.clock[stream]
-
-
-def block_at(address):
-    block = _blocks[bisect_right(_blocks, address, key=lambda block: block.start) - 1]
-    if not block.start <= address <= block.start + block.nbytes:
-        raise HazardError("the GPU is given memory that is neither its own nor pinned")
-    return block
-
-
-class Pointer:
-    @locked
-    def __init__(self, nbytes):
-        self.free_list = None
-        if nbytes > LARGEST_BLOCK:
-            raise MemoryError(f"Out of memory allocating {nbytes:,} bytes")
-        nbytes = -(-nbytes // 512) * 512
-        self.free_list = _free_blocks[current_stream(), nbytes]
-        self.block = self.free_list.pop() if self.free_list else Block(nbytes)
-        self.ptr, self.block.is_free = self.block.start, False
+    def __init__(self, pointer):
+        self.pointer, self.block = pointer, simulated_cuda.claim(pointer.ptr, pointer.mem.size)
 
     def __del__(self):
-        if self.free_list is not None:
-            self.block.is_free = True
-            self.free_list.append(self.block)
+        self.block.is_free = True
 
 
-class Pinned(np.ndarray):
-    @staticmethod
-    @locked
+def _track_the_pool(cupy):
     def allocate(nbytes):
-        block = Block(nbytes, is_pinned=True)
-        pinned = block.bytes[block.start - block.bytes.ctypes.data :][:nbytes].view(Pinned)
-        pinned.ptr = block.start
-        return pinned
+        pointer = cupy.get_default_memory_pool().malloc(nbytes)
+        if not nbytes:
+            return pointer
+        memory = cupy.cuda.UnownedMemory(pointer.ptr, nbytes, Lease(pointer), pointer.device_id)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    cupy.cuda.set_allocator(allocate)
 
 
-class Array:
-    """A 1-D array, for the sort and the scan."""
+def _empty_cupys_kernels(cupy):
+    def empty_module(*source, **options):
+        module = cupy.cuda.Module()
+        module.load(b"")
+        return module
 
-    def __init__(self, size, dtype):
-        self.data = Pointer(size * np.dtype(dtype).itemsize)
-        memory = self.data.block.bytes[self.data.ptr - self.data.block.bytes.ctypes.data :]
-        self.values = memory[: size * np.dtype(dtype).itemsize].view(dtype)
-
-    def _derived(self, what, values):
-        result = Array(len(values), np.int64)
-        current_stream().submit(what, [self.data.ptr], [result.data.ptr])
-        result.values[:] = values
-        return result
-
-    def argsort(self):
-        return self._derived("sort", self.values.argsort(stable=True))
-
-    def cumsum(self):
-        return self._derived("scan", self.values.cumsum())
+    cupy.cuda.compiler._compile_module_with_cache = empty_module
+    cupy.cuda.thrust.sort = cupy.cuda.thrust.argsort = lambda *arguments: None
 
 
-def array_over(shape, dtype, pointer, strides):
-    """A NumPy array stands for CuPy's. Whatever it is used for reads it, at the least."""
-    start, nbytes, offset = pointer
-    current_stream().submit("a function of CuPy's", [start], [])
-    return np.ndarray(shape, dtype, (ctypes.c_char * nbytes).from_address(start), offset, strides)
+def _on_host(x):
+    """A NumPy array over the memory of a CuPy array."""
+    interface = {**x.__cuda_array_interface__, "data": (x.data.ptr, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(x.dtype)
+
+
+def _submit(cupy, what, target, *sources):
+    read, written = ([x.data.ptr for x in arrays if x.size] for arrays in (sources, [target]))
+    stream_at(cupy.cuda.get_current_stream().ptr).submit(what, read, written)
 
 
 def isin(x, candidates):
@@ -254,26 +147,51 @@ def isin(x, candidates):
     return np.isin(x, candidates)
 
 
-@locked
-def memcpy_async(target, source, nbytes, kind, handle):
-    stream = _streams[handle]
-    stream.submit("copy", [source], [target])
-    for address in (target, source):
-        assert address + nbytes <= block_at(address).start + block_at(address).nbytes
-    if block_at(target).is_pinned:
-        _arrivals.append((stream, stream.clock[stream], target, ctypes.string_at(source, nbytes)))
-    else:
-        ctypes.memmove(target, source, nbytes)
+def _fill_in_library_calls(cupy):
+    from mgbcore.device.cuda import backend
+    from mgbcore.device.kernels import LibraryCall, MatrixProduct
+
+    prepare, library = backend._prepare, SimpleNamespace(**vars(np) | {"isin": isin})
+
+    def prepare_with_values(kernel):
+        in_cupy = prepare(kernel)
+
+        def run(*tensors):
+            views = list(map(backend.cupy_view, tensors))
+            _submit(cupy, "a function of CuPy's", *views)
+            if not isinstance(kernel, MatrixProduct):  # cuBLAS would call the real runtime
+                in_cupy(*tensors)
+            with np.errstate(all="ignore"):
+                kernel.function(library, *map(_on_host, views))
+
+        return run if isinstance(kernel, LibraryCall) else in_cupy
+
+    backend._prepare = prepare_with_values
+
+
+def _fill_in_method(cupy, name):
+    """The scatters and the masks call these two, on vectors and without arguments."""
+    in_cupy, options = getattr(cupy.ndarray, name), {"stable": True} if name == "argsort" else {}
+
+    def method(x, *args, **kwargs):
+        result = in_cupy(x, *args, **kwargs)
+        if not (args or kwargs):
+            _submit(cupy, name, result, x)
+            _on_host(result)[...] = getattr(_on_host(x), name)(**options)
+        return result
+
+    setattr(cupy.ndarray, name, method)
 
 
 class Nvrtc:
     """Compiles with the real one, for each architecture, and hands on the source as the binary."""
 
-    NVRTCError = cupy.cuda.nvrtc.NVRTCError
+    def __init__(self, real, architectures):
+        self.real, self.architectures = real, architectures
+        self.pool, self.compiling = ThreadPoolExecutor(2), []
 
-    def __init__(self, *, compiles):
-        self.architectures, self.pool = ARCHITECTURES if compiles else (), ThreadPoolExecutor(2)
-        self.compiling = []
+    def __getattr__(self, name):
+        return getattr(self.real, name)
 
     def createProgram(self, *arguments):
         return arguments
@@ -284,7 +202,7 @@ class Nvrtc:
             self.compiling.append(self.pool.submit(self._compile, program, own))
 
     def _compile(self, arguments, options):
-        real = cupy.cuda.nvrtc
+        real = self.real
         program = real.createProgram(*arguments)
         try:
             real.compileProgram(program, options)
@@ -305,57 +223,3 @@ class Nvrtc:
 
     def destroyProgram(self, program):
         pass
-
-
-def create(folder, *, compiles_for_gpus):
-    """What takes the place of the `cupy` module."""
-    compiler = HostCompiler(folder)
-
-    class Module:
-        def load(self, binary):
-            self.source, self.gpu = binary.decode(), current_gpu()
-
-        def get_function(self, name):
-            kernel = compiler.build(self.source, name)
-
-            @locked
-            def launch(grid, block, arguments):
-                assert self.gpu == current_gpu()
-                pairs = list(zip(kernel.kinds, arguments, strict=True))
-                read, written = ([x for own, x in pairs if own == kind and x] for kind in "rw")
-                current_stream().submit(name, read, written)
-                kernel.run(*grid, *block, arguments)
-
-            return launch
-
-    runtime = SimpleNamespace(
-        CUDARuntimeError=cupy.cuda.runtime.CUDARuntimeError,
-        getDevice=current_gpu,
-        getDeviceCount=lambda: GPUS,
-        memcpyAsync=memcpy_async,
-        memcpyDefault=cupy.cuda.runtime.memcpyDefault,
-        streamWaitEvent=lambda handle, event: _streams[handle].wait_event(event),
-    )
-    cuda = SimpleNamespace(
-        Device=Device,
-        Event=Event,
-        MemoryPointer=lambda memory, offset: (*memory, offset),
-        Module=Module,
-        UnownedMemory=lambda start, nbytes, owner, gpu: (start, nbytes),
-        Stream=Stream,
-        alloc=Pointer,
-        alloc_pinned_memory=Pinned.allocate,
-        get_current_stream=current_stream,
-        nvrtc=Nvrtc(compiles=compiles_for_gpus),
-        runtime=runtime,
-    )
-    pool = SimpleNamespace(free_all_blocks=_free_blocks.clear)
-    return SimpleNamespace(
-        cuda=cuda,
-        empty=Array,
-        isin=isin,
-        ndarray=array_over,
-        **{name: getattr(np, name) for name in ARRAY_FUNCTIONS},
-        get_default_memory_pool=lambda: pool,
-        get_default_pinned_memory_pool=lambda: pool,
-    )

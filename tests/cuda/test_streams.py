@@ -10,7 +10,7 @@ import pytest
 
 import mgbcore as mg
 from mgbcore.device.cuda import memory, streams, transfer
-from tests.support import assert_same, moving_strides, ramp, random_bits, strided
+from tests.support import assert_same, moving_strides, ramp, random_bits, run_python, strided
 
 STREAMS = ["cuda", "cuda:0:1", "cuda:0:2"]
 
@@ -82,15 +82,17 @@ def test_an_upload_waits_for_no_kernel_and_a_kernel_only_for_its_own_upload(stan
     batch = batch + batch
     mg.synchronize()
     stand_in.log.clear()
-    default, uploads = (streams.queue_of(0, n) for n in (streams.DEFAULT, streams.UPLOADS))
+    default, uploads = (
+        stand_in.stream_at(streams.queue_of(0, number).stream.ptr)
+        for number in (streams.DEFAULT, streams.UPLOADS)
+    )
     batch = mg.asarray(ramp(64), device="cuda")
     for _ in range(5):
         following = mg.asarray(ramp(64), device="cuda")
         batch + batch
-        clocks = default.stream.clock, uploads.stream.clock
-        assert clocks[0][uploads.stream] < clocks[1][uploads.stream]
+        assert default.clock[uploads] < uploads.clock[uploads]
         batch = following
-    assert ("wait", uploads.stream) not in stand_in.log
+    assert ("wait", uploads) not in stand_in.log
     assert "synchronize" not in dict(stand_in.log)
 
 
@@ -129,6 +131,23 @@ def test_the_users_current_stream_stays_current(cupy):
         assert cupy.cuda.get_current_stream() is theirs
     finally:
         cupy.cuda.Stream.null.use()
+
+
+PER_THREAD = """
+from tests.cuda import stand_in
+cupy = stand_in.start({folder!r}, compiles_for_gpus=False)
+assert cupy.cuda.get_current_stream() is cupy.cuda.Stream.ptds
+from concurrent.futures import ThreadPoolExecutor
+import mgbcore as mg, numpy as np
+x = mg.ones(64, dtype=np.int64, device="cuda")
+with ThreadPoolExecutor(1) as pool:
+    print(pool.submit(lambda: (x + x).tolist()[0]).result())
+"""
+
+
+def test_threads_share_stream_zero_though_cupy_gives_each_its_own(stand_in, tmp_path):
+    code = PER_THREAD.format(folder=str(tmp_path))
+    assert run_python(code, CUPY_CUDA_PER_THREAD_DEFAULT_STREAM="1") == "2"
 
 
 def test_any_layout_makes_the_round_trip():
