@@ -61,16 +61,56 @@ dist: $(VENV)/.release
 check-dist: dist
 	$(BIN)/python tools/check_dist.py $(PYTHONS)
 
-# Unlike the others, this installs nothing: it uses $(PYTHON) as it is, so that it works offline.
+# Unlike the others, these install nothing: they use $(PYTHON) as it is, so that they work offline.
+# Each step is meant to take under 8 minutes, and the most telling come first.
+GPU_STEPS = gpu-kernels gpu-memcheck gpu-bench gpu-indexing gpu-elementwise gpu-programs gpu-windows \
+	gpu-rest gpu-racecheck
+# pytest-benchmark warns under xdist, and a warning is an error here.
+GPU_TESTS = $(PYTHON) -m pytest -p no:benchmark --device cuda
+GPU_TESTS_AT_ONCE = $(GPU_TESTS) --numprocesses logical --maxprocesses 12 --dist worksteal
 SANITIZE_GPU = compute-sanitizer --error-exitcode 1 --kernel-name kns=mgbcore_ --report-api-errors no
-GPU_TESTS = $(PYTHON) -m pytest --device cuda
+GPU_INDEXING = $(patsubst %,tests/test_%.py,copy gather scatter joining rearranging sorting)
+GPU_ELEMENTWISE = tests/cuda/test_expressions.py tests/test_elementwise.py tests/test_reductions.py
+GPU_PROGRAMS = tests/test_random_programs.py
+GPU_WINDOWS = $(patsubst %,tests/test_%.py,convolution correlation pooling regions sampling)
+
+.PHONY: gpu-build $(GPU_STEPS)
 
 gpu:
+	$(MAKE) --keep-going --jobs 1 $(GPU_STEPS)
+
+gpu-build:
 	$(PYTHON) setup.py --quiet build_ext --inplace
-	$(GPU_TESTS) --numprocesses logical --maxprocesses 12
+
+$(GPU_STEPS): gpu-build
+
+gpu-kernels:
+	$(GPU_TESTS_AT_ONCE) tests/cuda $(GPU_ELEMENTWISE:%=--ignore %)
+
+gpu-memcheck:
 	$(SANITIZE_GPU) --tool memcheck $(GPU_TESTS) --no-pool tests/cuda/test_kernels.py -k "not billion"
-	$(SANITIZE_GPU) --tool racecheck $(GPU_TESTS) tests/cuda/test_kernels.py -k "not billion"
+
+gpu-bench:
 	$(PYTHON) -m asv_bench.gpu
+
+gpu-indexing:
+	$(GPU_TESTS_AT_ONCE) $(GPU_INDEXING)
+
+gpu-elementwise:
+	$(GPU_TESTS_AT_ONCE) $(GPU_ELEMENTWISE)
+
+gpu-programs:
+	$(GPU_TESTS_AT_ONCE) $(GPU_PROGRAMS)
+
+gpu-windows:
+	$(GPU_TESTS_AT_ONCE) $(GPU_WINDOWS)
+
+gpu-rest:
+	$(GPU_TESTS_AT_ONCE) \
+		$(addprefix --ignore ,tests/cuda $(GPU_INDEXING) $(GPU_ELEMENTWISE) $(GPU_PROGRAMS) $(GPU_WINDOWS))
+
+gpu-racecheck:
+	$(SANITIZE_GPU) --tool racecheck $(GPU_TESTS) tests/cuda/test_kernels.py -k "not billion"
 
 clean:
 	rm -rf $(VENV) .asv build dist *.egg-info mgbcore/_ext/*.so
