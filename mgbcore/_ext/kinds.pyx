@@ -28,5 +28,10 @@ cpdef list in_callers_kind(list results, list arguments):
     if torch is not None and isinstance(first, torch.Tensor):
         return [torch.from_dlpack(x) for x in results]
     if cupy is not None and isinstance(first, cupy.ndarray):
-        return [x if x.gpu_device is None else cupy.from_dlpack(x) for x in results]
+        return [x if x.gpu_device is None else in_cupy(cupy, x) for x in results]
     return results
+
+
+cdef object in_cupy(cupy, x):
+    """Our DLPack export would copy a view with a negative stride, and a write to it be lost."""
+    return cupy.asarray(x).view(x.dtype) if x.layout.span[0] < 0 else cupy.from_dlpack(x)

@@ -148,6 +148,8 @@ def _by_module(module: str) -> Role | None:
         if rest.partition(".")[0] in _OUR_ARRAY_PACKAGES:
             return Role.ON_ARRAYS
         return Role.HARMLESS if module.startswith(_OUR_HARMLESS_MODULES) else Role.FOREIGN
+    if package in ("cupy", "cupyx"):
+        return Role.FOREIGN  # only foreign code gets a GPU array in the caller's kind
     if package in _HARMLESS_MODULES:
         return Role.HARMLESS
     if package in _ITERATING_MODULES:

@@ -8,7 +8,7 @@ import pytest
 import mgbcore as mg
 from mgbcore.capture.compile import CompiledFunction
 from mgbcore.device.cuda.exchange import cupy_view
-from tests.support import ONE_OF_EACH_SIZE, assert_same, ramp, run_python, tensor
+from tests.support import BFLOAT16, ONE_OF_EACH_SIZE, assert_same, ramp, run_python, tensor
 
 LONG = 50_000_000  # kernels on this many elements are still running when the next line starts
 
@@ -102,6 +102,24 @@ def test_a_product_over_a_reversed_batch_of_one():
     x, y = ramp(2, 3, 4), ramp(5, 4, 3)
     assert min(cupy_view(first_reversed(tensor(x))).strides) > 0
     assert_same(first_reversed(tensor(x)) @ tensor(y), first_reversed(x) @ y)
+
+
+def test_cupys_functions_get_cupys_arrays_inside_a_compiled_function(cupy):
+    @mg.compile
+    def function(x):
+        return cupy.get_array_module(x * 2), cupy.zeros_like(x + 1)
+
+    module, zeros = function(cupy.asarray(ramp(3)))
+    assert module is cupy
+    assert_same(zeros.get(), np.zeros(3))
+
+
+@pytest.mark.parametrize("dtype", ["f8", BFLOAT16], ids=str)
+def test_a_reversed_view_reaches_cupy_without_a_copy(cupy, dtype):
+    x, reversed_view = cupy.asarray(ramp(4, dtype=dtype)), mg.compile(lambda x: x[::-1])
+    for view in (reversed_view(x), mg.compile(lambda x: cupy.transpose(x[::-1]))(x)):
+        assert (view.data.ptr, view.strides) == (x[::-1].data.ptr, x[::-1].strides)
+        assert view.dtype == dtype
 
 
 def double_in_place(x):
