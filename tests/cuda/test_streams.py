@@ -112,6 +112,17 @@ def test_blocks_that_other_streams_used_do_not_pile_up():
     assert len(memory._held) == len(memory._released) == 0
 
 
+def test_a_tensor_that_dies_in_a_cycle_with_its_events():
+    cycle = [mg.ones(64, dtype=np.int64, device="cuda")]
+    cycle.append(cycle)
+    assert_same(cycle[0], np.ones(64, np.int64))
+    transfer.empty_cache()
+    del cycle
+    gc.collect()
+    mg.empty_cache()
+    assert not memory._held
+
+
 def test_a_transfer_in_many_pieces(monkeypatch):
     monkeypatch.setattr(transfer, "PIECE_BYTES", 1000)
     monkeypatch.setattr(transfer, "_stagings", defaultdict(transfer._Staging))

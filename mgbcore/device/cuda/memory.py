@@ -49,7 +49,12 @@ class Memory:
 
     def __del__(self, release: Any = _released.append, record: Any = _Released) -> None:
         # The collector may run this anywhere, even in a forked child, so it makes no CUDA call.
-        marks = [mark for mark in self.marks(is_written=True) if mark.queue is not self.home]
+        # In a cycle it also destroys the marks' events, so `collect` must record new ones.
+        marks = [
+            mark._replace(event=None)
+            for mark in self.marks(is_written=True)
+            if mark.queue is not self.home
+        ]
         if marks or self.stranger_on is not None:
             release(record(self.block, marks, self.stranger_on))
 
