@@ -125,8 +125,9 @@ $(VENV)/.installed: $(VENV)/.created
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@ $(VENV)/.built
 
+# make has judged this target before a first install builds the extensions, so look again.
 $(VENV)/.built: $(EXTENSION_SOURCES) | $(VENV)/.installed
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	@test -e $@ && test -z "$$(find $^ -newer $@)" || $(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
 # The packages of one extra, without building the project.

@@ -185,7 +185,7 @@ def test_other_types_get_their_turn():
             return "reflected"
 
     assert mg.ones(2) + Reflected() == "reflected"
-    assert (mg.ones(2) == None) is False  # noqa: E711
+    assert (mg.ones(2) == object()) is False
 
 
 def test_what_we_lack_runs_in_numpy():
