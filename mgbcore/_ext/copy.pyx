@@ -75,7 +75,7 @@ cdef class CopyKernel(TiledKernel):
         return DONE if operands[TARGET] == operands[SOURCE] else TiledKernel.run(self, operands)
 
     cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
-        is_onto_itself = operands[TARGET] == operands[SOURCE]
+        cdef bint is_onto_itself = operands[TARGET] == operands[SOURCE]
         return DONE if is_onto_itself else TiledKernel.run_from(self, operands, row)
 
     cdef int run_tile(self, Visit* visit) noexcept nogil:
