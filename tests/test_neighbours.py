@@ -158,3 +158,14 @@ x = mg.ones((3, 3))
 print((x @ x).numpy().sum(), mg.compile(lambda x: x @ x, strict=True)(x).numpy().sum())
 """
     assert run_python(script) == "27.0 27.0"
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="NumPy lacks the rule")
+def test_a_cast_that_must_keep_the_values():
+    for cast in (
+        lambda x: mg.asarray(x).astype(np.int8, casting="same_value"),
+        mg.compile(lambda x: (x + 0).astype(np.int8, casting="same_value")),
+    ):
+        assert_same(cast(np.array([1, 127])), np.int8([1, 127]))
+        with pytest.raises(ValueError, match="same_value"):
+            cast(np.array([1, 128]))

@@ -177,7 +177,9 @@ def converted(
 ) -> Tensor:
     """The values cast to `dtype`, as `numpy.ndarray.astype` gives them."""
     dtype, letter = cast_dtype(dtype), order if order in ("K", "C") else as_order(order)
-    if casting != "unsafe":
+    if str(casting) == "same_value":  # only the values can tell, so a trace refuses it
+        np.asarray(x).astype(dtype, casting=casting)
+    elif casting != "unsafe":
         check_cast("astype", x.dtype, dtype, casting)
     if not copy and dtype == x.dtype:
         if letter == "C":
