@@ -208,6 +208,7 @@ def listed(results):
 
 
 @any_device
+@pytest.mark.filterwarnings("ignore:np.append converted Python:FutureWarning")
 @pytest.mark.parametrize("name", CASES | NEED_LENGTHS)
 def test_values_and_dtypes(name):
     compare = assert_close if name in ROUNDED else assert_same_numbers

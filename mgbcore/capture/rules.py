@@ -39,6 +39,8 @@ _MAY_WARN: tuple[Any, ...] = (
     np.mean, np.std, np.var, np.nanmax, np.nanmean, np.nanmin, np.nanstd, np.nanvar,
     *map(method_named, ("mean", "std", "var")),
 )  # fmt: skip
+# In older NumPy, an exponent's value decides the dtype of a power even if it has a dtype itself.
+_ANY_SCALAR_IS_SPECIAL = (np.ones(1, np.uint8) ** np.int64(2)).dtype == np.uint8
 # These need an array's shape and dtype, and none of its values.
 _FACTS = (
     np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.ndim,
@@ -102,7 +104,10 @@ def _operator_rules() -> dict[Any, Rule]:
 def _power(general: Rule, fixed: Rule, deferrer: Deferring, base: Any, exponent: Any) -> Any:
     """NumPy's operator hands some exponents to other ufuncs, and scalars to their own routine."""
     is_special = type(exponent) in (int, float) and exponent in (2, -1, 0.5)
-    if not (deferrer.insists or deferrer.tapes or np.ndim(base) or np.ndim(exponent)):
+    is_numpys = not np.ndim(exponent) and (
+        not np.ndim(base) or (_ANY_SCALAR_IS_SPECIAL and type(exponent) not in WEAK_TYPES)
+    )
+    if is_numpys and not (deferrer.insists or deferrer.tapes):
         return NotImplemented
     return deferrer.assign(fixed if is_special else general, base, exponent)
 
