@@ -331,3 +331,8 @@ def test_a_forward_rule_may_call_its_own_function():
 )
 def test_the_gradient_at_a_kink_is_zero(function):
     assert mg.grad(function)(np.zeros(3)).tolist() == [0, 0, 0]
+
+
+def test_the_gradient_of_an_angle_near_the_origin():
+    gradient = mg.grad(lambda x: np.arctan2(x[0], x[1]))(np.float32([1e-25, 2e-25]))
+    np.testing.assert_allclose(gradient, [4e24, -2e24], rtol=1e-6)

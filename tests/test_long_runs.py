@@ -87,3 +87,28 @@ def test_a_signal_ends_a_long_step_and_may_run_kernels_meanwhile(count, kernel):
         signal.signal(signal.SIGVTALRM, before)
     assert seen == [sines(x[:1])[0]] * 2
     assert np.array_equal(program(x)[::999], sines(x[::999].copy()))
+
+
+def test_a_signal_leaves_no_array_half_written():
+    def sines(x):
+        for _ in range(20):
+            x = np.sin(x) + 1
+        return x
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    halves = mg.compile(lambda x, y: (sines(x), sines(y)))
+    x, y, out = np.ones(2_000_000), np.ones(2_100_000), np.zeros(4_100_000)
+    targets = out[: x.size], out[x.size :]
+    halves(x, y, out=targets)
+    out[:] = 0
+    before = signal.signal(signal.SIGVTALRM, interrupt)
+    try:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.03)
+        with pytest.raises(KeyboardInterrupt):
+            halves(x, y, out=targets)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert out.min() == out.max()

@@ -169,3 +169,32 @@ def test_a_cast_that_must_keep_the_values():
         assert_same(cast(np.array([1, 127])), np.int8([1, 127]))
         with pytest.raises(ValueError, match="same_value"):
             cast(np.array([1, 128]))
+
+
+def test_a_callback_gets_its_own_containers():
+    for seen in ([], collections.deque()):
+        np.apply_along_axis(lambda row, log: log.append(1) or 0, 0, mg.ones(2), seen)
+        assert list(seen) == [1]
+
+
+def test_a_scalar_is_replaced_by_another_librarys_result():
+    total = mg.ones(2).sum()
+    total += Metres(np.ones(3))
+    assert total.values.tolist() == [3, 3, 3]
+
+
+@needs_openmp
+def test_threadpoolctl_leaves_the_reach_of_set_num_threads():
+    script = """
+import threadpoolctl, mgbcore as mg
+from concurrent.futures import ThreadPoolExecutor
+elsewhere = lambda: ThreadPoolExecutor().submit(mg.get_num_threads).result()
+with mg.num_threads(4):
+    threadpoolctl.threadpool_limits(1).restore_original_limits()
+    mg.set_num_threads(1)
+print(elsewhere())
+threadpoolctl.threadpool_limits(1)
+mg.set_num_threads(3)
+print(mg.get_num_threads(), elsewhere())
+"""
+    assert run_python(script, OMP_NUM_THREADS="4").split() == ["4", "3", "3"]

@@ -57,3 +57,11 @@ def test_the_pool_follows_the_working_set_and_keeps_steady_sizes():
         for megabytes in (16, 4, 8, 1):
             mg.empty(megabytes << 20, dtype=np.uint8)
     assert mg.memory_stats().cached_bytes == 29 << 20
+
+
+def test_the_pool_keeps_a_cycle_of_modest_sizes():
+    mg.empty_cache()
+    sizes = range(9 << 18, 16 << 18, 1 << 18)
+    for nbytes in [*sizes] * 10:
+        mg.empty(nbytes, dtype=np.uint8)
+    assert mg.memory_stats().cached_bytes == sum(sizes)

@@ -113,4 +113,9 @@ cdef inline owner_of(cnp.ndarray array):
     and freeing a long one would overflow the stack.
     """
     base = cnp.get_array_base(array)
-    return base.obj if type(base) is memoryview and type(base.obj) is cnp.ndarray else array
+    if type(base) is not memoryview:
+        return array
+    try:
+        return base.obj if type(base.obj) is cnp.ndarray else array
+    except ValueError:  # the view has been released
+        return array

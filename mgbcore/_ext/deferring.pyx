@@ -110,7 +110,8 @@ cdef class Deferring(Recorder):
         if ours is None or theirs is None or not have_other_orders(ours, theirs):
             return False
         kinds = "fc" if operator.name == "truediv" else "biufc"
-        return ours.dtype.kind in kinds and np.can_cast(theirs.dtype, ours.dtype)
+        fits = ours.dtype.kind in kinds and np.can_cast(theirs.dtype, ours.dtype)
+        return fits and self.numpy_reuses_temporaries
 
     cdef object get_item(self, array, key):
         cdef Py_ssize_t offset = 0

@@ -74,18 +74,36 @@ cdef class Executable:
             for index, owner in enumerate(owners):
                 slots[index] = owner.data
             owners += [None] * (self.slot_count - len(owners))
-            for stage in self.stages:
-                if isinstance(stage, KernelRun):
-                    (<KernelRun>stage).run(slots)
-                else:
-                    (<HostStep?>stage).run(owners, slots)
-                PyErr_CheckSignals()
+            written = 0 if outs is None else len(self.results)
+            run_stages(self.stages, owners, slots, first_result, first_result + written)
         finally:
             allow_interruption(was_allowed)
             PyMem_Free(slots)
             for owner in taken:
                 self.arenas.give_back(owner)
         return owners[first_result:first_result + len(self.results)]
+
+
+cdef int run_stages(
+    list stages, list owners, char** slots, Py_ssize_t low, Py_ssize_t high
+) except -1:
+    """Signals wait from the first step that uses the slots from `low` to `high`."""
+    cdef bint is_writing = False
+    cdef Py_ssize_t first
+    for stage in stages:
+        if not isinstance(stage, KernelRun):
+            if low < high:
+                is_writing |= any([low <= x[0] < high for x in (<HostStep?>stage).operands])
+            (<HostStep?>stage).run(owners, slots)
+        elif low == high:
+            (<KernelRun>stage).run(slots)
+        else:
+            first = 0 if is_writing else (<KernelRun>stage).first_using(low, high)
+            (<KernelRun>stage).run(slots, first)
+            is_writing |= first < (<KernelRun>stage).count
+        if not is_writing:
+            PyErr_CheckSignals()
+    return 0
 
 
 cdef bint have_layouts(list tensors, list layouts) except -1:

@@ -41,6 +41,7 @@ cdef enum:
     HUGE_PAGE = 2 << 20
     MAPPED_FROM = 1 << 20  # smaller blocks come from malloc
     KEPT_WORKING_SETS = 2
+    ALWAYS_KEPT_BYTES = 32 << 20  # so that a cycle of several modest sizes never misses
     MISSES_REMEMBERED = 16
     TRACEMALLOC_DOMAIN = 0x6d6762
 
@@ -109,11 +110,12 @@ cdef Block allocate(Py_ssize_t nbytes):
 
 
 cdef void follow_working_set(size_t missing) noexcept:
-    """Frees old blocks before a new one is mapped. Steady shapes never miss, so they lose none."""
+    """Frees old blocks before a new one is mapped."""
     global peak_bytes, trough_bytes
     peak_bytes -= (peak_bytes - in_use_bytes) // MISSES_REMEMBERED
     trough_bytes += (in_use_bytes - trough_bytes) // MISSES_REMEMBERED
-    shrink_cache(KEPT_WORKING_SETS * (max(peak_bytes, in_use_bytes + missing) - trough_bytes))
+    cdef size_t working_set = max(peak_bytes, in_use_bytes + missing) - trough_bytes
+    shrink_cache(max(KEPT_WORKING_SETS * working_set, <size_t>ALWAYS_KEPT_BYTES))
 
 
 cdef inline int class_of(size_t nbytes) noexcept:

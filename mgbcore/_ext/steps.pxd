@@ -20,7 +20,8 @@ cdef class KernelRun:
     cdef Py_ssize_t count
     cdef bint releases_gil
 
-    cdef int run(self, char** slots) except -1
+    cdef Py_ssize_t first_using(self, Py_ssize_t low, Py_ssize_t high) noexcept
+    cdef int run(self, char** slots, Py_ssize_t last_stop=*) except -1
 
 
 @cython.final

@@ -5,6 +5,7 @@ from mgbcore._errors import locate
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
+from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from mgbcore._ext.kernel cimport DONE, INTERRUPTED, WORK_WITHOUT_GIL, Kernel, zeroed
 from mgbcore._ext.tensor cimport Tensor, new_tensor
@@ -54,12 +55,22 @@ cdef class KernelRun:
         PyMem_Free(self.steps)
         PyMem_Free(self.operands)
 
-    cdef int run(self, char** slots) except -1:
+    cdef Py_ssize_t first_using(self, Py_ssize_t low, Py_ssize_t high) noexcept:
+        """The first step with an operand in these slots, or else the number of steps."""
+        cdef Py_ssize_t index, position
+        for index in range(self.count):
+            for position in range((<Kernel>self.steps[index].kernel).operand_count):
+                if low <= self.steps[index].operands[position].slot < high:
+                    return index
+        return self.count
+
+    cdef int run(self, char** slots, Py_ssize_t last_stop=PY_SSIZE_T_MAX) except -1:
+        """A signal may stop it before any step up to `last_stop`."""
         cdef char* operands[MAX_STEP_OPERANDS]
         cdef Py_ssize_t reached = 0
         cdef int status = DONE
         while status == DONE and reached < self.count:
-            if reached:
+            if 0 < reached <= last_stop:
                 PyErr_CheckSignals()
             if self.releases_gil:
                 with nogil:

@@ -544,14 +544,14 @@ cdef operate(str name, left, right):
         if has_own_ufuncs(left) or has_own_ufuncs(right):
             return table["_in_numpy"](name, left, right)
         return table[name](left, right)
-    if name in ("__eq__", "__ne__") and (right is None or isinstance(right, str)):
+    if name in ("__eq__", "__ne__") and (right is None or isinstance(right, (str, bytes))):
         return np.full_like(left, name == "__ne__", bool)
     return NotImplemented
 
 
 cdef update(str name, Tensor target, other):
     if has_own_ufuncs(other):
-        return table["_in_numpy"](f"__i{name[2:]}", target, other)
+        return table["_in_numpy"](name if target.is_scalar else f"__i{name[2:]}", target, other)
     return table[name](target, other, out=None if target.is_scalar else target)
 
 

@@ -49,7 +49,8 @@ class OtherKinds:
         return converted
 
     def _as_numpys(self, value: Any) -> Any:
-        if is_of_other_kind(value) and id(value) not in self._arrays:
+        is_negated = _is_torchs(value) and value.is_neg()  # NumPy could have only a copy of it
+        if is_of_other_kind(value) and id(value) not in self._arrays and not is_negated:
             # One that cannot share its memory, as when it has a gradient, stays what it is.
             with contextlib.suppress(BufferError, TypeError):
                 x = as_tensor(value)

@@ -46,6 +46,10 @@ def worded(reason: Reason) -> str:
 
 class Deferrer(Deferring):
     has_rounded = False  # a sum or a product has been ours, and so may differ from NumPy's
+    # NumPy reuses a temporary only on platforms where it can see who called it.
+    numpy_reuses_temporaries = (
+        np.zeros((512, 512), bool, "F") | np.zeros((512, 512), bool)
+    ).flags.fnc
     to_callers_kind: Callable[[Any], Any]  # for a GPU array that foreign code is given
 
     def __init__(self, tables: Tables, is_early: bool = True) -> None:

@@ -6,6 +6,7 @@
 import math
 import operator
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
@@ -17,6 +18,13 @@ from mgbcore._ext import threads
 MAX_THREADS = 1024
 
 
+class _Blocks(threading.local):
+    depth = 0  # of this thread's open `num_threads` blocks
+
+
+_blocks = _Blocks()
+
+
 def get_num_threads() -> int:
     """The most threads that a kernel started from this thread will use."""
     return threads.get_limit()
@@ -24,16 +32,21 @@ def get_num_threads() -> int:
 
 def set_num_threads(count: int, /) -> None:
     """Sets the limit for the process or, inside `with num_threads(...)`, for that block."""
-    threads.set_limit(_checked(count), count == _DEFAULT)
+    _checked(count)
+    if not _blocks.depth:
+        threads.swap_thread_limit(0)  # which ends one that threadpoolctl has set
+    threads.set_limit(count, count == _DEFAULT)
 
 
 @contextmanager
 def num_threads(count: int, /) -> Iterator[None]:
     """Sets the limit for the calling thread alone, until the block ends."""
     previous = threads.swap_thread_limit(_checked(count))
+    _blocks.depth += 1
     try:
         yield
     finally:
+        _blocks.depth -= 1
         threads.swap_thread_limit(previous)
 
 
@@ -92,7 +105,7 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
         """For the calling thread, as OpenMP's is. Going back to the process's limit ends that."""
         count = min(max(count, 1), MAX_THREADS)
         threads.swap_thread_limit(0)
-        if count != get_num_threads():
+        if _blocks.depth or count != get_num_threads():
             threads.swap_thread_limit(count)
 
     def get_version(self) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from mgbcore._errors import TraceError
 from mgbcore._ext import trees
+from mgbcore._ext.containers import leaves
 from mgbcore._ext.convert import as_target
 from mgbcore._ext.tensor import Tensor, has_own_ufuncs
 from mgbcore.device.device import CPU
@@ -42,7 +43,7 @@ _UFUNC_FORMS: dict[str, Callable[..., Any]] = {
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if any(map(has_own_ufuncs, (*inputs, *kwargs.get("out", ())))):
         return _run_in_numpy(
-            getattr(ufunc, method) if method != "__call__" else ufunc, inputs, kwargs
+            ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs
         )
     if method == "__call__" and ufunc in UFUNCS and kwargs.keys() <= {"out"}:
         (out,) = kwargs.get("out", (None,))
@@ -146,7 +147,8 @@ def _run_in_numpy(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     # NumPy finds tensors in any sequence, and would hand the call back for ever.
-    args = tuple(list(x) if isinstance(x, deque | list) else x for x in args)
+    given = args
+    args = tuple(list(x) if isinstance(x, deque | list) and _holds_tensor(x) else x for x in args)
     structure, arrays = trees.flatten((args, kwargs))
     if any(isinstance(array, Tensor) and array._is_traced for array in arrays):
         form = f" with {', '.join(f'{keyword}=' for keyword in kwargs)}" if kwargs else ""
@@ -162,12 +164,19 @@ def _run_in_numpy(
         if isinstance(array, Tensor) and array.device is not CPU
     ]
     args, kwargs = trees.unflatten(structure, views)
+    # A container without tensors goes in as it is, since a callback may write to it.
+    args = tuple(new if _holds_tensor(old) else old for old, new in zip(given, args, strict=True))
     result = function(*args, **kwargs)
     for array, view, before in copies:
         if view.tobytes() != before:
             array[...] = view
     # `array += tensor` and `out=tensor` must give back the object that was passed.
     return next((x for x, view in zip(arrays, views, strict=True) if view is result), result)
+
+
+def _holds_tensor(value: Any) -> bool:
+    items = list(value) if isinstance(value, deque) else value
+    return any(isinstance(leaf, Tensor) for leaf in leaves(items))
 
 
 def _on_host(x: Tensor) -> NDArray[Any]:

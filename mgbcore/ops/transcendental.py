@@ -198,9 +198,9 @@ class Atan2(Ufunc):
 
     def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
         x1, x2 = inputs
-        squares = x1 * x1 + x2 * x2
-        squares = squares + (squares == 0)  # so that the origin's gradient is zero
-        return [x2 / squares, -x1 / squares]
+        length = hypot(x1, x2)  # the squares could underflow
+        length = length + (length == 0)  # so that the origin's gradient is zero
+        return [x2 / length / length, -x1 / length / length]
 
 
 atan2 = binary(Atan2())

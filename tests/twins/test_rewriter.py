@@ -19,8 +19,8 @@ import types
 
 import numpy as np
 import pytest
-from mgbcore._ext.watcher import Watcher, call_unwatched
 
+from mgbcore._ext.watcher import Watcher, call_unwatched
 from mgbcore.twins.callees import CALLEES
 from mgbcore.twins.rewriter import twin_of
 
