@@ -188,6 +188,7 @@ class Nvrtc:
 
     def __init__(self, real, architectures):
         self.real, self.architectures = real, architectures
+        real.getVersion()  # which loads the library, as two threads cannot safely do at once
         self.pool, self.compiling = ThreadPoolExecutor(2), []
 
     def __getattr__(self, name):

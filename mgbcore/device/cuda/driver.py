@@ -1,6 +1,7 @@
 """CuPy, and compiling a kernel's source with it."""
 
 import hashlib
+import threading
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -70,10 +71,15 @@ def _headers_digest() -> str:
     return hashlib.sha256(repr(headers).encode()).hexdigest()
 
 
+# The first use loads NVRTC and then its built-ins. A thread that compiled in between would fail.
+_loading = threading.Lock()
+
+
 @cache
 def _nvrtc_version() -> bytes:
     """The banner of an empty program, which has the patch level that `getVersion` leaves out."""
-    return _run_nvrtc("", (), cupy.cuda.nvrtc.getPTX)
+    with _loading:
+        return _run_nvrtc("", (), cupy.cuda.nvrtc.getPTX)
 
 
 @lru_cache(maxsize=4096)
