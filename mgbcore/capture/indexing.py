@@ -137,13 +137,8 @@ def _is_all_indices(key: Any) -> bool:
 
 
 def _get(deferrer: Deferring, x: Any, key: Any) -> Any:
-    if (
-        type(x) is np.ndarray
-        and _is_all_indices(key)
-        and not (deferrer.records_all or deferrer.tapes)
-    ):
-        is_small = np.broadcast(*key).size * math.prod(x.shape[len(key) :]) < deferrer.smallest
-        return NotImplemented if is_small else deferrer.defer(_GATHER, x, key)
+    if type(x) is np.ndarray and _is_all_indices(key):
+        return NotImplemented if _is_small(deferrer, x, key) else deferrer.defer(_GATHER, x, key)
     entries = _entries(deferrer, key)
     if isinstance(x, np.generic):
         return deferrer.defer(_GATHER, x, tuple(entries))

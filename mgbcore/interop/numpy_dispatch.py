@@ -41,17 +41,15 @@ _UFUNC_FORMS: dict[str, Callable[..., Any]] = {
 
 
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
     if any(map(has_own_ufuncs, (*inputs, *kwargs.get("out", ())))):
-        return _run_in_numpy(
-            ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs
-        )
+        return _run_in_numpy(function, inputs, kwargs)
     if method == "__call__" and ufunc in UFUNCS and kwargs.keys() <= {"out"}:
         (out,) = kwargs.get("out", (None,))
         result = apply(UFUNCS[ufunc], *inputs, out=out)
         return result if out is None else out
     if len(kwargs.get("out", ())) == 1:
         (kwargs["out"],) = kwargs["out"]
-    function = ufunc if method == "__call__" else getattr(ufunc, method)
     if ufunc in UFUNCS and method in _UFUNC_FORMS:
         result = _run_ours(_UFUNC_FORMS[method], (UFUNCS[ufunc], *inputs), kwargs)
     else:
@@ -146,8 +144,8 @@ def written_name(function: Any) -> str:
 def _run_in_numpy(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    # NumPy finds tensors in any sequence, and would hand the call back for ever.
     given = args
+    # NumPy finds tensors in any sequence, and would hand the call back for ever.
     args = tuple(list(x) if isinstance(x, deque | list) and _holds_tensor(x) else x for x in args)
     structure, arrays = trees.flatten((args, kwargs))
     if any(isinstance(array, Tensor) and array._is_traced for array in arrays):
