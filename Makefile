@@ -27,7 +27,7 @@ test: lint types $(VENV)/.docs
 lint: $(VENV)/.built $(VENV)/.test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint mgbcore/_ext/*.pyx mgbcore/_ext/*.pxd
+	$(BIN)/cython-lint $(filter %.pyx %.pxd,$(EXTENSION_SOURCES))
 	$(BIN)/lint-imports
 
 types: $(VENV)/.built $(VENV)/.test
@@ -69,10 +69,10 @@ GPU_STEPS = gpu-kernels gpu-memcheck gpu-bench gpu-indexing gpu-elementwise gpu-
 GPU_TESTS = $(PYTHON) -m pytest -p no:benchmark --device cuda
 GPU_TESTS_AT_ONCE = $(GPU_TESTS) --numprocesses logical --maxprocesses 12 --dist worksteal
 SANITIZE_GPU = compute-sanitizer --error-exitcode 1 --kernel-name kns=mgbcore_ --report-api-errors no
-GPU_INDEXING = $(patsubst %,tests/test_%.py,copy gather scatter joining rearranging sorting)
-GPU_ELEMENTWISE = tests/cuda/test_expressions.py tests/test_elementwise.py tests/test_reductions.py
-GPU_PROGRAMS = tests/test_random_programs.py
-GPU_WINDOWS = $(patsubst %,tests/test_%.py,convolution correlation pooling regions sampling)
+GPU_INDEXING = $(patsubst %,tests/ops/test_%.py,copy gather scatter joining rearranging sorting)
+GPU_ELEMENTWISE = tests/cuda/test_expressions.py tests/ops/test_elementwise.py tests/ops/test_reductions.py
+GPU_PROGRAMS = tests/end_to_end/test_random_programs.py
+GPU_WINDOWS = tests/nn/test_convolution.py tests/nn/test_pooling.py tests/vision
 
 .PHONY: gpu-build $(GPU_STEPS)
 
@@ -113,7 +113,8 @@ gpu-racecheck:
 	$(SANITIZE_GPU) --tool racecheck $(GPU_TESTS) tests/cuda/test_kernels.py -k "not billion"
 
 clean:
-	rm -rf $(VENV) .asv build dist *.egg-info mgbcore/_ext/*.so
+	rm -rf $(VENV) .asv build dist *.egg-info
+	find mgbcore/_ext -name '*.so' -delete
 
 $(VENV)/.created: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -140,8 +141,9 @@ $(addprefix $(VENV)/.,examples test bench peers docs release): $(VENV)/.%: $(VEN
 
 # A copy of the sources is built with AddressSanitizer and UBSan, which Python must load first.
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
-KERNEL_TESTS = copy elementwise gather scatter joining rearranging reductions random_programs bands placement products \
-	convolution pooling sampling regions
+KERNEL_TESTS = $(patsubst %,ops/test_%.py,copy elementwise gather scatter joining rearranging reductions products) \
+	nn/test_convolution.py nn/test_pooling.py vision/test_sampling.py vision/test_regions.py passes \
+	planner/test_placement.py end_to_end/test_random_programs.py capture/test_same_as_plain.py twins
 
 sanitize: $(VENV)/.built $(VENV)/.test
 	mkdir -p build/sanitized
@@ -150,5 +152,4 @@ sanitize: $(VENV)/.built $(VENV)/.test
 		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
 	cd build/sanitized && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc MGBCORE_POOL_BYTES=0 \
-		$(abspath $(BIN))/python -m pytest --capture=sys $(KERNEL_TESTS:%=tests/test_%.py) \
-		tests/capture/test_same_as_plain.py tests/twins
+		$(abspath $(BIN))/python -m pytest --capture=sys $(KERNEL_TESTS:%=tests/%)

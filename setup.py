@@ -41,7 +41,7 @@ def extension(source: Path) -> Extension:
 
 def extensions() -> list[Extension]:
     """Those with C files take longest, so they start first and no core idles at the end."""
-    modules = map(extension, sorted(SOURCES.glob("*.pyx")))
+    modules = map(extension, sorted(SOURCES.rglob("*.pyx")))
     return sorted(modules, key=lambda module: -len(module.sources))
 
 
@@ -56,7 +56,7 @@ class BuildExtensions(build_ext):
         # On macOS a second copy of libomp, such as PyTorch's, aborts the process.
         wanted = os.environ.get("MGBCORE_OPENMP", "0" if sys.platform == "darwin" else "1") != "0"
         if wanted and self.compiler_has_openmp():
-            threads = self.ext_map["mgbcore._ext.threads"]
+            threads = self.ext_map["mgbcore._ext.cpu.threads"]
             threads.extra_compile_args.append("-fopenmp")
             threads.extra_link_args.append("-fopenmp")
         super().build_extensions()

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore.interop.numpy_dispatch import FUNCTIONS, UFUNCS
+from mgbcore.numpy_api.dispatch import FUNCTIONS, UFUNCS
 
 PAGE = Path(__file__).with_name("numpy.md")
 HEADER = "| Topic | Names under `np.` |\n|---|---|\n"
 # A topic is named after the module that holds the implementation, apart from these.
 TOPICS = {
-    **dict.fromkeys(["axes", "copies", "creation", "functions", "views"], "views and creation"),
+    **dict.fromkeys(["axes", "base", "copies", "creation", "functions"], "views and creation"),
     "counting": "indexing",
-    **dict.fromkeys(["factors", "scans", "sets", "sorting"], "sorting, sets and running totals"),
-    "parts": "elementwise",
+    **dict.fromkeys(["prod", "scans", "sets", "sorting"], "sorting, sets and running totals"),
+    "complex_parts": "elementwise",
     "norms": "statistics",
+    "subscripts": "indexing",
     "ufuncs": "indexing",
 }
 
@@ -32,7 +33,7 @@ def name_of(function: Callable[..., Any]) -> str:
 def table() -> str:
     names = defaultdict(set, ufuncs={ufunc.__name__ for ufunc in UFUNCS})
     for function, ours in FUNCTIONS.items():
-        module = ours.__module__.rpartition(".")[2].removeprefix("numpy_")
+        module = ours.__module__.rpartition(".")[2]
         names[TOPICS.get(module, module)].add(name_of(function))
     rows = (
         f"| {topic.capitalize()} | {', '.join(f'`{name}`' for name in sorted(names[topic]))} |\n"

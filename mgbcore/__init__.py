@@ -5,49 +5,19 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from mgbcore._errors import TraceError
-from mgbcore._ext.layout import TensorLayout, TensorShape
-from mgbcore._ext.pool import memory_stats
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.backends import empty_cache, synchronize
-from mgbcore.device.device import Device
-from mgbcore.device.threads import get_num_threads, num_threads, set_num_threads
+from mgbcore._ext.core.layout import TensorLayout, TensorShape
+from mgbcore._ext.core.pool import memory_stats
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.backends.backend import empty_cache, synchronize
+from mgbcore.backends.threads import get_num_threads, num_threads, set_num_threads
+from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.spec import Spec
+from mgbcore.dispatch.spec import common_shape as broadcast_shapes
 from mgbcore.interop import array_api as _array_api
 from mgbcore.interop.methods import bind_methods as _bind_methods
-from mgbcore.ops.arithmetic import (
-    abs,
-    add,
-    ceil,
-    conj,
-    copysign,
-    divide,
-    floor,
-    floor_divide,
-    multiply,
-    negative,
-    nextafter,
-    positive,
-    pow,
-    reciprocal,
-    remainder,
-    round,
-    sign,
-    sqrt,
-    square,
-    subtract,
-    trunc,
-)
-from mgbcore.ops.axes import (
-    dimshuffle,
-    expand_dims,
-    flip,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    squeeze,
-)
+from mgbcore.kernels.device import Device
 from mgbcore.ops.checks import assert_equal, check_non_finite
 from mgbcore.ops.copies import ascontiguous, astype, copyto, reshape
-from mgbcore.ops.counting import bincount, nonzero
 from mgbcore.ops.creation import (
     arange,
     asarray,
@@ -87,13 +57,31 @@ from mgbcore.ops.dtypes import (
     uint32,
     uint64,
 )
-from mgbcore.ops.factors import cumulative_prod, prod
-from mgbcore.ops.formats import from_format
-from mgbcore.ops.gather import take, take_along_axis
-from mgbcore.ops.gradients import stop_gradient
-from mgbcore.ops.indexing import add_at, max_at, min_at
-from mgbcore.ops.joining import concat, split, stack, unstack
-from mgbcore.ops.logic import (
+from mgbcore.ops.elementwise.arithmetic import (
+    abs,
+    add,
+    ceil,
+    conj,
+    copysign,
+    divide,
+    floor,
+    floor_divide,
+    multiply,
+    negative,
+    nextafter,
+    positive,
+    pow,
+    reciprocal,
+    remainder,
+    round,
+    sign,
+    sqrt,
+    square,
+    subtract,
+    trunc,
+)
+from mgbcore.ops.elementwise.complex_parts import imag, real
+from mgbcore.ops.elementwise.logic import (
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -115,40 +103,8 @@ from mgbcore.ops.logic import (
     not_equal,
     signbit,
 )
-from mgbcore.ops.mesh import (
-    batched_mesh_add,
-    batched_mesh_index,
-    batched_mesh_set,
-    mesh_add,
-    mesh_index,
-    mesh_set,
-)
-from mgbcore.ops.operator import Operator
-from mgbcore.ops.padding import pad
-from mgbcore.ops.param_pack import param_pack_concat, param_pack_split
-from mgbcore.ops.parts import imag, real
-from mgbcore.ops.products import matmul, tensordot, vecdot
-from mgbcore.ops.rearranging import diag, repeat, roll, sliding_window_view, tile
-from mgbcore.ops.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    max,
-    min,
-    sum,
-)
-from mgbcore.ops.relayout import relayout_format
-from mgbcore.ops.scans import cumulative_sum, diff
-from mgbcore.ops.selection import clip, maximum, minimum, where
-from mgbcore.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
-from mgbcore.ops.shapes import shape_of
-from mgbcore.ops.sorting import argsort, searchsorted, sort, topk
-from mgbcore.ops.spec import Spec
-from mgbcore.ops.spec import common_shape as broadcast_shapes
-from mgbcore.ops.statistics import mean, std, var
-from mgbcore.ops.transcendental import (
+from mgbcore.ops.elementwise.selection import clip, maximum, minimum, where
+from mgbcore.ops.elementwise.transcendental import (
     acos,
     acosh,
     asin,
@@ -171,7 +127,51 @@ from mgbcore.ops.transcendental import (
     tan,
     tanh,
 )
-from mgbcore.ops.views import broadcast_arrays, broadcast_to
+from mgbcore.ops.formats import from_format
+from mgbcore.ops.gradients import stop_gradient
+from mgbcore.ops.indexing.counting import bincount, nonzero
+from mgbcore.ops.indexing.gather import take, take_along_axis
+from mgbcore.ops.indexing.mesh import (
+    batched_mesh_add,
+    batched_mesh_index,
+    batched_mesh_set,
+    mesh_add,
+    mesh_index,
+    mesh_set,
+)
+from mgbcore.ops.indexing.subscripts import add_at, max_at, min_at
+from mgbcore.ops.movement.joining import concat, split, stack, unstack
+from mgbcore.ops.movement.padding import pad
+from mgbcore.ops.movement.param_pack import param_pack_concat, param_pack_split
+from mgbcore.ops.movement.rearranging import diag, repeat, roll, sliding_window_view, tile
+from mgbcore.ops.movement.relayout import relayout_format
+from mgbcore.ops.products import matmul, tensordot, vecdot
+from mgbcore.ops.reductions.base import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    max,
+    min,
+    sum,
+)
+from mgbcore.ops.reductions.prod import cumulative_prod, prod
+from mgbcore.ops.reductions.scans import cumulative_sum, diff
+from mgbcore.ops.reductions.statistics import mean, std, var
+from mgbcore.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from mgbcore.ops.shapes import shape_of
+from mgbcore.ops.sorting import argsort, searchsorted, sort, topk
+from mgbcore.ops.views.axes import (
+    dimshuffle,
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    squeeze,
+)
+from mgbcore.ops.views.base import broadcast_arrays, broadcast_to
 
 if _TYPE_CHECKING:
     from mgbcore import graph as graph
@@ -185,8 +185,8 @@ if _TYPE_CHECKING:
     from mgbcore.capture.gradients import grad, value_and_grad, vjp
     from mgbcore.planner.plan import MemoryPlan
     from mgbcore.runtime.config import show_config
+    from mgbcore.runtime.loading import load
     from mgbcore.runtime.program import Program, trace
-    from mgbcore.runtime.saving import load
 
 # The graph layer takes a quarter of the import time, so it waits until it is asked for.
 _DEFERRED = {
@@ -199,7 +199,7 @@ _DEFERRED = {
     "vjp": "mgbcore.capture.gradients",
     "Program": "mgbcore.runtime.program",
     "trace": "mgbcore.runtime.program",
-    "load": "mgbcore.runtime.saving",
+    "load": "mgbcore.runtime.loading",
 }
 _NAMESPACES = ("graph", "linalg", "nn", "planner", "quant", "vision")
 

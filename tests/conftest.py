@@ -3,11 +3,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from mgbcore._ext import simd
-from mgbcore.ops.apply import apply
-from mgbcore.planner.planning import allocate
+from mgbcore._ext.cpu import simd
+from mgbcore.dispatch.apply import apply
+from mgbcore.planner.allocation import allocate
 from mgbcore.planner.verifier import verify
-from mgbcore.runtime import planned
+from mgbcore.runtime import link as planned
 from tests import support
 
 # Most tests use small arrays, which would otherwise be left to NumPy and never reach a kernel.

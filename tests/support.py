@@ -11,9 +11,9 @@ import pytest
 from hypothesis import strategies as st
 
 import mgbcore as mg
-from mgbcore._ext import threads
-from mgbcore._ext.dtypes import DTYPE_NAMES
-from mgbcore._ext.tensor import at_address
+from mgbcore._ext.core.dtypes import DTYPE_NAMES
+from mgbcore._ext.core.tensor import at_address
+from mgbcore._ext.cpu import threads
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 ALL_DTYPES = [np.dtype(name) for name in DTYPE_NAMES]

@@ -11,7 +11,7 @@ import numpy as np
 import threadpoolctl
 
 import mgbcore as mg
-from mgbcore._ext import threads
+from mgbcore._ext.cpu import threads
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -1,5 +1,5 @@
-from mgbcore._ext.expression import Region
-from mgbcore._ext.layout import TensorLayout
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.regions import Region
 
 def compose(
     view: TensorLayout, offset: int, stored: TensorLayout, source: TensorLayout

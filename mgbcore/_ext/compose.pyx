@@ -1,7 +1,7 @@
 """Looks through a buffer that need not exist: the address arithmetic behind fusion."""
 
-from mgbcore._ext.expression cimport Region
-from mgbcore._ext.layout cimport MAX_AXES, TensorLayout, sort_by_stride
+from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout, sort_by_stride
+from mgbcore._ext.regions cimport Region
 
 
 def seen_through(Region read not None, TensorLayout stored not None, tuple sources not None):

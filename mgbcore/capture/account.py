@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mgbcore._errors import Site, TraceError, calling_site, locate, quoted
-from mgbcore._ext.containers import leaves
-from mgbcore._ext.pending import Walk
-from mgbcore._ext.stand_ins import is_pending
-from mgbcore._ext.tables import Tables
-from mgbcore._ext.tensor import Tensor, may_overlap
+from mgbcore._ext.capture.containers import leaves
+from mgbcore._ext.capture.pending import Walk
+from mgbcore._ext.capture.stand_ins import is_pending
+from mgbcore._ext.capture.tables import Tables
+from mgbcore._ext.core.tensor import Tensor, may_overlap
 from mgbcore.capture.deferrer import Deferrer, Reason, worded
 from mgbcore.capture.indexing import InPlace
 from mgbcore.capture.names import name_of

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext import axes, hooks
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.deferring import Deferring
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.pending import Kind
-from mgbcore._ext.signatures import Growth, Rule
-from mgbcore._ext.stand_ins import is_pending, is_writable, view_of
-from mgbcore._ext.survey import layout_of
-from mgbcore._ext.tensor import Tensor
-from mgbcore._ext.watcher import call_unwatched, current_watcher, method_named
-from mgbcore.ops import parts
-from mgbcore.ops.apply import apply
+from mgbcore._ext.capture.deferring import Deferring
+from mgbcore._ext.capture.pending import Kind
+from mgbcore._ext.capture.signatures import Growth, Rule
+from mgbcore._ext.capture.stand_ins import is_pending, is_writable, view_of
+from mgbcore._ext.capture.survey import layout_of
+from mgbcore._ext.core import axes
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.twins import hooks
+from mgbcore._ext.twins.watcher import call_unwatched, current_watcher, method_named
+from mgbcore.dispatch.apply import apply
 from mgbcore.ops.copies import NO_VIEW, Copy
-from mgbcore.runtime.flags import Flags
+from mgbcore.ops.elementwise import complex_parts as parts
+from mgbcore.tracing.flags import Flags
 
 _NOTHING = slice(0)
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext import trees
-from mgbcore._ext.compiled import is_of_other_kind
-from mgbcore._ext.containers import mapped
-from mgbcore._ext.convert import as_target, as_tensor
-from mgbcore._ext.deferring import Deferring
-from mgbcore._ext.kinds import in_callers_kind
-from mgbcore._ext.pending import Kind
-from mgbcore._ext.stand_ins import is_pending, kind_of, view_of
-from mgbcore._ext.survey import layout_of
-from mgbcore._ext.tensor import Tensor, may_overlap
-from mgbcore._ext.watcher import call_unwatched, current_watcher
-from mgbcore.device.device import CPU
-from mgbcore.ops.operator import check_target
-from mgbcore.ops.spec import may_be_equal
+from mgbcore._ext.capture.compiled import is_of_other_kind
+from mgbcore._ext.capture.containers import mapped
+from mgbcore._ext.capture.deferring import Deferring
+from mgbcore._ext.capture.pending import Kind
+from mgbcore._ext.capture.stand_ins import is_pending, kind_of, view_of
+from mgbcore._ext.capture.survey import layout_of
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_target, as_tensor
+from mgbcore._ext.core.kinds import in_callers_kind
+from mgbcore._ext.core.tensor import Tensor, may_overlap
+from mgbcore._ext.twins.watcher import call_unwatched, current_watcher
+from mgbcore.dispatch.operator import check_target
+from mgbcore.dispatch.spec import may_be_equal
+from mgbcore.kernels.device import CPU
 
 
 class OtherKinds:

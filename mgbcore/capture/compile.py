@@ -10,15 +10,16 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, overload
 
-from mgbcore._ext import stand_ins, trees
-from mgbcore._ext.compiled import Call, Verdict, WatchedFunction, look_at, watch
-from mgbcore._ext.containers import mapped
-from mgbcore._ext.watcher import call_watched
+from mgbcore._ext.capture import stand_ins
+from mgbcore._ext.capture.compiled import Call, Verdict, WatchedFunction, look_at, watch
+from mgbcore._ext.capture.containers import mapped
+from mgbcore._ext.core import trees
+from mgbcore._ext.twins.watcher import call_watched
+from mgbcore.backends.backend import hand_back
 from mgbcore.capture.account import Accountant, Explanation, StrictAccountant
 from mgbcore.capture.boundary import in_kind_of, paired_with_out
 from mgbcore.capture.deferrer import Deferrer, new_tables
 from mgbcore.capture.invocation import Invocation, Rehearsal
-from mgbcore.device.backends import hand_back
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.twins import callees
 

@@ -7,22 +7,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.deferring import Deferring
-from mgbcore._ext.layout import integers
-from mgbcore._ext.pending import Kind
-from mgbcore._ext.signatures import Growth, Rule
-from mgbcore._ext.survey import layout_of
-from mgbcore._ext.tensor import Tensor
-from mgbcore._ext.watcher import method_named
+from mgbcore._ext.capture.deferring import Deferring
+from mgbcore._ext.capture.pending import Kind
+from mgbcore._ext.capture.signatures import Growth, Rule
+from mgbcore._ext.capture.survey import layout_of
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import integers
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.twins.watcher import method_named
 from mgbcore.capture.indexing import assign_to_view
-from mgbcore.device.expression import DType, Region
-from mgbcore.device.kernels import Kernel
-from mgbcore.interop.numpy_dispatch import array_function
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.spec import Shape
+from mgbcore.kernels.descriptions import Kernel
+from mgbcore.kernels.expression import DType, Region
+from mgbcore.numpy_api.dispatch import array_function
 from mgbcore.ops import creation
-from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import FullLike, as_order, axis_order
-from mgbcore.ops.spec import Shape
 
 ON_HOST = as_tensor(np.zeros(()))  # for NumPy's `like=`
 _NOTHING = slice(0)

@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext import trees
-from mgbcore._ext.containers import mapped
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.signatures import Rule
-from mgbcore._ext.stand_ins import is_pending
-from mgbcore._ext.survey import layout_of
-from mgbcore._ext.tensor import Tensor
-from mgbcore._ext.watcher import call_unwatched, call_watched, current_watcher
+from mgbcore._ext.capture.containers import mapped
+from mgbcore._ext.capture.signatures import Rule
+from mgbcore._ext.capture.stand_ins import is_pending
+from mgbcore._ext.capture.survey import layout_of
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.twins.watcher import call_unwatched, call_watched, current_watcher
 from mgbcore.capture.deferrer import Deferrer
 from mgbcore.capture.tape import must_defer
-from mgbcore.device.device import CPU
+from mgbcore.dispatch.apply import current_recorder, recording
 from mgbcore.graph.autodiff import replay
 from mgbcore.graph.graph import Graph
-from mgbcore.ops.apply import current_recorder, recording
-from mgbcore.runtime.gradients import with_rule
-from mgbcore.runtime.randomness import draw_keys
-from mgbcore.runtime.trace import Trace
-from mgbcore.runtime.watching import watched
+from mgbcore.kernels.device import CPU
+from mgbcore.tracing.gradients import with_rule
+from mgbcore.tracing.randomness import draw_keys
+from mgbcore.tracing.trace import Trace
+from mgbcore.tracing.watching import watched
 
 _in_forward_rule: ContextVar[tuple[object, ...]] = ContextVar("mgbcore.custom_vjp", default=())
 

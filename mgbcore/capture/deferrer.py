@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mgbcore._errors import TraceError, calling_site, locate
-from mgbcore._ext import trees
-from mgbcore._ext.containers import leaves, mapped
-from mgbcore._ext.deferring import Deferring
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.pending import Walk
-from mgbcore._ext.signatures import Rule
-from mgbcore._ext.tables import Tables
-from mgbcore._ext.tensor import Tensor, at_address
-from mgbcore._ext.watcher import call_unwatched
+from mgbcore._ext.capture.containers import leaves, mapped
+from mgbcore._ext.capture.deferring import Deferring
+from mgbcore._ext.capture.pending import Walk
+from mgbcore._ext.capture.signatures import Rule
+from mgbcore._ext.capture.tables import Tables
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor, at_address
+from mgbcore._ext.twins.watcher import call_unwatched
 from mgbcore.capture.describing import OpenShapeError, describe
 from mgbcore.capture.gains import Gains
 from mgbcore.capture.in_numpy import run_plainly

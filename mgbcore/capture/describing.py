@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 
 from mgbcore._errors import TraceError
-from mgbcore._ext import axes, trees
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.pending import Description, Kind, Operand, Result
-from mgbcore._ext.signatures import Signature
-from mgbcore._ext.tensor import Tensor
-from mgbcore._ext.watcher import call_unwatched
+from mgbcore._ext.capture.pending import Description, Kind, Operand, Result
+from mgbcore._ext.capture.signatures import Signature
+from mgbcore._ext.core import axes, trees
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.twins.watcher import call_unwatched
 from mgbcore.capture.in_trace import as_variable, traced_call
 from mgbcore.capture.probing import Probed, probe
 from mgbcore.capture.script import TENSOR_KINDS
 from mgbcore.capture.weighing import weigh
-from mgbcore.device.device import CPU
+from mgbcore.dispatch.apply import recording
+from mgbcore.dispatch.operator import DepType
+from mgbcore.dispatch.spec import dense_like
 from mgbcore.graph.node import Node
-from mgbcore.ops.apply import recording
-from mgbcore.ops.assignment import Overwrite
+from mgbcore.kernels.device import CPU
 from mgbcore.ops.copies import AsContiguous
-from mgbcore.ops.gather import Scatter
 from mgbcore.ops.gradients import StopGradient
-from mgbcore.ops.operator import DepType
-from mgbcore.ops.spec import dense_like
-from mgbcore.ops.views import Alias, View
-from mgbcore.runtime.trace import Trace
-from mgbcore.runtime.traced import TracedTensor
+from mgbcore.ops.indexing.gather import Scatter
+from mgbcore.ops.views.assignment import Overwrite
+from mgbcore.ops.views.base import Alias, View
+from mgbcore.tracing.trace import Trace
+from mgbcore.tracing.traced import TracedTensor
 
 _UNKNOWN_ORDER = "the memory order of NumPy's result is not known"
 

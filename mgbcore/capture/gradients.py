@@ -11,19 +11,19 @@ from typing import Any, cast
 
 import numpy as np
 
-from mgbcore._ext import trees
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import integers
-from mgbcore._ext.stand_ins import is_pending
-from mgbcore._ext.watcher import call_watched, current_watcher
+from mgbcore._ext.capture.stand_ins import is_pending
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import integers
+from mgbcore._ext.twins.watcher import call_watched, current_watcher
 from mgbcore.capture.compile import CompiledFunction, can_watch
 from mgbcore.capture.deferrer import Deferrer
 from mgbcore.capture.tape import TapedCall
-from mgbcore.ops.apply import current_recorder
-from mgbcore.ops.spec import may_be_equal
-from mgbcore.runtime.gradients import Differentiated
+from mgbcore.dispatch.apply import current_recorder
+from mgbcore.dispatch.spec import may_be_equal
 from mgbcore.runtime.program import trace
-from mgbcore.runtime.watching import watched
+from mgbcore.tracing.gradients import Differentiated
+from mgbcore.tracing.watching import watched
 
 
 def _flatten_with_numbers(tree: Any) -> tuple[tuple[Any, ...], list[Any]]:

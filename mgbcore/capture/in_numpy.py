@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from mgbcore._errors import locate
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.pending import Kind
-from mgbcore._ext.tensor import Tensor, at_address, may_overlap, uninitialized
+from mgbcore._ext.capture.pending import Kind
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor, at_address, may_overlap, uninitialized
 from mgbcore.capture.script import INPUT, TENSOR_KINDS, Line, Script, Use
-from mgbcore.ops.apply import apply
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.spec import dense_like, have_same_order
 from mgbcore.ops.copies import COPY
-from mgbcore.ops.spec import dense_like, have_same_order
 
 
 @np.errstate(all="ignore")

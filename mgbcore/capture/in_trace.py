@@ -3,20 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, cast
 
-from mgbcore._ext import axes, trees
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.pending import Description, Kind
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.capture.pending import Description, Kind
+from mgbcore._ext.core import axes, trees
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
 from mgbcore.capture.script import INPUT, Line, Script, Use
-from mgbcore.ops.apply import apply, attributed_to, current_recorder
+from mgbcore.dispatch.apply import apply, attributed_to, current_recorder
+from mgbcore.dispatch.spec import have_same_order, is_dense
 from mgbcore.ops.copies import Copy
-from mgbcore.ops.parts import imag, real
-from mgbcore.ops.spec import have_same_order, is_dense
-from mgbcore.ops.views import strided_view
-from mgbcore.runtime.randomness import GeneratorArgument
-from mgbcore.runtime.trace import Trace
-from mgbcore.runtime.traced import TracedTensor, Variable, traced
+from mgbcore.ops.elementwise.complex_parts import imag, real
+from mgbcore.ops.views.base import strided_view
+from mgbcore.tracing.randomness import GeneratorArgument
+from mgbcore.tracing.trace import Trace
+from mgbcore.tracing.traced import TracedTensor, Variable, traced
 
 
 class InOrder(Copy, abstract=True):

@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.deferring import Deferring, is_same_view
-from mgbcore._ext.signatures import Rule
-from mgbcore._ext.stand_ins import is_pending
-from mgbcore._ext.survey import is_basic, layout_of
-from mgbcore._ext.tensor import Tensor
-from mgbcore._ext.watcher import call_unwatched, method_named
-from mgbcore.ops import indexing, selection
+from mgbcore._ext.capture.deferring import Deferring, is_same_view
+from mgbcore._ext.capture.signatures import Rule
+from mgbcore._ext.capture.stand_ins import is_pending
+from mgbcore._ext.capture.survey import is_basic, layout_of
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.twins.watcher import call_unwatched, method_named
 from mgbcore.ops.copies import converted
-from mgbcore.ops.gather import count_true
+from mgbcore.ops.elementwise import selection
+from mgbcore.ops.indexing import subscripts as indexing
+from mgbcore.ops.indexing.gather import count_true
 
 _WHOLE, _FIRST = slice(None), slice(1)
 _ARRAYS = np.ndarray | Tensor

@@ -3,15 +3,15 @@
 import functools
 from typing import Any
 
-from mgbcore._ext import trees
-from mgbcore._ext.compiled import Call, Verdict, holds_tensor
-from mgbcore._ext.containers import mapped
-from mgbcore._ext.convert import as_tensor
+from mgbcore._ext.capture.compiled import Call, Verdict, holds_tensor
+from mgbcore._ext.capture.containers import mapped
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore.backends.backend import hand_back
 from mgbcore.capture.account import RETURNED, Accountant
 from mgbcore.capture.boundary import OtherKinds, in_kind_of, paired_with_out
 from mgbcore.capture.deferrer import Deferrer
 from mgbcore.capture.indexing import assign_to_view
-from mgbcore.device.backends import hand_back
 
 
 class Invocation:

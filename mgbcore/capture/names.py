@@ -3,8 +3,8 @@
 import operator
 from typing import Any
 
-from mgbcore._ext.watcher import Method
-from mgbcore.interop.numpy_dispatch import written_name
+from mgbcore._ext.twins.watcher import Method
+from mgbcore.numpy_api.dispatch import written_name
 
 _SUBSCRIPTS = {operator.getitem: "indexing", operator.setitem: "an assignment"}
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgbcore._ext import axes, trees
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.pending import Kind, Operand
-from mgbcore._ext.signatures import Signature
-from mgbcore.ops.spec import Shape, is_dense
+from mgbcore._ext.capture.pending import Kind, Operand
+from mgbcore._ext.capture.signatures import Signature
+from mgbcore._ext.core import axes, trees
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore.dispatch.spec import Shape, is_dense
 
 LONGEST = 3  # so that an axis still moves after a difference along it
 _LARGEST = 1 << 16

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mgbcore._ext.arenas import Arenas
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.pending import Kind, Walk
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.call.arenas import Arenas
+from mgbcore._ext.capture.pending import Kind, Walk
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
 from mgbcore.capture.in_numpy import in_layout
 from mgbcore.capture.in_trace import ScriptTracer
 from mgbcore.capture.script import INPUT, Offsets, Script, moving_inputs
 from mgbcore.capture.weighing import cost_in_cache
-from mgbcore.device.device import CPU, Device
-from mgbcore.ops.apply import apply, recording, small_copy_on
+from mgbcore.dispatch.apply import apply, recording, small_copy_on
+from mgbcore.dispatch.spec import dense_like
+from mgbcore.kernels.device import CPU, Device
 from mgbcore.ops.copies import COPY
-from mgbcore.ops.spec import dense_like
 from mgbcore.planner.plan import MemoryPlan
-from mgbcore.runtime.planned import Planned
+from mgbcore.runtime.link import Planned
 from mgbcore.runtime.runner import Runner
-from mgbcore.runtime.trace import Trace
+from mgbcore.tracing.trace import Trace
 
 
 class _Version(NamedTuple):

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.deferring import Deferring
-from mgbcore._ext.signatures import Growth, Rule
-from mgbcore._ext.stand_ins import is_pending
-from mgbcore._ext.survey import layout_of
-from mgbcore._ext.tensor import Tensor
-from mgbcore._ext.watcher import OPERATORS, call_unwatched, method_named
+from mgbcore._ext.capture.deferring import Deferring
+from mgbcore._ext.capture.signatures import Growth, Rule
+from mgbcore._ext.capture.stand_ins import is_pending
+from mgbcore._ext.capture.survey import layout_of
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.twins.watcher import OPERATORS, call_unwatched, method_named
 from mgbcore.capture import attributes, creation, indexing, probing
 from mgbcore.capture.names import name_of
-from mgbcore.interop.numpy_functions import FUNCTIONS
-from mgbcore.ops import dtypes, selection, shapes
-from mgbcore.ops.elementwise import UFUNCS, WEAK_TYPES, resolve_dtypes
+from mgbcore.numpy_api.functions import FUNCTIONS
+from mgbcore.ops import dtypes, shapes
+from mgbcore.ops.elementwise import selection
+from mgbcore.ops.elementwise.base import UFUNCS, WEAK_TYPES, resolve_dtypes
 
 _NOTHING, _FIRST, _AFTER_TWO = slice(0), slice(1), slice(2, None)
 _UFUNC_OF = {

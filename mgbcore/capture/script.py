@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from mgbcore._errors import Site
-from mgbcore._ext import trees
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.pending import Description, Kind, Walk
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.capture.pending import Description, Kind, Walk
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
 from mgbcore.ops.randomness import KEY
 
 TENSOR_KINDS = (Kind.TENSOR, Kind.TENSOR_SCALAR)

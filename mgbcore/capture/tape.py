@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext import trees
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.pending import Kind, Operand, Walk
-from mgbcore._ext.signatures import Rule
-from mgbcore._ext.stand_ins import is_pending
-from mgbcore._ext.survey import layout_of
-from mgbcore._ext.tapes import Tape, as_offsets
-from mgbcore._ext.tensor import Tensor
-from mgbcore._ext.watcher import call_watched
+from mgbcore._ext.capture.pending import Kind, Operand, Walk
+from mgbcore._ext.capture.signatures import Rule
+from mgbcore._ext.capture.stand_ins import is_pending
+from mgbcore._ext.capture.survey import layout_of
+from mgbcore._ext.capture.tapes import Tape, as_offsets
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.twins.watcher import call_watched
 from mgbcore.capture.deferrer import Deferrer
 from mgbcore.capture.in_trace import ScriptTracer
 from mgbcore.capture.script import Offsets, Script, moving_inputs
+from mgbcore.dispatch.spec import is_dense
 from mgbcore.ops.formats import copy_in_format
-from mgbcore.ops.spec import is_dense
-from mgbcore.runtime.gradients import Differentiated
+from mgbcore.tracing.gradients import Differentiated
 
 
 class _TapeScript:

@@ -5,21 +5,21 @@ from operator import add, mul, sub
 
 import numpy as np
 
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.pending import Description
+from mgbcore._ext.capture.pending import Description
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore.dispatch.operator import Operator
 from mgbcore.graph.node import Node
-from mgbcore.ops.arithmetic import Pow
-from mgbcore.ops.assignment import Overwrite
 from mgbcore.ops.copies import Copy, FullLike
-from mgbcore.ops.elementwise import Elementwise
-from mgbcore.ops.gather import Gather, Scatter
+from mgbcore.ops.elementwise.arithmetic import Pow
+from mgbcore.ops.elementwise.base import Elementwise
+from mgbcore.ops.elementwise.selection import Require
+from mgbcore.ops.indexing.gather import Gather, Scatter
+from mgbcore.ops.indexing.selectors import ByMask
 from mgbcore.ops.library import LibraryOperator
-from mgbcore.ops.operator import Operator
 from mgbcore.ops.products import Matmul
-from mgbcore.ops.reductions import Extreme, Reduction
-from mgbcore.ops.selection import Require
-from mgbcore.ops.selectors import ByMask
-from mgbcore.ops.views import View
+from mgbcore.ops.reductions.base import Extreme, Reduction
+from mgbcore.ops.views.assignment import Overwrite
+from mgbcore.ops.views.base import View
 
 # Roughly what a planned program saves on NumPy's time, in nanoseconds for each byte that NumPy
 # reads or writes. Its indexing and its reductions are the slower.

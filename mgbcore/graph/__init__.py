@@ -1,6 +1,6 @@
 """Graphs of operators: inference, gradients, lowering to kernels, and the passes over those."""
 
+from mgbcore.dispatch.operator import DepType
 from mgbcore.graph.node import InferType
-from mgbcore.ops.operator import DepType
 
 __all__ = ["DepType", "InferType"]

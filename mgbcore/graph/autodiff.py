@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from mgbcore._errors import locate
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply, attributed_to
+from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.spec import may_be_equal
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
-from mgbcore.ops.apply import apply, attributed_to
 from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.formats import in_format_of
-from mgbcore.ops.operator import Operator
-from mgbcore.ops.reductions import sum_like
-from mgbcore.ops.spec import may_be_equal
+from mgbcore.ops.reductions.base import sum_like
 
 
 def replay(

@@ -4,15 +4,15 @@ from collections.abc import Hashable
 from typing import Any, cast
 
 from mgbcore._errors import Site
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.device import CPU, Device
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.spec import Spec
 from mgbcore.graph.inference import MAX_FOLDED_SIZE, device_of, infer_node
 from mgbcore.graph.node import InferType, Node
-from mgbcore.ops.operator import Operator
+from mgbcore.kernels.device import CPU, Device
 from mgbcore.ops.randomness import KEY
-from mgbcore.ops.spec import Spec
-from mgbcore.ops.views import View
+from mgbcore.ops.views.base import View
 
 
 class Graph:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.device import CPU, Device
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply, recording
+from mgbcore.dispatch.binding import bound, without
+from mgbcore.dispatch.operator import DepType, Operator
+from mgbcore.dispatch.spec import Spec, holding, may_be_equal, product
 from mgbcore.graph.node import InferType, Node
-from mgbcore.ops.apply import apply, recording
-from mgbcore.ops.binding import bound, without
-from mgbcore.ops.operator import DepType, Operator
-from mgbcore.ops.spec import Spec, holding, may_be_equal, product
+from mgbcore.kernels.device import CPU, Device
 
 # A larger value is not worth keeping as a constant, nor computing on the host.
 MAX_FOLDED_SIZE = 1024

@@ -1,8 +1,8 @@
 """A graph as text."""
 
-from mgbcore.device.device import CPU
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
+from mgbcore.kernels.device import CPU
 
 _LONGEST_SHOWN_VALUE = 8
 

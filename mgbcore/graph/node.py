@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from mgbcore._errors import Site
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.device import CPU, Device
-from mgbcore.ops.operator import Operator
-from mgbcore.ops.spec import Spec
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.spec import Spec
+from mgbcore.kernels.device import CPU, Device
 
 
 class InferType(IntEnum):

@@ -4,11 +4,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.core.tensor import Tensor
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.inference import Inference
 from mgbcore.graph.node import Node
-from mgbcore.ops.views import View
+from mgbcore.ops.views.base import View
 
 
 @dataclass

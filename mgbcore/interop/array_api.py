@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext.dtypes import DTYPE_NAMES
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.backends import available_devices
-from mgbcore.device.device import CPU, Device, as_device
-from mgbcore.device.expression import DType
+from mgbcore._ext.core.dtypes import DTYPE_NAMES
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.backends.backend import available_devices
+from mgbcore.kernels.device import CPU, Device, as_device
+from mgbcore.kernels.expression import DType
 
 VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _MAX_AXES = 32

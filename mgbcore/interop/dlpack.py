@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from mgbcore._ext.dlpack import dlpack_device, export_dlpack
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.backends import require_cupy
-from mgbcore.device.device import CPU, Device
+from mgbcore._ext.core.dlpack import dlpack_device, export_dlpack
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.backends.backend import require_cupy
+from mgbcore.kernels.device import CPU, Device
 from mgbcore.ops import copies
 
 _HOST = (1, 0)
@@ -32,7 +32,7 @@ def to_dlpack(
         raise BufferError(f"__dlpack__: copy=False cannot be met, as {obstacle}")
     exported = copies.copy(self, "K") if obstacle or copy else self
     if exported.device is not CPU:
-        from mgbcore.device.cuda import exchange
+        from mgbcore.backends.cuda import exchange
 
         exchange.lend(exported, exchange.LEGACY_STREAM if stream is None else stream)
     return export_dlpack(exported, versioned, is_moved or exported is not self)
@@ -57,7 +57,7 @@ def _obstacle(tensor: Tensor, versioned: bool) -> str | None:
 def cuda_array_interface(self: Tensor) -> dict[str, Any]:
     if self.device is CPU or self._is_traced:
         raise AttributeError("only a tensor in a GPU's memory has a __cuda_array_interface__")
-    from mgbcore.device.cuda import exchange
+    from mgbcore.backends.cuda import exchange
 
     exchange.lend(self, None)
     return {
@@ -72,6 +72,6 @@ def cuda_array_interface(self: Tensor) -> dict[str, Any]:
 
 def as_cupy(producer: object) -> Any:
     require_cupy(Device("cuda"))
-    from mgbcore.device.cuda import exchange
+    from mgbcore.backends.cuda import exchange
 
     return exchange.as_cupy(producer)

@@ -6,35 +6,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._ext.dlpack import dlpack_device
-from mgbcore._ext.tensor import Tensor, methods
-from mgbcore.device import backends
-from mgbcore.device.device import CPU
-from mgbcore.interop import (
-    array_api,
-    dlpack,
-    numpy_dispatch,
-    numpy_functions,
-    numpy_sorting,
-    pickling,
-)
-from mgbcore.ops import (
+from mgbcore._ext.core.dlpack import dlpack_device
+from mgbcore._ext.core.tensor import Tensor, methods
+from mgbcore.backends import backend as backends
+from mgbcore.dispatch.apply import apply, brought
+from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.interop import array_api, dlpack, pickling
+from mgbcore.kernels.device import CPU
+from mgbcore.numpy_api import dispatch as numpy_dispatch
+from mgbcore.numpy_api import functions as numpy_functions
+from mgbcore.numpy_api import sorting as numpy_sorting
+from mgbcore.ops import copies, devices, formats, products
+from mgbcore.ops.elementwise import (
     arithmetic,
-    copies,
-    devices,
-    formats,
-    indexing,
     logic,  # noqa: F401 (they register)
     numpy_ufuncs,  # noqa: F401 (they register)
-    parts,
-    products,
     selection,
 )
-from mgbcore.ops.apply import apply, brought
-from mgbcore.ops.axes import matrix_transpose, squeeze, swapaxes
-from mgbcore.ops.elementwise import UFUNCS
+from mgbcore.ops.elementwise import complex_parts as parts
+from mgbcore.ops.elementwise.base import UFUNCS
 from mgbcore.ops.formats import zeros_in_format
-from mgbcore.ops.operator import ArrayLike
+from mgbcore.ops.indexing import subscripts as indexing
+from mgbcore.ops.views.axes import matrix_transpose, squeeze, swapaxes
 
 
 def _repr(self: Tensor) -> str:
@@ -48,7 +41,7 @@ def _repr(self: Tensor) -> str:
 
 
 def _explain_no_data(tensor: Tensor, action: str) -> str:
-    from mgbcore.runtime.traced import explain_no_data  # the graph layer is imported on demand
+    from mgbcore.tracing.traced import explain_no_data  # the graph layer is imported on demand
 
     return explain_no_data(tensor, action)
 

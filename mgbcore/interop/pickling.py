@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._ext import axes
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.dtypes import named_dtype
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.core import axes
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.dtypes import named_dtype
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.spec import Shape
 from mgbcore.ops.copies import ascontiguous
-from mgbcore.ops.spec import Shape
 
 
 def reduce_tensor(self: Tensor) -> tuple[Any, ...]:

@@ -11,21 +11,22 @@ from typing import Any, Literal, NamedTuple, TypeAlias, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import DType
-from mgbcore.device.records import record
-from mgbcore.ops import arithmetic, reductions
-from mgbcore.ops.apply import current_recorder
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import current_recorder
+from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.dispatch.spec import Lengths, Spec
+from mgbcore.kernels.expression import DType
+from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.creation import arange
-from mgbcore.ops.operator import ArrayLike, Gradients, Operator
-from mgbcore.ops.padding import pad
-from mgbcore.ops.parts import imag
-from mgbcore.ops.reductions import rounded, working_dtype
-from mgbcore.ops.selection import minimum, unless, where
+from mgbcore.ops.elementwise import arithmetic
+from mgbcore.ops.elementwise.complex_parts import imag
+from mgbcore.ops.elementwise.selection import minimum, unless, where
+from mgbcore.ops.movement.padding import pad
+from mgbcore.ops.reductions import base as reductions
+from mgbcore.ops.reductions.base import rounded, working_dtype
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Lengths, Spec
 
 Form: TypeAlias = Literal["values", "reduced", "full"]
 Factor: TypeAlias = Literal["U", "S", "Vh"]

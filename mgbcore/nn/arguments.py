@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from mgbcore._ext.layout import integers
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.kernels import Window
-from mgbcore.ops.spec import Lengths, Spec, may_be_equal
+from mgbcore._ext.core.layout import integers
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
+from mgbcore.kernels.descriptions import Window
 
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = int | Sequence[int]

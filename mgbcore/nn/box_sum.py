@@ -1,11 +1,11 @@
 """Sums over a neighbourhood, which normalisation and correlation share."""
 
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.records import record
-from mgbcore.ops.operator import Gradients, Operator
-from mgbcore.ops.padding import pad
-from mgbcore.ops.rearranging import sliding_window_view
-from mgbcore.ops.spec import Shape
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import Gradients, Operator
+from mgbcore.dispatch.spec import Shape
+from mgbcore.kernels.records import record
+from mgbcore.ops.movement.padding import pad
+from mgbcore.ops.movement.rearranging import sliding_window_view
 
 
 @record

@@ -5,22 +5,22 @@ import operator
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import DType
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.dispatch.spec import broadcasts_to, may_be_equal, product
+from mgbcore.kernels.expression import DType
 from mgbcore.nn.arguments import Geometry, PairLike, check_images
-from mgbcore.nn.convolve import Conv2d
+from mgbcore.nn.convolution_operators import Conv2d
 from mgbcore.nn.windows import SlidingWindow
-from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted
+from mgbcore.ops.elementwise.rounding import saturated
+from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.operands import as_floats, as_mode, as_number, widened
-from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.reductions import working_dtype
-from mgbcore.ops.rounding import saturated
-from mgbcore.ops.selection import unless
+from mgbcore.ops.reductions.base import working_dtype
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import broadcasts_to, may_be_equal, product
 from mgbcore.quant.activations import ACTIVATIONS
 
 _NONLINEAR_MODES = ("identity", "relu", "sigmoid", "h_swish")

@@ -12,21 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext import axes as rules
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Apply, Expression, Primitive, Region, cast, constant
-from mgbcore.device.kernels import Kernel, Map
-from mgbcore.device.records import record
-from mgbcore.ops.apply import apply
+from mgbcore._ext.core import axes as rules
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator, Value
+from mgbcore.dispatch.spec import Spec, broadcasts_to
+from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.expression import Apply, Expression, Primitive, Region, cast, constant
+from mgbcore.kernels.records import record
 from mgbcore.ops.checks import as_fixed_number
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import arange
-from mgbcore.ops.operator import ArrayLike, Gradients, Operator, Value
 from mgbcore.ops.randomness import random_key
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Spec, broadcasts_to
 
 _STATE = np.dtype(np.uint64)
 _GAMMA = 0x9E3779B97F4A7C15

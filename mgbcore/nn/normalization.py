@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 
 from mgbcore._errors import TraceError
-from mgbcore._ext.convert import as_target
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Apply, Expression, Region
-from mgbcore.device.kernels import Kernel, Map
-from mgbcore.device.records import record
+from mgbcore._ext.core.convert import as_target
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator, check_target
+from mgbcore.dispatch.spec import Spec, may_be_equal, product
+from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.expression import Apply, Expression, Region
+from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import check_images
 from mgbcore.nn.box_sum import BoxSum
-from mgbcore.ops.arithmetic import sqrt
 from mgbcore.ops.copies import ascontiguous, converted
 from mgbcore.ops.creation import asarray
+from mgbcore.ops.elementwise.arithmetic import sqrt
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.operands import as_floats, as_integer, as_number, widened
-from mgbcore.ops.operator import ArrayLike, Gradients, Operator, check_target
-from mgbcore.ops.reductions import rounded
+from mgbcore.ops.reductions.base import rounded
+from mgbcore.ops.reductions.statistics import Mean, Var
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Spec, may_be_equal, product
-from mgbcore.ops.statistics import Mean, Var
 
 _BATCH_AXES = (0, 2, 3)
 

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.records import record
-from mgbcore.device.taps import Taps
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.dispatch.spec import Lengths
+from mgbcore.kernels.records import record
+from mgbcore.kernels.taps import Taps
 from mgbcore.nn.arguments import Geometry, Pair, PairLike, as_pair, check_images, check_pair
 from mgbcore.nn.separable import Separable
 from mgbcore.ops.operands import as_mode
-from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.spec import Lengths
-from mgbcore.ops.statistics import mean
+from mgbcore.ops.reductions.statistics import mean
 
 _REAL = "efd" + np.typecodes["AllInteger"]
 _AVERAGES = ("average_count_exclude_padding", "average")

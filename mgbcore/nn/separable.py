@@ -6,21 +6,21 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Kernel, Resample
-from mgbcore.device.records import record
-from mgbcore.device.taps import Taps
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.dispatch.spec import Lengths, Spec
+from mgbcore.kernels.descriptions import Kernel, Resample
+from mgbcore.kernels.expression import Region
+from mgbcore.kernels.records import record
+from mgbcore.kernels.taps import Taps
 from mgbcore.nn.arguments import check_gradient, check_images
-from mgbcore.ops import reductions
-from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.creation import zeros
 from mgbcore.ops.formats import in_format_of
-from mgbcore.ops.gather import Gather, ScatterAdd, along_axis, take
-from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.ops.indexing.gather import Gather, ScatterAdd, along_axis, take
+from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Lengths, Spec
 
 KERNEL_DTYPES = "Bbfd"
 

@@ -7,23 +7,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Apply, Region, constant
-from mgbcore.device.kernels import Kernel, Map, Window
-from mgbcore.device.records import record
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.dispatch.spec import Spec, may_be_equal
+from mgbcore.kernels.descriptions import Kernel, Map, Window
+from mgbcore.kernels.expression import Apply, Region, constant
+from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import Geometry, Pair, PairLike, as_pair, check_images, check_pair
-from mgbcore.ops.apply import apply
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.creation import arange, zeros
+from mgbcore.ops.elementwise.selection import unless, where
+from mgbcore.ops.movement.padding import pad
+from mgbcore.ops.movement.rearranging import sliding_window_view
 from mgbcore.ops.operands import widened
-from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
-from mgbcore.ops.padding import pad
-from mgbcore.ops.rearranging import sliding_window_view
-from mgbcore.ops.selection import unless, where
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Spec, may_be_equal
 
 _USUAL_PADDING = 8  # the most that is stored around an image of unknown size
 

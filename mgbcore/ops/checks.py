@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mgbcore._errors import TraceError
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.records import record
-from mgbcore.ops import reductions
-from mgbcore.ops.apply import apply
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike, Operator
+from mgbcore.dispatch.spec import Spec, may_be_equal
+from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
+from mgbcore.ops.elementwise.logic import isfinite, logical_and, logical_not
+from mgbcore.ops.elementwise.selection import where
 from mgbcore.ops.gradients import without_gradient
-from mgbcore.ops.logic import isfinite, logical_and, logical_not
 from mgbcore.ops.operands import as_number
-from mgbcore.ops.operator import ArrayLike, Operator
-from mgbcore.ops.selection import where
-from mgbcore.ops.spec import Spec, may_be_equal
+from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.values import from_python
 
 

@@ -6,17 +6,13 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mgbcore._ext import axes as rules
-from mgbcore._ext.convert import as_target, as_tensor
-from mgbcore._ext.dtypes import cast_dtype
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.device import CPU, Device, as_device
-from mgbcore.device.expression import DType, Region
-from mgbcore.device.kernels import Kernel, Map
-from mgbcore.device.records import record
-from mgbcore.ops.apply import apply, interned
-from mgbcore.ops.operator import (
+from mgbcore._ext.core import axes as rules
+from mgbcore._ext.core.convert import as_target, as_tensor
+from mgbcore._ext.core.dtypes import cast_dtype
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply, interned
+from mgbcore.dispatch.operator import (
     ArrayLike,
     Axes,
     Casting,
@@ -27,16 +23,20 @@ from mgbcore.ops.operator import (
     Value,
     check_cast,
 )
-from mgbcore.ops.shapes import as_lengths
-from mgbcore.ops.spec import (
+from mgbcore.dispatch.spec import (
     Lengths,
     Shape,
     Spec,
     broadcasts_to,
     may_be_equal,
 )
+from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.device import CPU, Device, as_device
+from mgbcore.kernels.expression import DType, Region
+from mgbcore.kernels.records import record
+from mgbcore.ops.shapes import as_lengths
 from mgbcore.ops.values import assignable
-from mgbcore.ops.views import Alias, Reshape, viewed
+from mgbcore.ops.views.base import Alias, Reshape, viewed
 
 
 @record

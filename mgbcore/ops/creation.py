@@ -6,22 +6,22 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from mgbcore._ext.convert import as_tensor, share_memory
-from mgbcore._ext.dtypes import as_dtype
-from mgbcore._ext.tensor import Tensor, uninitialized
-from mgbcore.device.device import Device, as_device
-from mgbcore.device.expression import DType
-from mgbcore.device.records import record
-from mgbcore.ops.apply import apply, current_recorder, interned
-from mgbcore.ops.axes import dimshuffle
+from mgbcore._ext.core.convert import as_tensor, share_memory
+from mgbcore._ext.core.dtypes import as_dtype
+from mgbcore._ext.core.tensor import Tensor, uninitialized
+from mgbcore.dispatch.apply import apply, current_recorder, interned
+from mgbcore.dispatch.operator import ArrayLike, Axes, DepType, Operator
+from mgbcore.dispatch.spec import Spec
+from mgbcore.kernels.device import Device, as_device
+from mgbcore.kernels.expression import DType
+from mgbcore.kernels.records import record
 from mgbcore.ops.copies import Copy, FullLike, as_order, ascontiguous, converted, copy
-from mgbcore.ops.logic import greater_equal, less_equal
-from mgbcore.ops.operator import ArrayLike, Axes, DepType, Operator
-from mgbcore.ops.selection import where
+from mgbcore.ops.elementwise.logic import greater_equal, less_equal
+from mgbcore.ops.elementwise.selection import where
 from mgbcore.ops.shapes import as_length, lengths_of
-from mgbcore.ops.spec import Spec
 from mgbcore.ops.values import as_values, from_python, without_surplus_axes
-from mgbcore.ops.views import broadcast_arrays, broadcast_to
+from mgbcore.ops.views.axes import dimshuffle
+from mgbcore.ops.views.base import broadcast_arrays, broadcast_to
 
 OptionalDType = DTypeLike | None
 OptionalDevice = Device | str | None

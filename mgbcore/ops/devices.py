@@ -1,12 +1,12 @@
 """Moving a tensor to another device."""
 
-from mgbcore._ext.tensor import Tensor, at_address
-from mgbcore.device.device import Device, as_device
-from mgbcore.device.records import record
-from mgbcore.ops.apply import apply, brought, current_recorder
+from mgbcore._ext.core.tensor import Tensor, at_address
+from mgbcore.dispatch.apply import apply, brought, current_recorder
+from mgbcore.dispatch.operator import Gradients
+from mgbcore.kernels.device import Device, as_device
+from mgbcore.kernels.records import record
 from mgbcore.ops.copies import Copy, copy
-from mgbcore.ops.operator import Gradients
-from mgbcore.ops.views import Alias
+from mgbcore.ops.views.base import Alias
 
 
 @record

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.dtypes import as_dtype
-from mgbcore.device.expression import DType
-from mgbcore.ops.operator import ArrayLike
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.dtypes import as_dtype
+from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.kernels.expression import DType
 
 bool = np.dtype(np.bool)
 int8 = np.dtype(np.int8)

@@ -3,12 +3,12 @@
 import re
 import string
 
-from mgbcore._ext.tensor import Tensor
-from mgbcore.ops import reductions
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.ops.elementwise.selection import where
 from mgbcore.ops.products import contracted
-from mgbcore.ops.selection import where
+from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.views import broadcast_to
+from mgbcore.ops.views.base import broadcast_to
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from mgbcore._ext.axes import CHANNELS_LAST, is_channels_last
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Kernel, Map
-from mgbcore.ops.apply import apply
-from mgbcore.ops.axes import permute_dims
+from mgbcore._ext.core.axes import CHANNELS_LAST, is_channels_last
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients, Input, Operator
+from mgbcore.dispatch.spec import Shape, Spec
+from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.expression import Region
 from mgbcore.ops.copies import COPY, Copy, is_stored_in, zero_gradient
-from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Input, Operator
-from mgbcore.ops.spec import Shape, Spec
+from mgbcore.ops.views.axes import permute_dims
 
 
 def to_format(x: Tensor, /, format: str) -> Tensor:

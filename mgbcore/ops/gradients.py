@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.records import record
-from mgbcore.ops.operator import ArrayLike, Gradients, Operator
-from mgbcore.ops.views import Alias
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.kernels.records import record
+from mgbcore.ops.views.base import Alias
 
 
 @record

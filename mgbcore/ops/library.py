@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Kernel, LibraryCall
-from mgbcore.ops.operator import Operator
+from mgbcore.dispatch.operator import Operator
+from mgbcore.kernels.descriptions import Kernel, LibraryCall
+from mgbcore.kernels.expression import Region
 
 
 class LibraryOperator(Operator, abstract=True):

@@ -4,12 +4,12 @@ import operator
 from collections.abc import Collection
 from typing import Any
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import DType
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.kernels.expression import DType
 from mgbcore.ops.copies import converted
-from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.reductions import working_dtype
+from mgbcore.ops.reductions.base import working_dtype
 
 
 def as_floats(name: str, label: str, value: ArrayLike) -> Tensor:

@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext.axes import normalize_axes
-from mgbcore._ext.convert import as_target, as_tensor
-from mgbcore._ext.layout import integers, normalize_axis
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Apply, Region, constant
-from mgbcore.device.kernels import Kernel, Map, MatrixProduct, Reduce
-from mgbcore.ops import reductions
-from mgbcore.ops.apply import apply
-from mgbcore.ops.arithmetic import conj
-from mgbcore.ops.axes import moveaxis
+from mgbcore._ext.core.axes import normalize_axes
+from mgbcore._ext.core.convert import as_target, as_tensor
+from mgbcore._ext.core.layout import integers, normalize_axis
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike, Gradients, check_cast
+from mgbcore.dispatch.spec import Spec, broadcast_shapes, broadcasts_to, may_be_equal
+from mgbcore.kernels.descriptions import Kernel, Map, MatrixProduct, Reduce
+from mgbcore.kernels.expression import Apply, Region, constant
 from mgbcore.ops.copies import converted
-from mgbcore.ops.elementwise import refuse_bfloat16
+from mgbcore.ops.elementwise.arithmetic import conj
+from mgbcore.ops.elementwise.base import refuse_bfloat16
+from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.library import LibraryOperator
-from mgbcore.ops.operator import ArrayLike, Gradients, check_cast
-from mgbcore.ops.selection import unless
+from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Spec, broadcast_shapes, broadcasts_to, may_be_equal
 from mgbcore.ops.values import without_surplus_axes
+from mgbcore.ops.views.axes import moveaxis
 
 _SUMMED_PRODUCTS = 1 << 18
 

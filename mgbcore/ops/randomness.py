@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.ops.apply import apply, current_recorder
-from mgbcore.ops.operator import ArrayLike, Operator
-from mgbcore.ops.spec import Spec
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply, current_recorder
+from mgbcore.dispatch.operator import ArrayLike, Operator
+from mgbcore.dispatch.spec import Spec
 
 KEY = Spec((), np.uint64)
 

@@ -4,20 +4,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.ops.apply import apply
-from mgbcore.ops.counting import nonzero
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.dispatch.spec import Spec
 from mgbcore.ops.creation import filled
-from mgbcore.ops.elementwise import refuse_bfloat16
-from mgbcore.ops.joining import concat
+from mgbcore.ops.elementwise.base import refuse_bfloat16
+from mgbcore.ops.elementwise.logic import logical_not
+from mgbcore.ops.indexing.counting import nonzero
 from mgbcore.ops.library import LibraryOperator
-from mgbcore.ops.logic import logical_not
-from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.scans import cumulative_sum, diff
+from mgbcore.ops.movement.joining import concat
+from mgbcore.ops.reductions.scans import cumulative_sum, diff
 from mgbcore.ops.shapes import lengths_of, shape_of
 from mgbcore.ops.sorting import argsort, sort, sortable
-from mgbcore.ops.spec import Spec
 
 
 class UniqueAll(NamedTuple):

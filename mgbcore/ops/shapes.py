@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mgbcore._errors import TraceError
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import integers, normalize_axis
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.records import record
-from mgbcore.ops.apply import apply, current_recorder
-from mgbcore.ops.operator import ArrayLike, DepType, Operator, Shortcut, Value
-from mgbcore.ops.spec import Lengths, Shape, Spec, broadcast_shapes
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import integers, normalize_axis
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply, current_recorder
+from mgbcore.dispatch.operator import ArrayLike, DepType, Operator, Shortcut, Value
+from mgbcore.dispatch.spec import Lengths, Shape, Spec, broadcast_shapes
+from mgbcore.kernels.records import record
 
 
 @record

@@ -5,22 +5,22 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.layout import normalize_axis
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.records import record
-from mgbcore.ops import reductions
-from mgbcore.ops.apply import apply
-from mgbcore.ops.axes import flip
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import normalize_axis
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike, Gradients
+from mgbcore.dispatch.spec import Spec, may_be_equal
+from mgbcore.kernels.records import record
 from mgbcore.ops.copies import ascontiguous, converted, zero_gradient
-from mgbcore.ops.elementwise import refuse_bfloat16
+from mgbcore.ops.elementwise.base import refuse_bfloat16
+from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.formats import row_major
-from mgbcore.ops.gather import ScatterSet, along_axis, take, take_along_axis
+from mgbcore.ops.indexing.gather import ScatterSet, along_axis, take, take_along_axis
 from mgbcore.ops.library import LibraryOperator
-from mgbcore.ops.operator import ArrayLike, Gradients
-from mgbcore.ops.selection import unless
+from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Spec, may_be_equal
+from mgbcore.ops.views.axes import flip
 
 
 @record

@@ -3,17 +3,17 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import DType
-from mgbcore.ops.axes import squeeze
-from mgbcore.ops.operator import (
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import (
     ArrayLike,
 )
-from mgbcore.ops.spec import (
+from mgbcore.dispatch.spec import (
     Shape,
     broadcasts_to,
 )
+from mgbcore.kernels.expression import DType
+from mgbcore.ops.views.axes import squeeze
 
 _PYTHON_VALUES = (int, float, complex, list, tuple, range)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
-from mgbcore.graph.schedule import Role
+from mgbcore.schedule.schedule import Role
 
 _WIDTH, _LEFT, _RIGHT, _TOP = 760, 76, 16, 58
 _ARENA_HEIGHT, _ROW_HEIGHT, _MOST_ROWS = 200, 17, 14

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._ext.lifetimes import Lifetimes
-from mgbcore._ext.search import search_lower
-from mgbcore._ext.skyline import pack_skyline
+from mgbcore._ext.placement.lifetimes import Lifetimes
+from mgbcore._ext.placement.search import search_lower
+from mgbcore._ext.placement.skyline import pack_skyline
 
 Integers: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from mgbcore._ext.layout import TensorLayout
-from mgbcore.device.device import CPU, Device
-from mgbcore.device.expression import DType
-from mgbcore.graph.schedule import Role
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore.kernels.device import CPU, Device
+from mgbcore.kernels.expression import DType
 from mgbcore.planner import picture
+from mgbcore.schedule.schedule import Role
 
 _MAX_ROWS = 40
 

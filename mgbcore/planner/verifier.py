@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections import defaultdict
 from itertools import pairwise
 
-from mgbcore.device.expression import Region
-from mgbcore.device.kernels import Kernel, Map, Scatter
-from mgbcore.graph.schedule import Role, Schedule
-from mgbcore.planner.planning import ALIGNMENT, Allocation
+from mgbcore.kernels.descriptions import Kernel, Map, Scatter
+from mgbcore.kernels.expression import Region
+from mgbcore.planner.allocation import ALIGNMENT, Allocation
+from mgbcore.schedule.schedule import Role, Schedule
 
 _FOREIGN = (Role.INPUT, Role.CONSTANT)
 

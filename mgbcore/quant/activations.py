@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from mgbcore._ext.tensor import Tensor
-from mgbcore.ops.operator import Gradients, Operator
-from mgbcore.ops.selection import clip, where
-from mgbcore.ops.transcendental import exp, tanh
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import Gradients, Operator
+from mgbcore.ops.elementwise.selection import clip, where
+from mgbcore.ops.elementwise.transcendental import exp, tanh
 
 
 class Sigmoid(Operator):

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.ops import arithmetic
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.dispatch.spec import broadcast_shapes
 from mgbcore.ops.copies import converted
+from mgbcore.ops.elementwise import arithmetic
+from mgbcore.ops.elementwise.rounding import saturated
+from mgbcore.ops.elementwise.selection import maximum, minimum, unless
 from mgbcore.ops.operands import as_mode, as_number
-from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.rounding import saturated
-from mgbcore.ops.selection import maximum, minimum, unless
-from mgbcore.ops.spec import broadcast_shapes
 from mgbcore.quant.activations import ACTIVATIONS
 
 _NAME = "elemwise_multi_type"

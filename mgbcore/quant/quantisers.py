@@ -2,18 +2,18 @@
 
 import math
 
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.records import record
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.dispatch.spec import Spec, broadcasts_to
+from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
-from mgbcore.ops.numpy_ufuncs import Exp2
+from mgbcore.ops.elementwise.numpy_ufuncs import Exp2
+from mgbcore.ops.elementwise.rounding import round_half_away
+from mgbcore.ops.elementwise.selection import clip, where
 from mgbcore.ops.operands import as_floats, as_integer, as_reals, widened
-from mgbcore.ops.operator import ArrayLike, Gradients, Operator
-from mgbcore.ops.reductions import rounded
-from mgbcore.ops.rounding import round_half_away
-from mgbcore.ops.selection import clip, where
+from mgbcore.ops.reductions.base import rounded
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Spec, broadcasts_to
-from mgbcore.ops.views import broadcast_to
+from mgbcore.ops.views.base import broadcast_to
 
 
 @record

@@ -4,8 +4,9 @@ import platform
 
 import numpy as np
 
-from mgbcore._ext import pool, simd, threads
-from mgbcore.device.threads import get_num_threads
+from mgbcore._ext.core import pool
+from mgbcore._ext.cpu import simd, threads
+from mgbcore.backends.threads import get_num_threads
 
 
 def show_config() -> None:

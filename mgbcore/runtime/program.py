@@ -9,32 +9,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mgbcore._errors import StaleProgramError, TraceError
-from mgbcore._ext import trees
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.dtypes import as_dtype
-from mgbcore._ext.kinds import in_callers_kind
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.backends import hand_back
-from mgbcore.device.device import as_device
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.dtypes import as_dtype
+from mgbcore._ext.core.kinds import in_callers_kind
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.backends.backend import hand_back
+from mgbcore.dispatch.apply import current_recorder, recording
+from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal, stand_in
 from mgbcore.graph.autodiff import replay
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.listing import listing
 from mgbcore.graph.node import InferType, Node
-from mgbcore.ops.apply import current_recorder, recording
-from mgbcore.ops.operator import Operator
+from mgbcore.kernels.device import as_device
 from mgbcore.ops.randomness import is_generator
-from mgbcore.ops.spec import Lengths, Spec, may_be_equal, stand_in
 from mgbcore.ops.values import from_python
 from mgbcore.planner.plan import MemoryPlan
-from mgbcore.runtime.archive import write_archive
-from mgbcore.runtime.constants import ConstantReader, ConstantWriter
-from mgbcore.runtime.document import Document, check_version, describe, rebuild
-from mgbcore.runtime.planned import handed_over
-from mgbcore.runtime.randomness import draw_keys, guarded
+from mgbcore.runtime.link import handed_over
 from mgbcore.runtime.runner import Runner
-from mgbcore.runtime.trace import Trace
-from mgbcore.runtime.traced import TracedTensor
-from mgbcore.runtime.watching import watched
+from mgbcore.saving.archive import write_archive
+from mgbcore.saving.constants import ConstantReader, ConstantWriter
+from mgbcore.saving.document import Document, check_version, describe, rebuild
+from mgbcore.tracing.randomness import draw_keys, guarded
+from mgbcore.tracing.trace import Trace
+from mgbcore.tracing.traced import TracedTensor
+from mgbcore.tracing.watching import watched
 
 
 class InferTypes(NamedTuple):

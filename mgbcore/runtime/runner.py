@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from mgbcore._errors import StaleProgramError
-from mgbcore._ext.arenas import Arenas
-from mgbcore._ext.cache import BoundedCache
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.call.arenas import Arenas
+from mgbcore._ext.core.cache import BoundedCache
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.inference import host_values
-from mgbcore.graph.lowering import lower
 from mgbcore.graph.node import Node
 from mgbcore.graph.stages import Stage, awaited, cut_into_stages
+from mgbcore.lowering.lowering import lower
 from mgbcore.planner.plan import MemoryPlan, joined_plans
-from mgbcore.runtime.planned import Planned
-from mgbcore.runtime.randomness import blank_keys
+from mgbcore.runtime.link import Planned
+from mgbcore.tracing.randomness import blank_keys
 
 MAX_PLANS = 256
 

@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext import hooks
-from mgbcore._ext.watcher import (
+from mgbcore._ext.twins import hooks
+from mgbcore._ext.twins.watcher import (
     OPERATORS,
     Callees,
     Role,
@@ -42,12 +42,12 @@ _WATCHED_STANDARD_MODULES = {
 }  # fmt: skip
 _ITERATING_MODULES = {"itertools", "math"}
 _DRAWING_MODULES = ("numpy.random", "random", "_random", "secrets")
-_OUR_ARRAY_PACKAGES = {"ops", "interop", "nn", "vision", "quant", "linalg"}
+_OUR_ARRAY_PACKAGES = {"dispatch", "ops", "numpy_api", "interop", "nn", "vision", "quant", "linalg"}
 _OUR_HARMLESS_MODULES = (
     "mgbcore.capture",
     "mgbcore._ext",
-    "mgbcore.device.device",
-    "mgbcore.runtime.flags",
+    "mgbcore.kernels.device",
+    "mgbcore.tracing.flags",
 )
 
 _HARMLESS_BUILTINS = {

@@ -5,7 +5,7 @@ import sys
 from types import CodeType, FrameType
 from weakref import WeakKeyDictionary
 
-from mgbcore._ext.watcher import is_twin
+from mgbcore._ext.twins.watcher import is_twin
 
 _guarded: WeakKeyDictionary[CodeType, list[range]] = WeakKeyDictionary()
 

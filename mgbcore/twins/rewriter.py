@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 from bytecode import Bytecode, Instr
 
-from mgbcore._ext import hooks
-from mgbcore._ext.watcher import OPERATORS, TWIN_MARK
+from mgbcore._ext.twins import hooks
+from mgbcore._ext.twins.watcher import OPERATORS, TWIN_MARK
 from mgbcore.twins.flow import Place, analyse, names_in
 
 # An instruction's name, and its argument if it has one.

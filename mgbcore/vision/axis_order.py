@@ -1,11 +1,11 @@
 """The `format` argument, which says what order the axes of a shape are in."""
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.nn.arguments import check_images
 from mgbcore.ops.copies import ascontiguous
 from mgbcore.ops.operands import as_mode
-from mgbcore.ops.operator import ArrayLike
 
 
 def logical_images(

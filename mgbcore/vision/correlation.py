@@ -5,23 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Apply, Region, constant
-from mgbcore.device.kernels import Kernel, Map, Reduce
-from mgbcore.device.records import record
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.dispatch.spec import Spec, may_be_equal
+from mgbcore.kernels.descriptions import Kernel, Map, Reduce
+from mgbcore.kernels.expression import Apply, Region, constant
+from mgbcore.kernels.records import record
 from mgbcore.nn.box_sum import BoxSum
-from mgbcore.ops.arithmetic import sign
-from mgbcore.ops.axes import moveaxis
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import asarray, zeros
+from mgbcore.ops.elementwise.arithmetic import sign
+from mgbcore.ops.movement.padding import pad
+from mgbcore.ops.movement.rearranging import Diagonal, sliding_window_view
 from mgbcore.ops.operands import as_floats, as_integer
-from mgbcore.ops.operator import ArrayLike, Gradients, Operator
-from mgbcore.ops.padding import pad
-from mgbcore.ops.rearranging import Diagonal, sliding_window_view
-from mgbcore.ops.reductions import rounded, working_dtype
+from mgbcore.ops.reductions.base import rounded, working_dtype
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Spec, may_be_equal
+from mgbcore.ops.views.axes import moveaxis
 
 _WIDEST_FREE_PADDING = 1024
 _MOST_GROWTH = 16

@@ -6,26 +6,26 @@ from typing import ClassVar
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Region, constant
-from mgbcore.device.kernels import BoxAction, Boxes, Kernel, Map
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.dispatch.spec import Lengths, Spec, broadcast_shapes, may_be_equal
+from mgbcore.kernels.descriptions import BoxAction, Boxes, Kernel, Map
+from mgbcore.kernels.expression import Region, constant
 from mgbcore.nn.arguments import PairLike, as_pair, check_gradient, check_images
 from mgbcore.nn.pooling import avg_pool2d, max_pool2d
-from mgbcore.ops.apply import apply
-from mgbcore.ops.arithmetic import add
 from mgbcore.ops.copies import ascontiguous, converted
 from mgbcore.ops.creation import arange, zeros_like
-from mgbcore.ops.gather import as_array
+from mgbcore.ops.elementwise.arithmetic import add
+from mgbcore.ops.elementwise.logic import isnan
+from mgbcore.ops.elementwise.rounding import round_half_away
+from mgbcore.ops.elementwise.selection import clip, maximum, where
 from mgbcore.ops.gradients import stop_gradient
-from mgbcore.ops.joining import stack
-from mgbcore.ops.logic import isnan
+from mgbcore.ops.indexing.gather import as_array
+from mgbcore.ops.movement.joining import stack
 from mgbcore.ops.operands import as_floats, as_mode, as_number, widened
-from mgbcore.ops.operator import ArrayLike, DepType, Gradients, Operator
-from mgbcore.ops.rounding import round_half_away
-from mgbcore.ops.selection import clip, maximum, where
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Lengths, Spec, broadcast_shapes, may_be_equal
 from mgbcore.vision.warps import WarpAffine, image_index
 
 _MODES = ("average", "max")

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.records import record
-from mgbcore.device.taps import Taps
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.dispatch.spec import Lengths
+from mgbcore.kernels.records import record
+from mgbcore.kernels.taps import Taps
 from mgbcore.nn.arguments import Pair, PairLike, as_pair, check_pair
 from mgbcore.nn.separable import Separable
 from mgbcore.ops.operands import as_mode
-from mgbcore.ops.operator import ArrayLike
-from mgbcore.ops.spec import Lengths
 from mgbcore.vision.axis_order import as_given, logical_images
 
 _MODES = ("nearest", "linear", "cubic")

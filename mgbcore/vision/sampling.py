@@ -4,23 +4,23 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import DType, Region
-from mgbcore.device.kernels import BORDERS, Kernel, Sample
-from mgbcore.device.records import record
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import Gradients, Input, Operator
+from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
+from mgbcore.kernels.descriptions import BORDERS, Kernel, Sample
+from mgbcore.kernels.expression import DType, Region
+from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import check_images
 from mgbcore.nn.separable import KERNEL_DTYPES
-from mgbcore.ops.apply import apply
-from mgbcore.ops.arithmetic import floor, round
 from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.creation import arange, ones_like
+from mgbcore.ops.elementwise.arithmetic import floor, round
+from mgbcore.ops.elementwise.logic import isfinite
+from mgbcore.ops.elementwise.selection import clip, maximum, where
 from mgbcore.ops.gradients import stop_gradient
-from mgbcore.ops.logic import isfinite
 from mgbcore.ops.operands import as_floats, as_mode, widened
-from mgbcore.ops.operator import Gradients, Input, Operator
-from mgbcore.ops.selection import clip, maximum, where
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Lengths, Spec, may_be_equal
 
 _FAR_LEFT = -(1 << 30)  # where the kernels put a coordinate that is not finite
 

@@ -5,25 +5,25 @@ from typing import ClassVar
 
 import numpy as np
 
-from mgbcore._ext.convert import as_tensor
-from mgbcore._ext.tensor import Tensor
-from mgbcore.device.expression import Region
-from mgbcore.device.kernels import BORDERS
-from mgbcore.device.records import record
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
+from mgbcore.kernels.descriptions import BORDERS
+from mgbcore.kernels.expression import Region
+from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import MAX_SIDE, Pair, PairLike, as_pair, check_pair
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import arange
+from mgbcore.ops.elementwise.logic import isfinite
+from mgbcore.ops.elementwise.rounding import saturated
+from mgbcore.ops.elementwise.selection import unless, where
 from mgbcore.ops.formats import in_format_of
-from mgbcore.ops.gather import as_array, as_index
-from mgbcore.ops.joining import stack
-from mgbcore.ops.logic import isfinite
+from mgbcore.ops.indexing.gather import as_array, as_index
+from mgbcore.ops.movement.joining import stack
+from mgbcore.ops.movement.padding import pad
 from mgbcore.ops.operands import as_mode, as_number, widened
-from mgbcore.ops.operator import ArrayLike, Gradients, Operator
-from mgbcore.ops.padding import pad
-from mgbcore.ops.rounding import saturated
-from mgbcore.ops.selection import unless, where
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.spec import Lengths, Spec, may_be_equal
 from mgbcore.vision.axis_order import as_given, logical_images
 from mgbcore.vision.sampling import Sampler
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from mgbcore.runtime import planned
+from mgbcore.runtime import link as planned
 from tests.capture.scenarios import LARGE, assert_alike, eighths, peak_bytes
 from tests.support import assert_same
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mgbcore.device.cuda.driver import INCLUDE
+from mgbcore.backends.cuda.driver import INCLUDE
 
 SHIM = Path(__file__).with_name("host_shim.h")
 # A GPU faults on a misaligned access, so the host must too.

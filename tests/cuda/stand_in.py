@@ -46,7 +46,7 @@ def start(folder, *, compiles_for_gpus):
     install()
     import cupy
 
-    from mgbcore.device.cuda import driver
+    from mgbcore.backends.cuda import driver
     from tests.cuda.host_kernels import HostCompiler
 
     _compilers.append(HostCompiler(folder))
@@ -148,8 +148,8 @@ def isin(x, candidates):
 
 
 def _fill_in_library_calls(cupy):
-    from mgbcore.device.cuda import backend
-    from mgbcore.device.kernels import LibraryCall, MatrixProduct
+    from mgbcore.backends.cuda import backend
+    from mgbcore.kernels.descriptions import LibraryCall, MatrixProduct
 
     prepare, library = backend._prepare, SimpleNamespace(**vars(np) | {"isin": isin})
 

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from mgbcore.device.cuda import disk_cache, driver
+from mgbcore.backends.cuda import disk_cache, driver
 from tests.support import run_python
 
 SOURCE = 'extern "C" __global__ void fill(int* x) { *x = 1; }'
@@ -27,7 +27,7 @@ def is_made(key, binary=b"machine code"):
 
 def test_another_process_finds_the_real_compilers_output(folder):
     code = f"""
-from mgbcore.device.cuda import driver
+from mgbcore.backends.cuda import driver
 assert b"release 13." in driver._nvrtc_version()
 {{}}
 print(driver.compile_source({SOURCE!r}, "90").hex())

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
+from mgbcore.backends.cuda.exchange import cupy_view
 from mgbcore.capture.compile import CompiledFunction
-from mgbcore.device.cuda.exchange import cupy_view
 from tests.support import BFLOAT16, ONE_OF_EACH_SIZE, assert_same, ramp, run_python, tensor
 
 LONG = 50_000_000  # kernels on this many elements are still running when the next line starts

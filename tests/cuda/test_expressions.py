@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from mgbcore.device.cuda.expressions import Function, c_type
-from mgbcore.device.cuda.launch import Launch, blocks_for, status
-from mgbcore.device.cuda.loops import Axis
-from mgbcore.device.cuda.memory import in_order
-from mgbcore.device.cuda.streams import DEFAULT, queue_of
-from mgbcore.device.expression import Check, Region
-from mgbcore.ops import transcendental
+from mgbcore.backends.cuda.expressions import Function, c_type
+from mgbcore.backends.cuda.launch import Launch, blocks_for, status
+from mgbcore.backends.cuda.loops import Axis
+from mgbcore.backends.cuda.memory import in_order
+from mgbcore.backends.cuda.streams import DEFAULT, queue_of
+from mgbcore.dispatch.operator import registry
+from mgbcore.kernels.expression import Check, Region
 from mgbcore.ops.copies import Copy
-from mgbcore.ops.elementwise import UFUNCS, Elementwise
-from mgbcore.ops.operator import registry
-from mgbcore.ops.selection import Require
+from mgbcore.ops.elementwise import transcendental
+from mgbcore.ops.elementwise.base import UFUNCS, Elementwise
+from mgbcore.ops.elementwise.selection import Require
 from tests.support import (
     ALL_DTYPES,
     NUMBER_DTYPES,

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from mgbcore.device.cuda import indexing, launch
-from mgbcore.ops.apply import apply
+from mgbcore.backends.cuda import indexing, launch
+from mgbcore.dispatch.apply import apply
+from tests.ops.test_scatter import UFUNCS, in_row_major_order, update
 from tests.support import (
     assert_like_numpy,
     assert_same,
@@ -17,7 +18,6 @@ from tests.support import (
     tensor,
     write_back,
 )
-from tests.test_scatter import UFUNCS, in_row_major_order, update
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from mgbcore.device.cuda import memory, streams, transfer
+from mgbcore.backends.cuda import memory, streams, transfer
 from tests.support import assert_same, moving_strides, ramp, random_bits, run_python, strided
 
 STREAMS = ["cuda", "cuda:0:1", "cuda:0:2"]

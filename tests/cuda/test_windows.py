@@ -5,10 +5,10 @@ import pytest
 
 import mgbcore as mg
 from mgbcore import nn, vision
-from mgbcore.device.kernels import BORDERS
+from mgbcore.kernels.descriptions import BORDERS
 from tests.images import with_holes
 from tests.support import assert_same, random_values, tensor
-from tests.test_sampling import WILD, random_half_pixels, random_matrices
+from tests.vision.test_sampling import WILD, random_half_pixels, random_matrices
 
 RNG = np.random.default_rng(0)
 IMAGES = random_values(RNG, (2, 9, 11, 4), np.float32).transpose(0, 3, 1, 2)[:, ::-1]

@@ -20,7 +20,7 @@ import types
 import numpy as np
 import pytest
 
-from mgbcore._ext.watcher import Watcher, call_unwatched
+from mgbcore._ext.twins.watcher import Watcher, call_unwatched
 from mgbcore.twins.callees import CALLEES
 from mgbcore.twins.rewriter import twin_of
 

@@ -1,7 +1,0 @@
-from mgbcore._ext.layout cimport TensorLayout
-
-cpdef tuple normalize_axes(axes, int ndim, str name)
-cpdef TensorLayout permuted(TensorLayout layout, axes)
-cdef TensorLayout reversed_axes(TensorLayout layout)
-cpdef str format_of(TensorLayout layout)
-cpdef bint is_channels_last(TensorLayout layout) except -1

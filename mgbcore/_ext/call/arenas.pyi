@@ -1,0 +1,10 @@
+from typing import final
+
+from mgbcore._ext.core.tensor import Tensor
+
+@final
+class Arenas:
+    @property
+    def idle(self) -> dict[object, list[Tensor]]: ...
+
+def empty_cache() -> None: ...

@@ -1,0 +1,3 @@
+from mgbcore._ext.core.tensor import Tensor
+
+def join(tensors: list[Tensor], axis: int, stacks: bool, out: Tensor | None) -> Tensor | None: ...

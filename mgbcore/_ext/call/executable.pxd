@@ -1,0 +1,13 @@
+cimport cython
+
+from mgbcore._ext.call.arenas cimport Arenas
+
+
+@cython.final
+cdef class Executable:
+    cdef list constants, inputs, results, arena_sizes, stages
+    cdef Py_ssize_t slot_count
+    cdef Arenas arenas
+
+    cpdef list run(self, list inputs, list outs)
+    cdef list execute(self, list inputs, list outs, bint are_checked)

@@ -1,0 +1,126 @@
+"""A planned program, ready to run: kernel runs with host steps between them."""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free
+
+from mgbcore._ext.call.steps cimport HostStep, KernelRun
+from mgbcore._ext.core.layout cimport TensorLayout
+from mgbcore._ext.core.tensor cimport Tensor, may_overlap, uninitialized
+from mgbcore._ext.cpu.kernel cimport zeroed
+from mgbcore._ext.cpu.signals cimport allow_interruption
+
+
+@cython.final
+cdef class Executable:
+    """Executable(inputs, constants, results, arena_sizes, bound_slots, stages, arenas)
+
+    Slots are numbered: inputs, constants, results, arenas, then those that host steps bind.
+    An input is a layout, a result is (layout, device) and an arena is (bytes, device). Each call
+    has its own arenas, so threads may share this.
+    """
+
+    def __cinit__(
+        self, list inputs, list constants, list results, list arena_sizes, bound_slots,
+        list stages, Arenas arenas not None,
+    ):
+        self.inputs, self.constants, self.results, self.stages = inputs, constants, results, stages
+        self.arena_sizes, self.arenas = arena_sizes, arenas
+        self.slot_count = len(inputs) + len(constants) + len(results) + len(arena_sizes)
+        self.slot_count += bound_slots
+
+    cpdef list run(self, list inputs, list outs):
+        """Returns the results. Each goes straight into its entry of `outs` where that is safe."""
+        return self.execute(inputs, outs, False)
+
+    def run_into(self, list inputs, list targets, list hazards):
+        """Writes the last results to targets of their very layouts, and returns the others.
+
+        Each result's hazards are the inputs that are read while it is written, with whether it may
+        lie on the same elements. If a target meets one otherwise, nothing runs and this gives None.
+        """
+        cdef Py_ssize_t count = len(self.results) - len(targets), index
+        cdef Tensor target, read
+        for index, target in enumerate(targets, count):
+            if not target.layout.equals(self.results[index][0]):
+                raise ValueError(f"the program was planned for a result {self.results[index][0]}")
+            for number, may_coincide in (<dict>hazards[index]).items():
+                read = inputs[number]
+                if may_overlap(read, target) and not (may_coincide and read.data == target.data):
+                    return None
+        return self.execute(inputs, [None] * count + targets, True)[:count]
+
+    cdef list execute(self, list inputs, list outs, bint are_checked):
+        cdef list owners = inputs + self.constants
+        cdef Py_ssize_t first_result = len(owners), index
+        cdef TensorLayout layout
+        cdef Tensor owner
+        cdef list taken = []
+        if not have_layouts(inputs, self.inputs):
+            raise ValueError(f"the program was planned for inputs {self.inputs}")
+        for index, (layout, device) in enumerate(self.results):
+            out = None if outs is None else outs[index]
+            if out is not None and (are_checked or can_write(out, layout, device, owners)):
+                owners.append(out)
+            else:
+                owners.append(uninitialized(layout, device))
+        cdef char** slots = <char**>zeroed(self.slot_count, sizeof(char*))
+        # The caller's own memory is never left half written.
+        cdef bint was_allowed = allow_interruption(outs is None)
+        try:
+            for nbytes, device in self.arena_sizes:
+                taken.append(self.arenas.take(nbytes, device))
+            owners += taken
+            for index, owner in enumerate(owners):
+                slots[index] = owner.data
+            owners += [None] * (self.slot_count - len(owners))
+            written = 0 if outs is None else len(self.results)
+            run_stages(self.stages, owners, slots, first_result, first_result + written)
+        finally:
+            allow_interruption(was_allowed)
+            PyMem_Free(slots)
+            for owner in taken:
+                self.arenas.give_back(owner)
+        return owners[first_result:first_result + len(self.results)]
+
+
+cdef int run_stages(
+    list stages, list owners, char** slots, Py_ssize_t low, Py_ssize_t high
+) except -1:
+    """Signals wait from the first step that uses the slots from `low` to `high`."""
+    cdef bint is_writing = False
+    cdef Py_ssize_t first
+    for stage in stages:
+        if not isinstance(stage, KernelRun):
+            if low < high:
+                is_writing |= any([low <= x[0] < high for x in (<HostStep?>stage).operands])
+            (<HostStep?>stage).run(owners, slots)
+        elif low == high:
+            (<KernelRun>stage).run(slots)
+        else:
+            first = 0 if is_writing else (<KernelRun>stage).first_using(low, high)
+            (<KernelRun>stage).run(slots, first)
+            is_writing |= first < (<KernelRun>stage).count
+        if not is_writing:
+            PyErr_CheckSignals()
+    return 0
+
+
+cdef bint have_layouts(list tensors, list layouts) except -1:
+    cdef Py_ssize_t index
+    if len(tensors) != len(layouts):
+        return False
+    for index in range(len(tensors)):
+        if not (<Tensor?>tensors[index]).layout.equals(layouts[index]):
+            return False
+    return True
+
+
+cdef bint can_write(Tensor out, TensorLayout planned, device, list others) except -1:
+    cdef int axis
+    if out.device.gpu != device.gpu:
+        return False
+    for axis in range(planned.ndim):
+        if planned.lengths[axis] > 1 and out.layout.strides[axis] != planned.strides[axis]:
+            return False
+    return not any([may_overlap(out, other) for other in others])

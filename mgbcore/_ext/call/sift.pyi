@@ -1,0 +1,3 @@
+from mgbcore._ext.core.tensor import Tensor
+
+def sift(x: Tensor, mask: Tensor) -> Tensor | None: ...

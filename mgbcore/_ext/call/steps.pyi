@@ -1,0 +1,20 @@
+from collections.abc import Callable
+from typing import Self, final
+
+from mgbcore._errors import Site
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.cpu.kernel import Kernel
+
+@final
+class KernelRun:
+    def __new__(cls, steps: list[tuple[Kernel, list[tuple[int, int]], Site, bool]]) -> Self: ...
+
+@final
+class HostStep:
+    def __new__(
+        cls,
+        function: Callable[..., object],
+        operands: list[tuple[int, int, TensorLayout]],
+        binds: int | None,
+        site: Site,
+    ) -> Self: ...

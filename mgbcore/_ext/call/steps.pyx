@@ -1,0 +1,157 @@
+"""The stages of a call: runs of CPU kernels, replayed without the GIL, and steps in Python."""
+
+from mgbcore._errors import locate
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free
+from cpython.pyport cimport PY_SSIZE_T_MAX
+
+from mgbcore._ext.core.tensor cimport Tensor, new_tensor
+from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, WORK_WITHOUT_GIL, Kernel, zeroed
+from mgbcore._ext.cpu.threads cimport run_parts, team_size
+
+cdef enum:
+    MAX_STEP_OPERANDS = 128
+    WORK_BETWEEN_SIGNALS = 256 << 20  # some tens of milliseconds
+
+cdef struct Together:
+    const Step* steps
+    char** slots
+    int statuses[2]
+
+
+@cython.final
+cdef class KernelRun:
+    """KernelRun(steps)
+
+    A step is a kernel, its operands' (slot, byte offset), its site, and whether it and the next
+    may run at once.
+    """
+
+    def __cinit__(self, list steps not None):
+        cdef Kernel kernel
+        cdef Operand* operand
+        cdef double work = 0
+        self.kernels = [step[0] for step in steps]
+        self.sites = [step[2] for step in steps]
+        self.steps = <Step*>zeroed(len(steps), sizeof(Step))
+        self.operands = <Operand*>zeroed(sum([len(step[1]) for step in steps]), sizeof(Operand))
+        operand = self.operands
+        for kernel, places, _, is_beside_next in steps:
+            if not len(places) == kernel.operand_count <= MAX_STEP_OPERANDS:
+                raise ValueError(f"a kernel needs {kernel.operand_count} operands, got {places}")
+            self.steps[self.count] = Step(
+                <PyObject*>kernel, operand, is_beside_next and self.count + 1 < len(steps)
+            )
+            self.count += 1
+            work += kernel.work
+            for slot, offset in places:
+                operand[0] = Operand(slot, offset)
+                operand += 1
+        self.releases_gil = work >= WORK_WITHOUT_GIL
+
+    def __dealloc__(self):
+        PyMem_Free(self.steps)
+        PyMem_Free(self.operands)
+
+    cdef Py_ssize_t first_using(self, Py_ssize_t low, Py_ssize_t high) noexcept:
+        """The first step with an operand in these slots, or else the number of steps."""
+        cdef Py_ssize_t index, position
+        for index in range(self.count):
+            for position in range((<Kernel>self.steps[index].kernel).operand_count):
+                if low <= self.steps[index].operands[position].slot < high:
+                    return index
+        return self.count
+
+    cdef int run(self, char** slots, Py_ssize_t last_stop=PY_SSIZE_T_MAX) except -1:
+        """A signal may stop it before any step up to `last_stop`."""
+        cdef char* operands[MAX_STEP_OPERANDS]
+        cdef Py_ssize_t reached = 0
+        cdef int status = DONE
+        while status == DONE and reached < self.count:
+            if 0 < reached <= last_stop:
+                PyErr_CheckSignals()
+            if self.releases_gil:
+                with nogil:
+                    status = replay(self.steps, self.count, slots, &reached)
+            else:
+                status = replay(self.steps, self.count, slots, &reached)
+        if status == INTERRUPTED:
+            return -1
+        if status != DONE:
+            bind(&self.steps[reached], slots, operands)
+            error = (<Kernel>self.kernels[reached]).error(status, operands)
+            locate(error, self.sites[reached])
+            raise error
+        return 0
+
+
+@cython.final
+cdef class HostStep:
+    """HostStep(function, operands, binds, site)
+
+    Calls `function` with a tensor for each (slot, byte offset, layout). If `binds` is a slot, the
+    tensor that it returns is that slot's memory for the rest of the call.
+    """
+
+    def __cinit__(self, function, list operands not None, binds, site):
+        self.function, self.operands, self.binds, self.site = function, operands, binds, site
+
+    cdef run(self, list owners, char** slots):
+        cdef list tensors = []
+        cdef Py_ssize_t slot, offset
+        cdef Tensor owner, tensor
+        for slot, offset, layout in self.operands:
+            owner = owners[slot]
+            tensor = new_tensor(owner.storage, slots[slot] + offset, layout, owner.writable)
+            tensor.gpu_device = owner.gpu_device
+            tensors.append(tensor)
+        try:
+            returned = self.function(*tensors)
+        except (ValueError, IndexError, AssertionError) as error:
+            locate(error, self.site)
+            raise
+        if self.binds is not None:
+            owner = owners[self.binds] = returned
+            slots[<Py_ssize_t>self.binds] = owner.data
+
+
+cdef int replay(
+    const Step* steps, Py_ssize_t count, char** slots, Py_ssize_t* reached
+) noexcept nogil:
+    """Goes on from step `reached` to the end, a failure, or the time to look for signals."""
+    cdef Together together
+    cdef Py_ssize_t first = reached[0], index
+    cdef double work = 0
+    together.slots = slots
+    while first < count and work < WORK_BETWEEN_SIGNALS:
+        work += (<Kernel>steps[first].kernel).work
+        together.steps = &steps[first]
+        if steps[first].is_beside_next:
+            run_parts(run_steps, &together, 2, team_size((<Kernel>steps[first].kernel).work))
+        else:
+            run_steps(&together, 0, 1)
+        for index in range(1 + steps[first].is_beside_next):
+            if together.statuses[index] != DONE:
+                reached[0] = first + index
+                return together.statuses[index]
+        first += 1 + steps[first].is_beside_next
+    reached[0] = first
+    return DONE
+
+
+cdef int run_steps(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    cdef Together* together = <Together*>context
+    cdef char* operands[MAX_STEP_OPERANDS]
+    cdef Py_ssize_t index
+    for index in range(first, last):
+        bind(&together.steps[index], together.slots, operands)
+        together.statuses[index] = (<Kernel>together.steps[index].kernel).run(operands)
+    return DONE
+
+
+cdef inline void bind(const Step* step, char** slots, char** operands) noexcept nogil:
+    cdef int position
+    for position in range((<Kernel>step.kernel).operand_count):
+        operands[position] = slots[step.operands[position].slot] + step.operands[position].offset

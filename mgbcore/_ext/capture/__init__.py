@@ -1,0 +1,1 @@
+"""The parts of `mgbcore.capture` that run for every recorded operation."""

@@ -1,0 +1,115 @@
+cimport cython
+
+from mgbcore._ext.capture.words cimport Words
+from mgbcore._ext.core.layout cimport TensorLayout
+from mgbcore._ext.core.tensor cimport Tensor
+
+# What Python takes an operand or a result for.
+cpdef enum Kind:
+    ARRAY
+    MEMMAP
+    SCALAR  # one of NumPy's
+    NUMBER  # one of Python's
+    TENSOR
+    TENSOR_SCALAR  # a 0-d tensor that `+=` replaces instead of changing
+
+
+@cython.final
+cdef class Value:
+    cdef TensorLayout layout
+    cdef object device  # None for the CPU
+    cdef DeferredCall call  # what computes it
+    cdef Py_ssize_t position  # among the values of that call
+    cdef Tensor tensor  # its elements, once they exist
+    cdef char* copied_from  # for a small operand, which is copied so that nothing need guard it
+    cdef bint is_exposed  # Python has an array over its memory, and may write to that
+    cdef bint is_named  # a stand-in stands for it, or for a view of it
+    cdef Py_ssize_t readers  # the deferred calls that take it
+    cdef unsigned long long tapes  # a bit for each gradient being taken that flows through it
+    cdef unsigned long long started_tape  # that of the gradient, if any, that is taken by it
+    cdef size_t walk  # the last walk that reached it
+    cdef Py_ssize_t readers_in_walk
+
+
+@cython.final
+cdef class Operand:
+    cdef Value value
+    cdef readonly TensorLayout layout
+    cdef Py_ssize_t offset  # in items of its own layout
+    cdef readonly Kind kind
+    cdef readonly bint is_writable
+
+    cdef Tensor view(self)
+    cdef bint is_whole(self) noexcept
+
+
+@cython.final
+cdef class Result:
+    cdef readonly Kind kind
+    cdef readonly TensorLayout layout
+    cdef readonly object device
+    cdef readonly Py_ssize_t viewed  # the operand whose memory it shares, or -1
+    cdef readonly Py_ssize_t offset  # from that operand's first element
+    cdef readonly bint is_writable
+    cdef readonly bint is_operand  # it is that very object
+
+
+@cython.final
+cdef class Description:
+    cdef readonly object signature
+    cdef readonly tuple layouts  # of the operands
+    cdef readonly object lengths  # that depend on the operands' values, or None
+    cdef size_t number
+    cdef public object refusal  # an error, if the call cannot be deferred
+    cdef public object doubt  # why deferring it might show, if it might
+    cdef public tuple structure  # of its results
+    cdef public tuple results
+    cdef public tuple written  # the positions of the operands that it writes to
+    cdef public bint writes_all  # of their elements
+    cdef public tuple flows  # for each value that it gives: the operands that gradients reach
+    cdef public tuple draws  # for each random key that it takes: a Generator's position, or None
+    cdef public Py_ssize_t size  # the elements of its largest operand or result
+    cdef public Py_ssize_t operator_count
+    cdef public double saving  # roughly, the nanoseconds that a planned program saves on it
+    cdef public bint may_fail, is_inexact, calls_numpy, is_by_vector, is_costly, is_blank
+
+
+@cython.final
+cdef class DeferredCall:
+    cdef Description description
+    cdef list operands  # and then its random keys
+    cdef object code  # with `instruction`, where Python made it
+    cdef int instruction
+    cdef size_t number  # in the order that they were made
+    cdef size_t walk
+    cdef Py_ssize_t place  # among the calls of the last walk
+    cdef bint has_run
+    # Whether running it again would repeat, in it or before it, a costly call or a second run.
+    cdef bint repeats_costly, repeats_repeated
+
+
+@cython.final
+cdef class Walk:
+    cdef size_t number
+    cdef unsigned long long tape
+    cdef bint passes_stored
+    cdef list calls, values
+    cdef readonly list inputs, offsets
+    cdef list references
+    cdef list outputs
+
+    cdef bint goes_through(self, Value value) noexcept
+    cdef int reach(self, Value value) except -1
+    cdef int add(self, DeferredCall call) except -1
+    cdef int complete(self) except -1
+    cdef bytes key(self, list outputs)
+    cdef int refer(self, Words words, Operand operand, bint is_written, dict known) except -1
+
+
+cdef Operand new_operand(
+    Value value, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable
+)
+cdef Value existing_value(Tensor tensor, bint is_exposed)
+cdef DeferredCall new_call(Description description, list operands)
+cdef Tensor with_same_layout(Tensor tensor)
+cdef Walk new_walk(unsigned long long tape, bint passes_stored)

@@ -1,5 +1,0 @@
-from mgbcore._ext.tensor cimport Tensor
-
-cpdef Tensor as_tensor(value)
-cpdef Tensor share_memory(value)
-cpdef Tensor as_target(value, str name)

@@ -1,8 +1,0 @@
-from typing import final
-
-from mgbcore._ext.layout import TensorLayout
-from mgbcore._ext.tiled import TiledKernel
-
-@final
-class CopyKernel(TiledKernel):
-    def __init__(self, target: TensorLayout, source: TensorLayout, nbytes: int) -> None: ...

@@ -1,0 +1,1 @@
+"""Layouts, memory and `Tensor`: what every other part builds on."""

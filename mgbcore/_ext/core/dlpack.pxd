@@ -1,0 +1,3 @@
+from mgbcore._ext.core.tensor cimport Tensor
+
+cpdef Tensor import_dlpack(producer)

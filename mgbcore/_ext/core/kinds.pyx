@@ -1,0 +1,37 @@
+"""Gives tensors back in the kind of array that the caller passed."""
+
+import sys
+
+import numpy as np
+
+cimport numpy as cnp
+
+from mgbcore._ext.core.tensor cimport Tensor
+
+cnp.import_array()
+
+cdef type NumpyScalar = np.generic
+
+
+cpdef list in_callers_kind(list results, list arguments):
+    """The results as the kind of array that the first array argument is, where that can be."""
+    cdef Tensor x
+    first = None
+    for first in arguments:
+        if not isinstance(first, NumpyScalar):
+            break
+    if isinstance(first, Tensor):
+        return results
+    if isinstance(first, cnp.ndarray) or isinstance(first, NumpyScalar):
+        return [x.to_numpy() if x.gpu_device is None else x for x in results]
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch is not None and isinstance(first, torch.Tensor):
+        return [torch.from_dlpack(x) for x in results]
+    if cupy is not None and isinstance(first, cupy.ndarray):
+        return [x if x.gpu_device is None else in_cupy(cupy, x) for x in results]
+    return results
+
+
+cdef object in_cupy(cupy, x):
+    """Our DLPack export would copy a view with a negative stride, and a write to it be lost."""
+    return cupy.asarray(x).view(x.dtype) if x.layout.span[0] < 0 else cupy.from_dlpack(x)

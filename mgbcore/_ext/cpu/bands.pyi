@@ -1,0 +1,17 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+from mgbcore._ext.cpu.kernel import Kernel
+
+MAX_BAND_LEVELS: int
+
+@final
+class BandsKernel(Kernel):
+    def __init__(
+        self,
+        operand_count: int,
+        counts: Sequence[int],
+        members: list[Any],
+        workspace_bytes: int,
+        order: str,
+    ) -> None: ...

@@ -1,0 +1,52 @@
+cimport cython
+from libc.stdint cimport intptr_t
+
+from mgbcore._ext.cpu.move cimport Move
+from mgbcore._ext.cpu.simd cimport MAX_LINKS, Chain, ChainLoop, Lookahead, Loop
+from mgbcore._ext.cpu.tiled cimport Visit
+from mgbcore._ext.cpu.tiling cimport MAX_VARIANTS, Tiling
+
+cdef enum:
+    MAX_ARITY = MAX_LINKS
+    MAX_REGISTERS = 128
+
+# A register holds one value for a whole tile. Register 0 is the result, the next ones belong to
+# the sources, and the rest to the instructions. A value that is the same all over the tile is one
+# item, which loops read with step 0.
+cdef struct Instruction:
+    Loop function
+    void* data
+    ChainLoop chain_function  # with neither function, it checks that its argument is all false
+    Chain chain
+    int arity
+    bint uniform
+    bint by_rows  # it is a chain with a source that is one item for each row of the tile
+    int registers[MAX_ARITY + 1]  # the arguments, then the result
+    intptr_t steps[MAX_ARITY + 1]
+
+# How a source's part of a tile reaches its register, unless it can be used where it lies.
+cdef struct Load:
+    bint needed
+    Move move
+
+
+@cython.final
+cdef class Evaluator:
+    cdef Instruction* instructions
+    cdef int count, operand_count, register_count
+    cdef size_t register_bytes, scratch_bytes
+    cdef Load* loads  # by variant, then operand
+    cdef list actions
+    cdef intptr_t row_lengths[MAX_VARIANTS]  # by variant, if any source is read by rows
+    cdef intptr_t row_steps[MAX_REGISTERS]  # not 0 for such a source
+
+    cdef void load(self, Visit* visit, char** registers) noexcept nogil
+    cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil
+    cdef void run_chain(
+        self, const Instruction* instruction, Visit* visit, char** registers, char* target,
+        intptr_t first, intptr_t count, bint streams,
+    ) noexcept nogil
+    cdef object error(self, int status)
+
+
+cdef list item_sizes(list sources, list instructions)

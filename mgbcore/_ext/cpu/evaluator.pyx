@@ -1,0 +1,179 @@
+"""Computes an elementwise expression over one tile, a vector loop at a time."""
+
+cimport cython
+from cpython.mem cimport PyMem_Free
+from libc.string cimport memchr
+
+from mgbcore._ext.cpu.kernel cimport DONE, zeroed
+from mgbcore._ext.cpu.loops cimport InnerLoop
+from mgbcore._ext.cpu.move cimport Box, prepare_move, run_move
+from mgbcore._ext.cpu.simd cimport LINE, advance, pace
+from mgbcore._ext.cpu.tiling cimport PACKED
+
+cdef enum:
+    SHORTEST_ROW = 256
+
+
+@cython.final
+cdef class Evaluator:
+    """Evaluator(tiling, instructions, size of the widest item)
+
+    An instruction is (loop, argument registers, result register), and the last writes register 0.
+    A check is ((error class, message), (register,), 0).
+    """
+
+    def __cinit__(self, Tiling tiling not None, list instructions not None, size_t widest):
+        self.count, self.operand_count = len(instructions), tiling.operand_count
+        self.actions = [action for action, _, _ in instructions]
+        self.register_count = max([self.operand_count] + [entry[2] + 1 for entry in instructions])
+        if self.register_count > MAX_REGISTERS:
+            raise ValueError(f"a map has at most {MAX_REGISTERS} values alive at once")
+        # The gap keeps registers off the same cache sets, and apart in NumPy's overlap tests.
+        self.register_bytes = (tiling.volume(0) * widest // LINE + 3) * LINE
+        self.scratch_bytes = self.register_count * self.register_bytes
+        find_row_sources(self, tiling, instructions)
+        prepare_instructions(self, tiling, instructions)
+        prepare_loads(self, tiling)
+
+    def __dealloc__(self):
+        PyMem_Free(self.instructions)
+        PyMem_Free(self.loads)
+
+    cdef void load(self, Visit* visit, char** registers) noexcept nogil:
+        """Gives each register its memory, and fills those of the sources."""
+        cdef const Load* loads = self.loads + visit.variant * self.operand_count
+        cdef int index
+        for index in range(self.register_count):
+            registers[index] = visit.scratch + index * self.register_bytes
+        for index in range(1, self.operand_count):
+            if not loads[index].needed:
+                registers[index] = visit.corners[index]
+            elif not is_still_loaded(visit, index):
+                run_move(&loads[index].move, registers[index], visit.corners[index], &visit.ahead)
+
+    cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil:
+        """Runs the first `count` instructions."""
+        cdef char* arguments[MAX_ARITY + 1]
+        cdef const Instruction* instruction
+        cdef intptr_t items
+        cdef int index, position
+        pace(&visit.ahead, 2, max(self.count, 1) * volume)
+        for index in range(count):
+            instruction = &self.instructions[index]
+            items = 1 if instruction.uniform else volume
+            if instruction.chain_function:
+                target = registers[instruction.registers[instruction.arity]]
+                self.run_chain(instruction, visit, registers, target, 0, items, False)
+                continue
+            for position in range(instruction.arity + 1):
+                arguments[position] = registers[instruction.registers[position]]
+            advance(&visit.ahead, items)
+            if instruction.function:
+                instruction.function(arguments, &items, instruction.steps, instruction.data)
+            elif memchr(arguments[0], True, items):
+                return index + 1
+        return DONE
+
+    cdef void run_chain(
+        self, const Instruction* instruction, Visit* visit, char** registers, char* target,
+        intptr_t first, intptr_t count, bint streams,
+    ) noexcept nogil:
+        """Writes `count` values of the tile, from item `first` on."""
+        cdef char* arguments[MAX_ARITY]
+        cdef intptr_t row_length = self.row_lengths[visit.variant], end = first + count, length
+        cdef intptr_t row = first // row_length if instruction.by_rows else 0
+        cdef int position, register
+        while first < end:
+            length = min(end, (row + 1) * row_length) - first if instruction.by_rows else count
+            for position in range(instruction.arity):
+                register = instruction.registers[position]
+                arguments[position] = registers[register] + row * self.row_steps[register]
+            instruction.chain_function(
+                target, arguments, &instruction.chain, first, length, streams, &visit.ahead
+            )
+            target += length * instruction.steps[instruction.arity]
+            first, row = first + length, row + 1
+
+    cdef object error(self, int status):
+        kind, message = self.actions[status - 1]
+        return kind(message)
+
+
+cdef list item_sizes(list sources, list instructions):
+    """Those of all the values that an expression handles."""
+    values = sources + [action for action, _, _ in instructions if isinstance(action, InnerLoop)]
+    return [value.dtype.itemsize for value in values]
+
+
+cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
+    """A source that repeats along long rows, and that only chains read, need not be spread.
+
+    A row is all of a tile but its outermost axis.
+    """
+    cdef int operand, variant, outermost = 0
+    while outermost < tiling.ndim and tiling.axes[outermost].extent == 1:
+        outermost += 1
+    if not instructions or tiling.volume(0, outermost + 1) < SHORTEST_ROW:
+        return
+    for variant in range(tiling.variants):
+        evaluator.row_lengths[variant] = tiling.volume(variant, outermost + 1)
+    spread = {
+        register
+        for action, arguments, _ in instructions
+        if not (isinstance(action, InnerLoop) and (<InnerLoop>action).chain_function != NULL)
+        for register in arguments
+    }
+    for operand in range(1, tiling.operand_count):
+        if operand not in spread and tiling.is_uniform(operand, outermost + 1):
+            evaluator.row_steps[operand] = tiling.axes[outermost].strides[operand]
+
+
+cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions):
+    cdef intptr_t steps[MAX_REGISTERS]
+    cdef Instruction* instruction = <Instruction*>zeroed(len(instructions), sizeof(Instruction))
+    cdef InnerLoop loop
+    cdef int operand, position, result
+    evaluator.instructions = instruction
+    for operand in range(1, tiling.operand_count):
+        steps[operand] = tiling.itemsizes[operand] * (not tiling.is_uniform(operand))
+        steps[operand] *= not evaluator.row_steps[operand]
+    for action, arguments, result in instructions:
+        instruction.arity, instruction.uniform = len(arguments), True
+        for position in range(instruction.arity):
+            instruction.registers[position] = arguments[position]
+            instruction.steps[position] = steps[instruction.registers[position]]
+            instruction.by_rows |= evaluator.row_steps[instruction.registers[position]] != 0
+            instruction.uniform &= instruction.steps[position] == 0 and not instruction.by_rows
+        if isinstance(action, InnerLoop):
+            loop = action
+            instruction.function, instruction.data = loop.function, loop.data
+            instruction.chain_function, instruction.chain = loop.chain_function, loop.chain
+            instruction.chain.steps = instruction.steps
+            instruction.uniform &= not loop.spreads
+            instruction.registers[loop.arity] = result
+            instruction.steps[loop.arity] = loop.dtype.itemsize
+            steps[result] = 0 if instruction.uniform else instruction.steps[loop.arity]
+        instruction += 1
+
+
+cdef prepare_loads(Evaluator evaluator, Tiling tiling):
+    cdef Load* load
+    cdef Box box
+    cdef int variant, operand
+    evaluator.loads = <Load*>zeroed(tiling.variants * tiling.operand_count, sizeof(Load))
+    for variant in range(tiling.variants):
+        for operand in range(1, tiling.operand_count):
+            load = &evaluator.loads[variant * tiling.operand_count + operand]
+            load.needed = not (tiling.is_uniform(operand) or tiling.is_dense(operand, variant))
+            load.needed &= not evaluator.row_steps[operand]
+            if load.needed:
+                box = tiling.box(PACKED, operand, variant)
+                prepare_move(&load.move, &box, False)
+
+
+cdef inline bint is_still_loaded(const Visit* visit, int source) noexcept nogil:
+    """A broadcast source is often the same as in the tile before."""
+    return (
+        visit.variant == visit.previous_variant
+        and visit.corners[source] == visit.previous_corners[source]
+    )

@@ -1,0 +1,109 @@
+/* The routines that make each pixel from a window of others, as one table for each level. */
+#ifndef MGB_WINDOWS_H
+#define MGB_WINDOWS_H
+
+#include <stdint.h>
+
+#include "../../core/dtypes.h"
+
+/* A batch of images, with steps in items. Only a convolution has more than one group. */
+typedef struct {
+    intptr_t batch, group, channel, row, column;
+} mgb_axes;
+
+typedef struct {
+    mgb_axes length, step;
+    int streams; /* it is written past the caches */
+} mgb_images;
+
+/* Position o combines counts[o] inputs from first[o] on, each times weights[o * most + k] if there
+ * are weights. One of weight zero adds nothing, whatever its value. Weights and divisors have the
+ * type that arithmetic is done in. */
+typedef struct {
+    const intptr_t *first, *counts;
+    const char *weights, *divisors;
+    intptr_t most;
+} mgb_taps;
+
+/* The columns' taps again, for vectors of results that are picked out of a few loads. For each
+ * vector there is a start, and for each of its taps a vector of places (negative for none) and one
+ * of weights. */
+typedef struct {
+    const intptr_t *starts;
+    const int32_t *places;
+    const float *weights;
+    intptr_t loads; /* pairs of them; 0 if there are no such tables */
+} mgb_picks;
+
+enum { MGB_MOST_LOADS = 6, MGB_SLACK = 32 * MGB_MOST_LOADS }; /* items that loads may overrun */
+
+typedef struct {
+    mgb_images target, image;
+    mgb_taps rows, columns;
+    mgb_picks picks;
+    intptr_t together; /* channels in one row of work: 1, or all */
+    intptr_t rows_ahead; /* of the image, to prefetch; 0 for none */
+    int dtype, takes_max;
+} mgb_resampling;
+
+enum { MGB_REPLICATE, MGB_REFLECT, MGB_REFLECT_101, MGB_WRAP, MGB_CONSTANT };
+enum { MGB_MAP = 2, MGB_AFFINE = 6, MGB_PERSPECTIVE = 9 }; /* numbers that place a pixel */
+enum { MGB_CHUNK = 32 };
+
+typedef struct {
+    mgb_images target, image;
+    intptr_t map_steps[MGB_MAP];
+    intptr_t together; /* channels that are dense in both, and move as one: 1, or all */
+    double fill;
+    int dtype, placement, border, is_linear;
+    int is_narrow; /* byte offsets within a plane fit an int32 */
+} mgb_sampling;
+
+/* The weight's batch axis is that of the outputs. Tap k of position o reads the image at
+ * origin + o * stride + k * dilation, and zero outside it. */
+typedef struct {
+    intptr_t stride, origin, dilation;
+} mgb_window;
+
+enum { MGB_ALONG_OUTPUTS, MGB_ALONG_PIXELS, MGB_ALONG_GROUPS, MGB_ALONG_ROWS }; /* vectors lie */
+enum { MGB_TILE_LANES = 128, MGB_TILE_ROWS = 768, MGB_TILE_DEPTH = 384, MGB_PRODUCT_ROWS = 6 };
+enum { MGB_SHIFTED_ROWS = 128 };
+
+typedef struct {
+    mgb_images target, image, weight;
+    mgb_window down, across;
+    int direction;
+} mgb_convolution;
+
+/* Pixels are counted over the whole batch. Along groups, the "outputs" are the groups, and along
+ * rows the "pixels" are whole images. */
+typedef struct {
+    intptr_t group, first_pixel, pixels, first_output, outputs;
+} mgb_tile;
+
+/* Each writes one row, or one tile. `row` counts in the whole result, and `target` is at it. */
+typedef void (*mgb_resampler)(char *target, const char *image, const mgb_resampling *job,
+                              intptr_t row, char *scratch);
+typedef void (*mgb_sampler)(char *target, const char *image, char **placement,
+                            const mgb_sampling *job, intptr_t row, char *scratch);
+typedef void (*mgb_convolver)(char **operands, const mgb_convolution *job, const mgb_tile *tile,
+                              char *scratch);
+
+/* Arithmetic is in float for entry 0, and in double for entry 1. */
+typedef struct {
+    intptr_t picked_lanes; /* 0 where the level cannot pick */
+    mgb_resampler resample[2];
+    mgb_sampler sample[2];
+    mgb_convolver convolve[2];
+} mgb_window_routines;
+
+extern const mgb_window_routines mgb_windows_baseline, mgb_windows_avx2, mgb_windows_avx512;
+
+static inline const mgb_window_routines *mgb_window_level(int index) {
+#ifdef __x86_64__
+    if (index) return index == 1 ? &mgb_windows_avx2 : &mgb_windows_avx512;
+#endif
+    return &mgb_windows_baseline;
+}
+
+#endif

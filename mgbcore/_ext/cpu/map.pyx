@@ -1,0 +1,124 @@
+"""The map: a fused elementwise expression, evaluated over tiles in L1 and stored."""
+
+cimport cython
+from cpython.mem cimport PyMem_Free
+from libc.stdint cimport intptr_t
+
+from mgbcore._ext.core.layout cimport TensorLayout
+from mgbcore._ext.cpu.evaluator cimport MAX_REGISTERS, Evaluator, Instruction, item_sizes
+from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, zeroed
+from mgbcore._ext.cpu.loops cimport InnerLoop
+from mgbcore._ext.cpu.move cimport Box, Move, offsets_at, prepare_move, run_move, simplify
+from mgbcore._ext.cpu.simd cimport LINE, pace
+from mgbcore._ext.cpu.tiled cimport LONE_AXIS_BYTES, TiledKernel, Visit
+from mgbcore._ext.cpu.tiling cimport PACKED, REPEATED, TARGET
+
+cdef enum:
+    REGISTER_BYTES = 8 << 10
+    ROOMY_REGISTER_BYTES = 32 << 10
+    BYTES_READ_IN_TURN = 4 << 10
+    SHORTEST_CHAINED_RUN = 8 * LINE
+
+# How a tile of the result reaches the target.
+cdef struct Store:
+    intptr_t volume
+    bint needed  # else the last instruction may write the target
+    Move cached
+    Move streamed
+    # Where the last instruction is a chain and the target's runs are long, it writes each itself.
+    intptr_t run_length  # in items, else 0
+    Box runs
+
+
+@cython.final
+cdef class MapKernel(TiledKernel):
+    """MapKernel(target, sources, instructions, nbytes). A source may be the target."""
+
+    cdef Evaluator evaluator
+    cdef const Instruction* last
+    cdef Store* stores  # by variant
+
+    def __init__(self, TensorLayout target not None, list sources, list instructions, nbytes):
+        cdef list sizes = item_sizes(sources, instructions)
+        cdef int variant
+        TiledKernel.__init__(self, target, sources, nbytes)
+        # A lone instruction has no registers between it and the next to keep in L1.
+        if len(instructions) == 1 and self.tiling.ndim == 1:
+            self.cut_run(max(sizes), instructions[0][0])
+        elif len(instructions) == 1 or self.tiling.transposes():
+            self.cut(ROOMY_REGISTER_BYTES // max(sizes))
+        else:
+            self.cut(REGISTER_BYTES // max(sizes))
+        self.work = <double>target.size * sum(sizes) / 2
+        self.evaluator = Evaluator(self.tiling, instructions, max(sizes))
+        self.scratch_bytes = self.evaluator.scratch_bytes
+        self.last = &self.evaluator.instructions[self.evaluator.count - 1]
+        self.stores = <Store*>zeroed(self.tiling.variants, sizeof(Store))
+        for variant in range(self.tiling.variants):
+            self.prepare_store(variant)
+
+    def __dealloc__(self):
+        PyMem_Free(self.stores)
+
+    cdef int cut_run(self, Py_ssize_t widest, InnerLoop loop) except -1:
+        """Short tiles let one loop overlap with the streamed stores and prefetches between its
+        calls. Without those, the CPU follows a run best by itself.
+        """
+        cdef Py_ssize_t read = 0
+        cdef int operand
+        if not self.streams:
+            self.tiling.cut(LONE_AXIS_BYTES // widest)
+            return 0
+        if loop.chain_function:  # it overlaps them by itself
+            return self.cut(ROOMY_REGISTER_BYTES // widest)
+        for operand in range(1, self.operand_count):
+            read += self.tiling.itemsizes[operand] * (self.tiling.axes[0].strides[operand] != 0)
+        return self.cut(min(BYTES_READ_IN_TURN // max(read, 1), ROOMY_REGISTER_BYTES // widest))
+
+    cdef void prepare_store(self, int variant) noexcept:
+        cdef Store* store = &self.stores[variant]
+        cdef Box box = self.tiling.box(TARGET, REPEATED if self.last.uniform else PACKED, variant)
+        store.volume = self.tiling.volume(variant)
+        store.needed = self.last.uniform or not self.tiling.is_dense(TARGET, variant)
+        prepare_move(&store.cached, &box, False)
+        prepare_move(&store.streamed, &box, True)
+        simplify(&box, &store.runs)
+        if self.last.chain_function and store.runs.item >= SHORTEST_CHAINED_RUN:
+            store.run_length = store.runs.item // box.item
+
+    cdef int run_tile(self, Visit* visit) noexcept nogil:
+        cdef char* registers[MAX_REGISTERS]
+        cdef const Store* store = &self.stores[visit.variant]
+        cdef bint stages = visit.streams or store.needed
+        self.evaluator.load(visit, registers)
+        if not stages:
+            registers[TARGET] = visit.corners[TARGET]
+        cdef int status = self.evaluator.run(
+            visit, registers, self.evaluator.count - (store.run_length > 0), store.volume
+        )
+        if status == DONE and store.run_length:
+            self.chain_into_target(visit, registers, store)
+        elif status == DONE and stages:
+            pace(&visit.ahead, 1, store.volume * self.tiling.itemsizes[TARGET])
+            run_move(
+                &store.streamed if visit.streams else &store.cached,
+                visit.corners[TARGET], registers[TARGET], &visit.ahead,
+            )
+        return status
+
+    cdef inline void chain_into_target(
+        self, Visit* visit, char** registers, const Store* store
+    ) noexcept nogil:
+        cdef intptr_t run
+        pace(&visit.ahead, 1, store.volume)
+        for run in range(store.volume // store.run_length):
+            self.evaluator.run_chain(
+                self.last, visit, registers,
+                visit.corners[TARGET] + offsets_at(&store.runs, run).target,
+                run * store.run_length, store.run_length, visit.streams,
+            )
+
+    cdef object error(self, int status, char** operands):
+        if status == OUT_OF_MEMORY:
+            return TiledKernel.error(self, status, operands)
+        return self.evaluator.error(status)

@@ -1,0 +1,17 @@
+from typing import final
+
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.rows import RowMover
+
+@final
+class CompactKernel(Kernel):
+    def __init__(
+        self,
+        table: TensorLayout,
+        mask: TensorLayout,
+        kept: TensorLayout,
+        table_rest: TensorLayout,
+        dense_rest: TensorLayout,
+        mover: RowMover | None,
+    ) -> None: ...

@@ -1,0 +1,19 @@
+from collections.abc import Sequence
+from typing import Any, final
+
+import numpy as np
+
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.cpu.kernel import Kernel
+
+@final
+class ReduceKernel(Kernel):
+    def __init__(
+        self,
+        target: TensorLayout,
+        sources: list[TensorLayout],
+        instructions: Sequence[Any],
+        ufunc: np.ufunc,
+        dtype: np.dtype[Any],
+        finds_position: bool,
+    ) -> None: ...

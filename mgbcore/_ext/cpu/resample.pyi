@@ -1,0 +1,36 @@
+from typing import Any, final
+
+from typing_extensions import disjoint_base
+
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.cpu.kernel import Kernel
+
+@disjoint_base
+class RowKernel(Kernel):
+    def __init__(self, target: TensorLayout, image: TensorLayout, nbytes: int) -> None: ...
+
+@final
+class ResampleKernel(RowKernel):
+    def __init__(
+        self,
+        target: TensorLayout,
+        image: TensorLayout,
+        nbytes: int,
+        rows: Any,
+        columns: Any,
+        takes_max: bool,
+    ) -> None: ...
+
+@final
+class SampleKernel(RowKernel):
+    def __init__(
+        self,
+        target: TensorLayout,
+        image: TensorLayout,
+        nbytes: int,
+        placement: list[TensorLayout],
+        index: TensorLayout | None,
+        border: int,
+        fill: float,
+        is_linear: bool,
+    ) -> None: ...

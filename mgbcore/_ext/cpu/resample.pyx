@@ -1,0 +1,224 @@
+"""Kernels that make images a row at a time: from tables of taps, or from real coordinates."""
+
+import numpy as np
+
+cimport cython
+cimport numpy as cnp
+from cpython.ref cimport PyObject
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, intptr_t
+
+from mgbcore._ext.core.layout cimport TensorLayout
+from mgbcore._ext.cpu.image_simd cimport (
+    CHUNK, MAP, MOST_LOADS, PERSPECTIVE, SLACK, Images, Picks, Resampler, Resampling, Sampler,
+    Sampling, Taps, images_of, window_routines,
+)
+from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, Kernel
+from mgbcore._ext.cpu.simd cimport Fence, routines
+from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
+
+cdef enum:
+    MOST_PICKED_TAPS = 16
+    # The operands. The numbers that place a pixel may be followed by an index of images.
+    TARGET = 0
+    IMAGE = 1
+    PLACEMENT = 2
+
+cdef struct Run:
+    PyObject* kernel
+    char** operands
+    Py_ssize_t first_row
+
+
+cdef class RowKernel(Kernel):
+    """Deals out the rows of `planes` planes of each image. The target is part of `nbytes`."""
+
+    cdef Images target, image
+    cdef intptr_t planes, item
+    cdef size_t scratch_bytes
+    cdef Fence fence
+    cdef object number  # the dtype of the arithmetic
+
+    def __init__(self, TensorLayout target not None, TensorLayout image not None, nbytes):
+        if target.ndim != 4 or image.ndim != 4 or target.dtype.char not in "Bbfd":
+            raise ValueError(f"no routine samples {image} into {target}")
+        self.target, self.image = images_of(target), images_of(image)
+        self.fence = routines().fence
+        self.target.streams = self.fence != NULL and nbytes >= STREAMED_BYTES
+        self.item, self.planes = target.itemsize, 1
+        self.number = np.dtype("d" if target.itemsize == 8 else "f")
+
+    cdef int run(self, char** operands) noexcept nogil:
+        return self.run_from(operands, 0)
+
+    cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
+        cdef Run run = Run(<PyObject*>self, operands, row)
+        cdef intptr_t rows = self.target.length.batch * self.planes * self.target.length.row
+        return run_parts(run_chunk, &run, rows, team_size(self.work))
+
+    cdef int run_rows(self, const Run* run, intptr_t first, intptr_t last) noexcept nogil:
+        cdef char* scratch = thread_scratch(self.scratch_bytes)
+        cdef intptr_t height = self.target.length.row, row = first % height, offset
+        cdef intptr_t plane = first // height % self.planes, n = first // height // self.planes
+        if not scratch:
+            return OUT_OF_MEMORY
+        for _ in range(first, last):
+            offset = n * self.target.step.batch + plane * self.target.step.channel
+            offset += row * self.target.step.row
+            self.run_row(run, run.operands[TARGET] + offset * self.item, n, plane, row, scratch)
+            row += 1
+            if row == height:
+                row, plane = 0, plane + 1
+            if plane == self.planes:
+                plane, n = 0, n + 1
+        if self.target.streams:
+            self.fence()
+        return DONE
+
+    cdef void run_row(
+        self, const Run* run, char* target, intptr_t n, intptr_t plane, intptr_t row, char* scratch
+    ) noexcept nogil:
+        """What subclasses define."""
+
+
+cdef int run_chunk(void* run, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    return (<RowKernel>(<Run*>run).kernel).run_rows(<Run*>run, first, last)
+
+
+@cython.final
+cdef class ResampleKernel(RowKernel):
+    """ResampleKernel(target, image, nbytes, taps of the rows, taps of the columns, takes_max)"""
+
+    cdef Resampling job
+    cdef Resampler resample
+    cdef list tables
+
+    def __init__(
+        self, TensorLayout target, TensorLayout image, nbytes, rows, columns, bint takes_max
+    ):
+        RowKernel.__init__(self, target, image, nbytes)
+        cdef bint is_interleaved = abs(self.image.step.channel) < abs(self.image.step.column)
+        cdef intptr_t together = self.image.length.channel if is_interleaved else 1
+        cdef intptr_t lanes = window_routines().picked_lanes
+        self.tables, self.planes = [], self.image.length.channel // together
+        self.job = Resampling(
+            self.target, self.image, self.taps_of(rows), self.taps_of(columns),
+            Picks(NULL, NULL, NULL, 0), together, 0, target.code, takes_max,
+        )
+        # The hardware keeps ahead only where reading never pauses to combine a row's columns.
+        if together < lanes and image.size * self.item >= STREAMED_BYTES:
+            self.job.rows_ahead = 2 * self.image.length.row // len(rows.first) + 1
+        if self.item < 8 and together < lanes and self.job.columns.most <= MOST_PICKED_TAPS:
+            self.prepare_picks(columns, together, lanes)
+        self.resample, self.operand_count = window_routines().resample[self.item == 8], 2
+        cdef intptr_t widths = self.target.length.column + self.image.length.column
+        self.scratch_bytes = (widths * together + 2 * SLACK) * self.number.itemsize
+        self.work = 2.0 * target.size / self.target.length.column * (
+            self.image.length.column * self.job.rows.most
+            + self.target.length.column * self.job.columns.most
+        )
+
+    cdef char* kept(self, table, dtype) except? NULL:
+        if table is None:
+            return NULL
+        self.tables.append(np.ascontiguousarray(table, dtype))
+        return <char*>cnp.PyArray_DATA(self.tables[-1])
+
+    cdef Taps taps_of(self, taps) except *:
+        return Taps(
+            <intptr_t*>self.kept(taps.first, np.intp),
+            <intptr_t*>self.kept(taps.counts, np.intp),
+            self.kept(taps.weights, self.number),
+            self.kept(taps.divisors, self.number),
+            taps.most,
+        )
+
+    cdef prepare_picks(self, columns, intptr_t together, intptr_t lanes):
+        """The tables have the axes (vector, tap, lane). The last result fills its vector."""
+        cdef intptr_t count = self.target.length.column * together
+        results = np.minimum(np.arange(count + (lanes - count % lanes) % lanes), count - 1)
+        pixels, channels = np.divmod(results.reshape(-1, 1, lanes), together)
+        taps = np.arange(self.job.columns.most)[:, None]
+        places = (columns.first[pixels] + taps) * together + channels
+        starts = places.min(axis=(1, 2), keepdims=True)
+        weights = taps < columns.counts[pixels]
+        if columns.weights is not None:
+            weights = np.where(weights, columns.weights[pixels, taps], 0).astype(np.float32)
+        places = np.where(weights != 0, places - starts, -1)
+        cdef intptr_t loads = int(places.max(initial=0)) // (2 * lanes) + 1
+        if loads <= MOST_LOADS:
+            self.job.picks = Picks(
+                <intptr_t*>self.kept(starts, np.intp),
+                <int32_t*>self.kept(places, np.int32),
+                <float*>self.kept(weights, np.float32),
+                loads,
+            )
+
+    cdef void run_row(
+        self, const Run* run, char* target, intptr_t n, intptr_t plane, intptr_t row, char* scratch
+    ) noexcept nogil:
+        cdef intptr_t offset = n * self.image.step.batch + plane * self.image.step.channel
+        self.resample(
+            target, run.operands[IMAGE] + offset * self.item, &self.job, run.first_row + row,
+            scratch,
+        )
+
+
+@cython.final
+cdef class SampleKernel(RowKernel):
+    """SampleKernel(target, image, nbytes, placement, index or None, border, fill, is_linear)
+
+    The placement and the index are layouts of the target's shape.
+    """
+
+    cdef Sampling job
+    cdef Sampler sample
+    cdef Images placement[PERSPECTIVE]
+    cdef intptr_t index_step, number_bytes
+    cdef bint has_index
+
+    def __init__(
+        self, TensorLayout target, TensorLayout image, nbytes, list placement, TensorLayout index,
+        int border, double fill, bint is_linear,
+    ):
+        RowKernel.__init__(self, target, image, nbytes)
+        cdef int number
+        if len(placement) > PERSPECTIVE or any([x.dtype != self.number for x in placement]):
+            raise ValueError(f"no routine samples {image} at {placement}")
+        for number in range(len(placement)):
+            self.placement[number] = images_of(placement[number])
+        for number in range(MAP):
+            self.job.map_steps[number] = self.placement[number].step.column
+        self.has_index, self.number_bytes = index is not None, self.number.itemsize
+        self.index_step = index.strides[0] if self.has_index else 0
+        self.operand_count = PLACEMENT + len(placement) + self.has_index
+        self.sample = window_routines().sample[self.item == 8]
+        cdef intptr_t channels = self.target.length.channel
+        self.job.target, self.job.image, self.job.dtype = self.target, self.image, target.code
+        self.job.placement, self.job.border, self.job.fill = len(placement), border, fill
+        self.job.together = channels if self.image.step.channel == 1 else 1
+        if not is_linear and self.target.step.channel != 1:
+            self.job.together = 1
+        self.job.is_linear = is_linear
+        self.job.is_narrow = INT32_MAX > self.item * (
+            <double>abs(self.image.step.row) * self.image.length.row
+            + <double>abs(self.image.step.column) * self.image.length.column
+        )
+        cdef intptr_t values = (self.target.length.column + CHUNK + 1) * channels + CHUNK
+        self.scratch_bytes, self.work = values * self.number_bytes, 16.0 * target.size
+
+    cdef void run_row(
+        self, const Run* run, char* target, intptr_t n, intptr_t plane, intptr_t row, char* scratch
+    ) noexcept nogil:
+        cdef char* placement[PERSPECTIVE]
+        cdef int number
+        for number in range(self.job.placement):
+            placement[number] = run.operands[PLACEMENT + number] + self.number_bytes * (
+                n * self.placement[number].step.batch + row * self.placement[number].step.row
+            )
+        if self.has_index:
+            n = (<int64_t*>run.operands[self.operand_count - 1])[n * self.index_step]
+            n = min(max(n, 0), self.image.length.batch - 1)
+        self.sample(
+            target, run.operands[IMAGE] + n * self.image.step.batch * self.item, placement,
+            &self.job, run.first_row + row, scratch,
+        )

@@ -1,0 +1,144 @@
+/* The register-level routines, as one table for each instruction-set level. */
+#ifndef MGB_ROUTINES_H
+#define MGB_ROUTINES_H
+
+#include <stdint.h>
+
+#include "../../core/dtypes.h"
+#include "lookahead.h"
+
+enum { MGB_LANE = 16, MGB_LINE = 64, MGB_MAX_WINDOWS = 64 };
+
+/* A byte permutation that repeats every `period` columns. A period writes `lanes` 16-byte lanes,
+ * each picked from `windows` 16-byte loads. A mask byte of 0x80 picks nothing. */
+typedef struct {
+    intptr_t period, lanes, windows;
+    intptr_t offset[MGB_MAX_WINDOWS];
+    uint8_t mask[MGB_MAX_WINDOWS][MGB_LANE];
+} mgb_pattern;
+
+/* The same for a period of up to one line, picked from the `reach` <= 256 bytes from `start` on. */
+typedef struct {
+    intptr_t period, start, reach;
+    uint8_t index[MGB_LINE];
+} mgb_permutation;
+
+/* A rectangle of items to move. Strides are in bytes. Target and source never overlap. */
+typedef struct {
+    intptr_t rows, columns, item;
+    intptr_t target_row, target_column, source_row, source_column;
+    mgb_pattern pattern;
+    mgb_permutation permutation;
+} mgb_rectangle;
+
+typedef void (*mgb_mover)(char *target, const char *source, const mgb_rectangle *block,
+                          mgb_lookahead *ahead);
+typedef void (*mgb_fence)(void);
+
+/* The signature of NumPy's inner loops, so that a map calls theirs and ours alike. */
+typedef void (*mgb_loop)(char **operands, const intptr_t *count, const intptr_t *steps, void *data);
+
+enum { MGB_MAX_LINKS = 8 };
+enum {
+    MGB_START, MGB_START_FROM_BYTES,
+    MGB_ADD, MGB_SUBTRACT, MGB_MULTIPLY, MGB_DIVIDE, MGB_SUBTRACT_FROM, MGB_DIVIDE_INTO,
+    MGB_SQUARE,            /* ignores its operand */
+    MGB_DIVIDE_BY_INVERSE, /* may round otherwise, so only bytes.h uses it, after a test */
+};
+
+/* Each link combines the value so far with its operand: a dense run, or one item at step 0. */
+typedef struct {
+    int links;
+    uint8_t operations[MGB_MAX_LINKS];
+    const intptr_t *steps;
+} mgb_chain;
+
+/* Writes `count` values, for the operands' items from `first` on. */
+typedef void (*mgb_chain_loop)(char *target, char **operands, const mgb_chain *chain, intptr_t first,
+                               intptr_t count, int streams, mgb_lookahead *ahead);
+
+enum { MGB_SUM, MGB_PRODUCT, MGB_MAX, MGB_MIN, MGB_COMBINATIONS };
+
+/* Sets offsets[i] to before[i] plus the offset of index i. False if any index is out of range. */
+typedef int (*mgb_lookup)(intptr_t *offsets, const intptr_t *before, const char *indices,
+                          intptr_t count, intptr_t length, intptr_t stride);
+
+/* Rows of `length` items. Steps are in bytes, and `item` is the size of the table's. */
+typedef struct {
+    intptr_t length, item, table_step, dense_step, dense_row;
+    intptr_t distance, prefetched; /* how many rows ahead to prefetch, and how many bytes of each */
+} mgb_rows;
+
+/* Row i lies at table + offsets[i], and its partner at dense + places[i] or, without places, at
+ * dense + i * dense_row. Both lists must be readable for `distance` entries past their end. */
+typedef struct {
+    char *table, *dense;
+    const intptr_t *offsets, *places;
+    intptr_t count;
+    const char *upcoming; /* what the next batch will read all over, to be prefetched evenly */
+    intptr_t upcoming_bytes;
+    mgb_lookahead *ahead; /* null, or the next batch's indices, paced by rows */
+    intptr_t spacing; /* between neighbouring offsets if it is always the same, else 0 */
+} mgb_batch;
+
+typedef void (*mgb_row_loop)(const mgb_batch *batch, const mgb_rows *rows);
+
+/* Packs the items that the mask keeps, and returns their number. `kept` has room for all. */
+typedef intptr_t (*mgb_keeper)(char *kept, const char *items, const char *mask, intptr_t count);
+
+/* Adds the table's row at origin[i], times weights[points[i]] if there are weights, to the target's
+ * at to[i]. Without `to`, the sum of each `group` of rows, of 32 bytes or more, is the target's next
+ * row. The lists of offsets must be readable for `distance` entries past their end. */
+typedef struct {
+    char *target;
+    const char *table, *weights;
+    const intptr_t *to, *origin, *points;
+    intptr_t count, length, distance, prefetched, group;
+} mgb_weighted_rows;
+
+typedef void (*mgb_weighted_loop)(const mgb_weighted_rows *rows);
+
+typedef struct {
+    intptr_t outer, count, inner;
+} mgb_fold;
+
+/* `spare` has room for the source. A merger's target may be one of its operands. */
+typedef void (*mgb_folder)(char *target, const char *source, const mgb_fold *box, char *spare);
+typedef void (*mgb_merger)(char *target, const char *first, const char *second, intptr_t count);
+typedef void (*mgb_searcher)(char *best, int64_t *positions, const char *source, const mgb_fold *box,
+                             int64_t first, int starts);
+
+/* A mover that the level has no instructions for is null. */
+typedef struct {
+    const char *name;
+    intptr_t vector_bytes;
+    mgb_mover strided;   /* any block */
+    mgb_mover stream;    /* any block, past the caches; for items of many lines */
+    mgb_mover fill;      /* dense target rows, source_column == 0 */
+    mgb_mover transpose; /* dense target rows and source columns, at least one register tile */
+    mgb_mover shuffle;   /* dense target rows that follow block->pattern */
+    mgb_mover permute;   /* dense target rows that follow block->permutation */
+    mgb_fence fence;     /* makes streamed stores visible to other threads */
+    mgb_loop spread;     /* copies an operand whose step may be 0 */
+    mgb_loop select[MGB_LANE + 1]; /* by item size */
+    mgb_chain_loop chain[MGB_DTYPES];
+    mgb_loop cast[MGB_DTYPES][MGB_DTYPES];
+    mgb_lookup lookup[MGB_DTYPES];
+    intptr_t (*spacing_of)(const intptr_t *offsets, intptr_t count); /* 0 if it varies */
+    intptr_t (*count_true)(const char *mask, intptr_t count);
+    intptr_t (*keep_true)(intptr_t *kept, const intptr_t *offsets, const char *mask, intptr_t count);
+    mgb_keeper keep_items[MGB_LANE + 1]; /* by item size */
+    void (*mark_owned)(char *is_owned, const char *table, const intptr_t *offsets, intptr_t count,
+                       intptr_t owner, intptr_t owners);
+    mgb_weighted_loop add_weighted[MGB_DTYPES];
+    mgb_row_loop load_rows, stream_rows, store_rows, add_doubles_to_floats;
+    mgb_row_loop update_rows[MGB_COMBINATIONS][MGB_DTYPES];
+    mgb_folder fold[MGB_COMBINATIONS][MGB_DTYPES];
+    mgb_merger merge[MGB_COMBINATIONS][MGB_DTYPES];
+    mgb_searcher search[MGB_COMBINATIONS][MGB_DTYPES];
+} mgb_routines;
+
+/* The levels that this CPU runs, lowest first; null past the last. */
+const mgb_routines *mgb_level(int index);
+
+#endif

@@ -1,0 +1,146 @@
+"""The one place that starts threads, and the setting of how many."""
+
+from cython.parallel cimport parallel
+from libc.stdint cimport int64_t
+
+cdef extern from "cpu/threads.h" nogil:
+    enum: MGB_OPENMP, MGB_TILES, MGB_WORKSPACE
+    bint mgb_in_team()
+    int mgb_processor_count()
+    intptr_t count_up(intptr_t* counter)
+    void wait_until(const intptr_t* counter, intptr_t value)
+    int mgb_thread_limit
+    void mgb_survive_fork()
+    int mgb_create_scratch_keys()
+    char* mgb_scratch(int kind, size_t nbytes)
+    void raise_to(int* highest, int status)
+
+cdef extern from "fenv.h" nogil:
+    ctypedef struct fenv_t:
+        pass
+    int fegetenv(fenv_t* mode)
+    int fesetenv(const fenv_t* mode)
+
+cdef extern from "cpu/contention.h" nogil:
+    int64_t mgb_wall_time()
+    int64_t mgb_own_time()
+    int mgb_fair_share(int cores)
+    void mgb_report_loss(int64_t lost, int64_t now)
+
+cdef enum:
+    # Work is counted in bytes copied. Less than this does not repay waking a thread.
+    WORK_PER_THREAD = 256 << 10
+    # Several chunks a thread let the others take over from one that lost its core.
+    CHUNKS_PER_THREAD = 8
+
+OPENMP_VERSION = MGB_OPENMP
+
+cdef struct Team:
+    PartsBody body
+    void* context
+    Py_ssize_t parts, chunks
+    intptr_t taken
+    int64_t called_at
+    int status
+    fenv_t* mode  # the caller's rounding and flushing to zero, which each thread has its own of
+
+cdef int process_limit = 1
+cdef bint is_default = False  # only then do kernels give way on busy cores
+
+mgb_survive_fork()
+if mgb_create_scratch_keys():
+    raise OSError("the process has run out of thread-local keys")
+
+
+cdef inline int current_limit() noexcept nogil:
+    return mgb_thread_limit or process_limit
+
+
+cdef int team_size(double work) noexcept nogil:
+    if not MGB_OPENMP or work < 2 * WORK_PER_THREAD or mgb_in_team():
+        return 1
+    cdef bint gives_way = is_default and not mgb_thread_limit
+    cdef int limit = mgb_fair_share(process_limit) if gives_way else current_limit()
+    return <int>min(work / WORK_PER_THREAD, <double>limit)
+
+
+cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads) noexcept nogil:
+    """Runs `body` over [0, parts) in chunks, and returns the highest status that one gave.
+
+    With no more parts than threads, each chunk is one part.
+    """
+    if threads == 1 or parts <= 1:
+        return body(context, 0, parts)
+    cdef Py_ssize_t chunks = min(parts, threads * CHUNKS_PER_THREAD)
+    cdef fenv_t mode
+    fegetenv(&mode)
+    cdef Team team = Team(body, context, parts, chunks, 0, mgb_wall_time(), 0, &mode)
+    cdef Team* shared = &team
+    with parallel(num_threads=min(threads, chunks)):
+        take_chunks(shared)
+    return team.status
+
+
+cdef void take_chunks(Team* team) noexcept nogil:
+    cdef int64_t started = mgb_own_time(), now
+    cdef Py_ssize_t chunk = count_up(&team.taken), first, last
+    cdef fenv_t own_mode
+    fegetenv(&own_mode)
+    fesetenv(team.mode)
+    while chunk < team.chunks:
+        first = share(team.parts, chunk, team.chunks)
+        last = share(team.parts, chunk + 1, team.chunks)
+        raise_to(&team.status, team.body(team.context, first, last))
+        chunk = count_up(&team.taken)
+    fesetenv(&own_mode)  # PyTorch may share these threads
+    now = mgb_wall_time()
+    mgb_report_loss(now - team.called_at - (mgb_own_time() - started), now)
+
+
+cdef inline Py_ssize_t share(Py_ssize_t parts, Py_ssize_t chunk, Py_ssize_t chunks) noexcept nogil:
+    return parts // chunks * chunk + min(chunk, parts % chunks)
+
+
+cdef char* thread_scratch(size_t nbytes) noexcept nogil:
+    return mgb_scratch(MGB_TILES, nbytes)
+
+
+cdef char* thread_workspace(size_t nbytes) noexcept nogil:
+    return mgb_scratch(MGB_WORKSPACE, nbytes)
+
+
+cdef Py_ssize_t take_turn(Turns* turns) noexcept nogil:
+    return count_up(&turns.taken)
+
+
+cdef void wait_for_turn(Turns* turns, Py_ssize_t turn) noexcept nogil:
+    wait_until(&turns.ended, turn)
+
+
+cdef void end_turn(Turns* turns) noexcept nogil:
+    count_up(&turns.ended)
+
+
+def processor_count():
+    """Those that the process may use. OpenMP counts them before it binds this thread to one."""
+    return mgb_processor_count()
+
+
+def get_limit():
+    return current_limit()
+
+
+def set_limit(int limit, bint as_default):
+    """Sets the calling thread's limit if it has its own, and otherwise that of the process."""
+    global process_limit, is_default, mgb_thread_limit
+    if mgb_thread_limit:
+        mgb_thread_limit = limit
+    else:
+        process_limit, is_default = limit, as_default
+
+
+def swap_thread_limit(int limit):
+    """Gives the calling thread its own limit, or none for 0. Returns the one it had."""
+    global mgb_thread_limit
+    previous, mgb_thread_limit = mgb_thread_limit, limit
+    return previous

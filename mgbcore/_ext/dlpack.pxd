@@ -1,3 +1,0 @@
-from mgbcore._ext.tensor cimport Tensor
-
-cpdef Tensor import_dlpack(producer)

@@ -1,3 +1,0 @@
-from mgbcore._ext.tensor import Tensor
-
-def join(tensors: list[Tensor], axis: int, stacks: bool, out: Tensor | None) -> Tensor | None: ...

@@ -1,5 +1,0 @@
-from typing import Any
-
-from mgbcore._ext.tensor import Tensor
-
-def in_callers_kind(results: list[Tensor], arguments: list[Any]) -> list[Any]: ...

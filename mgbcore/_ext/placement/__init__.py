@@ -1,0 +1,1 @@
+"""The searches for buffers' offsets in an arena, behind `mgbcore.planner.place`."""

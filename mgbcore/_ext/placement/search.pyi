@@ -1,0 +1,3 @@
+from mgbcore._ext.placement.lifetimes import Lifetimes
+
+def search_lower(lifetimes: Lifetimes, budget: int) -> None: ...

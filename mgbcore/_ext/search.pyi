@@ -1,3 +1,0 @@
-from mgbcore._ext.lifetimes import Lifetimes
-
-def search_lower(lifetimes: Lifetimes, budget: int) -> None: ...

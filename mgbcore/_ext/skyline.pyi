@@ -1,3 +1,0 @@
-from mgbcore._ext.lifetimes import Lifetimes
-
-def pack_skyline(lifetimes: Lifetimes) -> None: ...

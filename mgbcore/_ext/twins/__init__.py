@@ -1,0 +1,1 @@
+"""The hooks that the functions of `mgbcore.twins` call."""

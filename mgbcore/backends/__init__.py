@@ -1,0 +1,1 @@
+"""What runs kernels on each kind of device."""

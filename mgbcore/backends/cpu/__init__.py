@@ -1,0 +1,1 @@
+"""The CPU back end: turns kernels into the prepared kernels of `_ext/cpu`."""

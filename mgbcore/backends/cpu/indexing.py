@@ -1,0 +1,111 @@
+"""Prepares the CPU's gathers and scatters: splits their loops into points and rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.cpu.gather import IndexedKernel
+from mgbcore._ext.cpu.gather_sum import WeightedRowsKernel
+from mgbcore._ext.cpu.masks import CompactKernel
+from mgbcore._ext.cpu.rows import RowMover, RowReader, RowWriter
+from mgbcore.backends.cpu.instructions import cast_loops, ufunc_loop
+from mgbcore.kernels.descriptions import (
+    AddRows,
+    CheckIndices,
+    Compact,
+    Coordinates,
+    Gather,
+    MaskedScatter,
+    Scatter,
+)
+
+
+def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> IndexedKernel:
+    shape, lookups = kernel.target.layout.shape, list(kernel.lookups)
+    target, source, *indices = (x.layout.broadcast(shape) for x in (kernel.target, *kernel.sources))
+    moving = [
+        axis
+        for axis, length in enumerate(shape)
+        if length > 1 and (not target.stride[axis] or any(x.stride[axis] for x in indices))
+    ]
+    split = _start_of_row(target, source, most=len(shape) - max(moving, default=-1) - 1)
+    layouts = [_axes(layout, range(split)) for layout in (target, source, *indices)]
+    mover = _mover(kernel, nbytes, _row(target, split), _row(source, split))
+    return IndexedKernel(layouts, lookups, mover, isinstance(kernel, Scatter) and kernel.is_atomic)
+
+
+def prepare_add_rows(kernel: AddRows) -> WeightedRowsKernel:
+    indices = [index.layout for index in kernel.sources[1 : 1 + len(kernel.lookups)]]
+    is_weighted = len(kernel.sources) > 1 + len(indices)
+    return WeightedRowsKernel(kernel.row, indices, list(kernel.lookups), is_weighted, kernel.group)
+
+
+def prepare_check(kernel: CheckIndices) -> IndexedKernel:
+    index = kernel.sources[1].layout
+    # A repeated axis needs one look.
+    index = index.subtensor(tuple(slice(None if stride else 1) for stride in index.stride))[0]
+    nowhere = TensorLayout(index.shape, bool, [0] * index.ndim)
+    return IndexedKernel([nowhere, nowhere, index], list(kernel.lookups), None, False)
+
+
+def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> CompactKernel:
+    target, (source, mask) = kernel.target.layout, (x.layout for x in kernel.sources)
+    table, dense = (source, target) if isinstance(kernel, Compact) else (target, source)
+    masked = range(kernel.axis, kernel.axis + mask.ndim)
+    table_rest = _axes(table, [axis for axis in range(table.ndim) if axis not in masked])
+    dense_rest = _axes(dense, [axis for axis in range(dense.ndim) if axis != kernel.axis])
+    split = _start_of_row(table_rest, dense_rest, most=table.ndim - masked.stop)
+    rows = _row(table_rest, split), _row(dense_rest, split)
+    return CompactKernel(
+        _axes(table, masked),
+        mask,
+        _axes(dense, [kernel.axis]),
+        _axes(table_rest, range(split)),
+        _axes(dense_rest, range(split)),
+        _mover(kernel, nbytes, *(rows[::-1] if isinstance(kernel, Compact) else rows)),
+    )
+
+
+def prepare_coordinates(kernel: Coordinates) -> CompactKernel:
+    mask, once = kernel.sources[0].layout, TensorLayout((), bool)
+    counter = TensorLayout(mask.shape, bool, [int(a == kernel.axis) for a in range(mask.ndim)])
+    return CompactKernel(counter, mask, kernel.target.layout, once, once, None)
+
+
+def _axes(layout: TensorLayout, axes: Sequence[int]) -> TensorLayout:
+    shape, stride = layout.shape, layout.stride
+    return TensorLayout([shape[axis] for axis in axes], layout.dtype, [stride[a] for a in axes])
+
+
+def _row(layout: TensorLayout, start: int) -> TensorLayout:
+    return _axes(layout, range(start, layout.ndim)).collapse_contiguous()
+
+
+def _start_of_row(one: TensorLayout, other: TensorLayout, most: int) -> int:
+    """A row is as many of the last axes, up to `most`, as both layouts step through evenly."""
+    starts = range(one.ndim - most, one.ndim + 1)
+    return next(start for start in starts if _row(one, start).ndim == _row(other, start).ndim == 1)
+
+
+def _mover(
+    kernel: Gather | Scatter | Compact | MaskedScatter,
+    nbytes: int,
+    target: TensorLayout,
+    source: TensorLayout,
+) -> RowMover:
+    if isinstance(kernel, Gather | Compact):
+        return RowReader(source, target, nbytes)
+    stored, ufunc = target.dtype, kernel.ufunc
+    if ufunc is None:
+        return RowWriter(target, source, cast_loops(source.dtype, stored), None, [])
+    working = ufunc.resolve_dtypes((stored, source.dtype, None))[-1]
+    # Integers wrap alike before an addition and after it.
+    if ufunc is np.add and stored.kind in "iu" and working.kind in "iu":
+        working = stored
+    fallback = [
+        *cast_loops(stored, working),
+        ufunc_loop(ufunc, (working,) * 3),
+        *cast_loops(working, stored),
+    ]
+    return RowWriter(target, source, cast_loops(source.dtype, working), ufunc, fallback)

@@ -1,0 +1,164 @@
+"""Assembles a map's expression into the instructions that the CPU's map kernel runs."""
+
+from functools import lru_cache
+from itertools import count, pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from mgbcore._ext.core.cache import BoundedCache
+from mgbcore._ext.cpu import loops, simd
+from mgbcore._ext.cpu.loops import InnerLoop
+from mgbcore._ext.regions import count_readers, structure_of
+from mgbcore.kernels.descriptions import Evaluating
+from mgbcore.kernels.expression import Apply, Check, Constant, DType, Expression, Primitive, Region
+
+# (what to do, argument registers, result register)
+Instruction: TypeAlias = tuple[InnerLoop | Check, tuple[int, ...], int]
+
+_RESULT = 0
+_FLOAT32 = np.dtype(np.float32)
+# NumPy's loops for these are five times faster on a run of equal items than on a scalar.
+_SLOW_ON_SCALARS = (np.maximum, np.minimum)
+# The link for a value so far that is the left operand, and for one that is the right.
+_LINKS: dict[object, tuple[str, str]] = {
+    np.add: ("add", "add"),
+    np.subtract: ("subtract", "subtract from"),
+    np.multiply: ("multiply", "multiply"),
+    np.divide: ("divide", "divide into"),
+}
+ufunc_loop = lru_cache(maxsize=1024)(loops.ufunc_loop)
+_assembled = BoundedCache(1024)
+
+
+def assemble(kernel: Evaluating) -> list[Instruction]:
+    """The list is shared: a new shape for a known expression finds its instructions ready."""
+    key = simd.current_level(), structure_of(kernel.sources, kernel.operations)
+    instructions: list[Instruction] | None = _assembled.get(key)
+    if instructions is None:
+        instructions = _assemble(kernel)
+        _assembled.put(key, instructions)
+    return instructions
+
+
+def _assemble(kernel: Evaluating) -> list[Instruction]:
+    values: dict[Expression, int] = {source: i for i, source in enumerate(kernel.sources, 1)}
+    numbers = count(len(values) + 1)
+    instructions: list[Instruction] = []
+
+    def emit(loop: InnerLoop, *arguments: int) -> int:
+        instructions.append((loop, arguments, next(numbers)))
+        return instructions[-1][2]
+
+    chains = _chains(kernel.operations)
+    for part in kernel.operations:
+        if part in chains:
+            if chains[part]:
+                links, operands = zip(*chains[part], strict=True)
+                loop = loops.chain_loop(part.dtype, list(links))
+                values[part] = emit(loop, *map(values.__getitem__, operands))
+            continue
+        arguments = [
+            emit(loops.spread_loop(argument.dtype), values[argument])
+            if part.operation in _SLOW_ON_SCALARS and _is_scalar(argument)
+            else values[argument]
+            for argument in part.arguments
+        ]
+        if isinstance(part.operation, Check):
+            instructions.append((part.operation, (arguments.pop(),), _RESULT))
+        for loop in _loops(part):
+            arguments = [emit(loop, *arguments)]
+        values[part] = arguments[0]
+    return _share_registers(instructions, len(kernel.sources))
+
+
+def _chains(operations: tuple[Apply, ...]) -> dict[Expression, list[tuple[str, Expression]]]:
+    """The links of each chain of float arithmetic, under its last value. The others have none."""
+    readers = count_readers(operations)
+    chains: dict[Expression, list[tuple[str, Expression]]] = {}
+
+    def leading_to(value: Expression) -> list[tuple[str, Expression]]:
+        if readers[value] > 1 or isinstance(value, Region):
+            return []
+        if value.operation is Primitive.CAST and value.arguments[0].dtype == np.uint8:
+            return [("start from bytes", value.arguments[0])]
+        return chains.get(value, [])
+
+    for part in operations:
+        if part.dtype.char not in "fd":
+            continue
+        if _is_square(part):
+            (carried,) = set(part.arguments)
+            links = chains.get(carried, []) if readers[carried] == len(part.arguments) else []
+            if 0 < len(links) < loops.MAX_CHAIN_LINKS:
+                chains[part], chains[carried] = [*links, ("square", links[-1][1])], []
+                continue
+        if part.operation in _LINKS:
+            forwards, backwards = _LINKS[part.operation]
+            left, right = part.arguments
+            chains[part] = [("start", left), (forwards, right)]
+            for carried, link in ((left, (forwards, right)), (right, (backwards, left))):
+                if 0 < len(leading_to(carried)) < loops.MAX_CHAIN_LINKS:
+                    chains[part], chains[carried] = [*leading_to(carried), link], []
+                    break
+    return chains
+
+
+def _is_square(part: Apply) -> bool:
+    return part.operation in (np.square, np.multiply) and len(set(part.arguments)) == 1
+
+
+def _is_scalar(value: Expression) -> bool:
+    return isinstance(value, Region) and value.layout.span == (0, 1)
+
+
+def _loops(part: Apply) -> list[InnerLoop]:
+    """The loops that compute one operation, each fed by the one before."""
+    dtypes = [argument.dtype for argument in part.arguments]
+    match part.operation:
+        case np.ufunc():
+            return [ufunc_loop(part.operation, (*dtypes, part.dtype))]
+        case Primitive.CAST:
+            return cast_loops(dtypes[0], part.dtype)
+        case Constant(item):
+            return [loops.constant_loop(item, part.dtype)]
+        case Primitive.IMAG:
+            return [loops.imag_loop(part.dtype)]
+        case Primitive.SELECT:
+            return [loops.select_loop(part.dtype)]
+    return [loops.spread_loop(part.dtype)]  # all that is left of a spread, and of a check
+
+
+def cast_loops(source: DType, target: DType) -> list[InnerLoop]:
+    route = _cast_route(source, target) if source != target else []
+    return [loops.cast_loop(*hop) for hop in pairwise(route)]
+
+
+def _cast_route(source: DType, target: DType) -> list[DType]:
+    """The dtypes that a cast passes through. They are NumPy's, so it rounds as NumPy does."""
+    if simd.has_cast(source, target):
+        return [source, target]
+    complex_end = next((dtype for dtype in (source, target) if dtype.kind == "c"), None)
+    middle = _FLOAT32 if complex_end is None else np.finfo(complex_end).dtype
+    return _cast_route(source, middle) + _cast_route(middle, target)[1:]
+
+
+def _share_registers(instructions: list[Instruction], source_count: int) -> list[Instruction]:
+    """Uses few registers, so that a tile stays in L1. A result never shares an argument's."""
+    if not instructions:
+        return []
+    last_reader = {value: i for i, entry in enumerate(instructions) for value in entry[1]}
+    registers = {value: value for value in range(source_count + 1)}
+    registers[instructions[-1][2]] = _RESULT
+    fresh = count(source_count + 1)
+    free: list[int] = []
+    shared: list[Instruction] = []
+    for position, (action, arguments, result) in enumerate(instructions):
+        if result not in registers:
+            registers[result] = free.pop() if free else next(fresh)
+        shared.append((action, tuple(map(registers.__getitem__, arguments)), registers[result]))
+        for value in arguments:
+            if value > source_count and last_reader.get(value) == position:
+                del last_reader[value]
+                free.append(registers[value])
+    return shared

@@ -1,0 +1,48 @@
+"""Prepares matrix products: on BLAS, or as a convolution with one tap.
+
+BLAS has threads of its own, which spin for a tenth of a second after a product and halve the speed
+of the kernels that follow. So it gets what is too small for it to share out, or worth that wait.
+"""
+
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.cpu.kernel import Kernel as PreparedKernel
+from mgbcore._ext.cpu.matmul import MatmulKernel, suits_blas
+from mgbcore.kernels.descriptions import Kernel, MatrixProduct, Window
+
+_OWN_MULTIPLICATIONS = range(1 << 20, 1 << 31)
+_THINNEST = 32
+_ONE_TAP = Window(stride=1, origin=0, dilation=1)
+
+
+def prepare_product(kernel: MatrixProduct) -> PreparedKernel:
+    target, left, right = matrices = _matrices(kernel)
+    stacks = [x.try_reshape((-1, *x.shape[-2:])) for x in matrices]
+    (rows, depth), columns = left.shape[-2:], right.shape[-1]
+    is_own = rows * depth * columns in _OWN_MULTIPLICATIONS and min(depth, columns) >= _THINNEST
+    if not is_own or target.dtype.char not in "fd" or None in stacks:
+        return MatmulKernel(*matrices)
+    from mgbcore._ext.cpu.convolve import ConvolveKernel
+
+    # Each matrix is a group, and each of its rows a pixel.
+    patterns = (-1, 0, 2, -1, 1), (-1, 0, 2, -1, 1), (2, 0, 1, -1, -1)
+    result, image, weight = (
+        x.dimshuffle(p) for x, p in zip(stacks, patterns, strict=True) if x is not None
+    )
+    return ConvolveKernel(result, image, weight, _ONE_TAP, _ONE_TAP)
+
+
+def is_for_blas(kernel: Kernel) -> bool:
+    return type(kernel) is MatrixProduct and not kernel.is_empty and suits_blas(*_matrices(kernel))
+
+
+def _matrices(kernel: MatrixProduct) -> tuple[TensorLayout, TensorLayout, TensorLayout]:
+    """With the same batch axes, or with none where one matrix multiplies evenly spaced rows."""
+    target, (left, right) = kernel.target.layout, (x.layout for x in kernel.sources)
+    left, right = (x.broadcast((*target.shape[:-2], *x.shape[-2:])) for x in (left, right))
+    rows = [x.try_reshape((-1, x.shape[-1])) for x in (target, left)]
+    is_shared = all(
+        n == 1 or not step for n, step in zip(right.shape[:-2], right.stride, strict=False)
+    )
+    if is_shared and rows[0] is not None and rows[1] is not None:
+        return rows[0], rows[1], TensorLayout(right.shape[-2:], right.dtype, right.stride[-2:])
+    return target, left, right

@@ -1,0 +1,80 @@
+"""Turns a kernel's description into a function that puts it on a device's stream."""
+
+from functools import cache
+
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.backends.cuda import driver, transfer, windows
+from mgbcore.backends.cuda.exchange import cupy_view
+from mgbcore.backends.cuda.indexing import prepare_check, prepare_gather, prepare_scatter
+from mgbcore.backends.cuda.launch import Prepared
+from mgbcore.backends.cuda.maps import prepare_map
+from mgbcore.backends.cuda.masks import prepare_coordinates, prepare_masked
+from mgbcore.backends.cuda.memory import in_order
+from mgbcore.backends.cuda.reductions import prepare_reduce
+from mgbcore.backends.cuda.streams import queue_of
+from mgbcore.kernels.descriptions import (
+    Boxes,
+    CheckIndices,
+    Compact,
+    Convolve,
+    Coordinates,
+    Gather,
+    Kernel,
+    LibraryCall,
+    Map,
+    MaskedScatter,
+    Reduce,
+    Resample,
+    Sample,
+    Scatter,
+)
+from mgbcore.kernels.device import Device
+
+
+def prepare(kernel: Kernel, device: Device) -> Prepared:
+    """The function takes the target and the sources as tensors. Nothing compiles until it runs."""
+    assert device.gpu is not None
+    launch, gpu = _prepare(kernel), device.gpu
+
+    @cache
+    def tables() -> list[Tensor]:
+        arrays = windows.tables_of(kernel) if isinstance(kernel, Resample) else []
+        return [transfer.copied(as_tensor(array), device) for array in arrays]
+
+    def run(target: Tensor, *given: Tensor) -> None:
+        sources = *given, *tables()
+        read = [x._storage for x in sources]
+        with in_order(queue_of(gpu, device.stream), target._storage, read):
+            launch(target, *sources)
+
+    return run
+
+
+def _prepare(kernel: Kernel) -> Prepared:
+    match kernel:
+        case Map():
+            return prepare_map(kernel)
+        case Reduce():
+            return prepare_reduce(kernel)
+        case Gather():
+            return prepare_gather(kernel)
+        case Scatter():
+            return prepare_scatter(kernel)
+        case CheckIndices():
+            return prepare_check(kernel)
+        case Compact() | MaskedScatter():
+            return prepare_masked(kernel)
+        case Coordinates():
+            return prepare_coordinates(kernel)
+        case Resample():
+            return windows.prepare_resample(kernel)
+        case Sample():
+            return windows.prepare_sample(kernel)
+        case Convolve():
+            return windows.prepare_convolve(kernel)
+        case Boxes():
+            return windows.prepare_boxes(kernel)
+        case LibraryCall(function=function):
+            return lambda *tensors: function(driver.cupy, *map(cupy_view, tensors))
+    raise TypeError(f"a {kernel.name} runs only on the CPU")

@@ -1,0 +1,168 @@
+"""`apply(operator, *inputs, out=None)` runs an operator at once, or records it in a trace."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from mgbcore._errors import Site
+from mgbcore._ext.call.eager import Dispatcher, PreparedCall, active_trace
+from mgbcore._ext.core.cache import BoundedCache
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor, at_address, uninitialized
+from mgbcore.backends.backend import PlacedKernel, prepare_stages, transferred
+from mgbcore.dispatch.binding import bound, without
+from mgbcore.dispatch.operator import DepType, Operator
+from mgbcore.dispatch.spec import Spec, distinct_part, is_dense
+from mgbcore.kernels.descriptions import HostCall, Kernel, Map
+from mgbcore.kernels.device import CPU, Device
+from mgbcore.kernels.expression import Region
+
+MAX_PREPARED_CALLS = 1024
+_numbers = BoundedCache(256)
+_site: ContextVar[Site] = ContextVar("mgbcore.site", default=None)
+
+
+class Recorder(Protocol):
+    """What operators need of a trace."""
+
+    keeps_gradients: bool  # its graph may be differentiated
+
+    def record(self, operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
+        """Adds an operator to the graph, and returns its traced result."""
+
+    def draw_key(self, generator: Any) -> Tensor:
+        """A traced random key, which each call draws from the Generator or else the system."""
+
+    def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
+        """The value of a small traced tensor, if it is the same on every call."""
+
+
+@contextmanager
+def recording(recorder: Recorder | None) -> Iterator[None]:
+    """Sends operators to this trace inside the block; with None, runs them at once."""
+    token = active_trace.set(recorder)
+    try:
+        yield
+    finally:
+        active_trace.reset(token)
+
+
+@contextmanager
+def attributed_to(site: Site) -> Iterator[None]:
+    """Inside the block, recorded operators count as written at this site."""
+    token = _site.set(site)
+    try:
+        yield
+    finally:
+        _site.reset(token)
+
+
+def attributed_site() -> Site:
+    return _site.get()
+
+
+def _constructed(kind: Callable[..., Operator], *parameters: Hashable) -> Operator:
+    return kind(*parameters)
+
+
+# The same operator for equal parameters, since a repeated call is known by that object.
+interned: Callable[..., Operator] = lru_cache(maxsize=MAX_PREPARED_CALLS)(_constructed)
+
+
+def expanded(operator: Operator, inputs: tuple[Tensor, ...]) -> Tensor:
+    operator.dependencies(len(inputs))
+    if type(operator).infer is not Operator.infer:
+        operator.checked_spec(*(Spec(x.shape, x.dtype) for x in inputs))
+    return as_tensor(operator.expand(*inputs))
+
+
+def current_recorder() -> Recorder | None:
+    recorder: Recorder | None = active_trace.get()
+    return recorder
+
+
+def _prepare(
+    operator: Operator,
+    inputs: tuple[TensorLayout, ...],
+    out: TensorLayout | None,
+    device: Device | None,
+) -> PreparedCall:
+    result = operator.result_layout(*inputs)
+    if out is not None:
+        operator.check_out(result, out)
+        if operator.casts_into_out or out.dtype == result.dtype:
+            result = out
+    target, *sources = (Region(slot, layout) for slot, layout in enumerate((result, *inputs)))
+    kernels = operator.kernels(target, *sources)
+    steps = [PlacedKernel(kernel, device or CPU, None) for kernel in kernels]
+    stages = prepare_stages(steps, lambda slot: (slot, 0))
+    return PreparedCall(result, stages, _overwritable(kernels, target, sources))
+
+
+def _overwritable(kernels: Sequence[Kernel], result: Region, inputs: list[Region]) -> int:
+    """How many of the inputs, from the first on, the result may be the very same elements as."""
+    match kernels:
+        case [Map(can_fail=False) as only] if only.target == result:
+            return len(inputs) if set(only.sources) <= set(inputs) else 0
+        case [first, *updates] if inputs and first == Map(result, inputs[0]):
+            return all(x.buffer != inputs[0].buffer for step in updates for x in step.sources)
+    return 0
+
+
+def _interpret(operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
+    """The eager call of an operator that has more to it than kernels."""
+    if operator.expands:
+        return expanded(operator, inputs)
+    if hasattr(operator, "locate"):
+        view: Tensor = operator.locate(*inputs)
+        return view
+    if positions := operator.positions(DepType.HOST_VALUE, len(inputs)):
+        operator = bound(operator, positions, [inputs[position].numpy() for position in positions])
+        inputs = tuple(without(inputs, positions))
+    if type(operator).kernels is not Operator.kernels:
+        return apply.run_kernels(operator, inputs, out)
+    layout = operator.result_layout(*(x.layout for x in inputs))
+    tensors = [uninitialized(layout, operator.place(*(x.device for x in inputs))), *inputs]
+    (call,) = operator.kernels(*(Region(slot, x.layout) for slot, x in enumerate(tensors)))
+    assert isinstance(call, HostCall)
+    call.function(*(tensors[region.buffer] for region in (call.target, *call.sources)))
+    return tensors[0]
+
+
+def _settle(
+    operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None
+) -> tuple[Device, tuple[Tensor, ...]]:
+    device = operator.place(*[x.device for x in inputs]) if out is None else out.device
+    settled = list(inputs)
+    for position in operator.read_positions(len(inputs)):
+        x = inputs[position]
+        if x.device.gpu != device.gpu:
+            is_number = x.device is CPU and x.ndim == 0
+            settled[position] = small_copy_on(x, device) if is_number else brought(x, device)
+    return device, tuple(settled)
+
+
+def small_copy_on(x: Tensor, device: Device) -> Tensor:
+    """The same few numbers come again and again, as in `x / 255`."""
+    key = x.numpy().tobytes(), x.layout, device.gpu
+    number: Tensor | None = _numbers.get(key)
+    if number is None:
+        _numbers.put(key, number := brought(x, device))
+    return number
+
+
+def brought(x: Tensor, device: Device) -> Tensor:
+    """A copy in another memory, with the same axis order. What `x` repeats, it repeats too."""
+    layout = distinct_part(x.layout)
+    with recording(None):
+        part = at_address(x._storage, x._address, layout, False, x.device)
+        moved = transferred(part if is_dense(layout) else part.copy("K"), device)
+    return at_address(moved._storage, moved._address, moved.layout.broadcast(x.shape), True, device)
+
+
+apply = Dispatcher(_prepare, _interpret, _settle, MAX_PREPARED_CALLS)

@@ -1,0 +1,53 @@
+"""Makes the values that an operator's shape rule reads part of the operator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from mgbcore.dispatch.operator import ArrayLike, DepType, Operator
+from mgbcore.dispatch.spec import Spec, holding
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True, eq=False)
+class _Bound(Operator, abstract=True):
+    """An operator that has no bound form of its own, with its host values by position."""
+
+    operator: Operator
+    values: dict[int, NDArray[Any]]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.operator.name)
+
+    def dependencies(self, count: int) -> list[DepType]:
+        return without(self.operator.dependencies(count + len(self.values)), list(self.values))
+
+    def read_positions(self, count: int) -> Sequence[int]:
+        return [i for i, need in enumerate(self.dependencies(count)) if DepType.DEV_VALUE in need]
+
+    def infer(self, *inputs: Spec) -> Spec:
+        specs = list(inputs)
+        for position, value in self.values.items():
+            specs.insert(position, holding(value))
+        return self.operator.checked_spec(*specs)
+
+    def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
+        arrays = list(inputs)
+        for position, value in self.values.items():
+            arrays.insert(position, value)
+        return self.operator.compute(*arrays)
+
+
+def bound(operator: Operator, positions: list[int], values: list[NDArray[Any]]) -> Operator:
+    """The operator with these values for its inputs at `positions`, which it no longer takes."""
+    frozen = [value.copy() for value in values]
+    for value in frozen:
+        value.flags.writeable = False
+    return operator.bind(*frozen) or _Bound(operator, dict(zip(positions, frozen, strict=True)))
+
+
+def without(items: Sequence[_Item], positions: list[int]) -> list[_Item]:
+    return [item for position, item in enumerate(items) if position not in positions]

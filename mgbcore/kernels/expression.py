@@ -1,0 +1,53 @@
+"""What a map computes. An operation is a NumPy ufunc, or one of those defined here."""
+
+from enum import Enum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from mgbcore._ext.regions import Apply as Apply
+from mgbcore._ext.regions import Region as Region
+
+DType: TypeAlias = np.dtype[Any]
+Expression: TypeAlias = Region | Apply
+
+
+class Primitive(Enum):
+    CAST = "cast"
+    IMAG = "imag"
+    SELECT = "select"  # (condition, if true, if false)
+    SPREAD = "spread"  # its argument, which loops must not take for a scalar
+
+    __hash__ = object.__hash__  # Enum's own is Python code
+
+
+class Check(NamedTuple):
+    """An operation on (value, failed) that gives the value, or raises if any `failed` is true."""
+
+    error: type[Exception]
+    message: str
+
+
+class Constant(NamedTuple):
+    """An operation on nothing that gives the item with these bytes."""
+
+    item: bytes
+
+
+_CHEAP = {
+    *Primitive, np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square, np.maximum,
+    np.minimum, np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
+}  # fmt: skip
+
+
+def is_cheap(part: Apply) -> bool:
+    """Whether it takes far less time than moving its result to memory and back."""
+    return part.operation in _CHEAP and part.dtype.char not in "eFD"
+
+
+def cast(value: Expression, dtype: DType) -> Expression:
+    return value if value.dtype == dtype else Apply(Primitive.CAST, (value,), dtype)
+
+
+def constant(value: complex, dtype: DType) -> Apply:
+    return Apply(Constant(np.array(value, dtype).tobytes()), (), dtype)

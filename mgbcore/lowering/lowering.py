@@ -1,0 +1,146 @@
+"""Lowers a stage of a graph to a schedule, with a fresh buffer for each operator."""
+
+from collections.abc import Sequence
+
+from mgbcore._errors import locate
+from mgbcore._ext.core import axes
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.binding import without
+from mgbcore.dispatch.operator import DepType, Operator, channels_last, is_channels_last
+from mgbcore.dispatch.spec import Spec, have_same_order
+from mgbcore.graph.node import Node
+from mgbcore.graph.stages import Stage, awaited
+from mgbcore.kernels.descriptions import Kernel, Map, MovingView, Scatter
+from mgbcore.kernels.device import Device
+from mgbcore.kernels.expression import Region
+from mgbcore.lowering.transfers import Transfers
+from mgbcore.ops.copies import NO_VIEW
+from mgbcore.ops.views.base import Alias, View
+from mgbcore.schedule.schedule import TEMPORARY, Role, Schedule, Step
+
+_KEPT = "an update may not overwrite the old values"
+# The row-major copy that a device has of a region, which all that need one share.
+_Conversions = dict[tuple[Region, Device], Region]
+
+
+def lower(
+    stage: Stage,
+    layouts: list[TensorLayout],
+    known: dict[Node, Tensor],
+    results: Sequence[TensorLayout] | None = None,
+) -> Schedule:
+    """`known` has the values that the stage's shapes wait for. `results` may fix their layouts."""
+    schedule, values = Schedule(len(layouts)), dict(known)
+    regions = {
+        node: schedule.add_buffer(layout, Role.INPUT, node.device)
+        for node, layout in zip(stage.inputs, layouts, strict=True)
+    }
+    node, facts_of = None, stage.inference.facts
+    transfers = Transfers(schedule, stage.uploads)
+    conversions: _Conversions = {}
+    try:
+        for node in stage.nodes:
+            inputs = [regions[x] for x in node.inputs]
+            operator, layout, value = node.operator, node.layout, node.constant
+            if not node.is_settled or (node.is_on_host and value is None):
+                operator, layout, value = facts_of(node, [x.layout for x in inputs], values)
+                if node.host_inputs and not _moves(node):
+                    inputs = without(inputs, list(node.host_inputs))
+            if value is not None:
+                values[node], regions[node] = value, schedule.add_constant(value)
+            else:
+                assert operator is not None
+                assert layout is not None
+                inputs = transfers.inputs_for(node, operator, inputs)
+                regions[node] = _lower_node(schedule, node, operator, layout, inputs, conversions)
+    except (ValueError, IndexError, TypeError) as error:
+        locate(error, node.site if node else None)
+        raise
+    wanted: Sequence[TensorLayout | None] = results or [None] * len(stage.outputs)
+    schedule.results = [
+        _as_result(schedule, regions[node], node.device, layout)
+        for node, layout in zip(stage.outputs, wanted, strict=True)
+    ]
+    return schedule
+
+
+def _moves(node: Node) -> bool:
+    """Whether its kernels read its host inputs again on each call."""
+    assert node.operator is not None
+    moving = node.operator.positions(DepType.HOST_VALUE_DYNOUT, len(node.inputs))
+    return bool(moving and awaited(node))
+
+
+def _lower_node(
+    schedule: Schedule,
+    node: Node,
+    operator: Operator,
+    layout: TensorLayout,
+    inputs: list[Region],
+    conversions: _Conversions,
+) -> Region:
+    names = (operator.name,)
+    if not isinstance(operator, View):
+        result = schedule.add_buffer(layout, TEMPORARY, node.device)
+        schedule.buffers[-1].is_written_once = operator.writes_once
+        if operator.has_effect or node.is_checked:
+            schedule.effects.append(result.buffer)
+        kernels = operator.kernels(result, *inputs)
+        schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
+        if _only_converts(kernels, result):
+            shared = conversions.setdefault((kernels[0].sources[0], node.device), result)
+            if shared is not result:
+                return shared
+        reason = _KEPT if len(kernels) > 1 and kernels[0].target == result else operator.reason
+        for kernel in kernels:
+            if type(kernel) is Scatter:
+                kernel.is_atomic = False  # nobody sees a temporary after an error
+            schedule.steps.append(Step(kernel, names, node.site, reason))
+            reason = operator.reason
+        return result
+    viewed, *bounds = inputs
+    if not operator.can_view(viewed.layout):
+        copy = conversions.get((viewed, node.device))
+        if copy is None:
+            dense = TensorLayout(viewed.layout.shape, viewed.dtype)
+            copy = schedule.add_buffer(dense, TEMPORARY, node.device)
+            schedule.steps.append(Step(Map(copy, viewed), names, node.site, NO_VIEW))
+            conversions[viewed, node.device] = copy
+        schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
+        viewed = copy
+    if not bounds or isinstance(operator, Alias):
+        return viewed.viewed(*operator.view(viewed.layout))
+    view = schedule.add_buffer(layout, Role.VIEW, node.device, schedule.owner(viewed.buffer))
+    schedule.steps.append(
+        Step(MovingView(view, (viewed, *bounds), operator.locate), names, node.site)
+    )
+    return view
+
+
+def _only_converts(kernels: Sequence[Kernel], result: Region) -> bool:
+    """Whether they make a row-major copy of a channels-last region."""
+    if len(kernels) != 1 or kernels[0].name != "copy" or kernels[0].target != result:
+        return False
+    source = kernels[0].sources[0].layout
+    return is_channels_last(source) and result.layout == TensorLayout(source.shape, source.dtype)
+
+
+def _as_result(
+    schedule: Schedule, value: Region, device: Device, layout: TensorLayout | None
+) -> Region:
+    """A result has a buffer to itself, which belongs to the caller."""
+    is_own = schedule.is_whole_temporary(value) and schedule.device_of(value) is device
+    if is_own and (layout is None or have_same_order(layout, value.layout)):
+        schedule.buffers[value.buffer].role = Role.RESULT
+        return value if layout is None else value.viewed(layout)
+    shape = value.layout.shape
+    if layout is None and is_channels_last(value.layout):
+        layout = channels_last(Spec(shape, value.dtype))
+    elif layout is None:
+        layout = axes.dense(shape, value.dtype, axes.common_order(shape, [value.layout]))
+    result = schedule.add_buffer(layout, Role.RESULT, device)
+    schedule.steps.append(
+        Step(Map(result, value), ("return",), None, "a result needs memory of its own")
+    )
+    return result

@@ -1,0 +1,58 @@
+"""Brings each operand into the memory of the device that reads it, once."""
+
+from collections.abc import Hashable, MutableMapping
+
+from mgbcore._ext.core import axes
+from mgbcore._ext.core.tensor import Tensor, at_address
+from mgbcore.dispatch.apply import brought
+from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.spec import distinct_part, is_dense
+from mgbcore.graph.inference import MAX_FOLDED_SIZE
+from mgbcore.graph.node import Node
+from mgbcore.kernels.descriptions import Map, Transfer
+from mgbcore.kernels.device import Device
+from mgbcore.kernels.expression import Region
+from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
+
+_NAMES = ("to_device",)
+
+
+class Transfers:
+    def __init__(self, schedule: Schedule, uploads: MutableMapping[Hashable, Tensor]) -> None:
+        self._schedule, self._uploads = schedule, uploads
+        self._made: dict[tuple[Region, int | None], Region] = {}
+
+    def inputs_for(self, node: Node, operator: Operator, inputs: list[Region]) -> list[Region]:
+        gpu, device_of = node.device.gpu, self._schedule.device_of
+        away = [position for position, x in enumerate(inputs) if device_of(x).gpu != gpu]
+        for position in set(away) & set(operator.read_positions(len(inputs))) if away else ():
+            x = inputs[position]
+            if (x, gpu) not in self._made:
+                is_constant = x.buffer in self._schedule.constants
+                made = self._constant(x, node.device) if is_constant else self._step(x, node)
+                self._made[x, gpu] = made
+            inputs[position] = self._made[x, gpu]
+        return inputs
+
+    def _constant(self, x: Region, device: Device) -> Region:
+        """Moves now, so that no call has to."""
+        whole = self._schedule.constants[x.buffer]
+        address = whole._address + x.offset * whole.itemsize
+        # A small one may have been computed for this plan, so its address says nothing.
+        uploads = self._uploads if whole.size > MAX_FOLDED_SIZE else {}
+        key = address, x.layout, device.gpu
+        if (moved := uploads.get(key)) is None:
+            part = at_address(whole._storage, address, x.layout, False, whole.device)
+            moved = uploads[key] = brought(part, device)
+        return self._schedule.add_constant(moved)
+
+    def _step(self, x: Region, node: Node) -> Region:
+        schedule, part = self._schedule, x.viewed(distinct_part(x.layout))
+        if not is_dense(part.layout):
+            layout = axes.dense(part.layout.shape, x.dtype, axes.kept_order(part.layout))
+            dense = schedule.add_buffer(layout, TEMPORARY, schedule.device_of(x))
+            schedule.steps.append(Step(Map(dense, part), _NAMES, node.site, "a transfer is dense"))
+            part = dense
+        moved = schedule.add_buffer(part.layout, TEMPORARY, node.device)
+        schedule.steps.append(Step(Transfer(moved, (part,)), _NAMES, node.site))
+        return moved.viewed(moved.layout.broadcast(x.layout.shape))

@@ -1,0 +1,181 @@
+"""NumPy's two dispatch protocols. What we lack runs in NumPy, on views of the same memory."""
+
+import inspect
+import operator
+from collections import deque
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mgbcore._errors import TraceError
+from mgbcore._ext.capture.containers import leaves
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_target
+from mgbcore._ext.core.tensor import Tensor, has_own_ufuncs
+from mgbcore.dispatch.apply import apply
+from mgbcore.kernels.device import CPU
+from mgbcore.numpy_api import (  # noqa: F401 (they register)
+    axes,
+    coordinates,
+    elementwise,
+    indexing,
+    joining,
+    norms,
+    products,
+    reductions,
+    sorting,
+    statistics,
+    ufuncs,
+)
+from mgbcore.numpy_api.creation import TAKE_LIKE
+from mgbcore.numpy_api.functions import FUNCTIONS
+from mgbcore.ops.elementwise.base import UFUNCS
+
+_UFUNC_FORMS: dict[str, Callable[..., Any]] = {
+    "__call__": ufuncs.call,
+    "outer": ufuncs.outer,
+}
+
+
+def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    if any(map(has_own_ufuncs, (*inputs, *kwargs.get("out", ())))):
+        return _run_in_numpy(function, inputs, kwargs)
+    if method == "__call__" and ufunc in UFUNCS and kwargs.keys() <= {"out"}:
+        (out,) = kwargs.get("out", (None,))
+        result = apply(UFUNCS[ufunc], *inputs, out=out)
+        return result if out is None else out
+    if len(kwargs.get("out", ())) == 1:
+        (kwargs["out"],) = kwargs["out"]
+    if ufunc in UFUNCS and method in _UFUNC_FORMS:
+        result = _run_ours(_UFUNC_FORMS[method], (UFUNCS[ufunc], *inputs), kwargs)
+    else:
+        result = _run_ours(FUNCTIONS.get(function), inputs, kwargs)
+    if result is not NotImplemented:
+        return result
+    if method == "at":
+        as_target(inputs[0], f"{ufunc.__name__}.at")  # NumPy would write to read-only memory
+    return _run_in_numpy(function, inputs, kwargs)
+
+
+def array_function(
+    self: Tensor,
+    function: Callable[..., Any],
+    types: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    # NumPy's own Python passes on this mark for a keyword that it was not given.
+    kwargs = {name: x for name, x in kwargs.items() if x is not vars(np)["_NoValue"]}
+    if any(map(_has_own_functions, types)):
+        return _run_in_numpy(function, args, kwargs)
+    if kwargs.get("device", "") is None:
+        del kwargs["device"]  # some creation functions pass on their default
+    keywords = {"device": self.device, **kwargs} if function in TAKE_LIKE else kwargs
+    result = _run_ours(FUNCTIONS.get(function), args, keywords)
+    if result is not NotImplemented:
+        return result
+    return _run_in_numpy(function, args, kwargs)
+
+
+def _has_own_functions(kind: Any) -> bool:
+    is_ours = issubclass(kind, Tensor) or hasattr(kind, "__cuda_array_interface__")
+    return not is_ours and kind.__array_function__ is not np.ndarray.__array_function__
+
+
+def operate_in_numpy(name: str, left: Any, right: Any) -> Any:
+    """A Python operator, for which the other operand's library then meets a NumPy array."""
+    return _run_in_numpy(getattr(operator, name), (left, right), {})
+
+
+def _run_ours(
+    ours: Callable[..., Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """NotImplemented, unless we have the function and it covers this form of the call."""
+    if ours is None or not _accepts(ours, len(args), *kwargs):
+        return NotImplemented
+    result = ours(*args, **kwargs)
+    position = _position_of_out(ours)
+    out = args[position] if 0 <= position < len(args) else kwargs.get("out")
+    return result if out is None or result is NotImplemented else out
+
+
+def as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The method of Tensor that means the same as a NumPy function."""
+
+    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        return array_function(self, function, (), (self, *args), kwargs)
+
+    method.__doc__ = f"As `numpy.{function.__name__}`."
+    return method
+
+
+@lru_cache(maxsize=1024)
+def _position_of_out(function: Callable[..., Any]) -> int:
+    parameters = inspect.signature(function).parameters.values()
+    names = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
+    return names.index("out") if "out" in names else -1
+
+
+@lru_cache(maxsize=1024)
+def _accepts(function: Callable[..., Any], positional_count: int, *keywords: str) -> bool:
+    try:
+        inspect.signature(function).bind(*range(positional_count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
+
+
+def written_name(function: Any) -> str:
+    """As in a user's code: np.linalg.svd, np.add.reduceat, or erf for another library's ufunc."""
+    name: str = function.__name__
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return f"{written_name(ufunc)}.{name}"
+    if getattr(np, name, None) is function:
+        return f"np.{name}"
+    package, *modules = (getattr(function, "__module__", None) or "").split(".")
+    parts = ["np" if package == "numpy" else package, *modules]
+    return ".".join([*(part for part in parts if part and not part.startswith("_")), name])
+
+
+def _run_in_numpy(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    given = args
+    # NumPy finds tensors in any sequence, and would hand the call back for ever.
+    args = tuple(list(x) if isinstance(x, deque | list) and _holds_tensor(x) else x for x in args)
+    structure, arrays = trees.flatten((args, kwargs))
+    if any(isinstance(array, Tensor) and array._is_traced for array in arrays):
+        form = f" with {', '.join(f'{keyword}=' for keyword in kwargs)}" if kwargs else ""
+        raise TraceError(
+            f"{written_name(function)}{form} cannot be traced. Write it with the operators that "
+            "can, or use mg.compile, which leaves it to NumPy"
+        )
+    views = [_on_host(array) if isinstance(array, Tensor) else array for array in arrays]
+    # NumPy may write to any argument, and from a GPU it gets only a copy.
+    copies = [
+        (array, view, view.tobytes())
+        for array, view in zip(arrays, views, strict=True)
+        if isinstance(array, Tensor) and array.device is not CPU
+    ]
+    args, kwargs = trees.unflatten(structure, views)
+    # A container without tensors goes in as it is, since a callback may write to it.
+    args = tuple(new if _holds_tensor(old) else old for old, new in zip(given, args, strict=True))
+    result = function(*args, **kwargs)
+    for array, view, before in copies:
+        if view.tobytes() != before:
+            array[...] = view
+    # `array += tensor` and `out=tensor` must give back the object that was passed.
+    return next((x for x, view in zip(arrays, views, strict=True) if view is result), result)
+
+
+def _holds_tensor(value: Any) -> bool:
+    items = list(value) if isinstance(value, deque) else value
+    return any(isinstance(leaf, Tensor) for leaf in leaves(items))
+
+
+def _on_host(x: Tensor) -> NDArray[Any]:
+    return x.numpy() if x.device is CPU or not x._writable else x.to_device(CPU).numpy()

@@ -1,0 +1,1 @@
+"""Operators that compute each element from the elements at the same position."""

@@ -1,0 +1,160 @@
+"""What elementwise operators share: broadcasting, NumPy's promotion and its axis order."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import numpy as np
+
+from mgbcore._ext.core import axes as rules
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator, Value
+from mgbcore.dispatch.spec import (
+    Lengths,
+    Spec,
+    broadcast_shapes,
+    broadcasts_to,
+)
+from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.expression import Apply, DType, Expression, Primitive, Region, cast
+from mgbcore.ops.copies import converted
+from mgbcore.ops.values import from_python
+
+# These take the dtype of the arrays beside them. Python's bool is NumPy's bool.
+WEAK_TYPES = (int, float, complex)
+# Before NumPy 2.6, `ufunc.at` and `ufunc.outer` give a Python number its default dtype.
+ARE_NUMBERS_ALWAYS_WEAK = np.multiply.outer(1.0, np.ones(1, np.float32)).dtype == np.float32
+UFUNCS: "dict[np.ufunc, Ufunc]" = {}
+
+
+class Elementwise(Operator, abstract=True):
+    """An operator that gives one expression for all elements."""
+
+    casts_into_out = True
+
+    def signature(self, *dtypes: DType) -> tuple[DType, ...]:
+        """The dtypes that the operands are cast to, then that of the result."""
+        raise NotImplementedError(f"{self.name} has no dtype rule")
+
+    def expression(self, dtype: DType, *operands: Expression) -> Expression:
+        raise NotImplementedError(f"{self.name} has no expression")
+
+    # Whether the loop computes differently from a scalar than from an array of equal values.
+    favours_scalars: ClassVar[bool] = False
+
+    def infer(self, *inputs: Spec) -> Spec:
+        shape = broadcast_shapes(self.name, *(x.shape for x in inputs))
+        return Spec(shape, self.signature(*(x.dtype for x in inputs))[-1])
+
+    def result_layout(self, *inputs: TensorLayout) -> TensorLayout:
+        layout = rules.elementwise_layout(inputs, self.signature(*[x.dtype for x in inputs])[-1])
+        return super().result_layout(*inputs) if layout is None else layout  # the rule will raise
+
+    def is_contiguous(self, *inputs: Value) -> bool:
+        return all(x.is_contiguous or len(x.spec.shape) <= 1 for x in inputs)
+
+    def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
+        """The derivative by each input; those left out are zero."""
+        raise TypeError(f"{self.name} has no gradient")
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        # Constants of a narrow or unsigned dtype must not be computed with in their own.
+        widened = [converted(x, result.dtype, copy=False) if len(inputs) > 1 else x for x in inputs]
+        return [upstream * partial for partial in self.partials(result, *widened)]
+
+    def fits(self, result: Lengths, out: Lengths) -> bool:
+        return broadcasts_to(result, out)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        *dtypes, result_dtype = self.signature(*[x.dtype for x in inputs])
+        operands = list(map(cast, inputs, dtypes))
+        for position in range(1, len(inputs)) if self.favours_scalars else ():
+            layout = inputs[position].layout
+            if not (layout.ndim == 0 or layout.size == 1 < result.layout.size):
+                operands[position] = Apply(
+                    Primitive.SPREAD, (operands[position],), dtypes[position]
+                )
+        return [Map(result, self.expression(result_dtype, *operands))]
+
+
+class Ufunc(Elementwise, abstract=True):
+    """An elementwise operator that NumPy's ufunc defines, and whose loops compute it."""
+
+    ufunc: ClassVar[np.ufunc]
+    gives_scalars = True
+
+    def __init_subclass__(cls, *, abstract: bool = False) -> None:
+        super().__init_subclass__(abstract=abstract)
+        if not abstract:
+            UFUNCS.setdefault(cls.ufunc, cls())
+
+    def coerce(self, *operands: ArrayLike) -> Iterable[Tensor]:
+        values = [x if type(x) in WEAK_TYPES else as_tensor(x) for x in operands]
+        kinds: list[Any] = [x.dtype if isinstance(x, Tensor) else type(x) for x in values]
+        return [
+            x if isinstance(x, Tensor) else self.scalar(x, dtype)
+            for x, dtype in zip(values, resolve_dtypes(self.name, self.ufunc, *kinds), strict=False)
+        ]
+
+    def scalar(self, value: complex, dtype: DType) -> Tensor:
+        return from_python(value, dtype)
+
+    def signature(self, *dtypes: DType) -> tuple[DType, ...]:
+        return resolve_dtypes(self.name, self.ufunc, *dtypes)
+
+    def expression(self, dtype: DType, *operands: Expression) -> Expression:
+        return Apply(self.ufunc, operands, dtype)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def resolve_dtypes(name: str, ufunc: np.ufunc, *kinds: DType | type) -> tuple[DType, ...]:
+    refuse_bfloat16(name, *kinds)
+    dtypes = ufunc.resolve_dtypes((*kinds, None))
+    # NumPy compares two Python integers as objects.
+    return tuple(np.dtype(np.int64) if dtype.hasobject else dtype for dtype in dtypes)
+
+
+def refuse_bfloat16(name: str, *kinds: DType | type) -> None:
+    if any(getattr(kind, "kind", None) == "V" for kind in kinds):
+        raise TypeError(f"{name}: bfloat16 is for moves and casts; use x.astype(np.float32) first")
+
+
+class UnaryFunction(Protocol):
+    def __call__(self, x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor: ...
+
+
+class BinaryFunction(Protocol):
+    def __call__(
+        self, x1: ArrayLike, x2: ArrayLike, /, *, out: ArrayLike | None = None
+    ) -> Tensor: ...
+
+
+def unary(operator: Elementwise) -> UnaryFunction:
+    """The public function of an operator with one operand."""
+
+    def function(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
+        return apply(operator, x, out=out)
+
+    return _named_after(operator, function)
+
+
+def binary(operator: Elementwise) -> BinaryFunction:
+    """The public function of an operator with two operands."""
+
+    def function(x1: ArrayLike, x2: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
+        return apply(operator, x1, x2, out=out)
+
+    return _named_after(operator, function)
+
+
+_Function = TypeVar("_Function")
+
+
+def _named_after(operator: Elementwise, function: _Function) -> _Function:
+    for attribute in ("__name__", "__qualname__"):
+        setattr(function, attribute, operator.name)
+    function.__module__, function.__doc__ = type(operator).__module__, type(operator).__doc__
+    return function

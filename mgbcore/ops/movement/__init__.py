@@ -1,0 +1,1 @@
+"""Operators that copy elements to positions which follow from shapes alone."""

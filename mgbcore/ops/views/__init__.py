@@ -1,0 +1,1 @@
+"""Operators that change a layout and move no data, and assignment through them."""

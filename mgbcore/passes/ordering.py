@@ -1,0 +1,65 @@
+"""Orders the steps so that fewer bytes of temporaries are alive at once."""
+
+from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
+
+_WORTH_ORDERING_BYTES = 4 << 10
+
+
+def order_steps(schedule: Schedule) -> None:
+    """Tries finishing each input before starting the next, the hungriest first."""
+    writers: dict[int, list[Step]] = {}
+    for step in schedule.steps:
+        writers.setdefault(step.kernel.target.buffer, []).append(step)
+    sizes = {
+        n: schedule.buffers[n].nbytes for n in writers if schedule.buffers[n].role is TEMPORARY
+    }
+    if sum(sizes.values()) < _WORTH_ORDERING_BYTES or len(sizes) < 2:
+        return
+    inputs: dict[int, list[int]] = {}
+    hunger: dict[int, int] = {}  # the peak while a buffer is made, less what is left of that
+    for buffer, steps in writers.items():
+        read = dict.fromkeys(x.buffer for step in steps for x in step.kernel.sources)
+        inputs[buffer] = sorted((x for x in read if x in hunger), key=lambda x: -hunger[x])
+        held = peak = 0
+        for x in inputs[buffer]:
+            held += sizes.get(x, 0)
+            peak = max(peak, held + hunger[x])
+        hunger[buffer] = max(peak - sizes.get(buffer, 0), held)
+    order = _depth_first(inputs)
+    if order != list(writers) and _peak(order, inputs, sizes) < _peak(list(writers), inputs, sizes):
+        schedule.steps = [step for buffer in order for step in writers[buffer]]
+
+
+def _depth_first(inputs: dict[int, list[int]]) -> list[int]:
+    """A buffer that nothing reads is made as soon as it can be, which may free its inputs."""
+    read = {x for own in inputs.values() for x in own}
+    waiting: dict[int, list[int]] = {}
+    for buffer, own in inputs.items():
+        for x in own if buffer not in read else ():
+            waiting.setdefault(x, []).append(buffer)
+    missing = {buffer: len(own) for buffer, own in inputs.items()}
+    done: dict[int, None] = {}
+    pending = [(buffer, False) for buffer in reversed(inputs) if buffer not in read]
+    while pending:
+        buffer, is_ready = pending.pop()
+        if buffer in done:
+            continue
+        if not is_ready:
+            pending += [(buffer, True), *((x, False) for x in reversed(inputs[buffer]))]
+            continue
+        done[buffer] = None
+        for reader in waiting.get(buffer, ()):
+            missing[reader] -= 1
+            if not missing[reader]:
+                pending.append((reader, True))
+    return list(done)
+
+
+def _peak(order: list[int], inputs: dict[int, list[int]], sizes: dict[int, int]) -> int:
+    last_reader = {x: buffer for buffer in order for x in inputs[buffer]}
+    alive = peak = 0
+    for buffer in order:
+        alive += sizes.get(buffer, 0)
+        peak = max(peak, alive)
+        alive -= sum(sizes.get(x, 0) for x in inputs[buffer] if last_reader[x] == buffer)
+    return peak

@@ -1,0 +1,103 @@
+"""Finds each buffer's lifetime, and lays the temporaries out in an arena for each device."""
+
+from typing import NamedTuple
+
+from mgbcore.kernels.descriptions import Bands
+from mgbcore.kernels.device import Device
+from mgbcore.planner.placement import place
+from mgbcore.planner.plan import MemoryPlan, PlannedBuffer, PlannedStep
+from mgbcore.schedule.schedule import TEMPORARY, Role, Schedule
+
+ALIGNMENT = 64
+_FOREIGN = (Role.INPUT, Role.CONSTANT)
+
+
+class Allocation(NamedTuple):
+    lifetimes: dict[int, list[int]]  # of the buffers in use: [first step, the one after the last]
+    offsets: dict[int, int]  # of those that own part of their device's arena
+    arenas: dict[Device, int]  # the bytes of each
+    lower_bound_bytes: int
+
+
+def allocate(schedule: Schedule) -> Allocation:
+    lifetimes, buffers = _lifetimes(schedule), schedule.buffers
+    # Memory is held from the first use of any buffer that lies in it to the last.
+    held: dict[int, tuple[int, int]] = {}
+    for number, (first, end) in lifetimes.items():
+        owner = schedule.owner(number)
+        if buffers[owner].role is TEMPORARY:
+            earliest, latest = held.get(owner, (first, end))
+            held[owner] = min(first, earliest), max(end, latest)
+    offsets: dict[int, int] = {}
+    arenas, lower_bound = {}, 0
+    for device in dict.fromkeys(buffers[number].device for number in held):
+        numbers = [number for number in held if buffers[number].device is device]
+        placement = place(
+            [held[number][0] for number in numbers],
+            [held[number][1] for number in numbers],
+            [buffers[number].nbytes for number in numbers],
+            alignment=ALIGNMENT,
+        )
+        offsets.update(zip(numbers, placement.offsets, strict=True))
+        arenas[device] = placement.size
+        lower_bound += placement.lower_bound
+    return Allocation(lifetimes, offsets, arenas, lower_bound)
+
+
+def _lifetimes(schedule: Schedule) -> dict[int, list[int]]:
+    lifetimes: dict[int, list[int]] = {}
+    for position, step in enumerate(schedule.steps):
+        kernel = step.kernel
+        numbers = [kernel.target.buffer] + [source.buffer for source in kernel.sources]
+        for number in [*numbers, *kernel.workspaces] if type(kernel) is Bands else numbers:
+            lifetimes.setdefault(number, [position, 0])[1] = position + 1
+    count = len(schedule.steps)
+    for number in range(schedule.input_count):
+        lifetimes[number] = [0, count]
+    for result in schedule.results:
+        lifetimes.setdefault(result.buffer, [0, 0])[1] = count
+    return lifetimes
+
+
+def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
+    names, counts = {}, dict.fromkeys(Role, 0)
+    for number in sorted({*allocation.lifetimes, *allocation.offsets}):
+        role = schedule.buffers[number].role
+        names[number] = f"{role[0]}{counts[role]}"
+        counts[role] += 1
+    buffers = []
+    for number, name in names.items():
+        buffer, owner = schedule.buffers[number], schedule.owner(number)
+        first, end = allocation.lifetimes.get(number, (0, 0))
+        is_foreign = schedule.buffers[owner].role in _FOREIGN
+        is_view = buffer.viewed is not None
+        buffers.append(
+            PlannedBuffer(
+                name=name,
+                role=buffer.role,
+                layout=buffer.layout,
+                device=schedule.buffers[owner].device,
+                alignment=buffer.layout.dtype.alignment if is_foreign or is_view else ALIGNMENT,
+                nbytes=0 if is_view else buffer.nbytes,
+                offset=None if is_view else allocation.offsets.get(owner),
+                lifetime=(first, end),
+                base=None if owner == number else names.get(owner),
+            )
+        )
+    steps = [
+        PlannedStep(
+            kernel.name,
+            operators,
+            names[kernel.target.buffer],
+            tuple(dict.fromkeys([names[source.buffer] for source in kernel.sources])),
+            reason if kernel.name == "copy" else "",
+        )
+        for kernel, operators, _, reason in schedule.steps
+    ]
+    return MemoryPlan(
+        tuple(buffers),
+        tuple(steps),
+        sum(allocation.arenas.values()),
+        allocation.lower_bound_bytes,
+        schedule.unplanned_bytes,
+    )

@@ -1,0 +1,146 @@
+"""Takes a schedule through the passes and the planner to something that runs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from mgbcore._ext.call.arenas import Arenas
+from mgbcore._ext.call.executable import Executable
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_target
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.backends.backend import PlacedKernel, prepare_stages
+from mgbcore.backends.cpu.gather_sum import fuse_weighted_rows
+from mgbcore.backends.cpu.pairing import pair_scatters
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.operator import check_target
+from mgbcore.dispatch.spec import may_be_equal
+from mgbcore.kernels.descriptions import Map
+from mgbcore.kernels.expression import Region
+from mgbcore.ops.copies import COPY, copy
+from mgbcore.passes.bands import form_bands
+from mgbcore.passes.dead_code import remove_dead_steps
+from mgbcore.passes.in_place import overwrite_in_place, write_into_slices
+from mgbcore.passes.inline_maps import fuse_maps
+from mgbcore.passes.ordering import order_steps
+from mgbcore.planner.allocation import Allocation, allocate, describe
+from mgbcore.planner.plan import MemoryPlan
+from mgbcore.schedule.schedule import Role, Schedule
+
+PASSES = (
+    remove_dead_steps,
+    fuse_maps,
+    fuse_weighted_rows,
+    order_steps,
+    form_bands,
+    pair_scatters,
+    write_into_slices,
+    overwrite_in_place,
+)
+
+
+class Planned:
+    """A stage of a graph, planned for one set of input layouts."""
+
+    def __init__(self, schedule: Schedule, arenas: Arenas) -> None:
+        for rewrite in PASSES:
+            rewrite(schedule)
+        self._schedule, self._allocation = schedule, allocate(schedule)
+        self.results = [result.layout for result in schedule.results]
+        self.executable = _link(schedule, self._allocation, arenas)
+
+    @cached_property
+    def plan(self) -> MemoryPlan:
+        return describe(self._schedule, self._allocation)
+
+    @cached_property
+    def hazards(self) -> list[dict[int, bool]]:
+        """For each result, the inputs that are still read once it is being written.
+
+        Each comes with whether the result may lie on the very same elements even so.
+        """
+        return [_hazards(self._schedule, result.buffer) for result in self._schedule.results]
+
+    def run(self, inputs: list[Tensor], out: Any) -> list[Tensor]:
+        if out is None:
+            return self.executable.run(inputs, None)
+        targets = _targets(out, self.results)
+        for target, result in zip(targets, self.executable.run(inputs, targets), strict=True):
+            if result is not target:
+                apply(COPY, result, out=target)
+        return targets
+
+
+def _hazards(schedule: Schedule, result: int) -> dict[int, bool]:
+    kernels = [step.kernel for step in schedule.steps]
+    writers = [n for n, x in enumerate(kernels) if schedule.owner(x.target.buffer) == result]
+    hazards: dict[int, bool] = {}
+    for position in range(writers[0], len(kernels)) if writers else ():
+        kernel = kernels[position]
+        for source in kernel.sources:
+            if (number := schedule.owner(source.buffer)) < schedule.input_count:
+                is_only_map = writers == [position] and type(kernel) is Map
+                is_in_step = (
+                    is_only_map and source.buffer == number and _in_step(source, kernel.target)
+                )
+                hazards[number] = hazards.get(number, True) and is_in_step
+    return hazards
+
+
+def _in_step(source: Region, target: Region) -> bool:
+    """Whether a map reads each element of the source where it writes that of the target."""
+    read, written = source.aligned(target.layout), target.aligned(target.layout)
+    return (read.layout, read.offset) == (written.layout, written.offset)
+
+
+def handed_over(values: list[Any], out: Any) -> list[Tensor]:
+    """The results of a call that a trace has taken in, as tensors that the caller owns."""
+    results = [copy(value, "K") for value in values]
+    if out is None:
+        return results
+    return [apply(COPY, x, out=to) for x, to in zip(results, _targets(out, results), strict=True)]
+
+
+def _targets(out: Any, results: Sequence[TensorLayout | Tensor]) -> list[Tensor]:
+    targets = [as_target(array, "out") for array in trees.flatten(out)[1]]
+    if len(targets) != len(results):
+        raise ValueError(f"out: {len(results)} arrays are needed, one a result; got {len(targets)}")
+    for target, result in zip(targets, results, strict=True):
+        if not may_be_equal(target.shape, result.shape):
+            raise ValueError(f"out: a result has shape {result.shape}, got {target.shape}")
+        if target.dtype != result.dtype:
+            raise TypeError(f"out: a result has dtype {result.dtype}, got {target.dtype}")
+        if target._has_layout:
+            check_target("out", target.layout)
+    return targets
+
+
+def _link(schedule: Schedule, allocation: Allocation, arenas: Arenas) -> Executable:
+    """Gives each buffer its slot, in the order that Executable expects, and prepares the steps."""
+    buffers, inputs = schedule.buffers, range(schedule.input_count)
+    constants = [number for number in schedule.constants if number in allocation.lifetimes]
+    views = [number for number in allocation.lifetimes if buffers[number].role is Role.VIEW]
+    results = [result.buffer for result in schedule.results]
+    keys = [*inputs, *constants, *results, *allocation.arenas, *views]
+    slots = {key: slot for slot, key in enumerate(keys)}
+
+    def locate(number: int) -> tuple[int, int]:
+        owner = number if number in slots else schedule.owner(number)
+        if owner in slots:
+            return slots[owner], 0
+        return slots[buffers[owner].device], allocation.offsets[owner]
+
+    steps = [
+        PlacedKernel(kernel, schedule.device_of(kernel.target), site)
+        for kernel, _, site, _ in schedule.steps
+    ]
+    return Executable(
+        [buffers[number].layout for number in inputs],
+        [schedule.constants[number] for number in constants],
+        [(result.layout, schedule.device_of(result)) for result in schedule.results],
+        [(nbytes, device) for device, nbytes in allocation.arenas.items()],
+        len(views),
+        prepare_stages(steps, locate),
+        arenas,
+    )

@@ -1,0 +1,1 @@
+"""A list of kernels over numbered buffers: what the passes rewrite and the planner places."""

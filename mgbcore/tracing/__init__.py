@@ -1,0 +1,1 @@
+"""From calls of operators to a graph."""

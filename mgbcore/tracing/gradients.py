@@ -1,0 +1,82 @@
+"""Differentiates a function inside a trace. The backward pass joins the forward one there."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mgbcore._ext.core import trees
+from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import Gradients
+from mgbcore.graph.autodiff import backward, replay
+from mgbcore.ops.copies import copy, zero_gradient
+from mgbcore.ops.creation import ones_like
+from mgbcore.ops.gradients import WithPullback
+from mgbcore.tracing.randomness import draw_keys
+from mgbcore.tracing.trace import Trace
+
+
+class Differentiated:
+    """The graph of `function(*tensors)`, to be replayed with its gradients in the active trace."""
+
+    def __init__(self, function: Callable[..., Any], tensors: Sequence[Tensor]) -> None:
+        trace = Trace(keeps_gradients=True)
+        self.structure = trace.call(function, list(map(trace.add_argument, tensors)), {})
+        self.graph = trace.graph
+        # Drawn once, so that every replay sees the same keys.
+        self._arguments = trace.arguments + draw_keys(self.graph._draws.values())
+
+    def outputs(self) -> list[Tensor]:
+        values = replay(self.graph, self._arguments)
+        return [copy(values[x], "K") for x in self.graph.outputs]
+
+    def gradients(self, wanted: Sequence[int], upstream: Sequence[Tensor]) -> list[Tensor]:
+        """By the tensors at these positions. It leaves the function's effects to `outputs`."""
+        values = replay(self.graph, self._arguments, with_effects=False)
+        inputs = [self.graph.inputs[position] for position in wanted]
+        return [copy(x, "K") for x in backward(self.graph, values, inputs, upstream)]
+
+    def of_scalar(self, wanted: Sequence[int], *, with_value: bool) -> list[Tensor]:
+        """The gradients of the one result, and perhaps that too."""
+        values = replay(self.graph, self._arguments)
+        result = values[self.graph.outputs[0]]
+        inputs = [self.graph.inputs[position] for position in wanted]
+        gradients = backward(self.graph, values, inputs, [ones_like(result)])
+        return [copy(x, "K") for x in gradients + [result] * with_value]
+
+
+def with_rule(rule: Callable[..., Any], args: tuple[Any, ...], result: Any, residuals: Any) -> Any:
+    """The result, whose gradient `rule(residuals, upstream)` turns into those of the arguments."""
+    structure, results = trees.flatten(result)
+    saved_structure, saved = trees.flatten(residuals)
+    counts = [len(trees.flatten(argument)[1]) for argument in args]
+
+    def pullback(which: int, upstream: Tensor, *inputs: Tensor) -> Gradients:
+        """For one result; gradients are linear, so those of several results add up."""
+        outputs, kept = inputs[sum(counts) :][: len(results)], inputs[sum(counts) + len(results) :]
+        given = [upstream if i == which else zero_gradient(x) for i, x in enumerate(outputs)]
+        parts = rule(
+            trees.unflatten(saved_structure, list(kept)), trees.unflatten(structure, given)
+        )
+        return _flattened(trees.keyed_like(trees.flatten(args)[0], parts), counts)
+
+    inputs = *trees.flatten(args)[1], *results, *saved
+    attached = [
+        WithPullback(functools.partial(pullback, which))(x, *inputs)
+        for which, x in enumerate(results)
+    ]
+    return trees.unflatten(structure, attached)
+
+
+def _flattened(parts: Any, counts: list[int]) -> Gradients:
+    if isinstance(parts, tuple | list) and len(parts) == len(counts):
+        gradients = [
+            trees.flatten(part)[1] if part is not None and count else [None] * count
+            for part, count in zip(parts, counts, strict=True)
+        ]
+        if list(map(len, gradients)) == counts:
+            return [None if x is None else as_tensor(x) for part in gradients for x in part]
+    raise TypeError(
+        f"custom_vjp: the backward rule must return a tuple of {len(counts)} gradients "
+        f"that nest as the arguments do, got {parts!r}"
+    )

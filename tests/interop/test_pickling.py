@@ -1,0 +1,89 @@
+import copy
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+
+import mgbcore as mg
+from tests.support import (
+    ALL_DTYPES,
+    BFLOAT16,
+    assert_same,
+    pick,
+    ramp,
+    random_shape,
+    rngs,
+    run_python,
+    strided,
+)
+
+STORED = Path(__file__).parents[1] / "data/stored"
+
+
+@given(rngs)
+def test_any_tensor_makes_the_round_trip(rng):
+    array = strided(rng, random_shape(rng, 40), pick(rng, ALL_DTYPES), broadcast=True)
+    assert_same(pickle.loads(pickle.dumps(mg.asarray(array), pick(rng, [2, 4, 5]))), array)
+
+
+@pytest.mark.parametrize("dtype", ["f4", BFLOAT16])
+def test_protocol_5_copies_nothing_and_keeps_the_format(dtype):
+    x, buffers = mg.from_format(np.ones((2, 30, 40, 3), dtype), "nhwc"), []
+    pickled = pickle.dumps(x, 5, buffer_callback=buffers.append)
+    twin = pickle.loads(pickled, buffers=buffers)
+    assert len(pickled) < 400
+    assert (twin._address, twin.layout) == (x._address, x.layout)
+
+
+def test_a_stored_pickle_loads():
+    code = f"import pickle; print(pickle.loads({(STORED / 'tensor_v1.pickle').read_bytes()}))"
+    assert run_python(code).split() == repr(mg.asarray(ramp(2, 3, dtype=BFLOAT16).T)).split()
+
+
+@mg.compile
+def doubled(x):
+    return x * 2
+
+
+def tripled(x):
+    return x * 3
+
+
+def test_a_compiled_function_goes_by_name_or_with_its_function():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert_same(pickle.loads(pickle.dumps(mg.compile(tripled)))(ramp(3)), ramp(3) * 3)
+    with pytest.raises(mg.TraceError, match="strict"):
+        pickle.loads(pickle.dumps(mg.compile(np.fft.fft, strict=True)))(ramp(4))
+
+
+def test_a_stored_compiled_function_loads():
+    sine = pickle.loads((STORED / "compiled_v1.pickle").read_bytes())
+    assert_same(sine(ramp(3)), np.sin(ramp(3)))
+
+
+def test_one_from_a_script_reaches_a_process_that_lacks_the_script():
+    script = """
+import pickle, cloudpickle, numpy as np, mgbcore as mg
+@mg.compile
+def shifted(x, *, by=5): return np.add(x, by)
+assert pickle.loads(pickle.dumps(shifted))(np.ones(1)) == 6
+print(cloudpickle.dumps(shifted).hex())
+"""
+    assert pickle.loads(bytes.fromhex(run_python(script)))(np.ones(1)) == 6
+
+
+class Scale:
+    def __init__(self, factor):
+        self.factor, self.compiled = factor, mg.compile(self.run)
+
+    def run(self, x):
+        return x * self.factor
+
+
+def test_copies_of_an_object_compile_their_own_methods():
+    original = Scale(2)
+    first, second = copy.deepcopy(original), pickle.loads(pickle.dumps(original))
+    second.factor = 4
+    assert [x.compiled(np.ones(1)).tolist() for x in (first, second)] == [[2], [4]]
