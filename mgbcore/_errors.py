@@ -47,7 +47,7 @@ def quoted(site: tuple[str, int]) -> str:
     return f"{site[0]}:{site[1]}" + f": {text}" * bool(text)
 
 
-def locate(error: BaseException, site: Site) -> None:
+def add_site(error: BaseException, site: Site) -> None:
     """Adds the site to the error's message, unless it has one."""
     if site is None or _MARK in str(error):
         return

@@ -81,15 +81,17 @@ def transferred(x: Tensor, device: Device) -> Tensor:
     return copied(x, device)
 
 
-def prepare_stages(steps: Iterable[PlacedKernel], locate: cpu.Locate) -> list[KernelRun | HostStep]:
+def prepare_segments(
+    steps: Iterable[PlacedKernel], slot_of: cpu.SlotOf
+) -> list[KernelRun | HostStep]:
     """Runs of CPU kernels that need no GIL, with the steps that Python takes between them."""
-    stages: list[KernelRun | HostStep] = []
+    segments: list[KernelRun | HostStep] = []
     for is_in_python, run in groupby(steps, _is_in_python):
         if is_in_python:
-            stages += [_host_step(step, locate) for step in run if not step.kernel.is_empty]
+            segments += [_host_step(step, slot_of) for step in run if not step.kernel.is_empty]
         else:
-            stages.append(cpu.prepare_run([(kernel, site) for kernel, _, site in run], locate))
-    return stages
+            segments.append(cpu.prepare_run([(kernel, site) for kernel, _, site in run], slot_of))
+    return segments
 
 
 def _is_in_python(step: PlacedKernel) -> bool:
@@ -98,9 +100,9 @@ def _is_in_python(step: PlacedKernel) -> bool:
     return step.device is not CPU or isinstance(step.kernel, HostCall | MovingView | Transfer)
 
 
-def _host_step(step: PlacedKernel, locate: cpu.Locate) -> HostStep:
+def _host_step(step: PlacedKernel, slot_of: cpu.SlotOf) -> HostStep:
     kernel, device, site = step
-    operands = [(*cpu.place(x, locate), x.layout) for x in (kernel.target, *kernel.sources)]
+    operands = [(*cpu.address_of(x, slot_of), x.layout) for x in (kernel.target, *kernel.sources)]
     if isinstance(kernel, HostCall):
         return HostStep(kernel.function, operands, None, site)
     if isinstance(kernel, MovingView):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mgbcore._errors import Site, TraceError, calling_site, locate, quoted
+from mgbcore._errors import Site, TraceError, add_site, calling_site, quoted
 from mgbcore._ext.capture.containers import leaves
 from mgbcore._ext.capture.pending import Walk
 from mgbcore._ext.capture.stand_ins import is_pending
@@ -150,7 +150,7 @@ class StrictAccountant(Accountant):
 
 def _violation(site: Site, what: str) -> TraceError:
     error = TraceError(f"compile: with strict=True a call must be one program, but {what}")
-    locate(error, site)
+    add_site(error, site)
     return error
 
 

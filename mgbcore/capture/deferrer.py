@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mgbcore._errors import TraceError, calling_site, locate
+from mgbcore._errors import TraceError, add_site, calling_site
 from mgbcore._ext.capture.containers import leaves, mapped
 from mgbcore._ext.capture.deferring import Deferring
 from mgbcore._ext.capture.pending import Walk
@@ -147,7 +147,7 @@ class Deferrer(Deferring):
                 "would be lost. Use operations that mgbcore has, give the function a rule with "
                 "mg.custom_vjp, or pass mg.stop_gradient(x)"
             )
-        locate(error, calling_site())
+        add_site(error, calling_site())
         return error
 
 

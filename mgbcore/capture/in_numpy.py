@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._errors import locate
+from mgbcore._errors import add_site
 from mgbcore._ext.capture.pending import Kind
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
@@ -55,7 +55,7 @@ def _call(line: Line, bases: list[Tensor], offsets: list[int]) -> list[Tensor]:
     try:
         returned = signature.rule.plain(*args, **kwargs)
     except (ValueError, IndexError, AssertionError) as error:
-        locate(error, line.site)
+        add_site(error, line.site)
         raise
     values = [bases[position] for position in line.description.written]
     for array, layout in line.new_results(returned):

@@ -14,7 +14,7 @@ from mgbcore._ext.core.cache import BoundedCache
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, at_address, uninitialized
-from mgbcore.backends.backend import PlacedKernel, prepare_stages, transferred
+from mgbcore.backends.backend import PlacedKernel, prepare_segments, transferred
 from mgbcore.dispatch.binding import bound, without
 from mgbcore.dispatch.operator import DepType, Operator
 from mgbcore.dispatch.spec import Spec, distinct_part, is_dense
@@ -100,8 +100,8 @@ def _prepare(
     target, *sources = (Region(slot, layout) for slot, layout in enumerate((result, *inputs)))
     kernels = operator.kernels(target, *sources)
     steps = [PlacedKernel(kernel, device or CPU, None) for kernel in kernels]
-    stages = prepare_stages(steps, lambda slot: (slot, 0))
-    return PreparedCall(result, stages, _overwritable(kernels, target, sources))
+    segments = prepare_segments(steps, lambda slot: (slot, 0))
+    return PreparedCall(result, segments, _overwritable(kernels, target, sources))
 
 
 def _overwritable(kernels: Sequence[Kernel], result: Region, inputs: list[Region]) -> int:
@@ -118,8 +118,8 @@ def _interpret(operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | Non
     """The eager call of an operator that has more to it than kernels."""
     if operator.expands:
         return expanded(operator, inputs)
-    if hasattr(operator, "locate"):
-        view: Tensor = operator.locate(*inputs)
+    if hasattr(operator, "view_of"):
+        view: Tensor = operator.view_of(*inputs)
         return view
     if positions := operator.positions(DepType.HOST_VALUE, len(inputs)):
         operator = bound(operator, positions, [inputs[position].numpy() for position in positions])
@@ -127,7 +127,7 @@ def _interpret(operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | Non
     if type(operator).kernels is not Operator.kernels:
         return apply.run_kernels(operator, inputs, out)
     layout = operator.result_layout(*(x.layout for x in inputs))
-    tensors = [uninitialized(layout, operator.place(*(x.device for x in inputs))), *inputs]
+    tensors = [uninitialized(layout, operator.device_for(*(x.device for x in inputs))), *inputs]
     (call,) = operator.kernels(*(Region(slot, x.layout) for slot, x in enumerate(tensors)))
     assert isinstance(call, HostCall)
     call.function(*(tensors[region.buffer] for region in (call.target, *call.sources)))
@@ -137,13 +137,13 @@ def _interpret(operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | Non
 def _settle(
     operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None
 ) -> tuple[Device, tuple[Tensor, ...]]:
-    device = operator.place(*[x.device for x in inputs]) if out is None else out.device
+    device = operator.device_for(*[x.device for x in inputs]) if out is None else out.device
     settled = list(inputs)
     for position in operator.read_positions(len(inputs)):
         x = inputs[position]
         if x.device.gpu != device.gpu:
             is_number = x.device is CPU and x.ndim == 0
-            settled[position] = small_copy_on(x, device) if is_number else brought(x, device)
+            settled[position] = small_copy_on(x, device) if is_number else copy_to_device(x, device)
     return device, tuple(settled)
 
 
@@ -152,11 +152,11 @@ def small_copy_on(x: Tensor, device: Device) -> Tensor:
     key = x.numpy().tobytes(), x.layout, device.gpu
     number: Tensor | None = _numbers.get(key)
     if number is None:
-        _numbers.put(key, number := brought(x, device))
+        _numbers.put(key, number := copy_to_device(x, device))
     return number
 
 
-def brought(x: Tensor, device: Device) -> Tensor:
+def copy_to_device(x: Tensor, device: Device) -> Tensor:
     """A copy in another memory, with the same axis order. What `x` repeats, it repeats too."""
     layout = distinct_part(x.layout)
     with recording(None):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from mgbcore.dispatch.operator import ArrayLike, DepType, Operator
-from mgbcore.dispatch.spec import Spec, holding
+from mgbcore.dispatch.spec import Spec, spec_with_value
 
 _Item = TypeVar("_Item")
 
@@ -31,7 +31,7 @@ class _Bound(Operator, abstract=True):
     def infer(self, *inputs: Spec) -> Spec:
         specs = list(inputs)
         for position, value in self.values.items():
-            specs.insert(position, holding(value))
+            specs.insert(position, spec_with_value(value))
         return self.operator.checked_spec(*specs)
 
     def compute(self, *inputs: NDArray[Any]) -> ArrayLike:

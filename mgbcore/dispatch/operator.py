@@ -109,19 +109,21 @@ class Operator:
     reason = "stores its result"  # why a kernel of it that only copies is needed
     destination: Device | None = None  # where it runs, if its inputs do not decide that
     expands: ClassVar[bool] = False
-    is_plain: ClassVar[bool] = False  # its kernels run as they are, whatever the inputs hold
+    has_static_kernels: ClassVar[bool] = (
+        False  # its kernels run as they are, whatever the inputs hold
+    )
 
     def __init_subclass__(cls, *, abstract: bool = False) -> None:
         if "name" not in vars(cls):
             cls.name = re.sub("(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
         cls.expands = cls.expand is not Operator.expand
         reads_values = any(DepType.HOST_VALUE in need for need in cls.needs.values())
-        cls.is_plain = cls.kernels is not Operator.kernels and not reads_values
+        cls.has_static_kernels = cls.kernels is not Operator.kernels and not reads_values
         if unknown := set(cls.needs) - {..., *(name.lstrip("*") for name in cls.inputs)}:
             raise TypeError(f"{cls.name}: `needs` names {unknown}, which are not in {cls.inputs}")
         if not cls.__module__.startswith("mgbcore."):
             values = {name for name, value in vars(cls).items() if not callable(value)}
-            _check_attributes(cls.name, values - {"expands", "is_plain"})
+            _check_attributes(cls.name, values - {"expands", "has_static_kernels"})
         elif not abstract:
             registry[cls.name] = cls
 
@@ -177,7 +179,7 @@ class Operator:
         """The tensor whose shape it was given as its target, if there is one."""
         return None
 
-    def place(self, *inputs: Device) -> Device:
+    def device_for(self, *inputs: Device) -> Device:
         """The device rule. It runs beside the first operand on a GPU, and the others go there."""
         read = (inputs[position] for position in self.read_positions(len(inputs)))
         return self.destination or next((device for device in read if device is not CPU), CPU)
@@ -249,7 +251,7 @@ class Operator:
 _READS = DepType.DEV_VALUE | DepType.HOST_VALUE
 _RUNS_PRODUCER = DepType.DEV_VALUE | DepType.DEV_COMP_ORDER
 _OVERRIDABLE = {"name", "inputs", "needs", "reason"}
-_RESERVED = {name for name in vars(Operator) if name[0] != "_"} - _OVERRIDABLE | {"locate"}
+_RESERVED = {name for name in vars(Operator) if name[0] != "_"} - _OVERRIDABLE | {"view_of"}
 
 
 def _check_attributes(name: str, attributes: Iterable[str]) -> None:

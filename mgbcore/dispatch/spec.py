@@ -44,7 +44,7 @@ class Spec:
         return f"Spec({self.shape}, {self.dtype})"
 
 
-def holding(value: NDArray[Any]) -> Spec:
+def spec_with_value(value: NDArray[Any]) -> Spec:
     spec = Spec(value.shape, value.dtype)
     spec.value = value
     return spec

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mgbcore._errors import locate
+from mgbcore._errors import add_site
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, attributed_to
@@ -57,7 +57,7 @@ def backward(
                 for x, part in zip(node.inputs, parts, strict=False):
                     accumulate(x, part, may_be_larger=operator.broadcasts)
         except (TypeError, ValueError) as error:
-            locate(error, node.site)
+            add_site(error, node.site)
             raise
     return [
         in_format_of(values[x], gradients[x] if x in gradients else zero_gradient(values[x]))

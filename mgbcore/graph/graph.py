@@ -60,7 +60,7 @@ class Graph:
         node = Node(Spec(value.shape, value.dtype), value.layout, constant=value)
         node.device = value.device
         node.is_contiguous, node.value_type = value.layout.is_contiguous, InferType.CONST
-        node.is_on_host = value.size <= MAX_FOLDED_SIZE and value.device is CPU
+        node.is_folded_at_plan_time = value.size <= MAX_FOLDED_SIZE and value.device is CPU
         self._nodes.append(node)
         return node
 
@@ -77,7 +77,7 @@ class Graph:
             node = infer_node(operator, inputs, is_bound=is_bound)
             if node.constant is not None:
                 node.operator, node.inputs, node.host_inputs = None, (), ()
-                node.layout, node.is_settled, node.stage = node.constant.layout, True, 0
+                node.layout, node.has_static_layout, node.stage = node.constant.layout, True, 0
             node.site = site
             self._added[key] = node
             if is_bound and isinstance(operator, View):

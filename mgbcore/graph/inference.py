@@ -12,7 +12,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, recording
 from mgbcore.dispatch.binding import bound, without
 from mgbcore.dispatch.operator import DepType, Operator
-from mgbcore.dispatch.spec import Spec, holding, may_be_equal, product
+from mgbcore.dispatch.spec import Spec, may_be_equal, product, spec_with_value
 from mgbcore.graph.node import InferType, Node
 from mgbcore.kernels.device import CPU, Device
 
@@ -24,11 +24,11 @@ def infer_node(operator: Operator, inputs: tuple[Node, ...], *, is_bound: bool) 
     """With `is_bound`, the operator holds its bounds already, and each call checks the lengths."""
     node = Node(inputs[0].spec if inputs else Spec((), bool), None, operator, inputs)
     node.device = device_of(operator, inputs)
-    if not (is_bound or operator.is_plain):
+    if not (is_bound or operator.has_static_kernels):
         node.host_inputs = tuple(operator.positions(DepType.HOST_VALUE, len(inputs)))
     layouts = [x.layout for x in inputs if x.layout is not None]
-    node.is_settled = len(layouts) == len(inputs) and not node.host_inputs
-    if node.is_settled:
+    node.has_static_layout = len(layouts) == len(inputs) and not node.host_inputs
+    if node.has_static_layout:
         node.layout = operator.result_layout(*layouts)
         node.spec = Spec(node.layout.shape, node.layout.dtype)
         node.is_contiguous = node.layout.is_contiguous
@@ -42,7 +42,7 @@ def infer_node(operator: Operator, inputs: tuple[Node, ...], *, is_bound: bool) 
 def device_of(operator: Operator, inputs: tuple[Node, ...]) -> Device:
     devices = [x.device for x in inputs]
     is_plainly_cpu = operator.destination is None and devices.count(CPU) == len(devices)
-    return CPU if is_plainly_cpu else operator.place(*devices)
+    return CPU if is_plainly_cpu else operator.device_for(*devices)
 
 
 def _infer_open(node: Node, operator: Operator) -> None:
@@ -53,8 +53,8 @@ def _infer_open(node: Node, operator: Operator) -> None:
         x = node.inputs[position]
         types.append(x.value_type)
         if x.constant is not None:
-            specs[position] = holding(x.constant.numpy())
-        elif x.operator is not None and not x.is_on_host:
+            specs[position] = spec_with_value(x.constant.numpy())
+        elif x.operator is not None and not x.is_folded_at_plan_time:
             stages.append(x.stage + 1)
     node.spec, node.stage = operator.checked_spec(*specs), max(stages)
     node.is_contiguous = operator.is_contiguous(*node.inputs)
@@ -70,16 +70,16 @@ def _infer_value(node: Node, operator: Operator) -> None:
         return
     shapes_only = operator.positions(DepType.SHAPE, len(node.inputs))
     read = without(node.inputs, shapes_only) if shapes_only else node.inputs
-    node.is_on_host = node.device is CPU and all(x.is_on_host for x in read)
+    node.is_folded_at_plan_time = node.device is CPU and all(x.is_folded_at_plan_time for x in read)
     # Of values that come from the inputs, only integers can shape a result.
-    if node.is_on_host or node.spec.dtype.kind in "iu":
+    if node.is_folded_at_plan_time or node.spec.dtype.kind in "iu":
         types = [x.value_type for x in read] + [node.inputs[i].shape_type for i in shapes_only]
         node.value_type = max(InferType.RT_STATIC, node.shape_type, *types)
-    if node.is_on_host and all(x.constant is not None for x in read):
+    if node.is_folded_at_plan_time and all(x.constant is not None for x in read):
         value = operator.infer_value(*(x.spec for x in node.inputs))
         if value is not None:
             node.constant = as_tensor(value)
-        elif node.is_settled:
+        elif node.has_static_layout:
             tensors = [_or_stand_in(x.constant, x.layout) for x in node.inputs]
             node.constant = evaluate(operator, tensors)
         if node.constant is not None:
@@ -117,7 +117,7 @@ class Inference:
 
     def facts(self, node: Node, layouts: list[TensorLayout], values: dict[Node, Tensor]) -> Facts:
         key: object = layouts
-        if node.host_inputs or node.is_on_host:
+        if node.host_inputs or node.is_folded_at_plan_time:
             key = (
                 layouts,
                 [x.numpy().tobytes() for x in map(values.get, node.inputs) if x is not None],
@@ -138,13 +138,13 @@ class Inference:
 def _infer_for_call(node: Node, layouts: list[TensorLayout], values: dict[Node, Tensor]) -> Facts:
     operator, positions = node.operator, list(node.host_inputs)
     assert operator is not None
-    if not (positions or node.is_on_host):
+    if not (positions or node.is_folded_at_plan_time):
         return Facts(operator, operator.result_layout(*layouts), None)
     inputs = list(zip(node.inputs, layouts, strict=True))
     if positions:
         operator = bound(operator, positions, host_values(node, values))
         inputs, layouts = without(inputs, positions), without(layouts, positions)
-    if not node.is_on_host:
+    if not node.is_folded_at_plan_time:
         return Facts(operator, operator.result_layout(*layouts), None)
     known = operator.infer_value(*(Spec(layout.shape, layout.dtype) for layout in layouts))
     if known is None:

@@ -35,11 +35,11 @@ class Node:
     shape_type: InferType = InferType.CONST
     value_type: InferType = InferType.DYNAMIC
     # Its value follows from shapes alone, so it is computed while planning.
-    is_on_host: bool = False
+    is_folded_at_plan_time: bool = False
     # The positions of the inputs whose values planning needs.
     host_inputs: tuple[int, ...] = ()
     # Its layout needs no inferring again, and any bounds in its operator are the ones to plan for.
-    is_settled: bool = True
+    has_static_layout: bool = True
     # It may raise, and so runs even if nothing reads it.
     is_checked: bool = False
     # How many times a run must stop and plan on, for values that were computed, before it.

@@ -24,7 +24,7 @@ class Stage:
 
 def awaited(node: Node) -> list[Node]:
     inputs = (node.inputs[position] for position in node.host_inputs)
-    return [x for x in inputs if not x.is_on_host]
+    return [x for x in inputs if not x.is_folded_at_plan_time]
 
 
 def cut_into_stages(graph: Graph) -> list[Stage]:
@@ -62,7 +62,11 @@ def _stage(
         if node not in needed:
             continue
         # What costs nothing is made again by each stage that needs it.
-        is_free = node.constant is not None or node.is_on_host or isinstance(node.operator, View)
+        is_free = (
+            node.constant is not None
+            or node.is_folded_at_plan_time
+            or isinstance(node.operator, View)
+        )
         if is_free or (node.operator is not None and home[node] == number):
             body.append(node)
             needed.update(node.inputs)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.dlpack import dlpack_device
 from mgbcore._ext.core.tensor import Tensor, methods
 from mgbcore.backends import backend as backends
-from mgbcore.dispatch.apply import apply, brought
+from mgbcore.dispatch.apply import apply, copy_to_device
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.interop import array_api, dlpack, pickling
 from mgbcore.kernels.device import CPU
@@ -58,7 +58,7 @@ def _flatten(self: Tensor, order: str = "C") -> Tensor:
 
 def _download(self: Tensor) -> NDArray[Any]:
     """Read-only, since a write would not reach the GPU."""
-    array = brought(self, CPU).numpy()
+    array = copy_to_device(self, CPU).numpy()
     array.flags.writeable = False
     return array
 

@@ -139,18 +139,18 @@ class Gather(Indexed):
 class Scatter(Indexed):
     """The target is the table. It stores the values, or combines them with it, in row-major order.
 
-    If it `is_atomic`, it writes nothing when an index is out of range. If it `is_beside_next`,
+    If it `checks_first`, it writes nothing when an index is out of range. If it `is_beside_next`,
     it and the next step may run at once.
     """
 
     ufunc: np.ufunc | None
-    is_atomic: bool = True
+    checks_first: bool = True
     is_beside_next: bool = False
     name = "scatter"
 
 
 @record
-class AddRows(_Explicit):
+class GatherSum(_Explicit):
     """Adds dense rows of a table, in order, into rows of the target.
 
     The sources are the table, a dense index for each lookup, and perhaps a dense weight for each
@@ -365,7 +365,7 @@ Kernel: TypeAlias = (
     | Compact
     | MaskedScatter
     | Coordinates
-    | AddRows
+    | GatherSum
     | Resample
     | Sample
     | Convolve

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mgbcore._errors import locate
+from mgbcore._errors import add_site
 from mgbcore._ext.core import axes
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
@@ -43,7 +43,7 @@ def lower(
         for node in stage.nodes:
             inputs = [regions[x] for x in node.inputs]
             operator, layout, value = node.operator, node.layout, node.constant
-            if not node.is_settled or (node.is_on_host and value is None):
+            if not node.has_static_layout or (node.is_folded_at_plan_time and value is None):
                 operator, layout, value = facts_of(node, [x.layout for x in inputs], values)
                 if node.host_inputs and not _moves(node):
                     inputs = without(inputs, list(node.host_inputs))
@@ -55,7 +55,7 @@ def lower(
                 inputs = transfers.inputs_for(node, operator, inputs)
                 regions[node] = _lower_node(schedule, node, operator, layout, inputs, conversions)
     except (ValueError, IndexError, TypeError) as error:
-        locate(error, node.site if node else None)
+        add_site(error, node.site if node else None)
         raise
     wanted: Sequence[TensorLayout | None] = results or [None] * len(stage.outputs)
     schedule.results = [
@@ -95,7 +95,7 @@ def _lower_node(
         reason = _KEPT if len(kernels) > 1 and kernels[0].target == result else operator.reason
         for kernel in kernels:
             if type(kernel) is Scatter:
-                kernel.is_atomic = False  # nobody sees a temporary after an error
+                kernel.checks_first = False  # nobody sees a temporary after an error
             schedule.steps.append(Step(kernel, names, node.site, reason))
             reason = operator.reason
         return result
@@ -113,7 +113,7 @@ def _lower_node(
         return viewed.viewed(*operator.view(viewed.layout))
     view = schedule.add_buffer(layout, Role.VIEW, node.device, schedule.owner(viewed.buffer))
     schedule.steps.append(
-        Step(MovingView(view, (viewed, *bounds), operator.locate), names, node.site)
+        Step(MovingView(view, (viewed, *bounds), operator.view_of), names, node.site)
     )
     return view
 

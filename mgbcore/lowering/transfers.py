@@ -4,7 +4,7 @@ from collections.abc import Hashable, MutableMapping
 
 from mgbcore._ext.core import axes
 from mgbcore._ext.core.tensor import Tensor, at_address
-from mgbcore.dispatch.apply import brought
+from mgbcore.dispatch.apply import copy_to_device
 from mgbcore.dispatch.operator import Operator
 from mgbcore.dispatch.spec import distinct_part, is_dense
 from mgbcore.graph.inference import MAX_FOLDED_SIZE
@@ -43,7 +43,7 @@ class Transfers:
         key = address, x.layout, device.gpu
         if (moved := uploads.get(key)) is None:
             part = at_address(whole._storage, address, x.layout, False, whole.device)
-            moved = uploads[key] = brought(part, device)
+            moved = uploads[key] = copy_to_device(part, device)
         return self._schedule.add_constant(moved)
 
     def _step(self, x: Region, node: Node) -> Region:

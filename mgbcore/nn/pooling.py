@@ -58,7 +58,7 @@ def max_pool2d(
 ) -> Tensor:
     """The largest value in each window, padding aside. NaN wins."""
     check_images("max_pool2d", x := as_tensor(inp), _REAL)
-    return MaxPool2d(*_window("max_pool2d", kernel_size, stride, padding)).of(x)
+    return MaxPool2d(*_window("max_pool2d", kernel_size, stride, padding)).apply_any_dtype(x)
 
 
 @record
@@ -82,7 +82,9 @@ def avg_pool2d(
     """The mean of each window. With `mode="average"`, padding counts as zeros."""
     check_images("avg_pool2d", x := as_tensor(inp))
     counts_padding = as_mode("avg_pool2d", "mode", mode, _AVERAGES) == "average"
-    return AvgPool2d(*_window("avg_pool2d", kernel_size, stride, padding), counts_padding).of(x)
+    return AvgPool2d(
+        *_window("avg_pool2d", kernel_size, stride, padding), counts_padding
+    ).apply_any_dtype(x)
 
 
 @record
@@ -105,7 +107,7 @@ class AdaptiveMaxPool2d(AdaptivePool):
 def adaptive_max_pool2d(inp: ArrayLike, /, oshp: PairLike) -> Tensor:
     """The largest value in each of `oshp` windows that cover the image."""
     check_images("adaptive_max_pool2d", x := as_tensor(inp), _REAL)
-    return AdaptiveMaxPool2d(as_pair("adaptive_max_pool2d", "oshp", oshp)).of(x)
+    return AdaptiveMaxPool2d(as_pair("adaptive_max_pool2d", "oshp", oshp)).apply_any_dtype(x)
 
 
 class AdaptiveAvgPool2d(AdaptivePool):
@@ -116,4 +118,8 @@ def adaptive_avg_pool2d(inp: ArrayLike, /, oshp: PairLike) -> Tensor:
     """The mean of each of `oshp` windows that cover the image."""
     check_images("adaptive_avg_pool2d", x := as_tensor(inp))
     size = as_pair("adaptive_avg_pool2d", "oshp", oshp)
-    return mean(x, axis=(2, 3), keepdims=True) if size == (1, 1) else AdaptiveAvgPool2d(size).of(x)
+    return (
+        mean(x, axis=(2, 3), keepdims=True)
+        if size == (1, 1)
+        else AdaptiveAvgPool2d(size).apply_any_dtype(x)
+    )

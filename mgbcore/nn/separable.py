@@ -69,7 +69,7 @@ class Separable(Operator, abstract=True):
         _, rows = _winners(across, apply(TapPositions(self, 0), x), 2)
         return [_put_back(_put_back(upstream, across, rows, 2), x, columns, 3)]
 
-    def of(self, x: Tensor) -> Tensor:
+    def apply_any_dtype(self, x: Tensor) -> Tensor:
         """For any dtype that it allows. Those that the kernel lacks have no weights."""
         if x.dtype.char in KERNEL_DTYPES:
             return apply(self, x)

@@ -37,7 +37,9 @@ def call(
         operands = _cast_for(operator, operands, as_dtype(dtype), casting)
     mask = None if where is True else as_mask(operator.name, where)
     tensors = list(operator.coerce(*operands))
-    result = apply(operator, *(tensors if mask is None else _defused(operator, tensors, mask)))
+    result = apply(
+        operator, *(tensors if mask is None else _mask_operands(operator, tensors, mask))
+    )
     if out is None:
         return result if mask is None else selection.where(mask, result, np.zeros((), result.dtype))
     target = as_target(out, operator.name)
@@ -76,7 +78,7 @@ def _cast_for(
     )
 
 
-def _defused(operator: Ufunc, operands: list[Tensor], mask: Tensor) -> list[Tensor]:
+def _mask_operands(operator: Ufunc, operands: list[Tensor], mask: Tensor) -> list[Tensor]:
     """Skipped elements are computed all the same, so they must not raise or spoil a gradient."""
     recorder = current_recorder()
     can_raise = operator.ufunc is np.power and operands[1].dtype.kind == "i"

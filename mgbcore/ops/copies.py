@@ -244,7 +244,7 @@ class FullLike(Copy):
     def shortcut(self, *inputs: Value) -> Shortcut:
         return None
 
-    def place(self, *inputs: Device) -> Device:
+    def device_for(self, *inputs: Device) -> Device:
         like, value = inputs
         return self.destination or (value if like is CPU else like)
 

@@ -1,7 +1,7 @@
 """Moving a tensor to another device."""
 
 from mgbcore._ext.core.tensor import Tensor, at_address
-from mgbcore.dispatch.apply import apply, brought, current_recorder
+from mgbcore.dispatch.apply import apply, copy_to_device, current_recorder
 from mgbcore.dispatch.operator import Gradients
 from mgbcore.kernels.device import Device, as_device
 from mgbcore.kernels.records import record
@@ -15,8 +15,8 @@ class OnStream(Alias):
 
     destination: Device | None = None
 
-    def place(self, *inputs: Device) -> Device:
-        device = super().place(*inputs)
+    def device_for(self, *inputs: Device) -> Device:
+        device = super().device_for(*inputs)
         if device.gpu != inputs[0].gpu:
             raise ValueError(f"to_device: {device} does not share the memory of {inputs[0]}")
         return device
@@ -37,7 +37,7 @@ def to_device(x: Tensor, device: Device | str, /, *, stream: None = None) -> Ten
             return apply(
                 Copy(order="K", reason="arrives from another device", destination=device), x
             )
-        moved = brought(x, device)
+        moved = copy_to_device(x, device)
         return moved if moved.layout.is_non_overlapping else copy(moved, "K")
     if x._is_traced:
         return x._apply_view(OnStream(device))

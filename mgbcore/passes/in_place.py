@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from mgbcore._ext.compose import compose
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.regions import compose
 from mgbcore.kernels.descriptions import Evaluating, Gather, Kernel, Map, Windowed
 from mgbcore.kernels.expression import Region
 from mgbcore.schedule.schedule import Role, Schedule

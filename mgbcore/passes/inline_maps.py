@@ -7,8 +7,7 @@ A cheap one may join several, if that moves fewer bytes.
 
 from collections import defaultdict
 
-from mgbcore._ext.compose import seen_through
-from mgbcore._ext.regions import substitute
+from mgbcore._ext.regions import seen_through, substitute
 from mgbcore.kernels.descriptions import (
     MAX_MAP_OPERATIONS,
     MAX_MAP_SOURCES,

@@ -10,8 +10,8 @@ from mgbcore._ext.core import trees
 from mgbcore._ext.core.convert import as_target
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.backends.backend import PlacedKernel, prepare_stages
-from mgbcore.backends.cpu.gather_sum import fuse_weighted_rows
+from mgbcore.backends.backend import PlacedKernel, prepare_segments
+from mgbcore.backends.cpu.gather_sum import fuse_gather_sums
 from mgbcore.backends.cpu.pairing import pair_scatters
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import check_target
@@ -31,7 +31,7 @@ from mgbcore.schedule.schedule import Role, Schedule
 PASSES = (
     remove_dead_steps,
     fuse_maps,
-    fuse_weighted_rows,
+    fuse_gather_sums,
     order_steps,
     form_bands,
     pair_scatters,
@@ -94,7 +94,7 @@ def _in_step(source: Region, target: Region) -> bool:
     return (read.layout, read.offset) == (written.layout, written.offset)
 
 
-def handed_over(values: list[Any], out: Any) -> list[Tensor]:
+def owned_results(values: list[Any], out: Any) -> list[Tensor]:
     """The results of a call that a trace has taken in, as tensors that the caller owns."""
     results = [copy(value, "K") for value in values]
     if out is None:
@@ -125,7 +125,7 @@ def _link(schedule: Schedule, allocation: Allocation, arenas: Arenas) -> Executa
     keys = [*inputs, *constants, *results, *allocation.arenas, *views]
     slots = {key: slot for slot, key in enumerate(keys)}
 
-    def locate(number: int) -> tuple[int, int]:
+    def slot_of(number: int) -> tuple[int, int]:
         owner = number if number in slots else schedule.owner(number)
         if owner in slots:
             return slots[owner], 0
@@ -141,6 +141,6 @@ def _link(schedule: Schedule, allocation: Allocation, arenas: Arenas) -> Executa
         [(result.layout, schedule.device_of(result)) for result in schedule.results],
         [(nbytes, device) for device, nbytes in allocation.arenas.items()],
         len(views),
-        prepare_stages(steps, locate),
+        prepare_segments(steps, slot_of),
         arenas,
     )

@@ -26,7 +26,7 @@ from mgbcore.kernels.device import as_device
 from mgbcore.ops.randomness import is_generator
 from mgbcore.ops.values import from_python
 from mgbcore.planner.plan import MemoryPlan
-from mgbcore.runtime.link import handed_over
+from mgbcore.runtime.link import owned_results
 from mgbcore.runtime.runner import Runner
 from mgbcore.saving.archive import write_archive
 from mgbcore.saving.constants import ConstantReader, ConstantWriter
@@ -127,7 +127,7 @@ class Program:
             tensors += draw_keys(self._graph._draws.values(), generators)
         if current_recorder() is not None:
             values = replay(self._graph, tensors)
-            results = handed_over([values[x] for x in self._graph.outputs], out)
+            results = owned_results([values[x] for x in self._graph.outputs], out)
         elif out is None:
             results = in_callers_kind(self._run(tensors, None), arrays)
             hand_back(arrays)

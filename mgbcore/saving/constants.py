@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, at_address
-from mgbcore.dispatch.apply import brought
+from mgbcore.dispatch.apply import copy_to_device
 from mgbcore.dispatch.spec import distinct_part
 from mgbcore.graph.inference import evaluate
 from mgbcore.kernels.device import CPU, Device
@@ -27,7 +27,7 @@ class ConstantWriter:
 
     def add(self, constant: Tensor) -> dict[str, Any]:
         """The entry that says where the constant lies."""
-        x = _without_gaps(constant if constant.device is CPU else brought(constant, CPU))
+        x = _without_gaps(constant if constant.device is CPU else copy_to_device(constant, CPU))
         low, high = (end * x.itemsize for end in x.layout.span)
         entry = {
             "dtype": x.dtype.name,
@@ -78,5 +78,5 @@ class ConstantReader:
         x = at_address(block._storage, block._address + offset, layout, False, CPU)
         if device is CPU:
             return x
-        x = brought(x, device)
+        x = copy_to_device(x, device)
         return at_address(x._storage, x._address, x.layout, False, device)

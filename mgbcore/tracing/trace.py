@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._errors import calling_site, locate, raising_site
+from mgbcore._errors import add_site, calling_site, raising_site
 from mgbcore._ext.core import trees
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
@@ -96,7 +96,7 @@ class Trace:
                 self.graph.outputs = [self.node_of(as_tensor(result)) for result in results]
                 structure = trees.replace_statics(structure, partial(as_result, self.graph))
         except (ValueError, IndexError, TypeError) as error:
-            locate(error, raising_site(error))
+            add_site(error, raising_site(error))
             raise
         finally:
             # A traced tensor that escapes must not keep the call's arguments alive.
@@ -164,7 +164,7 @@ class Trace:
             node = pending.pop()
             if node in self._examples:
                 continue
-            if not node.is_settled:
+            if not node.has_static_layout:
                 return None
             if unknown := [x for x in node.inputs if x not in self._examples]:
                 pending += [node, *unknown]

@@ -60,7 +60,7 @@ class TracedTensor(Tensor):
     ) -> "TracedTensor":
         viewed = self._read()
         node = self._variable.trace.add(operator, viewed, *bounds, is_bound=is_bound)
-        if viewed.layout is not None and node.is_settled:
+        if viewed.layout is not None and node.has_static_layout:
             is_sure = operator.can_view(viewed.layout)
         else:
             is_sure = node is viewed or operator.is_sure_to_alias(viewed)

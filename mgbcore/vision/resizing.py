@@ -56,4 +56,4 @@ def resize(
     mode = as_mode("resize", "interp_mode", interp_mode, _MODES)
     x, is_nhwc = logical_images("resize", inp, format, None if mode == "nearest" else "Bbefd")
     operator = Resize(as_pair("resize", "out_shape", out_shape), mode, bool(align_corners))
-    return as_given(operator.of(x), is_nhwc)
+    return as_given(operator.apply_any_dtype(x), is_nhwc)

@@ -6,7 +6,7 @@ from hypothesis import given
 
 import mgbcore as mg
 from mgbcore import TensorLayout, TensorShape
-from mgbcore._ext.compose import compose
+from mgbcore._ext.regions import compose
 from tests.support import outcome, pick, random_basic_key, random_shape, rngs, strided
 
 

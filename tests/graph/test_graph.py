@@ -429,7 +429,7 @@ def test_an_operator_may_have_a_parameter_called_shape():
     assert graph.compile()(np.ones(3)).tolist() == [2, 3]
 
 
-@pytest.mark.parametrize("name", ["positions", "place", "destination", "locate"])
+@pytest.mark.parametrize("name", ["positions", "device_for", "destination", "view_of"])
 def test_an_attribute_cannot_hide_a_member_of_operator(name):
     class Doubled(mg.Operator):
         def expand(self, x):

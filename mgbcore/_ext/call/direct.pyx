@@ -1,26 +1,35 @@
-"""The eager concat and stack of pieces that are plain rectangles, in one pass over the result.
+"""Eager calls that prepare no kernel: `concat` and `stack`, `x[mask]`, and the reading of a key.
 
-Thousands of pieces whose lengths change with every call are common, and would never hit a cache of
-prepared kernels. This path needs no preparation beyond a look at each layout.
+The lengths of joined pieces and of a mask's result change with every call, so they would seldom hit
+a cache of prepared kernels. Each function here gives None for a case that it does not handle.
 """
 
 from mgbcore._ext.core import axes
 
+cimport numpy as cnp
 from cpython.mem cimport PyMem_Free
 from libc.stdint cimport intptr_t
+from libc.string cimport memcpy
 
 from mgbcore._ext.core.axes cimport is_channels_last
+from mgbcore._ext.core.convert cimport as_tensor
+from mgbcore._ext.core.dtypes cimport MGB_BOOL, MGB_INT8, MGB_UINT64
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout, add_overflows
-from mgbcore._ext.core.tensor cimport Tensor, may_overlap, uninitialized
-from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, WORK_WITHOUT_GIL, zeroed
+from mgbcore._ext.core.tensor cimport Tensor, is_plain_entry, may_overlap, uninitialized
+from mgbcore._ext.cpu.kernel cimport (
+    DONE, OUT_OF_MEMORY, SHARED_BYTES, STREAMED_BYTES, WORK_WITHOUT_GIL, zeroed,
+)
 from mgbcore._ext.cpu.move cimport move_runs
-from mgbcore._ext.cpu.simd cimport LINE, Routines, routines
+from mgbcore._ext.cpu.simd cimport LANE, LINE, Batch, Keeper, Routines, Rows, routines
 from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
+
+cdef slice WHOLE = slice(None)
 
 cdef enum:
     STAGED_BYTES = 16 << 10
     STRIP_BYTES = 64 << 10
     SHORTEST_STREAMED_RUN = 16 * LINE
+    TILE_ROWS = 512
 
 # The result is rows of bytes. A piece fills the columns from its `start` to the next one's.
 cdef struct Piece:
@@ -38,7 +47,7 @@ cdef struct Join:
     bint streams, stages
 
 
-def join(list tensors not None, Py_ssize_t axis, bint stacks, Tensor out):
+def concat(list tensors not None, Py_ssize_t axis, bint stacks, Tensor out):
     """The tensors joined along an axis, which is new if it `stacks`. None if this path cannot."""
     cdef TensorLayout layout = joined_layout(tensors, axis, stacks)
     if layout is None or layout.size == 0:
@@ -209,3 +218,101 @@ cdef const Piece* piece_at(const Join* work, intptr_t column) noexcept nogil:
         else:
             high = middle
     return &work.pieces[low]
+
+
+def select_by_mask(Tensor x not None, Tensor mask not None):
+    """The rows that a mask over the leading axes keeps. None if this path cannot."""
+    if not is_small_and_dense(x, mask):
+        return None
+    cdef const Routines* level = routines()
+    cdef intptr_t rows = mask.layout.size, count = level.count_true(mask.data, rows), moved
+    cdef intptr_t row_bytes = x.layout.size // rows * x.layout.itemsize
+    cdef Tensor kept = uninitialized(
+        TensorLayout((count,) + x.layout.dims()[mask.layout.ndim:], x.layout.dtype)
+    )
+    if count * row_bytes < WORK_WITHOUT_GIL:
+        moved = move_rows(level, kept.data, count, x.data, mask.data, rows, row_bytes)
+    else:
+        with nogil:
+            moved = move_rows(level, kept.data, count, x.data, mask.data, rows, row_bytes)
+    # Another thread may have changed the mask since it was counted.
+    return kept if moved == count else None
+
+
+cdef bint is_small_and_dense(Tensor x, Tensor mask) noexcept:
+    cdef TensorLayout table = x.layout, chooser = mask.layout
+    cdef int axis
+    if not (x.is_on_host() and mask.is_on_host() and chooser.code == MGB_BOOL):
+        return False
+    if not (0 < chooser.ndim <= table.ndim and 0 < table.size <= SHARED_BYTES // table.itemsize):
+        return False
+    for axis in range(chooser.ndim):
+        if chooser.lengths[axis] != table.lengths[axis]:
+            return False
+    return table.contiguous() and chooser.contiguous()
+
+
+cdef intptr_t move_rows(
+    const Routines* level, char* target, intptr_t room, char* table, const char* mask,
+    intptr_t rows, intptr_t row_bytes,
+) noexcept nogil:
+    """Returns how many the mask keeps, or -1 if there is no room for them."""
+    cdef intptr_t lists[2 * TILE_ROWS]  # all offsets and the kept ones, or else the kept rows
+    cdef Keeper keep_items = level.keep_items[row_bytes] if row_bytes <= LANE else NULL
+    cdef Rows shape = Rows(row_bytes, 1, 1, 1, row_bytes, 0, 0)
+    cdef Batch batch = Batch(table, target, &lists[TILE_ROWS], NULL, 0, NULL, 0, NULL, 0)
+    cdef intptr_t first = 0, moved = 0, volume, row
+    for row in range(0 if keep_items else min(rows, TILE_ROWS)):
+        lists[row] = row * row_bytes
+    while first < rows:
+        volume, batch.table = min(rows - first, TILE_ROWS), table + first * row_bytes
+        if keep_items:
+            batch.count = keep_items(<char*>lists, batch.table, mask + first, volume)
+        else:
+            batch.count = level.keep_true(&lists[TILE_ROWS], lists, mask + first, volume)
+        if moved + batch.count > room:
+            return -1
+        batch.dense = target + moved * row_bytes
+        if keep_items:
+            memcpy(batch.dense, lists, batch.count * row_bytes)
+        else:
+            level.load_rows(&batch, &shape)
+        first, moved = first + volume, moved + batch.count
+    return moved
+
+
+def split_key(Tensor x not None, key):
+    """(pattern, the view that the basic entries make, the arrays), or None for any other key.
+
+    Any arrays hold integers and have axes, and nothing is traced. The pattern is the rank of `x`,
+    then for each entry the rank of an array, 0 for an integer, -1 for a slice, None or Ellipsis.
+    """
+    cdef list pattern = [x.layout.ndim], basic = [], arrays = []
+    cdef Tensor array
+    cdef bint is_whole = True
+    if x.storage is None:
+        return None
+    for entry in <tuple>key if type(key) is tuple else (key,):
+        if type(entry) is cnp.ndarray or isinstance(entry, Tensor):
+            if type(entry) is cnp.ndarray and not cnp.PyArray_ISINTEGER(entry):
+                return None
+            array = as_tensor(entry)
+            if array.storage is None or not array.layout.ndim:
+                return None
+            if not MGB_INT8 <= array.layout.code <= MGB_UINT64:
+                return None
+            pattern.append(array.layout.ndim)
+            arrays.append(array)
+            basic.append(WHOLE)
+        elif is_plain_entry(entry):
+            is_marker = entry is None or entry is Ellipsis
+            pattern.append(entry if is_marker else -1 if type(entry) is slice else 0)
+            basic.append(entry)
+            is_whole = False
+        else:
+            return None
+    if is_whole and 0 < len(arrays) <= x.layout.ndim:
+        return tuple(pattern), x, arrays
+    cdef Py_ssize_t offset = 0
+    cdef TensorLayout layout = x.layout.select(tuple(basic), &offset)
+    return tuple(pattern), x.view(layout, offset), arrays

@@ -12,7 +12,7 @@ active_trace: ContextVar[Any]
 @final
 class PreparedCall:
     def __new__(
-        cls, result: TensorLayout, stages: list[KernelRun | HostStep], overwritable: int
+        cls, result: TensorLayout, segments: list[KernelRun | HostStep], overwritable: int
     ) -> Self: ...
 
 @final

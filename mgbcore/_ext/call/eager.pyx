@@ -29,18 +29,18 @@ active_trace = innermost_trace
 
 @cython.final
 cdef class PreparedCall:
-    """PreparedCall(result layout, stages, overwritable)
+    """PreparedCall(result layout, segments, overwritable)
 
     Slot 0 is the result and the others are the inputs. The result may be the very same elements
     as any of the first `overwritable` inputs.
     """
 
     cdef TensorLayout result
-    cdef list stages
+    cdef list segments
     cdef Py_ssize_t overwritable
 
-    def __cinit__(self, TensorLayout result not None, list stages not None, overwritable):
-        self.result, self.stages, self.overwritable = result, stages, overwritable
+    def __cinit__(self, TensorLayout result not None, list segments not None, overwritable):
+        self.result, self.segments, self.overwritable = result, segments, overwritable
 
     cdef bint can_write(self, Tensor out, tuple inputs) except -1:
         cdef Tensor tensor
@@ -65,11 +65,11 @@ cdef class PreparedCall:
         for index in range(len(inputs)):
             slots[index + 1] = (<Tensor>inputs[index]).data
         try:
-            for stage in self.stages:
-                if isinstance(stage, KernelRun):
-                    (<KernelRun>stage).run(slots)
+            for segment in self.segments:
+                if isinstance(segment, KernelRun):
+                    (<KernelRun>segment).run(slots)
                 else:
-                    (<HostStep?>stage).run([result, *inputs], slots)
+                    (<HostStep?>segment).run([result, *inputs], slots)
             return 0
         finally:
             if slots != few:
@@ -173,7 +173,7 @@ cdef class Dispatcher:
                 break
         if trace is not None:
             return trace.record(operator, inputs, out)
-        if not operator.is_plain:
+        if not operator.has_static_kernels:
             return self.interpret(operator, inputs, out)
         return self.run_and_remember(operator, inputs, out, given)
 

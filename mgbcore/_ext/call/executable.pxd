@@ -5,7 +5,7 @@ from mgbcore._ext.call.arenas cimport Arenas
 
 @cython.final
 cdef class Executable:
-    cdef list constants, inputs, results, arena_sizes, stages
+    cdef list constants, inputs, results, arena_sizes, segments
     cdef Py_ssize_t slot_count
     cdef Arenas arenas
 

@@ -15,7 +15,7 @@ class Executable:
         results: Sequence[tuple[TensorLayout, object]],
         arena_sizes: Sequence[tuple[int, object]],
         bound_slots: int,
-        stages: list[KernelRun | HostStep],
+        segments: list[KernelRun | HostStep],
         arenas: Arenas,
     ) -> Self: ...
     def run(self, inputs: list[Tensor], outs: list[Tensor] | None) -> list[Tensor]: ...

@@ -13,7 +13,7 @@ from mgbcore._ext.cpu.signals cimport allow_interruption
 
 @cython.final
 cdef class Executable:
-    """Executable(inputs, constants, results, arena_sizes, bound_slots, stages, arenas)
+    """Executable(inputs, constants, results, arena_sizes, bound_slots, segments, arenas)
 
     Slots are numbered: inputs, constants, results, arenas, then those that host steps bind.
     An input is a layout, a result is (layout, device) and an arena is (bytes, device). Each call
@@ -22,10 +22,10 @@ cdef class Executable:
 
     def __cinit__(
         self, list inputs, list constants, list results, list arena_sizes, bound_slots,
-        list stages, Arenas arenas not None,
+        list segments, Arenas arenas not None,
     ):
-        self.inputs, self.constants, self.results, self.stages = inputs, constants, results, stages
-        self.arena_sizes, self.arenas = arena_sizes, arenas
+        self.inputs, self.constants, self.results = inputs, constants, results
+        self.segments, self.arena_sizes, self.arenas = segments, arena_sizes, arenas
         self.slot_count = len(inputs) + len(constants) + len(results) + len(arena_sizes)
         self.slot_count += bound_slots
 
@@ -75,7 +75,7 @@ cdef class Executable:
                 slots[index] = owner.data
             owners += [None] * (self.slot_count - len(owners))
             written = 0 if outs is None else len(self.results)
-            run_stages(self.stages, owners, slots, first_result, first_result + written)
+            run_segments(self.segments, owners, slots, first_result, first_result + written)
         finally:
             allow_interruption(was_allowed)
             PyMem_Free(slots)
@@ -84,23 +84,23 @@ cdef class Executable:
         return owners[first_result:first_result + len(self.results)]
 
 
-cdef int run_stages(
-    list stages, list owners, char** slots, Py_ssize_t low, Py_ssize_t high
+cdef int run_segments(
+    list segments, list owners, char** slots, Py_ssize_t low, Py_ssize_t high
 ) except -1:
     """Signals wait from the first step that uses the slots from `low` to `high`."""
     cdef bint is_writing = False
     cdef Py_ssize_t first
-    for stage in stages:
-        if not isinstance(stage, KernelRun):
+    for segment in segments:
+        if not isinstance(segment, KernelRun):
             if low < high:
-                is_writing |= any([low <= x[0] < high for x in (<HostStep?>stage).operands])
-            (<HostStep?>stage).run(owners, slots)
+                is_writing |= any([low <= x[0] < high for x in (<HostStep?>segment).operands])
+            (<HostStep?>segment).run(owners, slots)
         elif low == high:
-            (<KernelRun>stage).run(slots)
+            (<KernelRun>segment).run(slots)
         else:
-            first = 0 if is_writing else (<KernelRun>stage).first_using(low, high)
-            (<KernelRun>stage).run(slots, first)
-            is_writing |= first < (<KernelRun>stage).count
+            first = 0 if is_writing else (<KernelRun>segment).first_using(low, high)
+            (<KernelRun>segment).run(slots, first)
+            is_writing |= first < (<KernelRun>segment).count
         if not is_writing:
             PyErr_CheckSignals()
     return 0

@@ -3,11 +3,13 @@ from typing import Self, final
 
 from mgbcore._errors import Site
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 
 @final
 class KernelRun:
-    def __new__(cls, steps: list[tuple[Kernel, list[tuple[int, int]], Site, bool]]) -> Self: ...
+    def __new__(
+        cls, steps: list[tuple[PreparedKernel, list[tuple[int, int]], Site, bool]]
+    ) -> Self: ...
 
 @final
 class HostStep:

@@ -1,6 +1,6 @@
-"""The stages of a call: runs of CPU kernels, replayed without the GIL, and steps in Python."""
+"""The segments of a call: runs of CPU kernels, replayed without the GIL, and steps in Python."""
 
-from mgbcore._errors import locate
+from mgbcore._errors import add_site
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -8,7 +8,7 @@ from cpython.mem cimport PyMem_Free
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from mgbcore._ext.core.tensor cimport Tensor, new_tensor
-from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, WORK_WITHOUT_GIL, Kernel, zeroed
+from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, WORK_WITHOUT_GIL, PreparedKernel, zeroed
 from mgbcore._ext.cpu.threads cimport run_parts, team_size
 
 cdef enum:
@@ -30,7 +30,7 @@ cdef class KernelRun:
     """
 
     def __cinit__(self, list steps not None):
-        cdef Kernel kernel
+        cdef PreparedKernel kernel
         cdef Operand* operand
         cdef double work = 0
         self.kernels = [step[0] for step in steps]
@@ -59,7 +59,7 @@ cdef class KernelRun:
         """The first step with an operand in these slots, or else the number of steps."""
         cdef Py_ssize_t index, position
         for index in range(self.count):
-            for position in range((<Kernel>self.steps[index].kernel).operand_count):
+            for position in range((<PreparedKernel>self.steps[index].kernel).operand_count):
                 if low <= self.steps[index].operands[position].slot < high:
                     return index
         return self.count
@@ -81,8 +81,8 @@ cdef class KernelRun:
             return -1
         if status != DONE:
             bind(&self.steps[reached], slots, operands)
-            error = (<Kernel>self.kernels[reached]).error(status, operands)
-            locate(error, self.sites[reached])
+            error = (<PreparedKernel>self.kernels[reached]).error(status, operands)
+            add_site(error, self.sites[reached])
             raise error
         return 0
 
@@ -110,7 +110,7 @@ cdef class HostStep:
         try:
             returned = self.function(*tensors)
         except (ValueError, IndexError, AssertionError) as error:
-            locate(error, self.site)
+            add_site(error, self.site)
             raise
         if self.binds is not None:
             owner = owners[self.binds] = returned
@@ -123,13 +123,14 @@ cdef int replay(
     """Goes on from step `reached` to the end, a failure, or the time to look for signals."""
     cdef Together together
     cdef Py_ssize_t first = reached[0], index
-    cdef double work = 0
+    cdef double work = 0, own
     together.slots = slots
     while first < count and work < WORK_BETWEEN_SIGNALS:
-        work += (<Kernel>steps[first].kernel).work
+        own = (<PreparedKernel>steps[first].kernel).work
+        work += own
         together.steps = &steps[first]
         if steps[first].is_beside_next:
-            run_parts(run_steps, &together, 2, team_size((<Kernel>steps[first].kernel).work))
+            run_parts(run_steps, &together, 2, team_size(own))
         else:
             run_steps(&together, 0, 1)
         for index in range(1 + steps[first].is_beside_next):
@@ -147,11 +148,11 @@ cdef int run_steps(void* context, Py_ssize_t first, Py_ssize_t last) noexcept no
     cdef Py_ssize_t index
     for index in range(first, last):
         bind(&together.steps[index], together.slots, operands)
-        together.statuses[index] = (<Kernel>together.steps[index].kernel).run(operands)
+        together.statuses[index] = (<PreparedKernel>together.steps[index].kernel).run(operands)
     return DONE
 
 
 cdef inline void bind(const Step* step, char** slots, char** operands) noexcept nogil:
     cdef int position
-    for position in range((<Kernel>step.kernel).operand_count):
+    for position in range((<PreparedKernel>step.kernel).operand_count):
         operands[position] = slots[step.operands[position].slot] + step.operands[position].offset

@@ -1,12 +1,12 @@
 from collections.abc import Sequence
 from typing import Any, final
 
-from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 
 MAX_BAND_LEVELS: int
 
 @final
-class BandsKernel(Kernel):
+class BandsKernel(PreparedKernel):
     def __init__(
         self,
         operand_count: int,

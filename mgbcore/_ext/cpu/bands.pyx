@@ -1,12 +1,12 @@
 """Runs several kernels over one band of their loops at a time, while its data are in the cache."""
 
-from mgbcore._errors import locate
+from mgbcore._errors import add_site
 
 cimport cython
 from cpython.mem cimport PyMem_Free
 from cpython.ref cimport PyObject
 
-from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, OUT_OF_MEMORY, Kernel, zeroed
+from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, OUT_OF_MEMORY, PreparedKernel, zeroed
 from mgbcore._ext.cpu.signals cimport is_interrupted
 from mgbcore._ext.cpu.threads cimport (
     Turns, end_turn, run_parts, take_turn, team_size, thread_workspace, wait_for_turn,
@@ -37,7 +37,7 @@ cdef struct Run:
 
 
 @cython.final
-cdef class BandsKernel(Kernel):
+cdef class BandsKernel(PreparedKernel):
     """BandsKernel(operand count, bands along each level, members, workspace bytes, order)
 
     A member is (kernel, kernel for the last band of the innermost level, operands, site, rows a
@@ -57,7 +57,7 @@ cdef class BandsKernel(Kernel):
 
     def __init__(self, operand_count, counts, list members, workspace_bytes, str order):
         cdef Operand* operand
-        cdef Kernel full, last
+        cdef PreparedKernel full, last
         cdef int index, level
         if len(counts) > MAX_LEVELS:
             raise ValueError(f"bands have at most {MAX_LEVELS} levels, got {counts}")
@@ -104,7 +104,7 @@ cdef class BandsKernel(Kernel):
         cdef Py_ssize_t row
         while status == DONE and first < last:
             kernel = self.bind(outer, workspace, band, first, operands, &row)
-            status = (<Kernel>kernel).run_from(operands, row)
+            status = (<PreparedKernel>kernel).run_from(operands, row)
             first += 1
         return status
 
@@ -117,7 +117,7 @@ cdef class BandsKernel(Kernel):
         cdef Py_ssize_t innermost = self.counts[self.levels - 1]
         cdef PyObject* kernel = member.kernels[band % innermost == innermost - 1]
         cdef const Operand* operand
-        cdef int position, level, count = (<Kernel>kernel).operand_count
+        cdef int position, level, count = (<PreparedKernel>kernel).operand_count
         for position in range(count):
             operand = &member.operands[position]
             operands[position] = workspace if operand.outer == WORKSPACE else outer[operand.outer]
@@ -137,17 +137,17 @@ cdef class BandsKernel(Kernel):
         cdef char* workspace = thread_workspace(self.workspace_bytes)
         cdef char* operands[MAX_OPERANDS]
         cdef Py_ssize_t band, row
-        cdef Kernel kernel
+        cdef PreparedKernel kernel
         cdef int index
         for band in range(self.bands if workspace else 0):
             for index in range(self.member_count):
-                kernel = <Kernel>self.bind(outer, workspace, band, index, operands, &row)
+                kernel = <PreparedKernel>self.bind(outer, workspace, band, index, operands, &row)
                 status = kernel.run_from(operands, row)
                 if status != DONE:
                     error = kernel.error(status, operands)
-                    locate(error, self.kept[index][3])
+                    add_site(error, self.kept[index][3])
                     return error
-        return Kernel.error(self, status, outer)
+        return PreparedKernel.error(self, status, outer)
 
 
 cdef inline bint must_stop(Run* run) noexcept nogil:

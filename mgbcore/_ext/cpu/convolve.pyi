@@ -1,10 +1,10 @@
 from typing import final
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 
 @final
-class ConvolveKernel(Kernel):
+class ConvolveKernel(PreparedKernel):
     def __init__(
         self,
         target: TensorLayout,

@@ -9,7 +9,7 @@ from mgbcore._ext.cpu.image_simd cimport (
     ALONG_GROUPS, ALONG_OUTPUTS, ALONG_PIXELS, ALONG_ROWS, PRODUCT_ROWS, SHIFTED_ROWS, TILE_DEPTH,
     TILE_LANES, TILE_ROWS, Convolution, Convolver, Tile, Window, images_of, window_routines,
 )
-from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, Kernel
+from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, PreparedKernel
 from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
 
 cdef enum:
@@ -24,7 +24,7 @@ cdef struct Run:
 
 
 @cython.final
-cdef class ConvolveKernel(Kernel):
+cdef class ConvolveKernel(PreparedKernel):
     """ConvolveKernel(target, image, weight, down, across)
 
     The layouts have the axes (batch or output, group, channel, row, column). A window is

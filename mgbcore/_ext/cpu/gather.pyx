@@ -16,7 +16,7 @@ from libc.string cimport memcpy, memset
 from mgbcore._ext.core.layout cimport TensorLayout, out_of_bounds
 from mgbcore._ext.core.tensor cimport new_tensor
 from mgbcore._ext.cpu.footprint cimport Footprint, large_operands
-from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, SHARED_BYTES, Kernel, zeroed
+from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, SHARED_BYTES, PreparedKernel, zeroed
 from mgbcore._ext.cpu.move cimport Box, Move, prepare_move, run_move
 from mgbcore._ext.cpu.rows cimport FAR, MAX_DISTANCE, NEAR, WINDOW, RowMover
 from mgbcore._ext.cpu.simd cimport (
@@ -64,12 +64,12 @@ cdef struct Run:
 
 
 @cython.final
-cdef class IndexedKernel(Kernel):
-    """IndexedKernel(layouts, lookups, mover, is_atomic)
+cdef class IndexedKernel(PreparedKernel):
+    """IndexedKernel(layouts, lookups, mover, checks_first)
 
     The layouts are over the points: the target's, the source's, then each index's. A lookup is
     (axis, length, stride) in the table. With no mover the indices are only checked. A scatter
-    that `is_atomic` writes nothing if an index is bad.
+    that `checks_first` writes nothing if an index is bad.
     """
 
     cdef Tiling tiling
@@ -78,15 +78,15 @@ cdef class IndexedKernel(Kernel):
     cdef Lookup* lookups
     cdef int lookup_count, table, dense
     cdef const Routines* level
-    cdef bint scatters, is_atomic
+    cdef bint scatters, checks_first
     cdef intptr_t volumes[2]
     cdef intptr_t window_start, window_bytes  # what a tile reads all over, from its base
     cdef intptr_t list_length, most_owners
     cdef size_t scratch_bytes
     cdef list indices
 
-    def __init__(self, list layouts not None, list lookups not None, RowMover mover, is_atomic):
-        self.level, self.is_atomic = routines(), is_atomic
+    def __init__(self, list layouts not None, list lookups not None, RowMover mover, checks_first):
+        self.level, self.checks_first = routines(), checks_first
         self.tiling, self.mover = Tiling(layouts, in_order=True), mover
         self.operand_count, self.lookup_count = len(layouts), len(lookups)
         self.indices = list(zip(layouts[FIRST_INDEX:], lookups, strict=True))
@@ -172,7 +172,7 @@ cdef class IndexedKernel(Kernel):
         cdef int threads = team_size(self.work), status
         if not self.scatters or self.tiling.tiles == 1:
             return run_parts(run_chunk, &run, self.tiling.tiles, threads)
-        if self.is_atomic:
+        if self.checks_first:
             run.moves, checkers = False, team_size(4.0 * self.tiling.tiles * self.volumes[0])
             status = run_parts(run_chunk, &run, self.tiling.tiles, checkers)
             if status != DONE:
@@ -203,7 +203,7 @@ cdef class IndexedKernel(Kernel):
         self.tiling.list_offsets(self.table, lists + FIXED * self.list_length)
         if run.owners > 1:
             self.tiling.list_offsets(self.dense, lists + ALL_PLACES * self.list_length)
-        cdef bint is_valid = self.locate(first, run.operands, &cursors[first % 3])
+        cdef bint is_valid = self.find_rows(first, run.operands, &cursors[first % 3])
         for tile in range(first, last):
             cursor, following = &cursors[tile % 3], &cursors[(tile + 1) % 3]
             batch.upcoming, batch.upcoming_bytes, batch.ahead = NULL, 0, NULL
@@ -215,7 +215,7 @@ cdef class IndexedKernel(Kernel):
             if not is_valid:
                 break
             if tile + 1 < last:
-                is_valid = self.locate(tile + 1, run.operands, following)
+                is_valid = self.find_rows(tile + 1, run.operands, following)
                 if is_valid and self.window_bytes and following.base != cursor.base:
                     batch.upcoming = following.base + self.window_start
                     batch.upcoming_bytes = self.window_bytes
@@ -234,11 +234,11 @@ cdef class IndexedKernel(Kernel):
             self.mover.finish()
         return DONE if is_valid else BAD_INDEX
 
-    cdef inline bint locate(self, intptr_t tile, char** operands, Cursor* cursor) noexcept nogil:
+    cdef inline bint find_rows(self, intptr_t tile, char** operands, Cursor* cursor) noexcept nogil:
         cdef const Lookup* lookup
         cdef intptr_t offset = 0
         cdef int index
-        cursor.variant = self.tiling.locate(tile, operands, cursor.corners)
+        cursor.variant = self.tiling.find_tile(tile, operands, cursor.corners)
         for index in range(self.lookup_count):
             lookup = &self.lookups[index]
             if lookup.uniform and not lookup.loop(
@@ -298,7 +298,7 @@ cdef class IndexedKernel(Kernel):
 
     cdef object error(self, int status, char** operands):
         if status == OUT_OF_MEMORY:
-            return Kernel.error(self, status, operands)
+            return PreparedKernel.error(self, status, operands)
         return bad_index_error(self.indices, operands + FIRST_INDEX)
 
 

@@ -2,10 +2,10 @@ from collections.abc import Sequence
 from typing import final
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 
 @final
-class WeightedRowsKernel(Kernel):
+class GatherSumKernel(PreparedKernel):
     def __init__(
         self,
         row: TensorLayout,

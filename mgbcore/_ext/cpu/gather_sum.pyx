@@ -7,9 +7,9 @@ from libc.string cimport memset
 
 from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.cpu.gather cimport bad_index_error
-from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, Kernel
+from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, PreparedKernel
 from mgbcore._ext.cpu.rows cimport MAX_DISTANCE
-from mgbcore._ext.cpu.simd cimport LINE, LookupLoop, Routines, WeightedLoop, WeightedRows, routines
+from mgbcore._ext.cpu.simd cimport LINE, LookupLoop, Routines, GatherSumLoop, WeightedRows, routines
 from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
 
 cdef enum:
@@ -41,15 +41,15 @@ cdef struct Run:
 
 
 @cython.final
-cdef class WeightedRowsKernel(Kernel):
-    """WeightedRowsKernel(row, indices, lookups, is_weighted, group)
+cdef class GatherSumKernel(PreparedKernel):
+    """GatherSumKernel(row, indices, lookups, is_weighted, group)
 
     Rows, indices and weights are dense. The first index chooses rows of the table. A second one
     chooses rows of the target; without it, each `group` of points is summed into the next row.
     """
 
     cdef const Routines* level
-    cdef WeightedLoop loop
+    cdef GatherSumLoop loop
     cdef Lookup lookups[2]
     cdef intptr_t points, group, tile_points, row_length, row_bytes, item
     cdef bint is_weighted, scatters
@@ -61,7 +61,7 @@ cdef class WeightedRowsKernel(Kernel):
         cdef TensorLayout layout
         cdef int index
         self.level, self.indices = routines(), list(zip(indices, lookups, strict=True))
-        self.loop, self.is_weighted = self.level.add_weighted[row.code], is_weighted
+        self.loop, self.is_weighted = self.level.gather_sum[row.code], is_weighted
         if self.loop == NULL or row.size * row.itemsize < 32:
             raise ValueError(f"no routine adds rows of {row}")
         if not (1 <= len(indices) <= 2 and 1 <= group <= TILE_POINTS):
@@ -138,14 +138,14 @@ cdef class WeightedRowsKernel(Kernel):
 
     cdef object error(self, int status, char** operands):
         if status == OUT_OF_MEMORY:
-            return Kernel.error(self, status, operands)
+            return PreparedKernel.error(self, status, operands)
         return bad_index_error(self.indices, operands + FIRST_INDEX)
 
 
 cdef int run_chunk(void* run, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    return (<WeightedRowsKernel>(<Run*>run).kernel).run_tiles(<Run*>run, first, last, 0)
+    return (<GatherSumKernel>(<Run*>run).kernel).run_tiles(<Run*>run, first, last, 0)
 
 
 cdef int run_owner(void* run, Py_ssize_t owner, Py_ssize_t _) noexcept nogil:
-    cdef intptr_t tiles = (<WeightedRowsKernel>(<Run*>run).kernel).tiles()
-    return (<WeightedRowsKernel>(<Run*>run).kernel).run_tiles(<Run*>run, 0, tiles, owner)
+    cdef intptr_t tiles = (<GatherSumKernel>(<Run*>run).kernel).tiles()
+    return (<GatherSumKernel>(<Run*>run).kernel).run_tiles(<Run*>run, 0, tiles, owner)

@@ -13,7 +13,7 @@ cdef enum:
     WORK_WITHOUT_GIL = 128 << 10
 
 
-cdef class Kernel:
+cdef class PreparedKernel:
     cdef readonly int operand_count
     cdef double work  # in bytes copied
 

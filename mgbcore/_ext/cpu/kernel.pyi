@@ -1,6 +1,6 @@
 from typing_extensions import disjoint_base
 
 @disjoint_base
-class Kernel:
+class PreparedKernel:
     @property
     def operand_count(self) -> int: ...

@@ -3,7 +3,7 @@
 from cpython.mem cimport PyMem_Calloc
 
 
-cdef class Kernel:
+cdef class PreparedKernel:
     """Prepared once from layouts, then run on the pointers that it is handed, the target first.
 
     A run allocates nothing and leaves the kernel unchanged, so many threads may share one.

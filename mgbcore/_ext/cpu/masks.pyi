@@ -1,11 +1,11 @@
 from typing import final
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.rows import RowMover
 
 @final
-class CompactKernel(Kernel):
+class CompactKernel(PreparedKernel):
     def __init__(
         self,
         table: TensorLayout,

@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t, intptr_t
 from libc.string cimport memset
 
 from mgbcore._ext.core.layout cimport TensorLayout
-from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, Kernel
+from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, PreparedKernel
 from mgbcore._ext.cpu.move cimport Box, Move, MoveAxis, offsets_at, prepare_move, run_move
 from mgbcore._ext.cpu.rows cimport FAR, MAX_DISTANCE, NEAR, RowMover
 from mgbcore._ext.cpu.simd cimport LANE, LINE, Batch, Keeper, Lookahead, Routines, routines
@@ -36,7 +36,7 @@ cdef struct Run:
 
 
 @cython.final
-cdef class CompactKernel(Kernel):
+cdef class CompactKernel(PreparedKernel):
     """CompactKernel(table, mask, kept, table_rest, dense_rest, mover)
 
     `table` and `mask` are layouts over the mask's axes, and `kept` is the 1-D layout of the dense
@@ -130,7 +130,7 @@ cdef class CompactKernel(Kernel):
         cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
         cdef char* operands[2]
         operands[TABLE], operands[MASK] = run.table, run.mask
-        cdef int variant = self.tiling.locate(tile, operands, corners)
+        cdef int variant = self.tiling.find_tile(tile, operands, corners)
         if not self.mask_is_dense:
             run_move(&self.loads[variant], scratch, corners[MASK], &nothing)
             corners[MASK] = scratch
@@ -201,7 +201,7 @@ cdef class CompactKernel(Kernel):
 
     cdef object error(self, int status, char** operands):
         if status == OUT_OF_MEMORY:
-            return Kernel.error(self, status, operands)
+            return PreparedKernel.error(self, status, operands)
         return ValueError(f"indexing: a mask must have one true entry for each of the "
                           f"{self.count} values along its axes")
 

@@ -8,7 +8,7 @@ from libc.limits cimport INT_MAX
 from libc.string cimport memcpy
 
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout
-from mgbcore._ext.cpu.kernel cimport DONE, Kernel
+from mgbcore._ext.cpu.kernel cimport DONE, PreparedKernel
 
 ctypedef void (*Gemm)(
     char*, char*, int*, int*, int*, void*, void*, int*, void*, int*, void*, void*, int*
@@ -50,7 +50,7 @@ cdef bint takes_int() except -1:
 
 
 @cython.final
-cdef class MatmulKernel(Kernel):
+cdef class MatmulKernel(PreparedKernel):
     """MatmulKernel(target, left, right): layouts that suit BLAS, with the same batch axes."""
 
     cdef Gemm gemm

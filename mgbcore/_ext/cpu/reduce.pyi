@@ -4,10 +4,10 @@ from typing import Any, final
 import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 
 @final
-class ReduceKernel(Kernel):
+class ReduceKernel(PreparedKernel):
     def __init__(
         self,
         target: TensorLayout,

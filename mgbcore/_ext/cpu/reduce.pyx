@@ -15,7 +15,7 @@ from mgbcore._ext.core.dtypes cimport dtype_code
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout
 from mgbcore._ext.cpu.evaluator cimport MAX_REGISTERS, Evaluator, item_sizes
 from mgbcore._ext.cpu.footprint cimport Footprint, large_operands
-from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, Kernel, zeroed
+from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, PreparedKernel, zeroed
 from mgbcore._ext.cpu.loops cimport combination_code
 from mgbcore._ext.cpu.move cimport Box, Move, MoveAxis, prepare_move, run_move
 from mgbcore._ext.cpu.simd cimport (
@@ -48,7 +48,7 @@ cdef struct Run:
 
 
 @cython.final
-cdef class ReduceKernel(Kernel):
+cdef class ReduceKernel(PreparedKernel):
     """ReduceKernel(target, sources, instructions, ufunc, dtype of the values, finds_position)
 
     All layouts have one shape, and the target's strides are 0 along the reduced axes. With no
@@ -132,12 +132,12 @@ cdef class ReduceKernel(Kernel):
         for tile in range(first, last):
             visit.previous_corners, visit.previous_variant = visit.corners, visit.variant
             visit.corners = corners[tile % 2]
-            visit.variant = self.tiling.locate(
+            visit.variant = self.tiling.find_tile(
                 cell * self.repeats + tile, run.operands, visit.corners
             )
             variant = &self.variants[visit.variant]
             if self.footprint is not None:
-                self.tiling.locate(cell * self.repeats + tile + 1, run.operands, upcoming)
+                self.tiling.find_tile(cell * self.repeats + tile + 1, run.operands, upcoming)
                 visit.ahead = self.footprint.lookahead(upcoming)
             self.evaluator.load(&visit, registers)
             status = self.evaluator.run(&visit, registers, self.evaluator.count, variant.volume)
@@ -199,7 +199,7 @@ cdef class ReduceKernel(Kernel):
     cdef void join_segments(self, const Run* run, intptr_t cell, char* scratch) noexcept nogil:
         cdef char* corners[MAX_OPERANDS]
         cdef const Variant* variant = &self.variants[
-            self.tiling.locate(cell * self.repeats, run.operands, corners)
+            self.tiling.find_tile(cell * self.repeats, run.operands, corners)
         ]
         cdef Fold segments = Fold(1, self.segments, variant.cell_volume)
         cdef char* values = self.partial(run, cell, 0)
@@ -217,7 +217,7 @@ cdef class ReduceKernel(Kernel):
 
     cdef object error(self, int status, char** operands):
         if status == OUT_OF_MEMORY:
-            return Kernel.error(self, status, operands)
+            return PreparedKernel.error(self, status, operands)
         return self.evaluator.error(status)
 
 

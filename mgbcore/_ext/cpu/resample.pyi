@@ -3,10 +3,10 @@ from typing import Any, final
 from typing_extensions import disjoint_base
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 
 @disjoint_base
-class RowKernel(Kernel):
+class RowKernel(PreparedKernel):
     def __init__(self, target: TensorLayout, image: TensorLayout, nbytes: int) -> None: ...
 
 @final

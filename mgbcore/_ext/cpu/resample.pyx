@@ -12,7 +12,7 @@ from mgbcore._ext.cpu.image_simd cimport (
     CHUNK, MAP, MOST_LOADS, PERSPECTIVE, SLACK, Images, Picks, Resampler, Resampling, Sampler,
     Sampling, Taps, images_of, window_routines,
 )
-from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, Kernel
+from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, PreparedKernel
 from mgbcore._ext.cpu.simd cimport Fence, routines
 from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
 
@@ -29,7 +29,7 @@ cdef struct Run:
     Py_ssize_t first_row
 
 
-cdef class RowKernel(Kernel):
+cdef class RowKernel(PreparedKernel):
     """Deals out the rows of `planes` planes of each image. The target is part of `nbytes`."""
 
     cdef Images target, image

@@ -1,10 +1,10 @@
 from typing import final
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 
 @final
-class BoxesKernel(Kernel):
+class BoxesKernel(PreparedKernel):
     def __init__(
         self, bins: TensorLayout, images: TensorLayout, bounds: list[TensorLayout], action: int
     ) -> None: ...

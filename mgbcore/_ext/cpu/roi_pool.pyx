@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, intptr_t
 
 from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.cpu.image_simd cimport Axes, Images, images_of
-from mgbcore._ext.cpu.kernel cimport DONE, Kernel
+from mgbcore._ext.cpu.kernel cimport DONE, PreparedKernel
 from mgbcore._ext.cpu.threads cimport run_parts, team_size
 
 cdef enum:
@@ -22,7 +22,7 @@ cdef struct Run:
 
 
 @cython.final
-cdef class BoxesKernel(Kernel):
+cdef class BoxesKernel(PreparedKernel):
     """BoxesKernel(bins, images, bounds, action). The bounds are layouts of the bins' shape."""
 
     cdef Images bins, images

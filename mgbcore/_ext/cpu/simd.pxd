@@ -83,7 +83,7 @@ cdef extern from "cpu/simd/routines.h" nogil:
         const intptr_t* points
         intptr_t count, length, distance, prefetched, group
 
-    ctypedef void (*WeightedLoop "mgb_weighted_loop")(const WeightedRows*) noexcept
+    ctypedef void (*GatherSumLoop "mgb_gather_sum_loop")(const WeightedRows*) noexcept
 
     ctypedef struct Fold "mgb_fold":
         intptr_t outer, count, inner
@@ -111,7 +111,7 @@ cdef extern from "cpu/simd/routines.h" nogil:
         void (*mark_owned)(
             char*, const char*, const intptr_t*, intptr_t, intptr_t, intptr_t
         ) noexcept nogil
-        WeightedLoop add_weighted[MGB_DTYPES]
+        GatherSumLoop gather_sum[MGB_DTYPES]
         RowLoop load_rows, stream_rows, store_rows, add_doubles_to_floats
         RowLoop update_rows[COMBINATIONS][MGB_DTYPES]
         Folder fold[COMBINATIONS][MGB_DTYPES]

@@ -1,5 +1,5 @@
 from mgbcore._ext.cpu.footprint cimport Footprint
-from mgbcore._ext.cpu.kernel cimport Kernel
+from mgbcore._ext.cpu.kernel cimport PreparedKernel
 from mgbcore._ext.cpu.simd cimport Lookahead
 from mgbcore._ext.cpu.tiling cimport Tiling
 
@@ -17,7 +17,7 @@ cdef struct Visit:
     Lookahead ahead
 
 
-cdef class TiledKernel(Kernel):
+cdef class TiledKernel(PreparedKernel):
     cdef Tiling tiling
     cdef Footprint footprint
     cdef bint streams, reads_far, looks_past_run

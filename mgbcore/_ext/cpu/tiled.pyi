@@ -1,7 +1,7 @@
 from typing_extensions import disjoint_base
 
-from mgbcore._ext.cpu.kernel import Kernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 
 @disjoint_base
-class TiledKernel(Kernel):
+class TiledKernel(PreparedKernel):
     def prefetch_at(self, distances: dict[int, int]) -> None: ...

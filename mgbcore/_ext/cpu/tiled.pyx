@@ -5,7 +5,7 @@ from cpython.ref cimport PyObject
 from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.cpu.footprint cimport large_operands
 from mgbcore._ext.cpu.kernel cimport (
-    DONE, INTERRUPTED, OUT_OF_MEMORY, SHARED_BYTES, STREAMED_BYTES, Kernel,
+    DONE, INTERRUPTED, OUT_OF_MEMORY, SHARED_BYTES, STREAMED_BYTES, PreparedKernel,
 )
 from mgbcore._ext.cpu.signals cimport is_interrupted
 from mgbcore._ext.cpu.simd cimport Fence, baseline_routines, routines
@@ -24,7 +24,7 @@ cdef struct Run:
     Py_ssize_t start  # the first tile of the slice
 
 
-cdef class TiledKernel(Kernel):
+cdef class TiledKernel(PreparedKernel):
     def __init__(self, TensorLayout target not None, list sources not None, Py_ssize_t nbytes):
         """Sources are broadcast to the target, which is not empty and is part of `nbytes`."""
         cdef TensorLayout source
@@ -75,7 +75,7 @@ cdef class TiledKernel(Kernel):
         cdef char* corners[3][MAX_OPERANDS]  # of the last tile, this one and the next, in turns
         cdef Visit visit
         cdef Py_ssize_t tile
-        cdef int next_variant = self.tiling.locate(first, operands, corners[first % 3])
+        cdef int next_variant = self.tiling.find_tile(first, operands, corners[first % 3])
         cdef int status = DONE
         visit.streams, visit.variant = streams, -1
         visit.scratch = thread_scratch(self.scratch_bytes)
@@ -86,7 +86,7 @@ cdef class TiledKernel(Kernel):
             visit.corners, visit.variant = corners[tile % 3], next_variant
             visit.ahead = Lookahead(NULL, NULL, NULL, 0, 0)
             if tile + 1 < last:
-                next_variant = self.tiling.locate(tile + 1, operands, corners[(tile + 1) % 3])
+                next_variant = self.tiling.find_tile(tile + 1, operands, corners[(tile + 1) % 3])
             if self.looks_past_run:
                 visit.ahead = self.footprint.lookahead(visit.corners)
             elif self.footprint is not None and tile + 1 < last:
@@ -104,7 +104,7 @@ cdef int run_slice(
 ) noexcept nogil:
     cdef Run run = Run(<PyObject*>kernel, operands, kernel.streams, start)
     cdef int operand
-    # An update in place has just brought the target's lines into the cache.
+    # An update in place has just copy_to_device the target's lines into the cache.
     for operand in range(1, kernel.operand_count):
         run.streams &= operands[operand] != operands[TARGET]
     return run_parts(run_chunk, &run, tiles, team_size(kernel.work))

@@ -43,4 +43,4 @@ cdef class Tiling:
     cdef bint is_dense(self, int operand, int variant) noexcept
     cdef bint is_uniform(self, int operand, int first_axis=*) noexcept
     cdef Box box(self, int target, int source, int variant) noexcept
-    cdef int locate(self, Py_ssize_t tile, char** operands, char** corners) noexcept nogil
+    cdef int find_tile(self, Py_ssize_t tile, char** operands, char** corners) noexcept nogil

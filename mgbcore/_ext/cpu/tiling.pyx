@@ -171,7 +171,7 @@ cdef class Tiling:
                 box.ndim += 1
         return box
 
-    cdef int locate(self, Py_ssize_t tile, char** operands, char** corners) noexcept nogil:
+    cdef int find_tile(self, Py_ssize_t tile, char** operands, char** corners) noexcept nogil:
         """Points `corners` at the tile's first item in each operand. Returns its variant."""
         cdef const Axis* axis
         cdef Py_ssize_t rounds, first

@@ -10,21 +10,20 @@ from mgbcore._ext.call.steps import KernelRun
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.cpu.bands import BandsKernel
 from mgbcore._ext.cpu.copy import CopyKernel
-from mgbcore._ext.cpu.kernel import Kernel as PreparedKernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.map import MapKernel
 from mgbcore._ext.cpu.reduce import ReduceKernel
 from mgbcore._ext.cpu.tiled import TiledKernel
 from mgbcore.backends.cpu.indexing import (
-    prepare_add_rows,
     prepare_check,
     prepare_coordinates,
+    prepare_gather_sum,
     prepare_indexed,
     prepare_masked,
 )
 from mgbcore.backends.cpu.instructions import assemble
 from mgbcore.backends.cpu.products import prepare_product
 from mgbcore.kernels.descriptions import (
-    AddRows,
     Bands,
     Boxes,
     CheckIndices,
@@ -33,6 +32,7 @@ from mgbcore.kernels.descriptions import (
     Coordinates,
     Evaluating,
     Gather,
+    GatherSum,
     Kernel,
     Map,
     MaskedScatter,
@@ -47,14 +47,14 @@ from mgbcore.kernels.descriptions import (
 from mgbcore.kernels.expression import Apply, Primitive, Region
 
 # A buffer's number -> (the slot that holds its memory in a call, its byte offset there)
-Locate = Callable[[int], tuple[int, int]]
+SlotOf = Callable[[int], tuple[int, int]]
 
 
-def prepare_run(steps: Iterable[tuple[Kernel, Site]], locate: Locate) -> KernelRun:
+def prepare_run(steps: Iterable[tuple[Kernel, Site]], slot_of: SlotOf) -> KernelRun:
     return KernelRun([
         (
             _prepare(kernel),
-            [place(x, locate) for x in (kernel.target, *kernel.sources)],
+            [address_of(x, slot_of) for x in (kernel.target, *kernel.sources)],
             site,
             type(kernel) is Scatter and kernel.is_beside_next,
         )
@@ -79,8 +79,8 @@ def _prepare(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
             return _prepare_reduce(kernel)
         case Gather() | Scatter():
             return prepare_indexed(kernel, nbytes)
-        case AddRows():
-            return prepare_add_rows(kernel)
+        case GatherSum():
+            return prepare_gather_sum(kernel)
         case CheckIndices():
             return prepare_check(kernel)
         case Compact() | MaskedScatter():
@@ -167,6 +167,6 @@ def _cropped(kernel: Kernel, axes: tuple[int, ...], extents: list[int]) -> Kerne
     return replace(kernel, target=parts[0], sources=tuple(parts[1:]))
 
 
-def place(region: Region, locate: Locate) -> tuple[int, int]:
-    slot, start = locate(region.buffer)
+def address_of(region: Region, slot_of: SlotOf) -> tuple[int, int]:
+    slot, start = slot_of(region.buffer)
     return slot, start + region.offset * region.dtype.itemsize

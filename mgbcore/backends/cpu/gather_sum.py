@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore.kernels.descriptions import AddRows, Gather, Kernel, Map, Reduce, Scatter
+from mgbcore.kernels.descriptions import Gather, GatherSum, Kernel, Map, Reduce, Scatter
 from mgbcore.kernels.device import CPU
 from mgbcore.kernels.expression import Apply, Expression, Region
 from mgbcore.schedule.schedule import Schedule, Step
@@ -19,7 +19,7 @@ _LARGEST_GROUP = 128
 _SHORTEST_ROW_BYTES = 32
 
 
-def fuse_weighted_rows(schedule: Schedule) -> None:
+def fuse_gather_sums(schedule: Schedule) -> None:
     steps = schedule.steps
     if not any(type(step.kernel) is Gather for step in steps):
         return
@@ -42,7 +42,7 @@ def fuse_weighted_rows(schedule: Schedule) -> None:
     schedule.steps = [step for step in steps if step.kernel.target.buffer not in absorbed]
 
 
-def _match(last: Kernel, lone: dict[Region, Step]) -> tuple[AddRows, list[Step]] | None:
+def _match(last: Kernel, lone: dict[Region, Step]) -> tuple[GatherSum, list[Step]] | None:
     if not isinstance(last, Reduce | Scatter) or last.ufunc is not np.add:
         return None
     loop, producers = last.target.layout, []
@@ -59,12 +59,12 @@ def _match(last: Kernel, lone: dict[Region, Step]) -> tuple[AddRows, list[Step]]
     for position, region in enumerate(read):
         step = lone.get(region)
         if step is not None and type(step.kernel) is Gather:
-            kernel = _add_rows(step.kernel, read[:position] + read[position + 1 :], last)
+            kernel = _gather_sum(step.kernel, read[:position] + read[position + 1 :], last)
             return None if kernel is None else (kernel, [step, *producers])
     return None
 
 
-def _add_rows(gather: Gather, weights: list[Region], last: Reduce | Scatter) -> AddRows | None:
+def _gather_sum(gather: Gather, weights: list[Region], last: Reduce | Scatter) -> GatherSum | None:
     """Only where the loop is dense points by dense rows."""
     loop, (table, *indices) = gather.target.layout, gather.sources
     lookups = gather.lookups
@@ -92,7 +92,7 @@ def _add_rows(gather: Gather, weights: list[Region], last: Reduce | Scatter) -> 
         group *= is_grouped and _is_dense_along(last.target, loop, kept)
     if not 1 <= group <= _LARGEST_GROUP:
         return None
-    return AddRows(last.target, (table, *indices, *weights), lookups, row, group)
+    return GatherSum(last.target, (table, *indices, *weights), lookups, row, group)
 
 
 def _is_dense_along(region: Region, loop: TensorLayout, axes: range | list[int]) -> bool:

@@ -6,16 +6,16 @@ import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.cpu.gather import IndexedKernel
-from mgbcore._ext.cpu.gather_sum import WeightedRowsKernel
+from mgbcore._ext.cpu.gather_sum import GatherSumKernel
 from mgbcore._ext.cpu.masks import CompactKernel
 from mgbcore._ext.cpu.rows import RowMover, RowReader, RowWriter
 from mgbcore.backends.cpu.instructions import cast_loops, ufunc_loop
 from mgbcore.kernels.descriptions import (
-    AddRows,
     CheckIndices,
     Compact,
     Coordinates,
     Gather,
+    GatherSum,
     MaskedScatter,
     Scatter,
 )
@@ -32,13 +32,15 @@ def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> IndexedKernel:
     split = _start_of_row(target, source, most=len(shape) - max(moving, default=-1) - 1)
     layouts = [_axes(layout, range(split)) for layout in (target, source, *indices)]
     mover = _mover(kernel, nbytes, _row(target, split), _row(source, split))
-    return IndexedKernel(layouts, lookups, mover, isinstance(kernel, Scatter) and kernel.is_atomic)
+    return IndexedKernel(
+        layouts, lookups, mover, isinstance(kernel, Scatter) and kernel.checks_first
+    )
 
 
-def prepare_add_rows(kernel: AddRows) -> WeightedRowsKernel:
+def prepare_gather_sum(kernel: GatherSum) -> GatherSumKernel:
     indices = [index.layout for index in kernel.sources[1 : 1 + len(kernel.lookups)]]
     is_weighted = len(kernel.sources) > 1 + len(indices)
-    return WeightedRowsKernel(kernel.row, indices, list(kernel.lookups), is_weighted, kernel.group)
+    return GatherSumKernel(kernel.row, indices, list(kernel.lookups), is_weighted, kernel.group)
 
 
 def prepare_check(kernel: CheckIndices) -> IndexedKernel:

@@ -5,7 +5,7 @@ of the kernels that follow. So it gets what is too small for it to share out, or
 """
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore._ext.cpu.kernel import Kernel as PreparedKernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.matmul import MatmulKernel, suits_blas
 from mgbcore.kernels.descriptions import Kernel, MatrixProduct, Window
 

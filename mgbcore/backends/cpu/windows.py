@@ -1,7 +1,7 @@
 """Prepares the CPU's kernels for images."""
 
 from mgbcore._ext.cpu.convolve import ConvolveKernel
-from mgbcore._ext.cpu.kernel import Kernel as PreparedKernel
+from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.resample import ResampleKernel, SampleKernel
 from mgbcore._ext.cpu.roi_pool import BoxesKernel
 from mgbcore.kernels.descriptions import BORDERS, Boxes, Convolve, Resample, Sample

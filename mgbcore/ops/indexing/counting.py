@@ -84,7 +84,7 @@ def bincount(x: ArrayLike, /, weights: ArrayLike | None = None, minlength: int =
     x = converted(x, np.uint8) if x.dtype.kind == "b" else x
     length = as_length(_bins_needed(x, minlength), "a count")
     dtype = np.dtype(np.int64 if weights is None else np.float64)
-    bins = EmptyBins.of(length, [dtype, _ADD_TO_BINS.place(x.device, values.device)])
+    bins = EmptyBins.of(length, [dtype, _ADD_TO_BINS.device_for(x.device, values.device)])
     return apply(_ADD_TO_BINS, bins, values, x, out=bins)
 
 

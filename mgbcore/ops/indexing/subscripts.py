@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext.call.keys import split_key
-from mgbcore._ext.call.sift import sift
+from mgbcore._ext.call import direct
 from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.tensor import Tensor, may_overlap
 from mgbcore.dispatch.apply import apply, current_recorder, recording
@@ -34,13 +33,17 @@ _ITEM = Item()
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
-    if (parts := split_key(x, key)) is not None:
+    if (parts := direct.split_key(x, key)) is not None:
         pattern, view, arrays = parts
         if arrays:
             return apply(_for_pattern(Gather, pattern), view, *arrays)
         return view if view.ndim or ... in pattern else apply(_ITEM, view)
     is_mask = type(key) in (Tensor, np.ndarray) and key.dtype == np.bool
-    if is_mask and current_recorder() is None and (kept := sift(x, as_tensor(key))) is not None:
+    if (
+        is_mask
+        and current_recorder() is None
+        and (kept := direct.select_by_mask(x, as_tensor(key))) is not None
+    ):
         return kept
     entries = entries_of(key)
     view, selector, keys = select(x, entries)
@@ -91,7 +94,7 @@ def as_combined(value: Any, dtype: np.dtype[Any]) -> Any:
 def _update(name: str, kind: type[Scatter], x: ArrayLike, key: Any, given: ArrayLike) -> None:
     target = as_target(x, name)
     keys: Sequence[Tensor]
-    if (parts := split_key(target, key)) is not None:
+    if (parts := direct.split_key(target, key)) is not None:
         entries, view, keys = parts
         scatter = _for_pattern(kind, entries) if keys else None  # type: ignore[arg-type]
     else:

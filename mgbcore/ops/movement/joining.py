@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mgbcore._ext.call.direct import join
+from mgbcore._ext.call import direct
 from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.layout import integers, normalize_axis
@@ -95,7 +95,7 @@ def concat(
     if axis is None:
         tensors, axis = [x.reshape(-1) for x in tensors], 0
     axis = operator.index(axis)
-    joined = None if current_recorder() else join(tensors, axis, False, target)
+    joined = None if current_recorder() else direct.concat(tensors, axis, False, target)
     return apply(Concat(axis), *tensors, out=target) if joined is None else joined
 
 
@@ -103,7 +103,7 @@ def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0, out: ArrayLike | Non
     """Arrays of one shape, side by side along a new axis."""
     tensors, target = _pieces("stack", arrays, out)
     axis = normalize_axis(axis, tensors[0].ndim + 1, "stack")
-    joined = None if current_recorder() else join(tensors, axis, True, target)
+    joined = None if current_recorder() else direct.concat(tensors, axis, True, target)
     if joined is not None:
         return joined
     for x in tensors:

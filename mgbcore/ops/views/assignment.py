@@ -55,7 +55,7 @@ class Overwrite(Operator):
         is_alike = value.spec == original.spec and value.is_contiguous and original.is_contiguous
         return value if is_alike and not self.views and None not in value.spec.shape else None
 
-    def place(self, *inputs: Device) -> Device:
+    def device_for(self, *inputs: Device) -> Device:
         return inputs[0]
 
     def plan_key(self, *values: NDArray[Any]) -> Hashable:
@@ -88,7 +88,7 @@ class Overwrite(Operator):
 
     def _write(self, part: Tensor, value: Tensor, *bounds: Tensor) -> None:
         for view, own in self._chain(bounds):
-            part = view.locate(part, *own)
+            part = view.view_of(part, *own)
         apply(COPY, value, out=part)
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:

@@ -57,7 +57,7 @@ class View(ViewLike, abstract=True):
         """The result's layout, and its offset in elements from the input's first element."""
         raise NotImplementedError(f"{self.name} has no view rule")
 
-    def locate(self, x: Tensor, *bounds: Tensor) -> Tensor:
+    def view_of(self, x: Tensor, *bounds: Tensor) -> Tensor:
         """The view of a tensor that holds values."""
         view = self.bind(*(bound.numpy() for bound in bounds)) if bounds else self
         return (x if view.can_view(x.layout) else x.copy())._apply_view(view)
@@ -69,7 +69,7 @@ class View(ViewLike, abstract=True):
         x = inputs[0]
         return self.view(x if self.can_view(x) else TensorLayout(x.shape, x.dtype))[0]
 
-    def place(self, *inputs: Device) -> Device:
+    def device_for(self, *inputs: Device) -> Device:
         return self.destination or inputs[0]
 
     def is_contiguous(self, *inputs: Value) -> bool:
@@ -259,7 +259,7 @@ class Alias(View, abstract=True):
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
         return layout, 0
 
-    def locate(self, x: Tensor, *bounds: Tensor) -> Tensor:
+    def view_of(self, x: Tensor, *bounds: Tensor) -> Tensor:
         return x._apply_view(self)
 
     def infer(self, *inputs: Spec) -> Spec:

@@ -1,19 +1,19 @@
 /* A chain from bytes whose other operands are single numbers has only 256 values. What a level
  * learns from computing them all spares it the chain's divisions. */
 
-enum { BYTE_VALUES = 256, SHORTEST_LEARNED_RUN = 4 * BYTE_VALUES, KEPT_LESSONS = 4 };
+enum { BYTE_VALUES = 256, SHORTEST_LEARNED_RUN = 4 * BYTE_VALUES, KEPT_TABLES = 4 };
 
 #if defined(HAS_AVX512)
 /* The values fit in registers, and are looked up. */
 typedef struct {
     uint8_t planes[sizeof(float) * BYTE_VALUES];
-} chain_lesson;
+} chain_byte_table;
 
-INLINE void learn(chain_lesson *lesson, const float *values, char **operands, const mgb_chain *chain) {
+INLINE void build_byte_table(chain_byte_table *byte_table, const float *values, char **operands, const mgb_chain *chain) {
     (void)operands, (void)chain;
     for (int i = 0; i < BYTE_VALUES; i++)
         UNROLLED for (int plane = 0; plane < 4; plane++)
-            lesson->planes[plane * BYTE_VALUES + i] = float_bits(values[i]) >> 8 * plane;
+            byte_table->planes[plane * BYTE_VALUES + i] = float_bits(values[i]) >> 8 * plane;
 }
 
 /* Looks up 64 bytes. The table is four planes, one for each byte of a value, in four quarters. */
@@ -40,11 +40,11 @@ INLINE void look_up(float *target, const __m512i *table, const char *bytes, int 
     }
 }
 
-INLINE void run_lesson(const chain_lesson *lesson, char *start, char **operands, intptr_t first,
+INLINE void run_byte_table(const chain_byte_table *byte_table, char *start, char **operands, intptr_t first,
                        intptr_t count, int streams, mgb_lookahead *ahead) {
-    enum { BLOCK = 64, PARTS = sizeof lesson->planes / sizeof(__m512i) };
+    enum { BLOCK = 64, PARTS = sizeof byte_table->planes / sizeof(__m512i) };
     __m512i table[PARTS];
-    UNROLLED for (int i = 0; i < PARTS; i++) table[i] = _mm512_loadu_si512((const __m512i *)lesson->planes + i);
+    UNROLLED for (int i = 0; i < PARTS; i++) table[i] = _mm512_loadu_si512((const __m512i *)byte_table->planes + i);
 
     const char *bytes = operands[0] + first;
     float *target = (float *)start, edge[BLOCK];
@@ -69,22 +69,22 @@ INLINE void run_lesson(const chain_lesson *lesson, char *start, char **operands,
 /* The chain multiplies by inverses, if that gives the same bits for every byte. */
 typedef struct {
     mgb_chain chain;
-} chain_lesson;
+} chain_byte_table;
 
-INLINE void learn(chain_lesson *lesson, const float *values, char **operands, const mgb_chain *chain) {
+INLINE void build_byte_table(chain_byte_table *byte_table, const float *values, char **operands, const mgb_chain *chain) {
     static const intptr_t steps[MGB_MAX_LINKS] = {1};
     float quick[BYTE_VALUES];
-    lesson->chain = *chain;
+    byte_table->chain = *chain;
     for (int link = 1; link < chain->links; link++)
-        if (chain->operations[link] == MGB_DIVIDE) lesson->chain.operations[link] = MGB_DIVIDE_BY_INVERSE;
-    chain_float((char *)quick, operands, &lesson->chain, 0, BYTE_VALUES, 0, &(mgb_lookahead){0});
-    if (memcmp(quick, values, sizeof quick)) lesson->chain = *chain;
-    lesson->chain.steps = steps; /* it outlives the kernel */
+        if (chain->operations[link] == MGB_DIVIDE) byte_table->chain.operations[link] = MGB_DIVIDE_BY_INVERSE;
+    chain_float((char *)quick, operands, &byte_table->chain, 0, BYTE_VALUES, 0, &(mgb_lookahead){0});
+    if (memcmp(quick, values, sizeof quick)) byte_table->chain = *chain;
+    byte_table->chain.steps = steps; /* it outlives the kernel */
 }
 
-INLINE void run_lesson(const chain_lesson *lesson, char *start, char **operands, intptr_t first,
+INLINE void run_byte_table(const chain_byte_table *byte_table, char *start, char **operands, intptr_t first,
                        intptr_t count, int streams, mgb_lookahead *ahead) {
-    chain_float(start, operands, &lesson->chain, first, count, streams, ahead);
+    chain_float(start, operands, &byte_table->chain, first, count, streams, ahead);
 }
 #endif
 
@@ -105,10 +105,10 @@ typedef struct {
 } chain_key;
 
 /* A thread keeps its last few, since the channels of an image take turns. */
-ROUTINE const chain_lesson *lesson_for(char **operands, const mgb_chain *chain) {
+ROUTINE const chain_byte_table *byte_table_for(char **operands, const mgb_chain *chain) {
     static _Thread_local struct {
-        chain_key keys[KEPT_LESSONS];
-        chain_lesson lessons[KEPT_LESSONS];
+        chain_key keys[KEPT_TABLES];
+        chain_byte_table byte_tables[KEPT_TABLES];
         unsigned made;
     } kept;
     chain_key key = {{MGB_START_FROM_BYTES}, {0}};
@@ -119,23 +119,23 @@ ROUTINE const chain_lesson *lesson_for(char **operands, const mgb_chain *chain) 
         key.operations[link] = chain->operations[link];
         key.numbers[link] = *(const float *)operands[link];
     }
-    for (int i = 0; i < KEPT_LESSONS; i++)
-        if (!memcmp(&key, &kept.keys[i], sizeof key)) return &kept.lessons[i];
-    const int oldest = kept.made++ % KEPT_LESSONS;
+    for (int i = 0; i < KEPT_TABLES; i++)
+        if (!memcmp(&key, &kept.keys[i], sizeof key)) return &kept.byte_tables[i];
+    const int oldest = kept.made++ % KEPT_TABLES;
     for (int i = 0; i < BYTE_VALUES; i++) every_byte[i] = i;
     float values[BYTE_VALUES];
     chain_float((char *)values, on_every_byte, chain, 0, BYTE_VALUES, 0, &(mgb_lookahead){0});
-    learn(&kept.lessons[oldest], values, on_every_byte, chain);
+    build_byte_table(&kept.byte_tables[oldest], values, on_every_byte, chain);
     kept.keys[oldest] = key;
-    return &kept.lessons[oldest];
+    return &kept.byte_tables[oldest];
 }
 
-ROUTINE void chain_or_lesson(char *start, char **operands, const mgb_chain *chain, intptr_t first,
+ROUTINE void chain_or_byte_table(char *start, char **operands, const mgb_chain *chain, intptr_t first,
                              intptr_t count, int streams, mgb_lookahead *ahead) {
     if (is_worth_learning(chain, count))
-        run_lesson(lesson_for(operands, chain), start, operands, first, count, streams, ahead);
+        run_byte_table(byte_table_for(operands, chain), start, operands, first, count, streams, ahead);
     else chain_float(start, operands, chain, first, count, streams, ahead);
 }
 #else
-#define chain_or_lesson chain_float
+#define chain_or_byte_table chain_float
 #endif

@@ -43,7 +43,7 @@ const mgb_routines LEVEL_TABLE = {
 #endif
     .spread = spread,
     .select = SELECT_TABLE,
-    .chain = {[MGB_FLOAT32] = chain_or_lesson, [MGB_FLOAT64] = chain_double},
+    .chain = {[MGB_FLOAT32] = chain_or_byte_table, [MGB_FLOAT64] = chain_double},
     .cast = CAST_TABLE,
     .lookup = LOOKUP_TABLE,
     .spacing_of = spacing_of,
@@ -51,7 +51,7 @@ const mgb_routines LEVEL_TABLE = {
     .keep_true = keep_true,
     .keep_items = {[1] = keep_items1, [2] = keep_items2, [4] = keep_items4, [8] = keep_items8, [16] = keep_items16},
     .mark_owned = mark_owned,
-    .add_weighted = {[MGB_FLOAT32] = add_weighted_float, [MGB_FLOAT64] = add_weighted_double},
+    .gather_sum = {[MGB_FLOAT32] = gather_sum_float, [MGB_FLOAT64] = gather_sum_double},
     .load_rows = load_rows,
     .store_rows = store_rows,
     .update_rows = UPDATE_TABLE,

@@ -96,7 +96,7 @@ typedef struct {
     intptr_t count, length, distance, prefetched, group;
 } mgb_weighted_rows;
 
-typedef void (*mgb_weighted_loop)(const mgb_weighted_rows *rows);
+typedef void (*mgb_gather_sum_loop)(const mgb_weighted_rows *rows);
 
 typedef struct {
     intptr_t outer, count, inner;
@@ -130,7 +130,7 @@ typedef struct {
     mgb_keeper keep_items[MGB_LANE + 1]; /* by item size */
     void (*mark_owned)(char *is_owned, const char *table, const intptr_t *offsets, intptr_t count,
                        intptr_t owner, intptr_t owners);
-    mgb_weighted_loop add_weighted[MGB_DTYPES];
+    mgb_gather_sum_loop gather_sum[MGB_DTYPES];
     mgb_row_loop load_rows, stream_rows, store_rows, add_doubles_to_floats;
     mgb_row_loop update_rows[MGB_COMBINATIONS][MGB_DTYPES];
     mgb_folder fold[MGB_COMBINATIONS][MGB_DTYPES];

@@ -157,7 +157,7 @@ DEFINE_WIDE_UPDATE(add_doubles_to_floats, SUM, FLOAT32, FLOAT64)
                 UNROLLED for (int k = 0; k < parts; k++) ((some *)(target + at))[k] = sum[k];     \
             }                                                                                     \
     }                                                                                             \
-    ROUTINE void add_weighted_##type(const mgb_weighted_rows *given) {                            \
+    ROUTINE void gather_sum_##type(const mgb_weighted_rows *given) {                            \
         const mgb_weighted_rows rows = *given;                                                    \
         const intptr_t parts = rows.length * sizeof(type) / 32;                                   \
         if (!rows.to) {                                                                           \

@@ -1,3 +1,0 @@
-from mgbcore._ext.core.tensor import Tensor
-
-def sift(x: Tensor, mask: Tensor) -> Tensor | None: ...
