@@ -18,7 +18,7 @@ from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.kinds import in_callers_kind
 from mgbcore._ext.core.tensor import Tensor, may_overlap
 from mgbcore._ext.twins.watcher import call_unwatched, current_watcher
-from mgbcore.dispatch.operator import check_target
+from mgbcore.dispatch.builtin import check_target
 from mgbcore.dispatch.spec import may_be_equal
 from mgbcore.kernels.device import CPU
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mgbcore._ext.capture.pending import Description
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.builtin import Builtin
 from mgbcore.graph.node import Node
 from mgbcore.ops.copies import Copy, FullLike
 from mgbcore.ops.elementwise.arithmetic import Pow
@@ -87,7 +87,7 @@ def _drops_imaginary_parts(node: Node) -> bool:
     return cast_to.kind not in "bc" and any(x.spec.dtype.kind == "c" for x in read)
 
 
-def _may_fail(operator: Operator, node: Node) -> bool:
+def _may_fail(operator: Builtin, node: Node) -> bool:
     """Whether it may raise for some values, or has an effect."""
     if isinstance(operator, Gather) and len(node.inputs) == 2:
         table, index = (x.spec for x in node.inputs)
@@ -96,5 +96,4 @@ def _may_fail(operator: Operator, node: Node) -> bool:
         return bool(node.inputs[1].spec.shape)  # there may be more values than true entries
     if isinstance(operator, Pow):
         return node.spec.dtype.kind == "i"
-    runs_python = type(operator).compute is not Operator.compute
-    return runs_python or isinstance(operator, Gather | Scatter | Require)
+    return operator.defines("compute") or isinstance(operator, Gather | Scatter | Require)

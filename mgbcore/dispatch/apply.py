@@ -16,7 +16,8 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, at_address, uninitialized
 from mgbcore.backends.backend import PlacedKernel, prepare_segments, transferred
 from mgbcore.dispatch.binding import bound, without
-from mgbcore.dispatch.operator import DepType, Operator
+from mgbcore.dispatch.builtin import Builtin, as_builtin
+from mgbcore.dispatch.operator import ArrayLike, DepType, Operator
 from mgbcore.dispatch.spec import Spec, distinct_part, is_dense
 from mgbcore.kernels.descriptions import HostCall, Kernel, Map
 from mgbcore.kernels.device import CPU, Device
@@ -32,7 +33,7 @@ class Recorder(Protocol):
 
     keeps_gradients: bool  # its graph may be differentiated
 
-    def record(self, operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
+    def record(self, operator: Builtin, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
         """Adds an operator to the graph, and returns its traced result."""
 
     def draw_key(self, generator: Any) -> Tensor:
@@ -66,17 +67,21 @@ def attributed_site() -> Site:
     return _site.get()
 
 
-def _constructed(kind: Callable[..., Operator], *parameters: Hashable) -> Operator:
+def _constructed(kind: Callable[..., Builtin], *parameters: Hashable) -> Builtin:
     return kind(*parameters)
 
 
 # The same operator for equal parameters, since a repeated call is known by that object.
-interned: Callable[..., Operator] = lru_cache(maxsize=MAX_PREPARED_CALLS)(_constructed)
+interned: Callable[..., Builtin] = lru_cache(maxsize=MAX_PREPARED_CALLS)(_constructed)
 
 
-def expanded(operator: Operator, inputs: tuple[Tensor, ...]) -> Tensor:
+def call_operator(operator: Operator, *inputs: ArrayLike) -> Tensor:
+    return apply(as_builtin(operator), *inputs)
+
+
+def expanded(operator: Builtin, inputs: tuple[Tensor, ...]) -> Tensor:
     operator.dependencies(len(inputs))
-    if type(operator).infer is not Operator.infer:
+    if operator.defines("infer"):
         operator.checked_spec(*(Spec(x.shape, x.dtype) for x in inputs))
     return as_tensor(operator.expand(*inputs))
 
@@ -87,7 +92,7 @@ def current_recorder() -> Recorder | None:
 
 
 def _prepare(
-    operator: Operator,
+    operator: Builtin,
     inputs: tuple[TensorLayout, ...],
     out: TensorLayout | None,
     device: Device | None,
@@ -114,7 +119,7 @@ def _overwritable(kernels: Sequence[Kernel], result: Region, inputs: list[Region
     return 0
 
 
-def _interpret(operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
+def _interpret(operator: Builtin, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
     """The eager call of an operator that has more to it than kernels."""
     if operator.expands:
         return expanded(operator, inputs)
@@ -124,7 +129,7 @@ def _interpret(operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | Non
     if positions := operator.positions(DepType.HOST_VALUE, len(inputs)):
         operator = bound(operator, positions, [inputs[position].numpy() for position in positions])
         inputs = tuple(without(inputs, positions))
-    if type(operator).kernels is not Operator.kernels:
+    if type(operator).kernels is not Builtin.kernels:
         return apply.run_kernels(operator, inputs, out)
     layout = operator.result_layout(*(x.layout for x in inputs))
     tensors = [uninitialized(layout, operator.device_for(*(x.device for x in inputs))), *inputs]
@@ -135,7 +140,7 @@ def _interpret(operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | Non
 
 
 def _settle(
-    operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None
+    operator: Builtin, inputs: tuple[Tensor, ...], out: Tensor | None
 ) -> tuple[Device, tuple[Tensor, ...]]:
     device = operator.device_for(*[x.device for x in inputs]) if out is None else out.device
     settled = list(inputs)

@@ -6,17 +6,18 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
-from mgbcore.dispatch.operator import ArrayLike, DepType, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, DepType
 from mgbcore.dispatch.spec import Spec, spec_with_value
 
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True, eq=False)
-class _Bound(Operator, abstract=True):
+class _Bound(Builtin, abstract=True):
     """An operator that has no bound form of its own, with its host values by position."""
 
-    operator: Operator
+    operator: Builtin
     values: dict[int, NDArray[Any]]
 
     def __post_init__(self) -> None:
@@ -41,7 +42,7 @@ class _Bound(Operator, abstract=True):
         return self.operator.compute(*arrays)
 
 
-def bound(operator: Operator, positions: list[int], values: list[NDArray[Any]]) -> Operator:
+def bound(operator: Builtin, positions: list[int], values: list[NDArray[Any]]) -> Builtin:
     """The operator with these values for its inputs at `positions`, which it no longer takes."""
     frozen = [value.copy() for value in values]
     for value in frozen:

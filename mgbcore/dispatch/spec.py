@@ -68,6 +68,13 @@ def is_dense(layout: TensorLayout) -> bool:
     return layout.span == (0, layout.size) and layout.is_non_overlapping
 
 
+is_channels_last = axes.is_channels_last
+
+
+def channels_last(spec: Spec) -> TensorLayout:
+    return axes.dense(spec.shape, spec.dtype, axes.CHANNELS_LAST[len(spec.shape)])
+
+
 def dense_like(layout: TensorLayout) -> TensorLayout:
     """The layout itself if it is dense, or else a dense one with its axes in the same order."""
     if is_dense(layout):

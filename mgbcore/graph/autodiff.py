@@ -6,7 +6,6 @@ from mgbcore._errors import add_site
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, attributed_to
-from mgbcore.dispatch.operator import Operator
 from mgbcore.dispatch.spec import may_be_equal
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
@@ -53,7 +52,6 @@ def backward(
         try:
             with attributed_to(node.site):
                 parts = operator.gradient(gradients.pop(node), values[node], *inputs)
-                _check_parts(operator, parts, len(inputs))
                 for x, part in zip(node.inputs, parts, strict=False):
                     accumulate(x, part, may_be_larger=operator.broadcasts)
         except (TypeError, ValueError) as error:
@@ -63,16 +61,6 @@ def backward(
         in_format_of(values[x], gradients[x] if x in gradients else zero_gradient(values[x]))
         for x in wanted
     ]
-
-
-def _check_parts(operator: Operator, parts: object, count: int) -> None:
-    """A built-in rule may leave off the zeros at the end."""
-    is_built_in = type(operator).__module__.startswith("mgbcore.")
-    if not (isinstance(parts, list | tuple) and (is_built_in or len(parts) == count)):
-        raise TypeError(
-            f"{operator.name}: `gradient` must return a list of {count}, one for each input; "
-            f"got {parts!r}"
-        )
 
 
 def _fitted(gradient: Tensor, x: Tensor, may_be_larger: bool) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, cast
 from mgbcore._errors import Site
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.spec import Spec
 from mgbcore.graph.inference import MAX_FOLDED_SIZE, device_of, infer_node
 from mgbcore.graph.node import InferType, Node
@@ -65,7 +65,7 @@ class Graph:
         return node
 
     def _add(
-        self, operator: Operator, inputs: tuple[Node, ...], site: Site, *, is_bound: bool = False
+        self, operator: Builtin, inputs: tuple[Node, ...], site: Site, *, is_bound: bool = False
     ) -> Node:
         while isinstance(shortcut := None if is_bound else operator.shortcut(*inputs), tuple):
             operator, inputs = shortcut[0], cast("tuple[Node, ...]", tuple(shortcut[1]))

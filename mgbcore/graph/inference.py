@@ -11,7 +11,8 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, recording
 from mgbcore.dispatch.binding import bound, without
-from mgbcore.dispatch.operator import DepType, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import DepType
 from mgbcore.dispatch.spec import Spec, may_be_equal, product, spec_with_value
 from mgbcore.graph.node import InferType, Node
 from mgbcore.kernels.device import CPU, Device
@@ -20,7 +21,7 @@ from mgbcore.kernels.device import CPU, Device
 MAX_FOLDED_SIZE = 1024
 
 
-def infer_node(operator: Operator, inputs: tuple[Node, ...], *, is_bound: bool) -> Node:
+def infer_node(operator: Builtin, inputs: tuple[Node, ...], *, is_bound: bool) -> Node:
     """With `is_bound`, the operator holds its bounds already, and each call checks the lengths."""
     node = Node(inputs[0].spec if inputs else Spec((), bool), None, operator, inputs)
     node.device = device_of(operator, inputs)
@@ -39,13 +40,13 @@ def infer_node(operator: Operator, inputs: tuple[Node, ...], *, is_bound: bool) 
     return node
 
 
-def device_of(operator: Operator, inputs: tuple[Node, ...]) -> Device:
+def device_of(operator: Builtin, inputs: tuple[Node, ...]) -> Device:
     devices = [x.device for x in inputs]
     is_plainly_cpu = operator.destination is None and devices.count(CPU) == len(devices)
     return CPU if is_plainly_cpu else operator.device_for(*devices)
 
 
-def _infer_open(node: Node, operator: Operator) -> None:
+def _infer_open(node: Node, operator: Builtin) -> None:
     specs = [x.spec for x in node.inputs]
     types = [x.shape_type for x in node.inputs]
     stages = [x.stage for x in node.inputs]
@@ -64,7 +65,7 @@ def _infer_open(node: Node, operator: Operator) -> None:
         node.layout = TensorLayout(node.spec.shape, node.spec.dtype)
 
 
-def _infer_value(node: Node, operator: Operator) -> None:
+def _infer_value(node: Node, operator: Builtin) -> None:
     size = product(node.spec.shape)
     if size is None or size > MAX_FOLDED_SIZE or operator.has_effect:
         return
@@ -96,7 +97,7 @@ def _or_stand_in(value: Tensor | None, layout: TensorLayout | None) -> Tensor:
     return as_tensor(np.lib.stride_tricks.as_strided(item, layout.shape, strides, writeable=False))
 
 
-def evaluate(operator: Operator, inputs: Sequence[Tensor]) -> Tensor:
+def evaluate(operator: Builtin, inputs: Sequence[Tensor]) -> Tensor:
     with recording(None):
         return apply(operator, *inputs)
 
@@ -104,7 +105,7 @@ def evaluate(operator: Operator, inputs: Sequence[Tensor]) -> Tensor:
 class Facts(NamedTuple):
     """What a node is in one call."""
 
-    operator: Operator  # with its host inputs bound
+    operator: Builtin  # with its host inputs bound
     layout: TensorLayout
     value: Tensor | None  # if it is computed on the host
 

@@ -30,7 +30,7 @@ def _definition(node: Node, names: dict[Node, str]) -> str:
         return str(node.constant.tolist()) if is_short else "constant"
     parameters = [
         f"{name}={value}"
-        for name, value in vars(node.operator).items()
+        for name, value in vars(node.operator.definition).items()
         if name not in ("_identity", "reason", "destination")
         and not (value is None or (isinstance(value, tuple) and not value))
     ]

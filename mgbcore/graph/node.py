@@ -6,7 +6,7 @@ from enum import IntEnum
 from mgbcore._errors import Site
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.spec import Spec
 from mgbcore.kernels.device import CPU, Device
 
@@ -26,7 +26,7 @@ class Node:
     spec: Spec
     # The layout that an eager call would give it, if that is the same on every call.
     layout: TensorLayout | None
-    operator: Operator | None = None  # None for an input or a constant
+    operator: Builtin | None = None  # None for an input or a constant
     inputs: "tuple[Node, ...]" = ()
     device: Device = CPU
     site: Site = None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.dlpack import dlpack_device
 from mgbcore._ext.core.tensor import Tensor, methods
 from mgbcore.backends import backend as backends
-from mgbcore.dispatch.apply import apply, copy_to_device
+from mgbcore.dispatch.apply import apply, call_operator, copy_to_device
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.interop import array_api, dlpack, pickling
 from mgbcore.kernels.device import CPU
@@ -102,6 +102,7 @@ def bind_methods() -> None:
         __cuda_array_interface__=property(dlpack.cuda_array_interface),
         __pow__=arithmetic.power_operator,
         _apply=apply,
+        _call_operator=call_operator,
         _cpu=CPU,
         _download=_download,
         _in_numpy=numpy_dispatch.operate_in_numpy,

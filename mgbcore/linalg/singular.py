@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import current_recorder
-from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec
 from mgbcore.kernels.expression import DType
 from mgbcore.kernels.records import record
@@ -52,7 +53,7 @@ def _shapes(form: Form, rows: Any, columns: Any) -> list[Lengths]:
 
 
 @record
-class Svd(Operator):
+class Svd(Builtin):
     form: Form
     inputs = ("x",)
 
@@ -119,7 +120,7 @@ def _fix_signs(u: NDArray[Any], vh: NDArray[Any], seen_as: DType) -> None:
 
 
 @record
-class SvdFactor(Operator):
+class SvdFactor(Builtin):
     form: Form
     factor: Factor
     is_complete: bool = False  # it keeps the full form's vectors that have no singular value

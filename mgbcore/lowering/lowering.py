@@ -7,8 +7,9 @@ from mgbcore._ext.core import axes
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.binding import without
-from mgbcore.dispatch.operator import DepType, Operator, channels_last, is_channels_last
-from mgbcore.dispatch.spec import Spec, have_same_order
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import DepType
+from mgbcore.dispatch.spec import Spec, channels_last, have_same_order, is_channels_last
 from mgbcore.graph.node import Node
 from mgbcore.graph.stages import Stage, awaited
 from mgbcore.kernels.descriptions import Kernel, Map, MovingView, Scatter
@@ -75,7 +76,7 @@ def _moves(node: Node) -> bool:
 def _lower_node(
     schedule: Schedule,
     node: Node,
-    operator: Operator,
+    operator: Builtin,
     layout: TensorLayout,
     inputs: list[Region],
     conversions: _Conversions,

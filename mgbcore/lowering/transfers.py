@@ -5,7 +5,7 @@ from collections.abc import Hashable, MutableMapping
 from mgbcore._ext.core import axes
 from mgbcore._ext.core.tensor import Tensor, at_address
 from mgbcore.dispatch.apply import copy_to_device
-from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.spec import distinct_part, is_dense
 from mgbcore.graph.inference import MAX_FOLDED_SIZE
 from mgbcore.graph.node import Node
@@ -22,7 +22,7 @@ class Transfers:
         self._schedule, self._uploads = schedule, uploads
         self._made: dict[tuple[Region, int | None], Region] = {}
 
-    def inputs_for(self, node: Node, operator: Operator, inputs: list[Region]) -> list[Region]:
+    def inputs_for(self, node: Node, operator: Builtin, inputs: list[Region]) -> list[Region]:
         gpu, device_of = node.device.gpu, self._schedule.device_of
         away = [position for position, x in enumerate(inputs) if device_of(x).gpu != gpu]
         for position in set(away) & set(operator.read_positions(len(inputs))) if away else ():

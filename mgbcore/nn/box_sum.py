@@ -1,7 +1,8 @@
 """Sums over a neighbourhood, which normalisation and correlation share."""
 
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import Gradients
 from mgbcore.dispatch.spec import Shape
 from mgbcore.kernels.records import record
 from mgbcore.ops.movement.padding import pad
@@ -9,7 +10,7 @@ from mgbcore.ops.movement.rearranging import sliding_window_view
 
 
 @record
-class BoxSum(Operator):
+class BoxSum(Builtin):
     """Each element's sum with those within `radius` of it along `axes`. It is its own adjoint."""
 
     radius: int

@@ -7,15 +7,9 @@ from typing import ClassVar
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import (
-    DepType,
-    Gradients,
-    Input,
-    Operator,
-    channels_last,
-    is_channels_last,
-)
-from mgbcore.dispatch.spec import Spec, may_be_equal, product
+from mgbcore.dispatch.builtin import Builtin, Input
+from mgbcore.dispatch.operator import DepType, Gradients
+from mgbcore.dispatch.spec import Spec, channels_last, is_channels_last, may_be_equal, product
 from mgbcore.kernels.descriptions import Convolve, Kernel, Map, Window
 from mgbcore.kernels.expression import Region, constant
 from mgbcore.kernels.records import record
@@ -25,7 +19,7 @@ _SWAPPED = (2, 1, 0, 3, 4)  # the batch and the channels
 
 
 @record
-class Conv2d(Operator):
+class Conv2d(Builtin):
     """The weight has the axes (group, output, input, row, column)."""
 
     geometry: Geometry
@@ -65,7 +59,7 @@ class Conv2d(Operator):
 
 
 @record
-class Conv2dGradient(Operator, abstract=True):
+class Conv2dGradient(Builtin, abstract=True):
     geometry: Geometry
     inputs = ("upstream", "images", "weight")
     broadcasts = False

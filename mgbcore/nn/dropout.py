@@ -17,7 +17,8 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator, Value
+from mgbcore.dispatch.builtin import Builtin, Value
+from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, broadcasts_to
 from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.expression import Apply, Expression, Primitive, Region, cast, constant
@@ -38,7 +39,7 @@ _SHORTEST_ROW = 16
 
 
 @record
-class Dropout(Operator):
+class Dropout(Builtin):
     """An element's state is the sum of the terms, which broadcast to `x`."""
 
     drop_prob: float

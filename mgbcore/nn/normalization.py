@@ -10,7 +10,8 @@ from mgbcore._errors import TraceError
 from mgbcore._ext.core.convert import as_target
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator, check_target
+from mgbcore.dispatch.builtin import Builtin, check_target
+from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, may_be_equal, product
 from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.expression import Apply, Expression, Region
@@ -30,7 +31,7 @@ _BATCH_AXES = (0, 2, 3)
 
 
 @record
-class BatchNorm(Operator):
+class BatchNorm(Builtin):
     """`(x - centre) * factor + offset`, with one of each for every channel and the last optional.
 
     Folding the centre into the offset would lose the digits of values that lie far from zero.

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec
 from mgbcore.kernels.descriptions import Kernel, Resample
 from mgbcore.kernels.expression import Region
@@ -25,7 +26,7 @@ from mgbcore.ops.shapes import lengths_of
 KERNEL_DTYPES = "Bbfd"
 
 
-class Separable(Operator, abstract=True):
+class Separable(Builtin, abstract=True):
     """Each result is a weighted sum, or the largest, of some rows by some columns."""
 
     inputs = ("images",)
@@ -99,7 +100,7 @@ def _put_back(upstream: Tensor, x: Tensor, places: Tensor, axis: int) -> Tensor:
 
 
 @record
-class SeparableAdjoint(Operator):
+class SeparableAdjoint(Builtin):
     forward: Separable
     inputs = ("upstream", "like")
     needs: ClassVar = {"like": DepType.SHAPE}
@@ -123,7 +124,7 @@ class SeparableAdjoint(Operator):
 
 
 @record
-class TapPositions(Operator):
+class TapPositions(Builtin):
     """The inputs of each result along one side, as an index."""
 
     forward: Separable

@@ -11,7 +11,8 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Spec, may_be_equal
 from mgbcore.kernels.descriptions import Kernel, Map, Window
 from mgbcore.kernels.expression import Apply, Region, constant
@@ -29,7 +30,7 @@ _USUAL_PADDING = 8  # the most that is stored around an image of unknown size
 
 
 @record
-class SlidingWindow(Operator):
+class SlidingWindow(Builtin):
     kernel: Pair
     geometry: Geometry
     inputs = ("images",)
@@ -89,7 +90,7 @@ def _windows(name: str, kernel_size: PairLike, *geometry: PairLike) -> SlidingWi
 
 
 @record
-class SlidingWindowTranspose(Operator):
+class SlidingWindowTranspose(Builtin):
     """The second input has the height and the width of the result."""
 
     forward: SlidingWindow

@@ -10,7 +10,8 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import current_recorder
-from mgbcore.dispatch.operator import ArrayLike, Casting, check_cast
+from mgbcore.dispatch.builtin import check_cast
+from mgbcore.dispatch.operator import ArrayLike, Casting
 from mgbcore.numpy_api.axes import at_least
 from mgbcore.numpy_api.functions import implements
 from mgbcore.ops import copies

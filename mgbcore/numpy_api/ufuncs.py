@@ -8,7 +8,8 @@ from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, current_recorder
-from mgbcore.dispatch.operator import ArrayLike, Casting, check_cast
+from mgbcore.dispatch.builtin import check_cast
+from mgbcore.dispatch.operator import ArrayLike, Casting
 from mgbcore.dispatch.spec import broadcast_shapes, broadcasts_to
 from mgbcore.kernels.expression import DType
 from mgbcore.numpy_api.functions import as_mask, implements

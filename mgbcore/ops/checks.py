@@ -11,7 +11,8 @@ from mgbcore._errors import TraceError
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Spec, may_be_equal
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
@@ -24,7 +25,7 @@ from mgbcore.ops.values import from_python
 
 
 @record
-class AssertEqual(Operator):
+class AssertEqual(Builtin):
     """Gives the largest error, unless that is over `maxerr`."""
 
     maxerr: float

@@ -12,17 +12,8 @@ from mgbcore._ext.core.dtypes import cast_dtype
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, interned
-from mgbcore.dispatch.operator import (
-    ArrayLike,
-    Axes,
-    Casting,
-    DepType,
-    Gradients,
-    Operator,
-    Shortcut,
-    Value,
-    check_cast,
-)
+from mgbcore.dispatch.builtin import Builtin, Shortcut, Value, check_cast
+from mgbcore.dispatch.operator import ArrayLike, Axes, Casting, DepType, Gradients
 from mgbcore.dispatch.spec import (
     Lengths,
     Shape,
@@ -40,7 +31,7 @@ from mgbcore.ops.views.base import Alias, Reshape, viewed
 
 
 @record
-class Copy(Operator):
+class Copy(Builtin):
     """The same values in new memory, perhaps cast, with the axes stored in `order`."""
 
     dtype: DType | None = None

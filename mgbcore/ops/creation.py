@@ -10,7 +10,8 @@ from mgbcore._ext.core.convert import as_tensor, share_memory
 from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.tensor import Tensor, uninitialized
 from mgbcore.dispatch.apply import apply, current_recorder, interned
-from mgbcore.dispatch.operator import ArrayLike, Axes, DepType, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, Axes, DepType
 from mgbcore.dispatch.spec import Spec
 from mgbcore.kernels.device import Device, as_device
 from mgbcore.kernels.expression import DType
@@ -180,7 +181,7 @@ def full_like(
 
 
 @record
-class Arange(Operator):
+class Arange(Builtin):
     """For integer bounds that are not known while tracing."""
 
     dtype: DType

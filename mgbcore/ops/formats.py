@@ -7,7 +7,8 @@ from mgbcore._ext.core.axes import CHANNELS_LAST, is_channels_last
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients, Input, Operator
+from mgbcore.dispatch.builtin import Builtin, Input
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Shape, Spec
 from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.expression import Region
@@ -44,7 +45,7 @@ def _stored_order(name: str, format: str, shape: Shape) -> Shape:
     raise ValueError(f"{name}: the format must be 'nchw' or 'nhwc', got {format!r}")
 
 
-class InFormat(Operator):
+class InFormat(Builtin):
     """A copy of the second input: channels-last if the first is, and otherwise row-major."""
 
     inputs = ("like", "value")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.builtin import as_builtin
 from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
 from mgbcore.kernels.records import record
 from mgbcore.ops.views.base import Alias
@@ -21,7 +22,7 @@ class WithGradientOf(Alias):
         return type(self), self.operator._identity
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        return [None, *self.operator.gradient(upstream, result, *inputs[1:])]
+        return [None, *as_builtin(self.operator).gradient(upstream, result, *inputs[1:])]
 
 
 @record

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.builtin import Builtin
 from mgbcore.kernels.descriptions import Kernel, LibraryCall
 from mgbcore.kernels.expression import Region
 
 
-class LibraryOperator(Operator, abstract=True):
+class LibraryOperator(Builtin, abstract=True):
     broadcasts = False
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:

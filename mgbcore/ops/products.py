@@ -11,7 +11,8 @@ from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.layout import integers, normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, Gradients, check_cast
+from mgbcore.dispatch.builtin import check_cast
+from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, broadcast_shapes, broadcasts_to, may_be_equal
 from mgbcore.kernels.descriptions import Kernel, Map, MatrixProduct, Reduce
 from mgbcore.kernels.expression import Apply, Region, constant

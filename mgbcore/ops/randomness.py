@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, current_recorder
-from mgbcore.dispatch.operator import ArrayLike, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Spec
 
 KEY = Spec((), np.uint64)
@@ -20,7 +21,7 @@ def is_generator(value: object) -> bool:
     return hasattr(type(value), "bit_generator")
 
 
-class KeyOfSeed(Operator):
+class KeyOfSeed(Builtin):
     """For a seed that is an input of a graph."""
 
     inputs = ("seed",)

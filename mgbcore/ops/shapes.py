@@ -11,13 +11,14 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import integers, normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, current_recorder
-from mgbcore.dispatch.operator import ArrayLike, DepType, Operator, Shortcut, Value
+from mgbcore.dispatch.builtin import Builtin, Shortcut, Value
+from mgbcore.dispatch.operator import ArrayLike, DepType
 from mgbcore.dispatch.spec import Lengths, Shape, Spec, broadcast_shapes
 from mgbcore.kernels.records import record
 
 
 @record
-class ShapeOf(Operator):
+class ShapeOf(Builtin):
     axis: int | None
     needs: ClassVar = {...: DepType.SHAPE}
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import Gradients
 from mgbcore.ops.elementwise.selection import clip, where
 from mgbcore.ops.elementwise.transcendental import exp, tanh
 
 
-class Sigmoid(Operator):
+class Sigmoid(Builtin):
     inputs = ("x",)
 
     def expand(self, *inputs: Tensor) -> Tensor:

@@ -3,7 +3,8 @@
 import math
 
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, broadcasts_to
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
@@ -17,7 +18,7 @@ from mgbcore.ops.views.base import broadcast_to
 
 
 @record
-class Quantiser(Operator, abstract=True):
+class Quantiser(Builtin, abstract=True):
     """The inputs have one dtype, float32 or wider, and broadcast to the first."""
 
     qmin: int

@@ -14,7 +14,7 @@ from mgbcore.backends.backend import PlacedKernel, prepare_segments
 from mgbcore.backends.cpu.gather_sum import fuse_gather_sums
 from mgbcore.backends.cpu.pairing import pair_scatters
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import check_target
+from mgbcore.dispatch.builtin import check_target
 from mgbcore.dispatch.spec import may_be_equal
 from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.expression import Region

@@ -51,7 +51,7 @@ class TracedGraph(Graph):
     @property
     def operators(self) -> list[Operator]:
         """Those that the outputs depend on, in order."""
-        return [x.operator for x in self._live_nodes() if x.operator is not None]
+        return [x.operator.definition for x in self._live_nodes() if x.operator is not None]
 
     def infer_type(self, x: Node | Tensor, /) -> InferTypes:
         """When the shape of `x` is known, and when its value is."""

@@ -8,6 +8,7 @@ import numpy as np
 from mgbcore._ext.core import trees
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import recording
+from mgbcore.dispatch.builtin import as_builtin
 from mgbcore.dispatch.operator import DepType, Operator
 from mgbcore.dispatch.spec import Spec, may_be_equal, stand_in
 from mgbcore.graph.graph import Graph
@@ -42,7 +43,7 @@ def describe(
             entry = {"draw": encode(graph._draws[node])}
         elif node.operator is not None:
             entry = {
-                "apply": encode(node.operator),
+                "apply": encode(node.operator.definition),
                 "inputs": [numbers[x] for x in node.inputs],
                 "shape": encode(node.spec.shape),
                 "dtype": node.spec.dtype.name,
@@ -130,9 +131,9 @@ def _add_draw(graph: Graph, source: object, generator_count: int) -> Node:
 
 
 def _add_operator(graph: Graph, entry: dict[str, Any], nodes: list[Node], decoder: Decoder) -> Node:
-    operator = decoder.decode(entry["apply"])
-    if not isinstance(operator, Operator) or operator.expands:
-        raise ValueError(f"an operator that does not expand is needed, got {operator!r}")
+    decoded = decoder.decode(entry["apply"])
+    if not isinstance(decoded, Operator) or (operator := as_builtin(decoded)).expands:
+        raise ValueError(f"an operator that does not expand is needed, got {decoded!r}")
     inputs = tuple(_earlier(nodes, number) for number in entry["inputs"])
     needs, is_bound = operator.dependencies(len(inputs)), "bound" in entry
     moves = DepType.HOST_VALUE if isinstance(operator, View) else DepType.HOST_VALUE_DYNOUT

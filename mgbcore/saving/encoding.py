@@ -20,7 +20,8 @@ import numpy as np
 from mgbcore._ext.core.dtypes import DTYPE_NAMES, named_dtype
 from mgbcore._ext.core.layout import TensorShape
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import Gradients, Operator, registry
+from mgbcore.dispatch.builtin import registry
+from mgbcore.dispatch.operator import Gradients, Operator
 from mgbcore.dispatch.spec import Spec
 from mgbcore.kernels.device import Device, as_device
 from mgbcore.kernels.expression import DType

@@ -13,7 +13,8 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, at_address
 from mgbcore.dispatch.apply import attributed_site, current_recorder, expanded, recording
-from mgbcore.dispatch.operator import DepType, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import DepType
 from mgbcore.dispatch.spec import Spec
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.inference import evaluate
@@ -103,7 +104,7 @@ class Trace:
             self._examples.clear()
         return structure
 
-    def add(self, operator: Operator, *inputs: Node, is_bound: bool = False) -> Node:
+    def add(self, operator: Builtin, *inputs: Node, is_bound: bool = False) -> Node:
         site = attributed_site() or calling_site()
         return self.graph._add(operator, inputs, site, is_bound=is_bound)
 
@@ -117,11 +118,11 @@ class Trace:
             self._captured[node] = self.node_of(self.add_argument(tensor))
         return self._captured[node]
 
-    def record(self, operator: Operator, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
+    def record(self, operator: Builtin, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
         if operator.expands:
             result = expanded(operator, inputs)
-            has_rule = type(operator).gradient is not Operator.gradient
-            return WithGradientOf(operator)(result, *inputs) if has_rule else result
+            has_rule = operator.defines("gradient")
+            return WithGradientOf(operator.definition)(result, *inputs) if has_rule else result
         nodes = [self.node_of(x) for x in inputs]
         if isinstance(operator, View) and not (isinstance(operator, Alias) and len(nodes) > 1):
             return self._record_view(operator, inputs[0], nodes)
@@ -145,7 +146,7 @@ class Trace:
             return viewed._apply_view(bound, *nodes[1:], is_bound=True)
         return viewed._apply_view(operator, *nodes[1:])
 
-    def _bound_as_called(self, operator: Operator, x: Node, bounds: list[Node]) -> Operator | None:
+    def _bound_as_called(self, operator: Builtin, x: Node, bounds: list[Node]) -> Builtin | None:
         """Where the call's own values are at hand, Python gets to see the lengths they give."""
         examples = map(self._peek, bounds) if x.layout is not None else ()
         values = [example.numpy() for example in examples if example is not None]

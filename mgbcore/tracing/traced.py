@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, cast
 from mgbcore._errors import TraceError
 from mgbcore._ext.core.tensor import Tensor, without_data
 from mgbcore.dispatch.apply import Recorder, current_recorder
-from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.spec import stand_in
 from mgbcore.graph.node import Node
 from mgbcore.ops.shapes import lengths_of
@@ -27,7 +27,7 @@ class Builder(Recorder, Protocol):
     def is_open(self) -> bool:
         """Whether it is being recorded, itself or through a trace inside it."""
 
-    def add(self, operator: Operator, *inputs: Node, is_bound: bool = False) -> Node: ...
+    def add(self, operator: Builtin, *inputs: Node, is_bound: bool = False) -> Node: ...
 
 
 @dataclass(eq=False)

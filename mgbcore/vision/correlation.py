@@ -7,7 +7,8 @@ import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, may_be_equal
 from mgbcore.kernels.descriptions import Kernel, Map, Reduce
 from mgbcore.kernels.expression import Apply, Region, constant
@@ -28,7 +29,7 @@ _MOST_GROWTH = 16
 
 
 @record
-class CostVolume(Operator, abstract=True):
+class CostVolume(Builtin, abstract=True):
     kernel_size: int
     max_displacement: int
     stride1: int

@@ -9,7 +9,8 @@ import numpy as np
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, broadcast_shapes, may_be_equal
 from mgbcore.kernels.descriptions import BoxAction, Boxes, Kernel, Map
 from mgbcore.kernels.expression import Region, constant
@@ -130,7 +131,7 @@ def _bin_edges(
     return clip(first, 0, length), clip(stop, 0, length)
 
 
-class OverBoxes(Operator, abstract=True):
+class OverBoxes(Builtin, abstract=True):
     inputs: ClassVar[tuple[str, ...]] = ("images", "index", "top", "bottom", "left", "right")
     broadcasts = False
     action: ClassVar[BoxAction]

@@ -6,7 +6,8 @@ import numpy as np
 
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import Gradients, Input, Operator
+from mgbcore.dispatch.builtin import Builtin, Input
+from mgbcore.dispatch.operator import Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
 from mgbcore.kernels.descriptions import BORDERS, Kernel, Sample
 from mgbcore.kernels.expression import DType, Region
@@ -26,7 +27,7 @@ _FAR_LEFT = -(1 << 30)  # where the kernels put a coordinate that is not finite
 
 
 @record
-class Sampler(Operator, abstract=True):
+class Sampler(Builtin, abstract=True):
     """The second input says where each result lies. A third chooses each result's image."""
 
     border: str

@@ -7,7 +7,8 @@ import numpy as np
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
 from mgbcore.kernels.descriptions import BORDERS
 from mgbcore.kernels.expression import Region
@@ -71,7 +72,7 @@ def _sampled(
 
 
 @record
-class Coordinates(Operator):
+class Coordinates(Builtin):
     """Where a sampler reads, as a map for `remap`."""
 
     sampler: Sampler

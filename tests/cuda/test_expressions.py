@@ -14,7 +14,7 @@ from mgbcore.backends.cuda.launch import Launch, blocks_for, status
 from mgbcore.backends.cuda.loops import Axis
 from mgbcore.backends.cuda.memory import in_order
 from mgbcore.backends.cuda.streams import DEFAULT, queue_of
-from mgbcore.dispatch.operator import registry
+from mgbcore.dispatch.builtin import registry
 from mgbcore.kernels.expression import Check, Region
 from mgbcore.ops.copies import Copy
 from mgbcore.ops.elementwise import transcendental

@@ -17,7 +17,7 @@ import mgbcore as mg
 from mgbcore import graph, linalg, nn, planner, quant, vision
 from mgbcore.capture.compile import CacheInfo, CompiledFunction
 from mgbcore.capture.custom_vjp import CustomVjp
-from mgbcore.dispatch.operator import registry
+from mgbcore.dispatch.builtin import registry
 from mgbcore.linalg.singular import SVDResult
 from mgbcore.ops.dtypes import FloatInfo
 from mgbcore.ops.indexing.subscripts import At

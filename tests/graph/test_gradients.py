@@ -4,7 +4,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import mgbcore as mg
 from mgbcore import nn, vision
-from mgbcore.dispatch.operator import Operator, registry
+from mgbcore.dispatch.builtin import registry
+from mgbcore.dispatch.operator import Operator
 from mgbcore.ops import gradients
 from mgbcore.ops.elementwise.base import UFUNCS
 from mgbcore.ops.movement.padding import MODES, FoldBorders

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
+from mgbcore.dispatch.builtin import Builtin, as_builtin
 from mgbcore.graph import DepType, InferType
 from mgbcore.runtime import runner
 from tests.support import any_device, assert_like_numpy, assert_same, ramp, tensor
@@ -197,8 +198,8 @@ def test_needs_are_mapped_over_groups_of_any_size():
         def group_sizes(self, count):
             return self.sizes
 
-    assert Grouped(3, 2).positions(DepType.HOST_VALUE, 6) == [3, 4, 5]
-    assert Grouped(0, 0).positions(DepType.HOST_VALUE, 1) == [0]
+    assert as_builtin(Grouped(3, 2)).positions(DepType.HOST_VALUE, 6) == [3, 4, 5]
+    assert as_builtin(Grouped(0, 0)).positions(DepType.HOST_VALUE, 1) == [0]
     with pytest.raises(TypeError, match="needs"):
         type("Misspelt", (mg.Operator,), {"inputs": ("x",), "needs": {"y": DepType.SHAPE}})
 
@@ -429,19 +430,31 @@ def test_an_operator_may_have_a_parameter_called_shape():
     assert graph.compile()(np.ones(3)).tolist() == [2, 3]
 
 
-@pytest.mark.parametrize("name", ["positions", "device_for", "destination", "view_of"])
-def test_an_attribute_cannot_hide_a_member_of_operator(name):
-    class Doubled(mg.Operator):
-        def expand(self, x):
-            return x * 2
+@pytest.mark.parametrize("name", ["place", *(x for x in vars(Builtin) if x[0] != "_"), "_kernels"])
+def test_a_field_may_have_any_name_that_operator_lacks(name):
+    class Scaled(mg.Operator):
+        __slots__ = (name,)
 
-    operator = Doubled()
-    assert operator([1]).tolist() == operator([1]).tolist() == [2]
-    setattr(operator, name, (0, 1))
-    with pytest.raises(TypeError, match=f"doubled: Operator uses the names.*{name}"):
-        operator([1])
-    with pytest.raises(TypeError, match=f"Operator uses the names.*{name}"):
-        type("Slotted", (mg.Operator,), {"__slots__": (name,)})
+        def infer(self, x):
+            return x
+
+        def compute(self, x):
+            return x * getattr(self, name)
+
+        def gradient(self, upstream, result, x):
+            return [self(upstream)]
+
+    setattr(operator := Scaled(), name, 3)
+    x = np.ones(2)
+    graph = mg.trace(operator, mg.Spec((None,), float))
+    assert graph.operators == [operator]
+    for function in (operator, graph.compile(), mg.grad(lambda x: operator(x).sum())):
+        assert function(x).tolist() == [3, 3]
+
+
+def test_operator_has_few_public_members():
+    members = {name for name in dir(mg.Operator) if name[0] != "_"}
+    assert members == {"compute", "expand", "gradient", "group_sizes", "infer", "inputs", "needs"}
 
 
 def test_operators_that_share_one_attribute_stay_apart():

@@ -23,7 +23,8 @@ from hypothesis import given, settings
 
 import mgbcore as mg
 from mgbcore import load
-from mgbcore.dispatch.operator import Operator, registry
+from mgbcore.dispatch.builtin import registry
+from mgbcore.dispatch.operator import Operator
 from mgbcore.nn.arguments import Geometry
 from mgbcore.nn.windows import SlidingWindow
 from mgbcore.saving import archive, document

@@ -11,7 +11,8 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator, Value
+from mgbcore.dispatch.builtin import Builtin, Value
+from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import (
     Lengths,
     Spec,
@@ -30,7 +31,7 @@ ARE_NUMBERS_ALWAYS_WEAK = np.multiply.outer(1.0, np.ones(1, np.float32)).dtype =
 UFUNCS: "dict[np.ufunc, Ufunc]" = {}
 
 
-class Elementwise(Operator, abstract=True):
+class Elementwise(Builtin, abstract=True):
     """An operator that gives one expression for all elements."""
 
     casts_into_out = True

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, check_cast
+from mgbcore.dispatch.builtin import check_cast
+from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Spec, may_be_equal
 from mgbcore.kernels.descriptions import Coordinates, Kernel, Map
 from mgbcore.kernels.device import Device

@@ -16,7 +16,8 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, current_recorder, interned, recording
-from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients, Input, Operator
+from mgbcore.dispatch.builtin import Builtin, Input
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Spec, broadcasts_to, product
 from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.device import CPU
@@ -33,7 +34,7 @@ from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import as_length
 
 
-class Indexing(Operator, abstract=True):
+class Indexing(Builtin, abstract=True):
     """The first input is the table, whose format a result of the same rank keeps."""
 
     keeps_format = True
@@ -61,14 +62,14 @@ class Gather(Indexing):
 
 
 @record
-class Counted(Operator, abstract=True):
+class Counted(Builtin, abstract=True):
     """Has a length that depends on the data. Until `count` is known, it is the last input."""
 
     count: int | None
     needs: ClassVar = {"count": DepType.HOST_VALUE}
     inputs: ClassVar[tuple[str, ...]] = ("*count",)
 
-    def bind(self, *values: NDArray[Any]) -> Operator:
+    def bind(self, *values: NDArray[Any]) -> Builtin:
         return replace(self, count=int(values[0]))
 
     def check_count(self, mask: Spec) -> None:

@@ -15,15 +15,8 @@ from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.layout import integers, normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, current_recorder
-from mgbcore.dispatch.operator import (
-    ArrayLike,
-    DepType,
-    Gradients,
-    Input,
-    Operator,
-    Shortcut,
-    Value,
-)
+from mgbcore.dispatch.builtin import Builtin, Input, Shortcut, Value
+from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Spec, may_be_equal, total
 from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.device import Device
@@ -39,7 +32,7 @@ MAX_SECTIONS = 1 << 24
 
 
 @record
-class Concat(Operator):
+class Concat(Builtin):
     axis: int
     stacks: bool = False  # the axis is new, so the pieces' formats mean nothing
     casts_into_out = writes_once = keeps_format = True
@@ -131,7 +124,7 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 
 @record
-class SectionSizes(Operator):
+class SectionSizes(Builtin):
     """The lengths of the pieces that a split into `count` makes of an axis."""
 
     axis: int

@@ -7,7 +7,8 @@ import numpy as np
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, interned
-from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, broadcasts_to, total
 from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.expression import Apply, Constant, Region, constant
@@ -26,7 +27,7 @@ Widths = tuple[tuple[int, int], ...]
 
 
 @record
-class Pad(Operator):
+class Pad(Builtin):
     widths: Widths
     mode: str
     value: Constant
@@ -60,7 +61,7 @@ class Pad(Operator):
 
 
 @record
-class FoldBorders(Operator):
+class FoldBorders(Builtin):
     """Pad's backward pass: moves each border element onto the one that it is a copy of."""
 
     widths: Widths

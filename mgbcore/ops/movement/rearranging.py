@@ -10,7 +10,8 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout, integers, normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, current_recorder
-from mgbcore.dispatch.operator import ArrayLike, Axes, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, Axes, Gradients
 from mgbcore.dispatch.spec import Shape, Spec, may_be_equal, product, stand_in, total
 from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.device import CPU
@@ -27,7 +28,7 @@ from mgbcore.ops.views.base import View, broadcast_to, viewed
 
 
 @record
-class Roll(Operator):
+class Roll(Builtin):
     shifts: Shape  # one for each axis
     broadcasts = False
 
@@ -79,7 +80,7 @@ def roll(x: ArrayLike, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
 
 
 @record
-class Repeat(Operator):
+class Repeat(Builtin):
     """Along each axis, repeats every element `inner` times and then the whole `outer` times."""
 
     outer: Shape

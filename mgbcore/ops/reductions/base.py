@@ -12,7 +12,8 @@ from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.layout import TensorLayout, normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, interned
-from mgbcore.dispatch.operator import ArrayLike, Axes, DepType, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, Axes, DepType, Gradients
 from mgbcore.dispatch.spec import (
     Shape,
     Spec,
@@ -34,7 +35,7 @@ _TOTAL_DTYPES = {"b": _INT64, "i": _INT64, "u": _UINT64}
 
 
 @record
-class Reduction(Operator, abstract=True):
+class Reduction(Builtin, abstract=True):
     """Casts its input to `dtype`, and combines it along `axes`."""
 
     axes: Shape
@@ -119,7 +120,7 @@ class Sum(Reduction):
         return [broadcast_to(self.spread(upstream), lengths_of(inputs[0]))]
 
 
-class SumLike(Operator):
+class SumLike(Builtin):
     """Undoes broadcasting: sums the first input down to the shape of the second."""
 
     inputs = ("x", "like")

@@ -8,7 +8,8 @@ import numpy as np
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import normalize_axis
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike, Axes, Gradients, Operator
+from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.operator import ArrayLike, Axes, Gradients
 from mgbcore.dispatch.spec import Shape, Spec, may_be_equal
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
@@ -31,7 +32,7 @@ class Prod(Reduction):
 
 
 @record
-class OtherFactors(Operator):
+class OtherFactors(Builtin):
     """For each element, the product of the others along `axes`."""
 
     axes: Shape
@@ -87,7 +88,7 @@ class CumulativeProd(Scan):
 
 
 @record
-class CumulativeProdAdjoint(Operator):
+class CumulativeProdAdjoint(Builtin):
     """The gradient of a running product."""
 
     forward: CumulativeProd

@@ -9,13 +9,8 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import (
-    DepType,
-    Gradients,
-    Operator,
-    Shortcut,
-    Value,
-)
+from mgbcore.dispatch.builtin import Builtin, Shortcut, Value
+from mgbcore.dispatch.operator import DepType, Gradients
 from mgbcore.dispatch.spec import (
     Spec,
     dense_like,
@@ -29,7 +24,7 @@ from mgbcore.ops.views.base import View, viewed
 
 
 @record
-class Overwrite(Operator):
+class Overwrite(Builtin):
     """A tensor with a value written through a chain of views: the pure form of an assignment.
 
     The inputs are the tensor, the value, and the run-time bounds of each view in turn.
@@ -46,7 +41,7 @@ class Overwrite(Operator):
             yield view, bounds[:count]
             bounds = bounds[count:]
 
-    def bind(self, *values: NDArray[Any]) -> Operator:
+    def bind(self, *values: NDArray[Any]) -> Builtin:
         views = (view.bind(*own) if own else view for view, own in self._chain(values))
         return replace(self, views=tuple(views))
 

@@ -7,7 +7,8 @@ from mgbcore._ext.core import axes as rules
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout, integers
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike, Axes, Shortcut, Value
+from mgbcore.dispatch.builtin import Shortcut, Value
+from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.dispatch.spec import (
     Shape,
     Spec,

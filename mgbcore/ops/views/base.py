@@ -13,7 +13,8 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, methods
 from mgbcore.dispatch.apply import apply
-from mgbcore.dispatch.operator import ArrayLike, Axes, DepType, Gradients, Operator, Shortcut, Value
+from mgbcore.dispatch.builtin import Builtin, Shortcut, Value
+from mgbcore.dispatch.operator import ArrayLike, Axes, DepType, Gradients
 from mgbcore.dispatch.spec import (
     Lengths,
     Shape,
@@ -28,7 +29,7 @@ from mgbcore.kernels.records import record
 from mgbcore.ops.shapes import ShapeOf, as_lengths, filled_in, shape_of, split_lengths
 
 
-class ViewLike(Operator, abstract=True):
+class ViewLike(Builtin, abstract=True):
     """In a trace its result follows its first input: after a write to that, it is applied again."""
 
     is_writable: ClassVar[bool] = False  # only a `View` can be written through

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from mgbcore._ext.core.layout import TensorLayout, out_of_bounds, unnamed_axes
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import DepType, Shortcut, Value
+from mgbcore.dispatch.builtin import Shortcut, Value
+from mgbcore.dispatch.operator import DepType
 from mgbcore.dispatch.spec import Lengths, Shape, Spec, stand_in
 from mgbcore.kernels.records import record
 from mgbcore.ops.shapes import ShapeOf, as_length, filled_in, split_lengths
