@@ -1,4 +1,4 @@
-"""Regions of numbered buffers, and elementwise expressions over them. Planning lives in these."""
+"""Regions of numbered buffers, and elementwise expressions over them."""
 
 cimport cython
 
@@ -39,7 +39,7 @@ cdef class Region:
         return self.viewed(layout, offset)
 
     cpdef Region aligned(self, TensorLayout loop):
-        """As a loop over that shape sees it, in a form that is equal for equal reads."""
+        """Broadcast to the shape of `loop`. Regions that a loop reads alike come out equal."""
         cdef TensorLayout layout = self.layout, stretched = layout.blank()
         cdef int axis, own
         for axis in range(loop.ndim):
@@ -48,22 +48,10 @@ cdef class Region:
             stretched.append(loop.lengths[axis], layout.strides[own] if is_moving else 0)
         return self.viewed(stretched.sealed())
 
-    def stays_in_band(
-        self, TensorLayout loop not None, tuple axes, tuple strides, Py_ssize_t low, Py_ssize_t high
-    ):
-        """Whether it has these strides along some axes of a loop, and the others, with an extra
-        reach from `low` to `high`, keep it inside the last of those strides.
-        """
-        cdef TensorLayout seen = self.aligned(loop).layout
-        cdef Py_ssize_t reach
-        cdef int axis
-        for axis in range(seen.ndim):
-            reach = (seen.lengths[axis] - 1) * seen.strides[axis]
-            if axis not in axes:
-                low, high = low + min(reach, 0), high + max(reach, 0)
-            elif seen.strides[axis] != strides[axes.index(axis)]:
-                return False
-        return self.offset + low >= 0 and self.offset + high < strides[-1]
+    @property
+    def span(self):
+        """The range of its buffer's elements that it lies in."""
+        return self.offset + self.layout.low, self.offset + self.layout.high
 
 
 @cython.final

@@ -14,7 +14,8 @@ from mgbcore._ext.core.cache import BoundedCache
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, at_address, uninitialized
-from mgbcore.backends.backend import PlacedKernel, prepare_segments, transferred
+from mgbcore.backends.backend import backend_between
+from mgbcore.backends.segments import KernelOnDevice, prepare_segments
 from mgbcore.dispatch.binding import bound, without
 from mgbcore.dispatch.builtin import Builtin, as_builtin
 from mgbcore.dispatch.operator import ArrayLike, DepType, Operator
@@ -104,7 +105,7 @@ def _prepare(
             result = out
     target, *sources = (Region(slot, layout) for slot, layout in enumerate((result, *inputs)))
     kernels = operator.kernels(target, *sources)
-    steps = [PlacedKernel(kernel, device or CPU, None) for kernel in kernels]
+    steps = [KernelOnDevice(kernel, device or CPU, None) for kernel in kernels]
     segments = prepare_segments(steps, lambda slot: (slot, 0))
     return PreparedCall(result, segments, _overwritable(kernels, target, sources))
 
@@ -166,7 +167,8 @@ def copy_to_device(x: Tensor, device: Device) -> Tensor:
     layout = distinct_part(x.layout)
     with recording(None):
         part = at_address(x._storage, x._address, layout, False, x.device)
-        moved = transferred(part if is_dense(layout) else part.copy("K"), device)
+        dense = part if is_dense(layout) else part.copy("K")
+        moved = backend_between(x.device, device).transfer(dense, device)
     return at_address(moved._storage, moved._address, moved.layout.broadcast(x.shape), True, device)
 
 

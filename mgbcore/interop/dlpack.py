@@ -4,8 +4,7 @@ from typing import Any
 
 from mgbcore._ext.core.dlpack import dlpack_device, export_dlpack
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.backends.backend import require_cupy
-from mgbcore.kernels.device import CPU, Device
+from mgbcore.kernels.device import CPU
 from mgbcore.ops import copies
 
 _HOST = (1, 0)
@@ -68,10 +67,3 @@ def cuda_array_interface(self: Tensor) -> dict[str, Any]:
         "data": (self._address if self.size else 0, not self._writable),
         "stream": exchange.LEGACY_STREAM,
     }
-
-
-def as_cupy(producer: object) -> Any:
-    require_cupy(Device("cuda"))
-    from mgbcore.backends.cuda import exchange
-
-    return exchange.as_cupy(producer)

@@ -1,14 +1,12 @@
 """Tensor's methods and operators, apart from those that it defines itself."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mgbcore._ext.core.dlpack import dlpack_device
 from mgbcore._ext.core.tensor import Tensor, methods
-from mgbcore.backends import backend as backends
+from mgbcore.backends.backend import cuda_backend
 from mgbcore.dispatch.apply import apply, call_operator, copy_to_device
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.interop import array_api, dlpack, pickling
@@ -56,13 +54,6 @@ def _flatten(self: Tensor, order: str = "C") -> Tensor:
     return copies.copy(copies.in_order(self, order)).reshape(-1)
 
 
-def _download(self: Tensor) -> NDArray[Any]:
-    """Read-only, since a write would not reach the GPU."""
-    array = copy_to_device(self, CPU).numpy()
-    array.flags.writeable = False
-    return array
-
-
 def _conjugate(self: Tensor, /) -> Tensor:
     """The complex conjugate; of real numbers, the tensor itself."""
     return arithmetic.conj(self) if self.dtype.kind == "c" else self
@@ -104,12 +95,9 @@ def bind_methods() -> None:
         _apply=apply,
         _call_operator=call_operator,
         _cpu=CPU,
-        _download=_download,
+        _copy_to_device=copy_to_device,
+        _cuda_backend=cuda_backend,
         _in_numpy=numpy_dispatch.operate_in_numpy,
-        _allocate_on_gpu=backends.allocate_on_gpu,
-        _with_gpu_current=backends.with_gpu_current,
-        _borrow=backends.borrow_from_gpu,
-        _as_cupy=dlpack.as_cupy,
         _zeros_like=copies.zero_gradient,
         _zeros_in_format=zeros_in_format,
         _explain_no_data=_explain_no_data,

@@ -1,93 +1,91 @@
-"""Descriptions of kernels: what operators ask of a device, free of any one device.
-
-Each writes one `target` region and reads its `sources`.
-"""
+"""The kinds of kernel that operators and passes ask for. They are the same for every device."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from enum import IntEnum
-from typing import ClassVar, NamedTuple, Self, TypeAlias
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from mgbcore._errors import Site
-from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.regions import substitute, take_apart
+from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import Check, Expression, Region, cast
+from mgbcore.kernels.kernel import Interval
+from mgbcore.kernels.kernel import Kernel as Kernel
 from mgbcore.kernels.records import record
 from mgbcore.kernels.taps import Taps
 
-MAX_MAP_SOURCES = 31
-MAX_MAP_OPERATIONS = 64
-
 
 @record
-class Evaluating:
-    """A kernel that computes an expression, broadcast to the shape of its target."""
+class Evaluating(Kernel):
+    """Computes an expression, broadcast to its loop. The expression's regions are its sources."""
 
     target: Region
     value: Expression
 
     def __post_init__(self) -> None:
-        self.sources, self.operations = take_apart(self.value)
+        vars(self)["sources"], vars(self)["operations"] = take_apart(self.value)
+
+    @property
+    def expression(self) -> Expression:
+        return self.value
 
     @property
     def can_fail(self) -> bool:
         return any(isinstance(part.operation, Check) for part in self.operations)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self.target.layout.size
+    def can_crop(self, axis: int) -> bool:
+        """The slices of an axis that is reduced would all write the same elements."""
+        return self.target.layout.stride[axis] != 0 or self.target.layout.shape[axis] == 1
 
-    def relocated(self, places: dict[Region, Region]) -> Self:
-        target = places.get(self.target, self.target)
-        return self.having(target, substitute(self.value, dict(places)))
+    def takes_any_strides(self, region: Region) -> bool:
+        return True
 
-    def having(self, target: Region, value: Expression) -> Self:
-        return type(self)(target, value)
+    def over(self, target: Region, *sources: Region) -> Self:
+        value = substitute(self.value, dict(zip(self.sources, sources, strict=True)))
+        return self.changed(target=target, value=value)
+
+    def computing(self, expression: Expression) -> Self:
+        return self.changed(value=expression)
 
 
 @record
 class Map(Evaluating):
     """Stores the value, cast to the target's dtype. With no operation it is a copy."""
 
+    is_elementwise = True
+
     def __post_init__(self) -> None:
-        if self.value.dtype is not self.target.dtype:
-            self.value = cast(self.value, self.target.dtype)
-        self.sources, self.operations = take_apart(self.value)
-        self.name = "map" if self.operations else "copy"
+        value = cast(self.value, self.target.dtype)
+        sources, operations = take_apart(value)
+        name = "map" if operations else "copy"
+        vars(self).update(value=value, sources=sources, operations=operations, name=name)
+
+    @property
+    def is_copy(self) -> bool:
+        return not self.operations
 
 
 @record
 class Reduce(Evaluating):
     """Combines the values that meet in one element: the target has stride 0 along reduced axes.
 
-    If it `finds_position`, there is one such axis and the target gets the first winner's place.
+    If it `finds_position`, there is one such axis, and the target gets the position along it of the
+    first value that wins.
     """
 
     ufunc: np.ufunc
     finds_position: bool = False
     name = "reduce"
 
-    def having(self, target: Region, value: Expression) -> Self:
-        return type(self)(target, value, self.ufunc, self.finds_position)
-
 
 @record
-class _Explicit:
-    """A kernel that lists its sources."""
+class ListingSources(Kernel):
+    """A kernel that is given its sources, where `Evaluating` finds them in an expression."""
 
     target: Region
     sources: tuple[Region, ...]
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.target.layout.size
-
-    def relocated(self, places: dict[Region, Region]) -> Self:
-        target, *sources = (places.get(x, x) for x in (self.target, *self.sources))
-        return replace(self, target=target, sources=tuple(sources))
 
 
 class Lookup(NamedTuple):
@@ -99,11 +97,12 @@ class Lookup(NamedTuple):
 
 
 @record
-class Indexed(_Explicit):
-    """The sources are the other side of the move, then the indices. All broadcast to the target.
+class Indexed(ListingSources):
+    """Moves elements between a table, which indices choose from, and a region read in order.
 
-    The table's region says where each element would lie if every index were 0. Each index then
-    adds its value times its lookup's stride.
+    The sources after the first are the indices. All regions broadcast to the loop. The table's
+    region says where each element would lie if every index were 0. Each index then adds its value
+    times its lookup's stride.
     """
 
     lookups: tuple[Lookup, ...]
@@ -119,7 +118,7 @@ class Indexed(_Explicit):
 
 @record
 class CheckIndices(Indexed):
-    """Has one index, and moves nothing."""
+    """Raises if its one index is out of range, and moves nothing."""
 
     name = "check indices"
 
@@ -134,37 +133,43 @@ class Gather(Indexed):
 
     name = "gather"
 
+    def can_crop(self, axis: int) -> bool:
+        return True
+
+    def span(self, source: int) -> tuple[int, int]:
+        low, high = self.sources[source].span
+        for _, length, stride in self.lookups if source == 0 else ():
+            reach = (length - 1) * stride
+            low, high = (low + reach, high) if reach < 0 else (low, high + reach)
+        return low, high
+
+    def takes_any_strides(self, region: Region) -> bool:
+        """The lookups hold the table's strides."""
+        return region != self.sources[0]
+
 
 @record
 class Scatter(Indexed):
     """The target is the table. It stores the values, or combines them with it, in row-major order.
 
-    If it `checks_first`, it writes nothing when an index is out of range. If it `is_beside_next`,
-    it and the next step may run at once.
+    If it `checks_first`, it writes nothing when an index is out of range.
     """
 
     ufunc: np.ufunc | None
     checks_first: bool = True
-    is_beside_next: bool = False
     name = "scatter"
+    updates_target = True
+
+    def can_crop(self, axis: int) -> bool:
+        """A slice could check only its own indices before it wrote."""
+        return not self.checks_first
+
+    def into_temporary(self) -> Self:
+        return self.changed(checks_first=False)
 
 
 @record
-class GatherSum(_Explicit):
-    """Adds dense rows of a table, in order, into rows of the target.
-
-    The sources are the table, a dense index for each lookup, and perhaps a dense weight for each
-    row. A second lookup is in the target; without it, each `group` of rows is summed into one.
-    """
-
-    lookups: tuple[Lookup, ...]
-    row: TensorLayout
-    group: int
-    name = "add rows"
-
-
-@record
-class Compact(_Explicit):
+class Compact(ListingSources):
     """The sources are a table and a mask over its axes from `axis` on, which become one."""
 
     axis: int
@@ -172,18 +177,20 @@ class Compact(_Explicit):
 
 
 @record
-class MaskedScatter(_Explicit):
-    """The reverse of Compact. The sources are the mask's values, of which one may serve all, and
-    the mask. It writes nothing if their number is wrong.
+class MaskedScatter(ListingSources):
+    """The reverse of Compact. The sources are the values and the mask.
+
+    There is a value for each true entry, or one for them all. Otherwise nothing is written.
     """
 
     axis: int
     ufunc: np.ufunc | None
     name = "masked scatter"
+    updates_target = True
 
 
 @record
-class Coordinates(_Explicit):
+class Coordinates(ListingSources):
     """Stores, for each true entry of the mask that is its source, the position along `axis`."""
 
     axis: int
@@ -191,23 +198,43 @@ class Coordinates(_Explicit):
 
 
 @record
-class Windowed(_Explicit):
+class Windowed(ListingSources):
     """Makes each pixel of a batch of images from several of its first source's."""
 
-    leading_axes: ClassVar[int] = 3  # it can run on any part of these
+    reads_windows = True
 
-    def walked_axes(self, source: int) -> tuple[int, ...]:
-        """Those of a source that the kernel moves along by itself, and not with the target."""
-        return (2, 3) if source == 0 else ()
+    def takes_any_strides(self, region: Region) -> bool:
+        return True
+
+
+class ByRows(Windowed):
+    """The axes are (batch, channel, row, column). What it reads depends on a row's number.
+
+    A kernel that has been cropped to some rows knows the number of the first.
+    """
+
+    first_row: int
+    row_axis: ClassVar[int] = 2
+
+    def can_crop(self, axis: int) -> bool:
+        return axis <= self.row_axis
+
+    def reads(self, source: int, axis: int) -> Interval | None:
+        return None if source == 0 and axis >= self.row_axis else super().reads(source, axis)
+
+    def cropped(self, axis: int, start: int, stop: int) -> Self:
+        part = super().cropped(axis, start, stop)
+        return part.changed(first_row=self.first_row + start) if axis == self.row_axis else part
 
 
 @record
-class Resample(Windowed):
+class Resample(ByRows):
     """Combines the taps of the rows and then those of the columns: as a sum, or the largest."""
 
     rows: Taps
     columns: Taps
     takes_max: bool
+    first_row: int = 0
     name = "resample"
 
 
@@ -215,7 +242,7 @@ BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
 
 
 @record
-class Sample(Windowed):
+class Sample(ByRows):
     """Reads images at real coordinates.
 
     The sources after the images broadcast to the target. They are x and y, or the 6 or 9 entries
@@ -227,14 +254,15 @@ class Sample(Windowed):
     fill: float
     is_linear: bool
     has_index: bool
+    first_row: int = 0
     name = "sample"
 
     @property
     def placement(self) -> tuple[Region, ...]:
         return self.sources[1 : len(self.sources) - self.has_index]
 
-    def walked_axes(self, source: int) -> tuple[int, ...]:
-        return (0, 2, 3) if source == 0 and self.has_index else super().walked_axes(source)
+    def reads(self, source: int, axis: int) -> Interval | None:
+        return None if self.has_index and source == axis == 0 else super().reads(source, axis)
 
 
 class Window(NamedTuple):
@@ -254,11 +282,31 @@ class Convolve(Windowed):
 
     down: Window
     across: Window
-    leading_axes = 1
     name = "convolve"
 
-    def walked_axes(self, source: int) -> tuple[int, ...]:
-        return (1, 2, 3, 4) if source == 0 else (0, 1, 2, 3, 4)
+    def can_crop(self, axis: int) -> bool:
+        return True
+
+    def reads(self, source: int, axis: int) -> Interval | None:
+        batch, group, channel, row, column = range(5)
+        if source == 1:
+            return Interval(group) if axis == group else Interval(0) if axis == channel else None
+        if axis in (row, column):
+            stride, origin, dilation = self.down if axis == row else self.across
+            last_tap = (self.sources[1].layout.shape[axis] - 1) * dilation
+            return Interval(axis, stride, origin, origin + last_tap + 1 - stride)
+        return super().reads(source, axis) if axis in (batch, group) else None
+
+    def cropped(self, axis: int, start: int, stop: int) -> Self:
+        """A window's origin counts from the first row or column that the part has."""
+        part = super().cropped(axis, start, stop)
+        name, interval = {3: "down", 4: "across"}.get(axis), self.reads(0, axis)
+        if name is None or interval is None:
+            return part
+        first, _ = interval.needed_by(start, stop, self.sources[0].layout.shape[axis])
+        window = getattr(self, name)
+        origin = start * window.stride + window.origin - first
+        return part.changed(**{name: window._replace(origin=origin)})
 
 
 class BoxAction(IntEnum):
@@ -268,7 +316,7 @@ class BoxAction(IntEnum):
 
 
 @record
-class Boxes(_Explicit):
+class Boxes(ListingSources):
     """Goes between images and bins, each of which stands for a box of pixels.
 
     The sources after the first broadcast to the bins, and are clipped: the image, then the top,
@@ -285,13 +333,15 @@ class Boxes(_Explicit):
 
 
 class Member(NamedTuple):
-    kernel: "Kernel"
-    axes: tuple[int, ...]  # of its loop, one for each level
+    """A kernel inside another."""
+
+    kernel: Kernel
     site: Site
+    axes: tuple[int, ...] = ()  # in `Bands`: the axis of its loop that each level cuts
 
 
 @record
-class Bands(_Explicit):
+class Bands(ListingSources):
     """Runs its members in order on each band: one position of every level, and `band` of the last.
 
     The target and the sources stand for whole buffers. A workspace holds just the current band.
@@ -299,16 +349,41 @@ class Bands(_Explicit):
 
     buffers: tuple[int, ...]  # the numbers that the members know the target and the sources by
     members: tuple[Member, ...]
-    lengths: tuple[int, ...]
+    lengths: tuple[int, ...]  # of the levels, outermost first
     band: int
-    workspaces: dict[int, int]  # a buffer -> its bytes
+    workspace_bytes: dict[int, int]  # by buffer
     # Buffers that hold one band too, for all threads. With any, the bands run one after another.
     shared: tuple[int, ...]
     name = "bands"
 
+    @property
+    def workspaces(self) -> dict[int, int]:
+        return self.workspace_bytes
+
 
 @record
-class LibraryCall(_Explicit):
+class Parallel(ListingSources):
+    """Runs its members at once. None may write memory that another uses."""
+
+    members: tuple[Member, ...]
+    name = "parallel"
+
+    @classmethod
+    def of(cls, *members: Member) -> Self:
+        sources = tuple(x for member in members for x in member.kernel.sources)
+        return cls(members[0].kernel.target, sources, members)
+
+    @property
+    def targets(self) -> tuple[Region, ...]:
+        return tuple(member.kernel.target for member in self.members)
+
+    @property
+    def operands(self) -> tuple[Region, ...]:
+        return tuple(x for member in self.members for x in member.kernel.operands)
+
+
+@record
+class LibraryCall(ListingSources):
     """Calls `function` with NumPy or CuPy, and with the target and the sources as its arrays."""
 
     function: Callable[..., None]
@@ -321,16 +396,25 @@ class MatrixProduct(LibraryCall):
 
     name = "matmul"
 
+    def can_crop(self, axis: int) -> bool:
+        return True
+
+    def reads(self, source: int, axis: int) -> Interval | None:
+        """A row of the result needs all of the right matrix, and a column all of the left."""
+        is_whole = axis == self.target.layout.ndim - 1 - source
+        return None if is_whole else super().reads(source, axis)
+
 
 @record
-class Transfer(_Explicit):
+class Transfer(ListingSources):
     """Copies its source, which lies in another memory. Both have one dense layout."""
 
+    origin: Device  # of the source
     name = "transfer"
 
 
 @record
-class HostCall(_Explicit):
+class HostCall(ListingSources):
     """Calls Python with the target and the sources as tensors."""
 
     function: Callable[..., object]
@@ -342,7 +426,7 @@ class HostCall(_Explicit):
 
 
 @record
-class MovingView(_Explicit):
+class MovingView(ListingSources):
     """Finds on each call where a view of the first source lies. It writes no memory.
 
     `function` makes the view from the sources. The target's buffer is that view.
@@ -350,43 +434,8 @@ class MovingView(_Explicit):
 
     function: Callable[..., Tensor]
     name = "move view"
+    always_runs = True  # it checks a length that the traced Python code may have read
 
     @property
     def is_empty(self) -> bool:
         return False
-
-
-Kernel: TypeAlias = (
-    Map
-    | Reduce
-    | Gather
-    | Scatter
-    | CheckIndices
-    | Compact
-    | MaskedScatter
-    | Coordinates
-    | GatherSum
-    | Resample
-    | Sample
-    | Convolve
-    | Boxes
-    | Bands
-    | LibraryCall
-    | Transfer
-    | HostCall
-    | MovingView
-)
-
-
-def as_looped(kernel: Kernel, source: int) -> tuple[Region, int, int]:
-    """A source as the kernel's loop sees it, and how far below and above that the kernel reads."""
-    region = kernel.sources[source]
-    layout, reaches = region.layout, []
-    if type(kernel) is Gather and source == 0:
-        reaches = [(length - 1) * stride for _, length, stride in kernel.lookups]
-    elif isinstance(kernel, Windowed):
-        walked = kernel.walked_axes(source)
-        reaches = [(layout.shape[axis] - 1) * layout.stride[axis] for axis in walked]
-        shape = [1 if axis in walked else length for axis, length in enumerate(layout.shape)]
-        region = region.viewed(TensorLayout(shape, layout.dtype, layout.stride))
-    return region, sum([min(n, 0) for n in reaches]), sum([max(n, 0) for n in reaches])

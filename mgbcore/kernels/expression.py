@@ -11,14 +11,18 @@ from mgbcore._ext.regions import Region as Region
 DType: TypeAlias = np.dtype[Any]
 Expression: TypeAlias = Region | Apply
 
+# The most that one kernel's expression may have.
+MAX_MAP_SOURCES = 31
+MAX_MAP_OPERATIONS = 64
+
 
 class Primitive(Enum):
     CAST = "cast"
     IMAG = "imag"
     SELECT = "select"  # (condition, if true, if false)
-    SPREAD = "spread"  # its argument, which loops must not take for a scalar
+    SPREAD = "spread"  # its argument, written out as a run even where it is a scalar
 
-    __hash__ = object.__hash__  # Enum's own is Python code
+    __hash__ = object.__hash__  # Enum's own hash is slow, being Python
 
 
 class Check(NamedTuple):
@@ -51,3 +55,9 @@ def cast(value: Expression, dtype: DType) -> Expression:
 
 def constant(value: complex, dtype: DType) -> Apply:
     return Apply(Constant(np.array(value, dtype).tobytes()), (), dtype)
+
+
+def is_in_step(source: Region, target: Region) -> bool:
+    """Whether a map reads each element of a source at the offset where it writes the target."""
+    read, written = source.aligned(target.layout), target.aligned(target.layout)
+    return (read.layout, read.offset) == (written.layout, written.offset)

@@ -1,14 +1,17 @@
-"""Dataclasses that cost little to define. A full one compiles six methods while it is imported."""
+"""Dataclasses that keep imports fast: a standard one compiles six methods when it is defined."""
 
-from dataclasses import MISSING, dataclass, fields, make_dataclass
+from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any, TypeVar, dataclass_transform
 
 _Class = TypeVar("_Class", bound=type)
 
 
-@dataclass_transform()
+@dataclass_transform(frozen_default=True)
 def record(cls: _Class) -> _Class:
-    """Records compare and hash by their class and their fields. `__init__` waits for a call."""
+    """Makes a dataclass that compares and hashes by its class and its fields.
+
+    Its `__init__` is compiled at the first call. Only mypy enforces that it is frozen.
+    """
 
     def compile_and_init(self: Any, /, *args: Any, **kwargs: Any) -> None:
         init = _compiled_init(cls)
@@ -26,11 +29,8 @@ def record(cls: _Class) -> _Class:
 
 
 def _compiled_init(cls: Any) -> Any:
-    """That of a plain twin, so that the class itself is whole while another thread uses it."""
-    listed = [
-        (x.name, x.type) if x.default is MISSING else (x.name, x.type, x.default)
-        for x in fields(cls)
-    ]
+    """Borrows `__init__` from a new dataclass, since another thread may be using this one."""
+    listed = [(x.name, x.type, field(default=x.default)) for x in fields(cls)]
     hook = {"__post_init__": cls.__post_init__} if hasattr(cls, "__post_init__") else {}
     return make_dataclass(cls.__name__, listed, namespace=hook, eq=False, repr=False).__init__  # type: ignore[misc]
 

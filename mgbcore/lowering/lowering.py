@@ -12,7 +12,7 @@ from mgbcore.dispatch.operator import DepType
 from mgbcore.dispatch.spec import Spec, channels_last, have_same_order, is_channels_last
 from mgbcore.graph.node import Node
 from mgbcore.graph.stages import Stage, awaited
-from mgbcore.kernels.descriptions import Kernel, Map, MovingView, Scatter
+from mgbcore.kernels.descriptions import Kernel, Map, MovingView
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import Region
 from mgbcore.lowering.transfers import Transfers
@@ -95,9 +95,7 @@ def _lower_node(
                 return shared
         reason = _KEPT if len(kernels) > 1 and kernels[0].target == result else operator.reason
         for kernel in kernels:
-            if type(kernel) is Scatter:
-                kernel.checks_first = False  # nobody sees a temporary after an error
-            schedule.steps.append(Step(kernel, names, node.site, reason))
+            schedule.add_step(Step(kernel.into_temporary(), names, node.site, reason))
             reason = operator.reason
         return result
     viewed, *bounds = inputs
@@ -106,22 +104,20 @@ def _lower_node(
         if copy is None:
             dense = TensorLayout(viewed.layout.shape, viewed.dtype)
             copy = schedule.add_buffer(dense, TEMPORARY, node.device)
-            schedule.steps.append(Step(Map(copy, viewed), names, node.site, NO_VIEW))
+            schedule.add_step(Step(Map(copy, viewed), names, node.site, NO_VIEW))
             conversions[viewed, node.device] = copy
         schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         viewed = copy
     if not bounds or isinstance(operator, Alias):
         return viewed.viewed(*operator.view(viewed.layout))
     view = schedule.add_buffer(layout, Role.VIEW, node.device, schedule.owner(viewed.buffer))
-    schedule.steps.append(
-        Step(MovingView(view, (viewed, *bounds), operator.view_of), names, node.site)
-    )
+    schedule.add_step(Step(MovingView(view, (viewed, *bounds), operator.view_of), names, node.site))
     return view
 
 
 def _only_converts(kernels: Sequence[Kernel], result: Region) -> bool:
     """Whether they make a row-major copy of a channels-last region."""
-    if len(kernels) != 1 or kernels[0].name != "copy" or kernels[0].target != result:
+    if len(kernels) != 1 or not kernels[0].is_copy or kernels[0].target != result:
         return False
     source = kernels[0].sources[0].layout
     return is_channels_last(source) and result.layout == TensorLayout(source.shape, source.dtype)
@@ -141,7 +137,7 @@ def _as_result(
     elif layout is None:
         layout = axes.dense(shape, value.dtype, axes.common_order(shape, [value.layout]))
     result = schedule.add_buffer(layout, Role.RESULT, device)
-    schedule.steps.append(
+    schedule.add_step(
         Step(Map(result, value), ("return",), None, "a result needs memory of its own")
     )
     return result

@@ -51,8 +51,8 @@ class Transfers:
         if not is_dense(part.layout):
             layout = axes.dense(part.layout.shape, x.dtype, axes.kept_order(part.layout))
             dense = schedule.add_buffer(layout, TEMPORARY, schedule.device_of(x))
-            schedule.steps.append(Step(Map(dense, part), _NAMES, node.site, "a transfer is dense"))
+            schedule.add_step(Step(Map(dense, part), _NAMES, node.site, "a transfer is dense"))
             part = dense
         moved = schedule.add_buffer(part.layout, TEMPORARY, node.device)
-        schedule.steps.append(Step(Transfer(moved, (part,)), _NAMES, node.site))
+        schedule.add_step(Step(Transfer(moved, (part,), schedule.device_of(x)), _NAMES, node.site))
         return moved.viewed(moved.layout.broadcast(x.layout.shape))

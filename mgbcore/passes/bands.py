@@ -1,7 +1,8 @@
 """Fuses kernels that one expression cannot: they run together, a band of their loops at a time.
 
 Bands are cut along the outermost axes of the temporaries between the kernels, which then shrink to
-one band each and stay in the cache. A group grows from its last step towards its producers.
+one band each and stay in the cache. Each axis that is cut is a *level*. A *group* of steps that run
+together grows from its last step towards its producers.
 
 The windows of an image overlap, so what they read can only be cut into whole images. Where those
 are too large for each thread to have one, all threads share one in the arena.
@@ -9,35 +10,22 @@ are too large for each thread to have one, all threads share one in the arena.
 
 import heapq
 import math
-from collections import defaultdict
 from itertools import accumulate
 from operator import floordiv
 from typing import NamedTuple
 
 from mgbcore._ext.cpu.bands import MAX_BAND_LEVELS
-from mgbcore.kernels.descriptions import (
-    Bands,
-    Convolve,
-    Evaluating,
-    Gather,
-    Kernel,
-    Member,
-    Reduce,
-    Resample,
-    Sample,
-    Scatter,
-    Windowed,
-    as_looped,
-)
-from mgbcore.kernels.device import CPU
+from mgbcore.backends.backend import backend_of
+from mgbcore.kernels.descriptions import Bands, Member
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Interval, Kernel
 from mgbcore.schedule.schedule import Role, Schedule, Step
 
 _BAND_BYTES = 64 << 10  # of the largest region
 _LARGEST_BAND_BYTES = 768 << 10
 _SMALLEST_BANDED_BYTES = 1 << 20
 _SHORTEST_RUN_BYTES = 256
-_FEW_ROWS = 256  # whose cache lines are still there for the next band
+_FEW_ROWS = 256  # the cache still holds a line of each of these when the next band starts
 _MOST_SOURCES = 96
 _MOST_MEMBERS = 64
 
@@ -69,28 +57,48 @@ def _loop_bytes(kernel: Kernel) -> int:
     return kernel.target.layout.size * widest
 
 
+def _reduces(kernel: Kernel) -> bool:
+    return kernel.expression is not None and not kernel.is_elementwise
+
+
+def _stays_in_band(
+    kernel: Kernel, axes: tuple[int, ...], buffer: int, strides: tuple[int, ...]
+) -> bool:
+    """Whether each band of a kernel touches only that band of a buffer with these level strides."""
+    for number, region in enumerate(kernel.operands):
+        if region.buffer != buffer:
+            continue
+        low, high = kernel.span(number - 1) if number else region.span
+        for axis, stride in zip(axes, strides, strict=True):
+            read = kernel.reads(number - 1, axis) if number else Interval(axis)
+            if read is None or read.has_halo or region.layout.stride[read.axis] != stride:
+                return False
+            high -= (region.layout.shape[read.axis] - 1) * stride
+        if low < 0 or high > strides[-1]:
+            return False
+    return True
+
+
 class _Former:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.kernels = schedule, [step.kernel for step in schedule.steps]
         self.loop_bytes = list(map(_loop_bytes, self.kernels))
-        self.writers: defaultdict[int, list[int]] = defaultdict(list)
-        self.readers: defaultdict[int, set[int]] = defaultdict(set)
-        for position, kernel in enumerate(self.kernels):
-            self.writers[kernel.target.buffer].append(position)
-            for source in kernel.sources:
-                self.readers[source.buffer].add(position)
+        self.writers, self.readers = schedule.uses.writers, schedule.uses.readers
 
     def group_from(self, last: int) -> _Group | None:
+        """The group that ends with this step, if bands would gain anything there."""
         kernel = self.kernels[last]
         *earlier, final = self.writers[kernel.target.buffer]
-        if self.schedule.device_of(kernel.target) is not CPU:
-            return None
         if last != final or not (
             earlier or any(self._is_own(x.buffer, last) for x in kernel.sources)
         ):
             return None
-        shared = self._shared_group(last) if isinstance(kernel, Windowed) and not earlier else None
-        return shared or self._cached_group(last)
+        may_share = kernel.reads_windows and not earlier and self._can_band(kernel, is_shared=True)
+        return (self._shared_group(last) if may_share else None) or self._cached_group(last)
+
+    def _can_band(self, kernel: Kernel, *, is_shared: bool) -> bool:
+        backend = backend_of(self.schedule.device_of(kernel.target))
+        return backend.can_band(kernel, is_shared=is_shared)
 
     def _shared_group(self, last: int) -> _Group | None:
         group = _Group(self.kernels[last].target.layout.shape[:1], {last: (0,)}, {}, True)
@@ -119,6 +127,7 @@ class _Former:
         return None
 
     def _band_of(self, group: _Group) -> int:
+        """How many positions of the innermost level one band has."""
         largest = max(map(self.loop_bytes.__getitem__, group.axes)) // math.prod(group.lengths)
         return min(max(_BAND_BYTES // largest, 1), group.lengths[-1])
 
@@ -127,7 +136,7 @@ class _Former:
         band = self._band_of(group)
         for position, axes in group.axes.items():
             kernel = self.kernels[position]
-            if type(kernel) is not Reduce or self.loop_bytes[position] < _SMALLEST_BANDED_BYTES:
+            if not _reduces(kernel) or self.loop_bytes[position] < _SMALLEST_BANDED_BYTES:
                 continue
             loop = kernel.target.layout
             for source in (x for x in kernel.sources if x.buffer not in group.local):
@@ -141,14 +150,15 @@ class _Former:
 
     def _is_own(self, buffer: int, last: int) -> bool:
         """Whether a buffer is made for steps up to the last, and not needed after that."""
-        return buffer in self.writers and max(self.readers[buffer]) <= last
+        return buffer in self.writers and self.readers[buffer][-1] <= last
 
     def _start(self, last: int, depth: int) -> _Group | None:
+        """A group with this many levels, of the last step and any others that write its target."""
         kernel = self.kernels[last]
         writers, loop = self.writers[kernel.target.buffer], kernel.target.layout
-        if not isinstance(kernel, Evaluating | Gather | Scatter | Resample | Sample):
+        if not self._can_band(kernel, is_shared=False):
             return None
-        if len(writers) > 1 and not isinstance(kernel, Scatter):
+        if len(writers) > 1 and not kernel.updates_target:
             stored = self.schedule.buffers[kernel.target.buffer].layout
             levels = sorted(zip(stored.stride, stored.shape, strict=True), reverse=True)
             levels = [(stride, length) for stride, length in levels if length > 1][:depth]
@@ -158,20 +168,18 @@ class _Former:
             return group if is_joined else None
         axes = [axis for axis, length in enumerate(loop.shape) if length > 1]
         made = [x for x in kernel.sources if self._is_own(x.buffer, last)]
-        # A scatter must keep its order. Others follow the largest temporary that they read.
-        if isinstance(kernel, Windowed):
-            axes = [axis for axis in axes if axis < kernel.leading_axes]
-        elif made and not isinstance(kernel, Scatter):
+        # Bands follow the memory of the largest temporary, unless the order of the axes matters.
+        if made and not (kernel.updates_target or kernel.reads_windows):
             largest = max(made, key=lambda x: self.schedule.buffers[x.buffer].nbytes)
             stride = largest.aligned(loop).layout.stride
             axes = sorted((axis for axis in axes if stride[axis]), key=lambda axis: -stride[axis])
         axes = axes[:depth]
-        if len(axes) < depth or (type(kernel) is Reduce and not all(loop.stride[a] for a in axes)):
+        if len(axes) < depth or not all(map(kernel.can_crop, axes)):
             return None
         return _Group(tuple(loop.shape[axis] for axis in axes), {last: tuple(axes)}, {})
 
     def _grow(self, group: _Group) -> None:
-        """Buffers are tried from the last written back, when all that read them have been."""
+        """Tries the temporaries that members read, latest first, so their readers come before."""
         pending: list[tuple[int, int]] = []
         seen = {self.kernels[position].target.buffer for position in group.axes}
         joined = list(group.axes)
@@ -186,13 +194,16 @@ class _Former:
             joined = self.writers[buffer] if self._localize(group, buffer) else []
 
     def _localize(self, group: _Group, buffer: int) -> bool:
-        readers = self.readers[buffer].difference(self.writers[buffer])
+        """Adds the writers of a temporary, if it can then shrink to one band."""
+        readers = set(self.readers.get(buffer, ())).difference(self.writers[buffer])
         if not readers <= group.axes.keys():
             return False
         size = self.schedule.buffers[buffer].layout.size
         strides = tuple(accumulate(group.lengths, floordiv, initial=size))[1:]
         size = 0 if size % math.prod(group.lengths) else strides[-1]
-        fits = size and all(self._stays_in_band(p, group.axes[p], buffer, strides) for p in readers)
+        fits = size and all(
+            _stays_in_band(self.kernels[p], group.axes[p], buffer, strides) for p in readers
+        )
         if fits and group.is_shared:
             fits = self._is_worth_sharing(group, buffer)
         if not (fits and self._join(group, buffer, strides)):
@@ -201,7 +212,7 @@ class _Former:
         return True
 
     def _is_worth_sharing(self, group: _Group, buffer: int) -> bool:
-        """All the bands are held together, and must take less than one whole buffer did."""
+        """A band of each buffer is alive at once, and together they must take less than before."""
         sizes = [self.schedule.buffers[x].nbytes for x in (buffer, *group.local)]
         (count,) = group.lengths
         return sizes[0] >= count * _SMALLEST_BANDED_BYTES and sum(sizes) < count * max(sizes)
@@ -218,28 +229,15 @@ class _Former:
             kernel = self.kernels[position]
             own = list(zip(kernel.target.layout.stride, kernel.target.layout.shape, strict=True))
             levels = list(zip(strides, group.lengths, strict=True))
-            if isinstance(kernel, Windowed):
-                # A convolution would pack its weights again for each small band.
-                own = own[: kernel.leading_axes * (group.is_shared or type(kernel) is not Convolve)]
-            elif not isinstance(kernel, Evaluating | Gather):
+            if kernel.updates_target or not self._can_band(kernel, is_shared=group.is_shared):
                 return False
-            if not set(levels) <= set(own):
+            if not all(level in own and kernel.can_crop(own.index(level)) for level in levels):
                 return False
             found[position] = tuple(map(own.index, levels))
-            if not self._stays_in_band(position, found[position], buffer, strides):
+            if not _stays_in_band(kernel, found[position], buffer, strides):
                 return False
         group.axes.update(found)
         return True
-
-    def _stays_in_band(
-        self, position: int, axes: tuple[int, ...], buffer: int, strides: tuple[int, ...]
-    ) -> bool:
-        """Whether each band of a step touches only that band of the buffer."""
-        kernel = self.kernels[position]
-        parts = [as_looped(kernel, n) for n, x in enumerate(kernel.sources) if x.buffer == buffer]
-        parts += [(kernel.target, 0, 0)] if kernel.target.buffer == buffer else []
-        loop = kernel.target.layout
-        return all(x.stays_in_band(loop, axes, strides, low, high) for x, low, high in parts)
 
     def step_of(self, group: _Group) -> Step:
         positions = sorted(group.axes)
@@ -259,7 +257,7 @@ class _Former:
             target,
             tuple(sources),
             outer,
-            tuple(Member(step.kernel, group.axes[position], step.site) for position, step in pairs),
+            tuple(Member(step.kernel, step.site, group.axes[position]) for position, step in pairs),
             group.lengths,
             band,
             {buffer: self.schedule.buffers[buffer].nbytes for buffer in private},

@@ -1,6 +1,5 @@
 """Removes the steps that no result or effect depends on, and then those with nothing to do."""
 
-from mgbcore.kernels.descriptions import MovingView
 from mgbcore.schedule.schedule import Schedule, Step
 
 
@@ -8,8 +7,7 @@ def remove_dead_steps(schedule: Schedule) -> None:
     needed = {result.buffer for result in schedule.results}.union(schedule.effects)
     kept: list[Step] = []
     for step in reversed(schedule.steps):
-        # A moving view also checks a length that the traced Python code may have read.
-        if step.kernel.target.buffer in needed or isinstance(step.kernel, MovingView):
+        if step.kernel.target.buffer in needed or step.kernel.always_runs:
             needed.update(source.buffer for source in step.kernel.sources)
             kept.append(step)
     schedule.steps = [step for step in reversed(kept) if not step.kernel.is_empty]

@@ -1,35 +1,35 @@
 """Computes a map inside the maps and reductions that read it, so that its buffer never exists.
 
-Steps are visited last to first. By the time a producer is reached, all of its readers have found
-their groups, so it can join when they are all in one and read it alike, through whatever view.
-A cheap one may join several, if that moves fewer bytes.
+A *group* is a step and the maps that are inlined into it. Steps are visited last to first, so all
+the readers of a map have their groups by the time it is reached. The map is inlined if one group
+reads it, always through the same view. A cheap map may be inlined into several groups, where
+computing it again moves fewer bytes than storing it.
 """
 
 from collections import defaultdict
 
 from mgbcore._ext.regions import seen_through, substitute
-from mgbcore.kernels.descriptions import (
+from mgbcore.kernels.expression import (
     MAX_MAP_OPERATIONS,
     MAX_MAP_SOURCES,
-    Evaluating,
-    Kernel,
-    Map,
+    Expression,
+    Region,
+    is_cheap,
 )
-from mgbcore.kernels.expression import Expression, Region, is_cheap
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.schedule.schedule import Schedule, Step
 
 _MOST_REPEATED_OPERATIONS = 3
 _SMALLEST_RECOMPUTED_BYTES = 64 << 10  # a smaller buffer stays in the cache anyway
 
 
-def fuse_maps(schedule: Schedule) -> None:
-    written: dict[int, Kernel | None] = {}  # by the one kernel that writes it, if just one does
-    for kernel, _, _, _ in schedule.steps:
-        written[kernel.target.buffer] = None if kernel.target.buffer in written else kernel
+def inline_maps(schedule: Schedule) -> None:
     producers = {
-        buffer: kernel
-        for buffer, kernel in written.items()
-        if type(kernel) is Map and schedule.is_whole_temporary(kernel.target)
+        kernel.target.buffer: kernel
+        for kernel in (step.kernel for step in schedule.steps)
+        if kernel.is_elementwise
+        and schedule.uses.only_writer(kernel.target.buffer) is not None
+        and schedule.is_whole_temporary(kernel.target)
     }
     readers: defaultdict[int, _Reads] = defaultdict(dict)
     groups: list[_Group] = []
@@ -45,7 +45,7 @@ def fuse_maps(schedule: Schedule) -> None:
 
 
 def _join(
-    step: Step, reads: "_Reads", producers: dict[int, Map]
+    step: Step, reads: "_Reads", producers: dict[int, Kernel]
 ) -> "list[tuple[_Group, Region]] | None":
     """Puts the step into every group that reads it, or into none. Returns their new reads."""
     producer = producers[step.kernel.target.buffer]
@@ -61,7 +61,7 @@ def _join(
     return [(group, source) for group, _, moved in moves for source in moved.values()]
 
 
-def _is_worth_repeating(producer: Map, reads: "_Reads", producers: dict[int, Map]) -> bool:
+def _is_worth_repeating(producer: Kernel, reads: "_Reads", producers: dict[int, Kernel]) -> bool:
     """Counts the maps that feed the producer too, since they would be repeated with it."""
     stored, times = _bytes(producer.target), len(reads)
     if stored < _SMALLEST_RECOMPUTED_BYTES or len({group for group, _ in reads}) < max(times, 2):
@@ -92,16 +92,16 @@ class _Group:
     def __init__(self, root: Step) -> None:
         self.root, kernel = root, root.kernel
         self.operators, self.reason = list(root.operators[::-1]), root.reason
-        # What each absorbed read stands for; a later entry never uses an earlier one.
-        self.definitions: list[tuple[Region, Map, dict[Region, Region]]] = []
+        # Each inlined read, its map, and where that now reads its sources. Readers come first.
+        self.definitions: list[tuple[Region, Kernel, dict[Region, Region]]] = []
         self.operations_left = -1
         self.sources = set(kernel.sources)
-        if isinstance(kernel, Evaluating):
+        if kernel.expression is not None:
             self.aligned = {x: x.aligned(kernel.target.layout) for x in kernel.sources}
             self.sources = set(self.aligned.values())
             self.operations_left = MAX_MAP_OPERATIONS - len(kernel.operations)
 
-    def sources_for(self, producer: Map, read: Region) -> dict[Region, Region] | None:
+    def sources_for(self, producer: Kernel, read: Region) -> dict[Region, Region] | None:
         """Where the group would read each of the producer's sources; None if it cannot."""
         # A value that is read more than once is cheaper to keep than to compute again.
         if len(producer.operations) > self.operations_left or not read.layout.is_non_overlapping:
@@ -111,7 +111,9 @@ class _Group:
             return None
         return moved
 
-    def absorb(self, step: Step, producer: Map, read: Region, moved: dict[Region, Region]) -> None:
+    def absorb(
+        self, step: Step, producer: Kernel, read: Region, moved: dict[Region, Region]
+    ) -> None:
         self.sources.discard(read)
         self.sources.update(moved.values())
         self.operations_left -= len(producer.operations)
@@ -121,16 +123,18 @@ class _Group:
 
     def as_step(self) -> Step:
         kernel = self.root.kernel
-        if not (self.definitions and isinstance(kernel, Evaluating)):
+        if not self.definitions:
             return self.root
         values: dict[Region, Expression] = {}
 
-        def resolved(value: Expression, moved: dict[Region, Region]) -> Expression:
-            return substitute(value, {old: values.get(new, new) for old, new in moved.items()})
+        def resolved(kernel: Kernel, moved: dict[Region, Region]) -> Expression:
+            assert kernel.expression is not None
+            replacements = {old: values.get(new, new) for old, new in moved.items()}
+            return substitute(kernel.expression, replacements)
 
         for read, producer, moved in reversed(self.definitions):
-            values[read] = resolved(producer.value, moved)
-        fused = kernel.having(kernel.target, resolved(kernel.value, self.aligned))
+            values[read] = resolved(producer, moved)
+        fused = kernel.computing(resolved(kernel, self.aligned))
         return Step(fused, tuple(self.operators[::-1]), self.root.site, self.reason)
 
 

@@ -1,22 +1,24 @@
 """Orders the steps so that fewer bytes of temporaries are alive at once."""
 
-from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
+from mgbcore.schedule.schedule import TEMPORARY, Schedule
 
 _WORTH_ORDERING_BYTES = 4 << 10
 
 
 def order_steps(schedule: Schedule) -> None:
-    """Tries finishing each input before starting the next, the hungriest first."""
-    writers: dict[int, list[Step]] = {}
-    for step in schedule.steps:
-        writers.setdefault(step.kernel.target.buffer, []).append(step)
+    """Tries a depth-first order, and keeps it if its peak is lower.
+
+    A buffer's *hunger* is how far the peak while it is made lies above its own size. Making the
+    hungriest input first, while the others take no memory yet, gives the least peak for a tree.
+    """
+    writers = {n: [schedule.steps[p] for p in own] for n, own in schedule.uses.writers.items()}
     sizes = {
         n: schedule.buffers[n].nbytes for n in writers if schedule.buffers[n].role is TEMPORARY
     }
     if sum(sizes.values()) < _WORTH_ORDERING_BYTES or len(sizes) < 2:
         return
     inputs: dict[int, list[int]] = {}
-    hunger: dict[int, int] = {}  # the peak while a buffer is made, less what is left of that
+    hunger: dict[int, int] = {}
     for buffer, steps in writers.items():
         read = dict.fromkeys(x.buffer for step in steps for x in step.kernel.sources)
         inputs[buffer] = sorted((x for x in read if x in hunger), key=lambda x: -hunger[x])

@@ -1,8 +1,8 @@
 """Finds each buffer's lifetime, and lays the temporaries out in an arena for each device."""
 
+from itertools import accumulate, chain
 from typing import NamedTuple
 
-from mgbcore.kernels.descriptions import Bands
 from mgbcore.kernels.device import Device
 from mgbcore.planner.placement import place
 from mgbcore.planner.plan import MemoryPlan, PlannedBuffer, PlannedStep
@@ -45,12 +45,7 @@ def allocate(schedule: Schedule) -> Allocation:
 
 
 def _lifetimes(schedule: Schedule) -> dict[int, list[int]]:
-    lifetimes: dict[int, list[int]] = {}
-    for position, step in enumerate(schedule.steps):
-        kernel = step.kernel
-        numbers = [kernel.target.buffer] + [source.buffer for source in kernel.sources]
-        for number in [*numbers, *kernel.workspaces] if type(kernel) is Bands else numbers:
-            lifetimes.setdefault(number, [position, 0])[1] = position + 1
+    lifetimes = {number: [own[0], own[-1] + 1] for number, own in schedule.uses.users.items()}
     count = len(schedule.steps)
     for number in range(schedule.input_count):
         lifetimes[number] = [0, count]
@@ -65,10 +60,12 @@ def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
         role = schedule.buffers[number].role
         names[number] = f"{role[0]}{counts[role]}"
         counts[role] += 1
+    listed = [step.members or (step,) for step in schedule.steps]
+    starts = list(accumulate(map(len, listed), initial=0))
     buffers = []
     for number, name in names.items():
         buffer, owner = schedule.buffers[number], schedule.owner(number)
-        first, end = allocation.lifetimes.get(number, (0, 0))
+        first, end = (starts[step] for step in allocation.lifetimes.get(number, (0, 0)))
         is_foreign = schedule.buffers[owner].role in _FOREIGN
         is_view = buffer.viewed is not None
         buffers.append(
@@ -90,9 +87,9 @@ def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
             operators,
             names[kernel.target.buffer],
             tuple(dict.fromkeys([names[source.buffer] for source in kernel.sources])),
-            reason if kernel.name == "copy" else "",
+            reason if kernel.is_copy else "",
         )
-        for kernel, operators, _, reason in schedule.steps
+        for kernel, operators, _, reason, _ in chain.from_iterable(listed)
     ]
     return MemoryPlan(
         tuple(buffers),

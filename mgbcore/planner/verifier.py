@@ -2,9 +2,9 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from itertools import pairwise
+from itertools import pairwise, permutations
 
-from mgbcore.kernels.descriptions import Kernel, Map, Scatter
+from mgbcore.kernels.descriptions import Kernel, Map, MovingView, Parallel
 from mgbcore.kernels.expression import Region
 from mgbcore.planner.allocation import ALIGNMENT, Allocation
 from mgbcore.schedule.schedule import Role, Schedule
@@ -20,11 +20,13 @@ def verify(schedule: Schedule, allocation: Allocation) -> None:
     """Works out each buffer's uses afresh, and so trusts none of the planner's lifetimes."""
     uses: defaultdict[int, list[int]] = defaultdict(list)
     for position, step in enumerate(schedule.steps):
-        if schedule.buffers[schedule.owner(step.kernel.target.buffer)].role in _FOREIGN:
-            _require(step.kernel.name == "move view", f"step {position} writes the caller's memory")
-        if type(step.kernel) is Scatter and step.kernel.is_beside_next:
-            _check_pair(schedule, step.kernel, schedule.steps[position + 1].kernel, uses)
-        for region in (step.kernel.target, *step.kernel.sources):
+        kernel = step.kernel
+        for target in () if isinstance(kernel, MovingView) else kernel.targets:
+            role = schedule.buffers[schedule.owner(target.buffer)].role
+            _require(role not in _FOREIGN, f"step {position} writes the caller's memory")
+        if isinstance(kernel, Parallel):
+            _check_apart(schedule, [member.kernel for member in kernel.members])
+        for region in kernel.operands:
             viewed = schedule.buffers[region.buffer].viewed
             uses[region.buffer if viewed is None else viewed].append(position)
     tenants: defaultdict[int, list[int]] = defaultdict(list)
@@ -47,16 +49,12 @@ def _require(condition: object, failure: str) -> None:
         raise UnsafePlanError(failure)
 
 
-def _check_pair(schedule: Schedule, one: Kernel, other: Kernel, uses: dict[int, list[int]]) -> None:
-    """Steps that run at once write nothing that the other uses, and no memory changes hands."""
-    for writer, reader in ((one, other), (other, one)):
+def _check_apart(schedule: Schedule, kernels: list[Kernel]) -> None:
+    """Kernels that run at once write nothing that another uses."""
+    for writer, user in permutations(kernels, 2):
         written = schedule.owner(writer.target.buffer)
-        is_apart = all(schedule.owner(x.buffer) != written for x in reader.sources)
-        _require(is_apart and one.target != other.target, f"buffer {written} is in two steps")
-    owners = {schedule.owner(number) for number in uses}
-    for owner in (schedule.owner(x.buffer) for x in (other.target, *other.sources)):
-        is_held = owner in owners or schedule.buffers[owner].role is not Role.TEMPORARY
-        _require(is_held, f"buffer {owner} starts in the second of two steps that run at once")
+        is_apart = all(schedule.owner(x.buffer) != written for x in user.operands)
+        _require(is_apart, f"buffer {written} is in two steps that run at once")
 
 
 def _check_overwrites(schedule: Schedule, numbers: list[int], uses: dict[int, list[int]]) -> None:

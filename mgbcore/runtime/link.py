@@ -10,34 +10,16 @@ from mgbcore._ext.core import trees
 from mgbcore._ext.core.convert import as_target
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.backends.backend import PlacedKernel, prepare_segments
-from mgbcore.backends.cpu.gather_sum import fuse_gather_sums
-from mgbcore.backends.cpu.pairing import pair_scatters
+from mgbcore.backends.segments import KernelOnDevice, prepare_segments
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import check_target
 from mgbcore.dispatch.spec import may_be_equal
-from mgbcore.kernels.descriptions import Map
-from mgbcore.kernels.expression import Region
+from mgbcore.kernels.expression import is_in_step
 from mgbcore.ops.copies import COPY, copy
-from mgbcore.passes.bands import form_bands
-from mgbcore.passes.dead_code import remove_dead_steps
-from mgbcore.passes.in_place import overwrite_in_place, write_into_slices
-from mgbcore.passes.inline_maps import fuse_maps
-from mgbcore.passes.ordering import order_steps
+from mgbcore.passes.pipeline import PASSES
 from mgbcore.planner.allocation import Allocation, allocate, describe
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.schedule.schedule import Role, Schedule
-
-PASSES = (
-    remove_dead_steps,
-    fuse_maps,
-    fuse_gather_sums,
-    order_steps,
-    form_bands,
-    pair_scatters,
-    write_into_slices,
-    overwrite_in_place,
-)
 
 
 class Planned:
@@ -73,25 +55,17 @@ class Planned:
 
 
 def _hazards(schedule: Schedule, result: int) -> dict[int, bool]:
-    kernels = [step.kernel for step in schedule.steps]
-    writers = [n for n, x in enumerate(kernels) if schedule.owner(x.target.buffer) == result]
+    written = schedule.uses.writers.items()
+    writers = sorted(p for n, own in written if schedule.owner(n) == result for p in own)
     hazards: dict[int, bool] = {}
-    for position in range(writers[0], len(kernels)) if writers else ():
-        kernel = kernels[position]
+    for kernel, *_ in schedule.steps[writers[0] :] if writers else ():
+        is_only_map = len(writers) == 1 and kernel is schedule.steps[writers[0]].kernel
         for source in kernel.sources:
             if (number := schedule.owner(source.buffer)) < schedule.input_count:
-                is_only_map = writers == [position] and type(kernel) is Map
-                is_in_step = (
-                    is_only_map and source.buffer == number and _in_step(source, kernel.target)
-                )
-                hazards[number] = hazards.get(number, True) and is_in_step
+                may_coincide = is_only_map and kernel.is_elementwise and source.buffer == number
+                may_coincide = may_coincide and is_in_step(source, kernel.target)
+                hazards[number] = hazards.get(number, True) and may_coincide
     return hazards
-
-
-def _in_step(source: Region, target: Region) -> bool:
-    """Whether a map reads each element of the source where it writes that of the target."""
-    read, written = source.aligned(target.layout), target.aligned(target.layout)
-    return (read.layout, read.offset) == (written.layout, written.offset)
 
 
 def owned_results(values: list[Any], out: Any) -> list[Tensor]:
@@ -132,8 +106,8 @@ def _link(schedule: Schedule, allocation: Allocation, arenas: Arenas) -> Executa
         return slots[buffers[owner].device], allocation.offsets[owner]
 
     steps = [
-        PlacedKernel(kernel, schedule.device_of(kernel.target), site)
-        for kernel, _, site, _ in schedule.steps
+        KernelOnDevice(step.kernel, schedule.device_of(step.kernel.target), step.site)
+        for step in schedule.steps
     ]
     return Executable(
         [buffers[number].layout for number in inputs],

@@ -1,7 +1,9 @@
 """A graph lowered to kernels over numbered buffers. Views have become layouts and offsets."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
+from operator import is_not
 from typing import NamedTuple
 
 from mgbcore._errors import Site
@@ -10,6 +12,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.kernels.descriptions import Kernel
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import Region
+from mgbcore.schedule.uses import Uses
 
 
 class Role(StrEnum):
@@ -23,7 +26,7 @@ class Role(StrEnum):
     DYNAMIC = "dynamic"  # from the pool, because it outlives the stage that planned it
 
 
-TEMPORARY = Role.TEMPORARY  # looking up a member costs as much as a call
+TEMPORARY = Role.TEMPORARY  # an enum's member takes as long to look up as a call
 
 
 @dataclass(slots=True)
@@ -46,22 +49,44 @@ class Buffer:
 
 class Step(NamedTuple):
     kernel: Kernel
-    operators: tuple[str, ...]  # the names of those whose work it does
+    operators: tuple[str, ...]  # the names of the operators whose work it does
     site: Site
-    reason: str = ""  # for a copy
+    reason: str = ""  # why it is needed, if it only copies
+    members: "tuple[Step, ...]" = ()  # the steps that it runs at once, which plans list one by one
 
 
-@dataclass
 class Schedule:
-    """Until the planner shares memory, a buffer is complete before another operator reads it."""
+    """Until memory is shared in place, a buffer is complete before another operator reads it."""
 
-    input_count: int
-    buffers: list[Buffer] = field(default_factory=list)  # the inputs come first
-    steps: list[Step] = field(default_factory=list)
-    constants: dict[int, Tensor] = field(default_factory=dict)
-    results: list[Region] = field(default_factory=list)
-    effects: list[int] = field(default_factory=list)  # buffers to write, though nothing reads them
-    unplanned_bytes: int = 0
+    def __init__(self, input_count: int) -> None:
+        self.input_count = input_count
+        self.buffers: list[Buffer] = []  # the inputs come first
+        self.constants: dict[int, Tensor] = {}
+        self.results: list[Region] = []
+        self.effects: list[int] = []  # buffers to write, though nothing reads them
+        self.unplanned_bytes = 0  # what a fresh buffer for every operator would take
+        self._steps: list[Step] = []
+        self._uses: Uses | None = None
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        """A pass assigns a new list, so that `uses` is never out of date."""
+        return self._steps
+
+    @steps.setter
+    def steps(self, steps: Sequence[Step]) -> None:
+        if len(steps) != len(self._steps) or any(map(is_not, steps, self._steps)):
+            self._steps, self._uses = list(steps), None
+
+    @property
+    def uses(self) -> Uses:
+        if self._uses is None:
+            self._uses = Uses([step.kernel for step in self._steps])
+        return self._uses
+
+    def add_step(self, step: Step) -> None:
+        self._steps.append(step)
+        self._uses = None
 
     def add_buffer(
         self, layout: TensorLayout, role: Role, device: Device, viewed: int | None = None
@@ -74,10 +99,11 @@ class Schedule:
         return self.add_buffer(value.layout, Role.CONSTANT, value.device)
 
     def device_of(self, region: Region) -> Device:
-        """A step runs on that of its target."""
+        """Where the region lies. A step runs on the device of its target."""
         return self.buffers[region.buffer].device
 
     def owner(self, buffer: int) -> int:
+        """The buffer whose memory this one lies in: itself, unless it is a view or overwritten."""
         base = self.buffers[buffer].base
         return buffer if base is None else base
 

@@ -129,3 +129,28 @@ def test_bands_take_no_thin_columns_from_a_tall_table():
     plan = mg.compile(standardize).plan(np.ones((50_000, 64), np.float32))
     assert "bands" not in [step.kernel for step in plan.steps]
     assert plan.arena_bytes < 4096
+
+
+def two_histograms(cells, first, second):
+    totals = np.zeros(1000, np.float32)
+    np.add.at(totals, cells, first)
+    peaks = np.full(1000, -1, np.float32)
+    np.maximum.at(peaks, second, first)
+    return totals, peaks
+
+
+@pytest.mark.parametrize("bad", [None, 0, 2])
+def test_scatters_of_short_rows_run_at_once_and_say_which_failed(bad):
+    cells = RNG.integers(0, 1000, (2, 100_000))
+    arguments = [cells[0], RNG.random(100_000, np.float32), cells[1]]
+    program = mg.trace(two_histograms, *arguments).compile()
+    first, second = (x for x in program.plan(*arguments).buffers if x.role == "result")
+    assert [step.kernel for step in program.plan(*arguments).steps][-2:] == ["scatter"] * 2
+    assert max(first.lifetime[0], second.lifetime[0]) == 1  # both tables are filled first
+    if bad is None:
+        for ours, theirs in zip(program(*arguments), two_histograms(*arguments), strict=True):
+            assert_same(ours, theirs)
+        return
+    arguments[bad][70_000] = 1234
+    with pytest.raises(IndexError, match=f"(?s)1234.*np.{'maximum' if bad else 'add'}.at"):
+        program(*arguments)

@@ -9,7 +9,6 @@ cdef struct Operand:
 cdef struct Step:
     PyObject* kernel
     Operand* operands
-    bint is_beside_next
 
 
 @cython.final

@@ -7,9 +7,7 @@ from mgbcore._ext.cpu.kernel import PreparedKernel
 
 @final
 class KernelRun:
-    def __new__(
-        cls, steps: list[tuple[PreparedKernel, list[tuple[int, int]], Site, bool]]
-    ) -> Self: ...
+    def __new__(cls, steps: list[tuple[PreparedKernel, list[tuple[int, int]], Site]]) -> Self: ...
 
 @final
 class HostStep:

@@ -9,24 +9,17 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from mgbcore._ext.core.tensor cimport Tensor, new_tensor
 from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, WORK_WITHOUT_GIL, PreparedKernel, zeroed
-from mgbcore._ext.cpu.threads cimport run_parts, team_size
 
 cdef enum:
     MAX_STEP_OPERANDS = 128
     WORK_BETWEEN_SIGNALS = 256 << 20  # some tens of milliseconds
-
-cdef struct Together:
-    const Step* steps
-    char** slots
-    int statuses[2]
 
 
 @cython.final
 cdef class KernelRun:
     """KernelRun(steps)
 
-    A step is a kernel, its operands' (slot, byte offset), its site, and whether it and the next
-    may run at once.
+    A step is a prepared kernel, the (slot, byte offset) of each of its operands, and its site.
     """
 
     def __cinit__(self, list steps not None):
@@ -38,15 +31,13 @@ cdef class KernelRun:
         self.steps = <Step*>zeroed(len(steps), sizeof(Step))
         self.operands = <Operand*>zeroed(sum([len(step[1]) for step in steps]), sizeof(Operand))
         operand = self.operands
-        for kernel, places, _, is_beside_next in steps:
-            if not len(places) == kernel.operand_count <= MAX_STEP_OPERANDS:
-                raise ValueError(f"a kernel needs {kernel.operand_count} operands, got {places}")
-            self.steps[self.count] = Step(
-                <PyObject*>kernel, operand, is_beside_next and self.count + 1 < len(steps)
-            )
+        for kernel, addresses, _ in steps:
+            if not len(addresses) == kernel.operand_count <= MAX_STEP_OPERANDS:
+                raise ValueError(f"{kernel.operand_count} operands are needed, got {addresses}")
+            self.steps[self.count] = Step(<PyObject*>kernel, operand)
             self.count += 1
             work += kernel.work
-            for slot, offset in places:
+            for slot, offset in addresses:
                 operand[0] = Operand(slot, offset)
                 operand += 1
         self.releases_gil = work >= WORK_WITHOUT_GIL
@@ -121,34 +112,18 @@ cdef int replay(
     const Step* steps, Py_ssize_t count, char** slots, Py_ssize_t* reached
 ) noexcept nogil:
     """Goes on from step `reached` to the end, a failure, or the time to look for signals."""
-    cdef Together together
-    cdef Py_ssize_t first = reached[0], index
-    cdef double work = 0, own
-    together.slots = slots
-    while first < count and work < WORK_BETWEEN_SIGNALS:
-        own = (<PreparedKernel>steps[first].kernel).work
-        work += own
-        together.steps = &steps[first]
-        if steps[first].is_beside_next:
-            run_parts(run_steps, &together, 2, team_size(own))
-        else:
-            run_steps(&together, 0, 1)
-        for index in range(1 + steps[first].is_beside_next):
-            if together.statuses[index] != DONE:
-                reached[0] = first + index
-                return together.statuses[index]
-        first += 1 + steps[first].is_beside_next
-    reached[0] = first
-    return DONE
-
-
-cdef int run_steps(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    cdef Together* together = <Together*>context
     cdef char* operands[MAX_STEP_OPERANDS]
-    cdef Py_ssize_t index
-    for index in range(first, last):
-        bind(&together.steps[index], together.slots, operands)
-        together.statuses[index] = (<PreparedKernel>together.steps[index].kernel).run(operands)
+    cdef const Step* step
+    cdef double work = 0
+    cdef int status
+    while reached[0] < count and work < WORK_BETWEEN_SIGNALS:
+        step = &steps[reached[0]]
+        bind(step, slots, operands)
+        status = (<PreparedKernel>step.kernel).run(operands)
+        if status != DONE:
+            return status
+        work += (<PreparedKernel>step.kernel).work
+        reached[0] += 1
     return DONE
 
 

@@ -62,7 +62,7 @@ cdef foreign_array(value):
     if hasattr(value, "__dlpack__"):
         return exported(value)
     if hasattr(value, "__cuda_array_interface__"):
-        return import_dlpack(tensor_module.methods["_as_cupy"](value))
+        return import_dlpack(tensor_module.methods["_cuda_backend"]().as_cupy(value))
     if PyObject_CheckBuffer(value):
         return np.asarray(memoryview(value))
     if hasattr(value, "__array_interface__") or hasattr(value, "__array__"):

@@ -156,7 +156,7 @@ cpdef Tensor import_dlpack(producer):
     """A tensor over the producer's memory, which may be misaligned."""
     where = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (CPU, 0)
     if is_on_gpu(where[0]):
-        with tensor_module.methods["_with_gpu_current"](where[1]):
+        with tensor_module.methods["_cuda_backend"]().with_gpu_current(where[1]):
             capsule = capsule_of(producer, {"stream": LEGACY_STREAM})
     else:
         capsule = capsule_of(producer, {})
@@ -208,6 +208,6 @@ cdef Tensor wrap(Borrowed borrowed, DLTensor* described, bint writable):
     if is_on_gpu(described.device_type):
         if layout.size and <size_t>data % layout.dtype.alignment:
             raise BufferError(f"from_dlpack: a GPU's {layout.dtype} items must be aligned")
-        borrow = tensor_module.methods["_borrow"]
-        tensor.storage, tensor.gpu_device = borrow(borrowed, described.device_id)
+        backend = tensor_module.methods["_cuda_backend"]()
+        tensor.storage, tensor.gpu_device = backend.borrow(borrowed, described.device_id)
     return tensor

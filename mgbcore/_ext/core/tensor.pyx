@@ -84,7 +84,9 @@ cdef class Tensor:
         cdef cnp.npy_intp strides[MAX_AXES]
         cdef int axis
         if self.gpu_device is not None:
-            return table["_download"](self)
+            array = table["_copy_to_device"](self, table["_cpu"]).numpy()
+            array.flags.writeable = False  # a write would not reach the GPU
+            return array
         for axis in range(layout.ndim):
             strides[axis] = layout.strides[axis] * layout.itemsize
         Py_INCREF(layout.dtype)  # the array takes this reference
@@ -504,7 +506,7 @@ cdef Tensor new_tensor(object storage, char* data, TensorLayout layout, bint wri
 cpdef Tensor uninitialized(TensorLayout layout, device=None):
     """A tensor over pool memory. The layout must be dense, with no negative stride."""
     if if_on_gpu(device) is not None:
-        return table["_allocate_on_gpu"](layout, device)
+        return table["_cuda_backend"](device).allocate(layout, device)
     cdef Block block = allocate(layout.size * layout.itemsize)
     return new_tensor(block, block.data, layout, True)
 

@@ -7,6 +7,7 @@ from mgbcore._ext.cpu.kernel import PreparedKernel
 
 @disjoint_base
 class RowKernel(PreparedKernel):
+    first_row: int
     def __init__(self, target: TensorLayout, image: TensorLayout, nbytes: int) -> None: ...
 
 @final

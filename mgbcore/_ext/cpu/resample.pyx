@@ -32,6 +32,7 @@ cdef struct Run:
 cdef class RowKernel(PreparedKernel):
     """Deals out the rows of `planes` planes of each image. The target is part of `nbytes`."""
 
+    cdef public intptr_t first_row  # of the target, in the whole result
     cdef Images target, image
     cdef intptr_t planes, item
     cdef size_t scratch_bytes
@@ -51,7 +52,7 @@ cdef class RowKernel(PreparedKernel):
         return self.run_from(operands, 0)
 
     cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
-        cdef Run run = Run(<PyObject*>self, operands, row)
+        cdef Run run = Run(<PyObject*>self, operands, self.first_row + row)
         cdef intptr_t rows = self.target.length.batch * self.planes * self.target.length.row
         return run_parts(run_chunk, &run, rows, team_size(self.work))
 

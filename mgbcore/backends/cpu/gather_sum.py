@@ -4,14 +4,23 @@ Such work waits on memory, so copying each row to a workspace first would double
 """
 
 import math
-from collections import Counter
 
 import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore.kernels.descriptions import Gather, GatherSum, Kernel, Map, Reduce, Scatter
+from mgbcore._ext.cpu.gather_sum import GatherSumKernel
+from mgbcore.kernels.descriptions import (
+    Gather,
+    Kernel,
+    ListingSources,
+    Lookup,
+    Map,
+    Reduce,
+    Scatter,
+)
 from mgbcore.kernels.device import CPU
 from mgbcore.kernels.expression import Apply, Expression, Region
+from mgbcore.kernels.records import record
 from mgbcore.schedule.schedule import Schedule, Step
 
 # A group is added up in sequence, which past this is less accurate than a pairwise sum.
@@ -19,17 +28,33 @@ _LARGEST_GROUP = 128
 _SHORTEST_ROW_BYTES = 32
 
 
+@record
+class GatherSum(ListingSources):
+    """Adds dense rows of a table, in order, into rows of the target.
+
+    The sources are the table, a dense index for each lookup, and perhaps a dense weight for each
+    row. A second lookup is in the target; without it, each `group` of rows is summed into one.
+    """
+
+    lookups: tuple[Lookup, ...]
+    row: TensorLayout
+    group: int
+    name = "add rows"
+
+    def prepared(self) -> GatherSumKernel:
+        indices = [index.layout for index in self.sources[1 : 1 + len(self.lookups)]]
+        is_weighted = len(self.sources) > 1 + len(indices)
+        return GatherSumKernel(self.row, indices, list(self.lookups), is_weighted, self.group)
+
+
 def fuse_gather_sums(schedule: Schedule) -> None:
-    steps = schedule.steps
-    if not any(type(step.kernel) is Gather for step in steps):
+    if not any(type(step.kernel) is Gather for step in schedule.steps):
         return
-    regions = [x for step in steps for x in (step.kernel.target, *step.kernel.sources)]
-    uses = Counter(region.buffer for region in regions)
-    # A temporary that one step writes and one reads, as it was written.
+    steps = list(schedule.steps)
     lone = {
         step.kernel.target.aligned(step.kernel.target.layout): step
         for step in steps
-        if uses[step.kernel.target.buffer] == 2 and schedule.is_whole_temporary(step.kernel.target)
+        if _is_read_once(schedule, step.kernel.target)
     }
     absorbed: set[int] = set()
     for position, step in enumerate(steps):
@@ -42,7 +67,17 @@ def fuse_gather_sums(schedule: Schedule) -> None:
     schedule.steps = [step for step in steps if step.kernel.target.buffer not in absorbed]
 
 
+def _is_read_once(schedule: Schedule, target: Region) -> bool:
+    """Whether it is a temporary that one step writes whole, and one operand of another reads."""
+    uses, buffer = schedule.uses, target.buffer
+    if uses.only_writer(buffer) is None or not schedule.is_whole_temporary(target):
+        return False
+    readers = (schedule.steps[position].kernel for position in uses.readers.get(buffer, ()))
+    return sum(x.buffer == buffer for kernel in readers for x in kernel.sources) == 1
+
+
 def _match(last: Kernel, lone: dict[Region, Step]) -> tuple[GatherSum, list[Step]] | None:
+    """The kernel that replaces a sum and the steps that feed it, and those steps, if they fit."""
     if not isinstance(last, Reduce | Scatter) or last.ufunc is not np.add:
         return None
     loop, producers = last.target.layout, []
@@ -65,7 +100,7 @@ def _match(last: Kernel, lone: dict[Region, Step]) -> tuple[GatherSum, list[Step
 
 
 def _gather_sum(gather: Gather, weights: list[Region], last: Reduce | Scatter) -> GatherSum | None:
-    """Only where the loop is dense points by dense rows."""
+    """None unless the loop's outer axes are dense points and its inner axes a dense row."""
     loop, (table, *indices) = gather.target.layout, gather.sources
     lookups = gather.lookups
     if len(indices) != 1 or (isinstance(last, Scatter) and len(last.lookups) != 1):

@@ -6,7 +6,6 @@ import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.cpu.gather import IndexedKernel
-from mgbcore._ext.cpu.gather_sum import GatherSumKernel
 from mgbcore._ext.cpu.masks import CompactKernel
 from mgbcore._ext.cpu.rows import RowMover, RowReader, RowWriter
 from mgbcore.backends.cpu.instructions import cast_loops, ufunc_loop
@@ -15,7 +14,6 @@ from mgbcore.kernels.descriptions import (
     Compact,
     Coordinates,
     Gather,
-    GatherSum,
     MaskedScatter,
     Scatter,
 )
@@ -35,12 +33,6 @@ def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> IndexedKernel:
     return IndexedKernel(
         layouts, lookups, mover, isinstance(kernel, Scatter) and kernel.checks_first
     )
-
-
-def prepare_gather_sum(kernel: GatherSum) -> GatherSumKernel:
-    indices = [index.layout for index in kernel.sources[1 : 1 + len(kernel.lookups)]]
-    is_weighted = len(kernel.sources) > 1 + len(indices)
-    return GatherSumKernel(kernel.row, indices, list(kernel.lookups), is_weighted, kernel.group)
 
 
 def prepare_check(kernel: CheckIndices) -> IndexedKernel:

@@ -2,7 +2,7 @@
 
 from mgbcore._ext.cpu.convolve import ConvolveKernel
 from mgbcore._ext.cpu.kernel import PreparedKernel
-from mgbcore._ext.cpu.resample import ResampleKernel, SampleKernel
+from mgbcore._ext.cpu.resample import ResampleKernel, RowKernel, SampleKernel
 from mgbcore._ext.cpu.roi_pool import BoxesKernel
 from mgbcore.kernels.descriptions import BORDERS, Boxes, Convolve, Resample, Sample
 
@@ -11,14 +11,13 @@ def prepare(kernel: Resample | Sample | Convolve | Boxes, nbytes: int) -> Prepar
     target, first = kernel.target.layout, kernel.sources[0].layout
     match kernel:
         case Resample():
-            return ResampleKernel(
-                target, first, nbytes, kernel.rows, kernel.columns, kernel.takes_max
-            )
+            taps = kernel.rows, kernel.columns
+            return _from_row(ResampleKernel(target, first, nbytes, *taps, kernel.takes_max), kernel)
         case Sample():
             others = [x.aligned(target).layout for x in kernel.sources[1:]]
             index = others.pop() if kernel.has_index else None
             reading = BORDERS.index(kernel.border), kernel.fill, kernel.is_linear
-            return SampleKernel(target, first, nbytes, others, index, *reading)
+            return _from_row(SampleKernel(target, first, nbytes, others, index, *reading), kernel)
         case Convolve():
             weight = kernel.sources[1].layout
             return ConvolveKernel(target, first, weight, kernel.down, kernel.across)
@@ -26,3 +25,8 @@ def prepare(kernel: Resample | Sample | Convolve | Boxes, nbytes: int) -> Prepar
             bins, images = (x.layout for x in kernel.bins_and_images)
             bounds = [x.aligned(bins).layout for x in kernel.sources[1:]]
             return BoxesKernel(bins, images, bounds, kernel.action)
+
+
+def _from_row(prepared: RowKernel, kernel: Resample | Sample) -> RowKernel:
+    prepared.first_row = kernel.first_row
+    return prepared

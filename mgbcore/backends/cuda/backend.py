@@ -1,18 +1,21 @@
-"""Turns a kernel's description into a function that puts it on a device's stream."""
+"""CUDA's `Backend`, with the functions that share a GPU's memory with other libraries."""
 
 from functools import cache
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.backends.cuda import driver, transfer, windows
-from mgbcore.backends.cuda.exchange import cupy_view
+from mgbcore.backends.cuda import driver, memory, streams, windows
+from mgbcore.backends.cuda import transfer as transfers
+from mgbcore.backends.cuda.driver import gpu_count
+from mgbcore.backends.cuda.exchange import as_cupy, borrow, cupy_view, hand_back, with_gpu_current
 from mgbcore.backends.cuda.indexing import prepare_check, prepare_gather, prepare_scatter
 from mgbcore.backends.cuda.launch import Prepared
 from mgbcore.backends.cuda.maps import prepare_map
 from mgbcore.backends.cuda.masks import prepare_coordinates, prepare_masked
-from mgbcore.backends.cuda.memory import in_order
+from mgbcore.backends.cuda.memory import allocate, in_order
 from mgbcore.backends.cuda.reductions import prepare_reduce
 from mgbcore.backends.cuda.streams import queue_of
+from mgbcore.backends.cuda.transfer import copied as transfer
 from mgbcore.kernels.descriptions import (
     Boxes,
     CheckIndices,
@@ -28,19 +31,56 @@ from mgbcore.kernels.descriptions import (
     Resample,
     Sample,
     Scatter,
+    Transfer,
 )
 from mgbcore.kernels.device import Device
+from mgbcore.schedule.schedule import Schedule
+
+__all__ = [
+    "allocate",
+    "as_cupy",
+    "borrow",
+    "gpu_count",
+    "hand_back",
+    "transfer",
+    "with_gpu_current",
+]
+
+
+def fuse(schedule: Schedule) -> None:
+    """CUDA has no kernels of its own."""
+
+
+def can_band(kernel: Kernel, *, is_shared: bool) -> bool:
+    """A band that fits a cache is too little work for a launch."""
+    return False
+
+
+def overlap(schedule: Schedule) -> None:
+    """Only users choose streams."""
+
+
+def synchronize(device: Device | None) -> None:
+    streams.synchronize(device)
+    memory.collect()
+
+
+def empty_cache() -> None:
+    memory.empty_cache()
+    transfers.empty_cache()
 
 
 def prepare(kernel: Kernel, device: Device) -> Prepared:
     """The function takes the target and the sources as tensors. Nothing compiles until it runs."""
+    if isinstance(kernel, Transfer):
+        return transfers.transfer
     assert device.gpu is not None
     launch, gpu = _prepare(kernel), device.gpu
 
     @cache
     def tables() -> list[Tensor]:
         arrays = windows.tables_of(kernel) if isinstance(kernel, Resample) else []
-        return [transfer.copied(as_tensor(array), device) for array in arrays]
+        return [transfer(as_tensor(array), device) for array in arrays]
 
     def run(target: Tensor, *given: Tensor) -> None:
         sources = *given, *tables()

@@ -8,6 +8,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.backends.cuda import driver
 from mgbcore.backends.cuda.memory import Memory
 from mgbcore.backends.cuda.streams import DEFAULT, queue_of
+from mgbcore.kernels.device import Device
 
 # Stream numbers in DLPack and in the CUDA array interface. Larger ones are handles.
 NO_STREAM, LEGACY_STREAM, PER_THREAD_STREAM = -1, 1, 2
@@ -18,12 +19,12 @@ def with_gpu_current(gpu: int) -> Any:
     return driver.cupy.cuda.Device(gpu)
 
 
-def borrow(owner: object, gpu: int) -> Memory:
-    """Storage for memory that its producer has made ready on the default stream."""
+def borrow(owner: object, gpu: int) -> tuple[Memory, Device]:
+    """The storage and device of memory that its producer has made ready on the default stream."""
     default = queue_of(gpu, DEFAULT)
     memory = Memory(owner, None, default.mark())
     memory.guest = default
-    return memory
+    return memory, Device(f"cuda:{gpu}")
 
 
 def lend(tensor: Tensor, stream: int | None) -> None:

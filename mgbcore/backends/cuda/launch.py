@@ -10,7 +10,7 @@ import numpy as np
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.backends.cuda import driver
 from mgbcore.backends.cuda.loops import PACK_BYTES, Axis, as_struct, reach_of
-from mgbcore.kernels.descriptions import MAX_MAP_OPERATIONS
+from mgbcore.kernels.expression import MAX_MAP_OPERATIONS
 
 THREADS = 256
 # Below this, offsets have 32 bits with room to spare for the threads past a loop's end.

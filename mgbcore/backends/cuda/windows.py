@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mgbcore.backends.cuda.expressions import c_type
 from mgbcore.backends.cuda.launch import Launch, Prepared, blocks_for
 from mgbcore.backends.cuda.loops import Axis, by_stride, size_of
-from mgbcore.kernels.descriptions import BoxAction, Boxes, Convolve, Resample, Sample, as_looped
+from mgbcore.kernels.descriptions import BoxAction, Boxes, Convolve, Resample, Sample
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.taps import Taps
 
@@ -64,8 +64,11 @@ class _Call:
         return lambda *tensors: launch(*[x._address for x in tensors])
 
 
-def _followed(kernel: Resample | Sample | Convolve, source: int) -> Strides:
-    return as_looped(kernel, source)[0].aligned(kernel.target.layout).layout.stride
+def _followed(kernel: Resample | Sample, source: int) -> Strides:
+    """The source's stride along each axis of the loop, or 0 where the kernel finds its own way."""
+    region, axes = kernel.sources[source], range(kernel.target.layout.ndim)
+    intervals = [kernel.reads(source, axis) for axis in axes]
+    return tuple(0 if x is None else region.layout.stride[x.axis] for x in intervals)
 
 
 def prepare_resample(kernel: Resample) -> Prepared:

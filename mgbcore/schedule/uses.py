@@ -1,0 +1,33 @@
+"""The index of which steps use each buffer."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from mgbcore.kernels.kernel import Kernel
+
+
+class Uses:
+    """Each table gives a buffer's steps by position, in order and without repeats.
+
+    The keys are in the order in which the buffers are first written, read or used.
+    """
+
+    def __init__(self, kernels: Iterable[Kernel]) -> None:
+        writers: defaultdict[int, list[int]] = defaultdict(list)
+        readers: defaultdict[int, list[int]] = defaultdict(list)
+        users: defaultdict[int, list[int]] = defaultdict(list)
+        for position, kernel in enumerate(kernels):
+            written = [target.buffer for target in kernel.targets]
+            read = {source.buffer: None for source in kernel.sources}
+            for buffer in written:
+                writers[buffer].append(position)
+            for buffer in read:
+                readers[buffer].append(position)
+            for buffer in {**dict.fromkeys(written), **read, **kernel.workspaces}:
+                users[buffer].append(position)
+        self.writers, self.readers, self.users = dict(writers), dict(readers), dict(users)
+
+    def only_writer(self, buffer: int) -> int | None:
+        """The step that writes the buffer, if exactly one does."""
+        writers = self.writers.get(buffer, ())
+        return writers[0] if len(writers) == 1 else None
