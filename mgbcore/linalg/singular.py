@@ -21,7 +21,7 @@ from mgbcore.kernels.expression import DType
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.creation import arange
-from mgbcore.ops.elementwise import arithmetic
+from mgbcore.ops.elementwise import ufuncs
 from mgbcore.ops.elementwise.complex_parts import imag
 from mgbcore.ops.elementwise.selection import minimum, unless, where
 from mgbcore.ops.movement.padding import pad
@@ -162,7 +162,7 @@ class SvdFactor(Builtin):
 
 
 def _conj(x: Tensor) -> Tensor:
-    return arithmetic.conj(x) if x.dtype.kind == "c" else x
+    return ufuncs.conj(x) if x.dtype.kind == "c" else x
 
 
 def _adjoint(x: Tensor) -> Tensor:

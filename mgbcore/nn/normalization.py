@@ -20,7 +20,7 @@ from mgbcore.nn.arguments import check_images
 from mgbcore.nn.box_sum import BoxSum
 from mgbcore.ops.copies import ascontiguous, converted
 from mgbcore.ops.creation import asarray
-from mgbcore.ops.elementwise.arithmetic import sqrt
+from mgbcore.ops.elementwise.ufuncs import sqrt
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.operands import as_floats, as_integer, as_number, widened
 from mgbcore.ops.reductions.base import rounded

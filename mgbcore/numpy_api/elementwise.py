@@ -10,9 +10,9 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.numpy_api.functions import implements
 from mgbcore.ops.copies import converted
-from mgbcore.ops.elementwise import arithmetic, logic
 from mgbcore.ops.elementwise.base import WEAK_TYPES
 from mgbcore.ops.elementwise.selection import where
+from mgbcore.ops.elementwise.ufuncs import isfinite, isnan, less_equal, multiply
 from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.reductions import scans
 from mgbcore.ops.values import as_values
@@ -32,7 +32,7 @@ def _diff(
 
 @implements(np.outer)
 def _outer(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> Tensor:
-    return arithmetic.multiply(as_array(a).reshape(-1)[:, None], as_array(b).reshape(-1), out=out)
+    return multiply(as_array(a).reshape(-1)[:, None], as_array(b).reshape(-1), out=out)
 
 
 @implements(np.nan_to_num)
@@ -53,7 +53,7 @@ def _nan_to_num(
         for given, default in ((nan, 0), (posinf, limits.max), (neginf, limits.min))
     )
     finite = where(x == np.inf, for_positive, where(x == -np.inf, for_negative, x))
-    return where(logic.isnan(x), for_nan, finite, out=None if copy else as_target(x, "nan_to_num"))
+    return where(isnan(x), for_nan, finite, out=None if copy else as_target(x, "nan_to_num"))
 
 
 @implements(np.isclose)
@@ -70,9 +70,9 @@ def _isclose(
         reference = converted(reference, np.result_type(reference.dtype, 1.0), copy=False)
     elif type(reference) is int:
         reference = float(reference)
-    is_near = logic.less_equal(abs(x - reference), atol + rtol * abs(reference))
-    is_close: Tensor = (is_near & logic.isfinite(reference)) | (x == reference)
-    return is_close | (logic.isnan(x) & logic.isnan(reference)) if equal_nan else is_close
+    is_near = less_equal(abs(x - reference), atol + rtol * abs(reference))
+    is_close: Tensor = (is_near & isfinite(reference)) | (x == reference)
+    return is_close | (isnan(x) & isnan(reference)) if equal_nan else is_close
 
 
 @implements(np.select)

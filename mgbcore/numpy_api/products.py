@@ -13,8 +13,8 @@ from mgbcore.ops import products
 from mgbcore.ops.copies import converted
 from mgbcore.ops.dtypes import result_type
 from mgbcore.ops.einsum import einsum
-from mgbcore.ops.elementwise import arithmetic
 from mgbcore.ops.elementwise import complex_parts as parts
+from mgbcore.ops.elementwise import rounding
 
 FUNCTIONS.update({
     np.imag: parts.imag,
@@ -61,10 +61,8 @@ def _einsum(subscripts: Any, /, *operands: ArrayLike, optimize: Any = False) -> 
 def _round(a: Tensor, decimals: int = 0) -> Any:
     decimals = operator.index(decimals)
     if decimals == 0 or (decimals > 0 and a.dtype.kind in "iu"):
-        return arithmetic.round(a)
+        return rounding.round(a)
     if a.dtype.kind != "f" or abs(decimals) > 22:  # beyond that, a power of ten is not exact
         return NotImplemented
     scale = 10.0 ** abs(decimals)
-    return (
-        arithmetic.round(a * scale) / scale if decimals > 0 else arithmetic.round(a / scale) * scale
-    )
+    return rounding.round(a * scale) / scale if decimals > 0 else rounding.round(a / scale) * scale

@@ -14,8 +14,9 @@ from mgbcore.kernels.expression import DType
 from mgbcore.numpy_api.functions import as_mask, implements
 from mgbcore.ops import copies
 from mgbcore.ops.creation import OptionalDType
-from mgbcore.ops.elementwise import arithmetic, selection
+from mgbcore.ops.elementwise import selection
 from mgbcore.ops.elementwise.base import UFUNCS
+from mgbcore.ops.elementwise.ufuncs import square
 from mgbcore.ops.movement import padding
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.reductions import prod as factors
@@ -208,7 +209,7 @@ def _masked_variance(
     inexact = np.result_type(dtype, 1.0)
     centre = _masked_mean(inexact, x, mask, axis, True)
     deviation = _kept(np.add, copies.converted(x, centre.dtype, copy=False) - centre, mask)
-    squares = arithmetic.square(abs(deviation) if inexact.kind == "c" else deviation)
+    squares = square(abs(deviation) if inexact.kind == "c" else deviation)
     return _masked_mean(squares.dtype, squares, mask, axis, keepdims, correction)
 
 

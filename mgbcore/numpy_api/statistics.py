@@ -17,9 +17,8 @@ from mgbcore.numpy_api.functions import FUNCTIONS, implements
 from mgbcore.numpy_api.reductions import neutral, stored
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.creation import OptionalDType
-from mgbcore.ops.elementwise import arithmetic
-from mgbcore.ops.elementwise.logic import isnan
 from mgbcore.ops.elementwise.selection import unless, where
+from mgbcore.ops.elementwise.ufuncs import isnan, subtract
 from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.reductions import statistics
@@ -33,7 +32,7 @@ def _ptp(
     a: ArrayLike, axis: Axes | None = None, out: ArrayLike = None, keepdims: bool = False
 ) -> Tensor:
     highest = reductions.max(a, axis=axis, keepdims=keepdims)
-    return arithmetic.subtract(highest, reductions.min(a, axis=axis, keepdims=keepdims), out=out)
+    return subtract(highest, reductions.min(a, axis=axis, keepdims=keepdims), out=out)
 
 
 @implements(np.trace)

@@ -16,8 +16,8 @@ from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Spec, may_be_equal
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
-from mgbcore.ops.elementwise.logic import isfinite, logical_and, logical_not
 from mgbcore.ops.elementwise.selection import where
+from mgbcore.ops.elementwise.ufuncs import isfinite, logical_and, logical_not
 from mgbcore.ops.gradients import without_gradient
 from mgbcore.ops.operands import as_number
 from mgbcore.ops.reductions import base as reductions

@@ -17,8 +17,8 @@ from mgbcore.kernels.device import Device, as_device
 from mgbcore.kernels.expression import DType
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import Copy, FullLike, as_order, ascontiguous, converted, copy
-from mgbcore.ops.elementwise.logic import greater_equal, less_equal
 from mgbcore.ops.elementwise.selection import where
+from mgbcore.ops.elementwise.ufuncs import greater_equal, less_equal
 from mgbcore.ops.shapes import as_length, lengths_of
 from mgbcore.ops.values import as_values, from_python, without_surplus_axes
 from mgbcore.ops.views.axes import dimshuffle

@@ -17,9 +17,9 @@ from mgbcore.dispatch.spec import Spec, broadcast_shapes, broadcasts_to, may_be_
 from mgbcore.kernels.descriptions import Kernel, Map, MatrixProduct, Reduce
 from mgbcore.kernels.expression import Apply, Region, constant
 from mgbcore.ops.copies import converted
-from mgbcore.ops.elementwise.arithmetic import conj
 from mgbcore.ops.elementwise.base import refuse_bfloat16
 from mgbcore.ops.elementwise.selection import unless
+from mgbcore.ops.elementwise.ufuncs import conj
 from mgbcore.ops.library import LibraryOperator
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import lengths_of

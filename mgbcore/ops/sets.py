@@ -11,7 +11,7 @@ from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Spec
 from mgbcore.ops.creation import filled
 from mgbcore.ops.elementwise.base import refuse_bfloat16
-from mgbcore.ops.elementwise.logic import logical_not
+from mgbcore.ops.elementwise.ufuncs import logical_not
 from mgbcore.ops.indexing.counting import nonzero
 from mgbcore.ops.library import LibraryOperator
 from mgbcore.ops.movement.joining import concat

@@ -6,7 +6,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import Gradients
 from mgbcore.ops.elementwise.selection import clip, where
-from mgbcore.ops.elementwise.transcendental import exp, tanh
+from mgbcore.ops.elementwise.ufuncs import exp, tanh
 
 
 class Sigmoid(Builtin):

@@ -9,7 +9,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import broadcast_shapes
 from mgbcore.ops.copies import converted
-from mgbcore.ops.elementwise import arithmetic
+from mgbcore.ops.elementwise import ufuncs
 from mgbcore.ops.elementwise.rounding import saturated
 from mgbcore.ops.elementwise.selection import maximum, minimum, unless
 from mgbcore.ops.operands import as_mode, as_number
@@ -27,12 +27,12 @@ def _of_sum(activation: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
 
 # The number of inputs, and the function of their real values.
 MODES: dict[str, tuple[int, Callable[..., Tensor]]] = {
-    "qabs": (1, arithmetic.abs),
-    "qnegate": (1, arithmetic.negative),
+    "qabs": (1, ufuncs.abs),
+    "qnegate": (1, ufuncs.negative),
     **{f"q{name}": (1, ACTIVATIONS[name]) for name in _CURVES},
-    "qadd": (2, arithmetic.add),
-    "qsub": (2, arithmetic.subtract),
-    "qmul": (2, arithmetic.multiply),
+    "qadd": (2, ufuncs.add),
+    "qsub": (2, ufuncs.subtract),
+    "qmul": (2, ufuncs.multiply),
     "qmin": (2, minimum),
     "qmax": (2, maximum),
     **{f"qfuse_add_{name}": (2, _of_sum(ACTIVATIONS[name])) for name in _CURVES},

@@ -8,9 +8,9 @@ from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, broadcasts_to
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
-from mgbcore.ops.elementwise.numpy_ufuncs import Exp2
 from mgbcore.ops.elementwise.rounding import round_half_away
 from mgbcore.ops.elementwise.selection import clip, where
+from mgbcore.ops.elementwise.ufuncs import exp2
 from mgbcore.ops.operands import as_floats, as_integer, as_reals, widened
 from mgbcore.ops.reductions.base import rounded
 from mgbcore.ops.shapes import lengths_of
@@ -93,7 +93,7 @@ class Tqt(Quantiser):
 
     def terms(self, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The step, then the level before and after rounding."""
-        step = Exp2()(scale)  # CUDA's `pow` is not exact for whole exponents
+        step = exp2(scale)  # CUDA's `pow` is not exact for whole exponents
         exact = x / _fitted(step, x)
         return step, exact, self.clipped(round_half_away(exact))
 

@@ -16,7 +16,7 @@ from mgbcore.kernels.records import record
 from mgbcore.nn.box_sum import BoxSum
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import asarray, zeros
-from mgbcore.ops.elementwise.arithmetic import sign
+from mgbcore.ops.elementwise.ufuncs import sign
 from mgbcore.ops.movement.padding import pad
 from mgbcore.ops.movement.rearranging import Diagonal, sliding_window_view
 from mgbcore.ops.operands import as_floats, as_integer

@@ -18,10 +18,9 @@ from mgbcore.nn.arguments import PairLike, as_pair, check_gradient, check_images
 from mgbcore.nn.pooling import avg_pool2d, max_pool2d
 from mgbcore.ops.copies import ascontiguous, converted
 from mgbcore.ops.creation import arange, zeros_like
-from mgbcore.ops.elementwise.arithmetic import add
-from mgbcore.ops.elementwise.logic import isnan
 from mgbcore.ops.elementwise.rounding import round_half_away
 from mgbcore.ops.elementwise.selection import clip, maximum, where
+from mgbcore.ops.elementwise.ufuncs import add, isnan
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.movement.joining import stack

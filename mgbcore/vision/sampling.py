@@ -16,9 +16,9 @@ from mgbcore.nn.arguments import check_images
 from mgbcore.nn.separable import KERNEL_DTYPES
 from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.creation import arange, ones_like
-from mgbcore.ops.elementwise.arithmetic import floor, round
-from mgbcore.ops.elementwise.logic import isfinite
+from mgbcore.ops.elementwise.rounding import round
 from mgbcore.ops.elementwise.selection import clip, maximum, where
+from mgbcore.ops.elementwise.ufuncs import floor, isfinite
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.operands import as_floats, as_mode, widened
 from mgbcore.ops.shapes import lengths_of

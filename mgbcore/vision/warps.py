@@ -16,9 +16,9 @@ from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import MAX_SIDE, Pair, PairLike, as_pair, check_pair
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import arange
-from mgbcore.ops.elementwise.logic import isfinite
 from mgbcore.ops.elementwise.rounding import saturated
 from mgbcore.ops.elementwise.selection import unless, where
+from mgbcore.ops.elementwise.ufuncs import isfinite
 from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.indexing.gather import as_array, as_index
 from mgbcore.ops.movement.joining import stack

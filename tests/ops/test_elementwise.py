@@ -1,4 +1,5 @@
 import operator
+import pickle
 
 import numpy as np
 import pytest
@@ -71,6 +72,13 @@ def test_public_functions_are_the_operators():
         want, _ = outcome(ufunc, *operands)
         if instance.name in mg.__all__:
             assert_same(getattr(mg, instance.name)(*operands), want, any_nan=True)
+
+
+def test_the_operators_and_their_functions_pickle():
+    for instance in UFUNCS.values():
+        assert type(pickle.loads(pickle.dumps(instance))) is type(instance)
+        function = getattr(mg, instance.name, None)
+        assert pickle.loads(pickle.dumps(function)) is function
 
 
 def test_python_numbers_alone():

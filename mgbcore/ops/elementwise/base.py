@@ -1,5 +1,6 @@
 """What elementwise operators share: broadcasting, NumPy's promotion and its axis order."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -110,6 +111,19 @@ class Ufunc(Elementwise, abstract=True):
         return Apply(self.ufunc, operands, dtype)
 
 
+class Comparison(Ufunc, abstract=True):
+    """A comparison also takes a Python integer that the other operand's dtype cannot hold."""
+
+    def scalar(self, value: complex, dtype: DType) -> Tensor:
+        try:
+            return super().scalar(value, dtype)
+        except OverflowError:
+            if dtype.kind not in "iu":
+                raise
+            # An integer outside the dtype's range compares as an infinity would.
+            return super().scalar(math.inf if value.real > 0 else -math.inf, np.dtype(np.float64))
+
+
 @lru_cache(maxsize=4096, typed=True)
 def resolve_dtypes(name: str, ufunc: np.ufunc, *kinds: DType | type) -> tuple[DType, ...]:
     refuse_bfloat16(name, *kinds)
@@ -133,7 +147,7 @@ class BinaryFunction(Protocol):
     ) -> Tensor: ...
 
 
-def unary(operator: Elementwise) -> UnaryFunction:
+def unary_function(operator: Elementwise) -> UnaryFunction:
     """The public function of an operator with one operand."""
 
     def function(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
@@ -142,7 +156,7 @@ def unary(operator: Elementwise) -> UnaryFunction:
     return _named_after(operator, function)
 
 
-def binary(operator: Elementwise) -> BinaryFunction:
+def binary_function(operator: Elementwise) -> BinaryFunction:
     """The public function of an operator with two operands."""
 
     def function(x1: ArrayLike, x2: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:

@@ -1,11 +1,19 @@
-"""Rounding as C does it, which the quantisers and the image operators share."""
+"""Rounding to whole numbers: NumPy's way, and C's for the quantisers and the image operators."""
 
 import numpy as np
 
+from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.kernels.expression import DType
-from mgbcore.ops.elementwise.arithmetic import copysign, trunc
 from mgbcore.ops.elementwise.selection import clip
+from mgbcore.ops.elementwise.ufuncs import copysign, positive, rint, trunc
+
+
+def round(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
+    """The nearest whole number, and of two the even one. Integers keep their dtype."""
+    x = as_tensor(x)
+    return positive(x, out=out) if x.dtype.kind in "iu" else rint(x, out=out)
 
 
 def round_half_away(x: Tensor) -> Tensor:

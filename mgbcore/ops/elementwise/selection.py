@@ -12,8 +12,8 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.kernels.expression import Apply, Check, DType, Expression, Primitive
 from mgbcore.kernels.records import record
-from mgbcore.ops.elementwise.arithmetic import positive
-from mgbcore.ops.elementwise.base import WEAK_TYPES, Elementwise, Ufunc, binary
+from mgbcore.ops.elementwise.base import WEAK_TYPES, Elementwise, Ufunc, binary_function
+from mgbcore.ops.elementwise.ufuncs import positive
 
 
 class Winner(Ufunc, abstract=True):
@@ -29,7 +29,7 @@ class Maximum(Winner):
     ufunc = np.maximum
 
 
-maximum = binary(Maximum())
+maximum = binary_function(Maximum())
 
 
 class Minimum(Winner):
@@ -38,7 +38,15 @@ class Minimum(Winner):
     ufunc = np.minimum
 
 
-minimum = binary(Minimum())
+minimum = binary_function(Minimum())
+
+
+class Fmax(Winner):
+    ufunc = np.fmax
+
+
+class Fmin(Winner):
+    ufunc = np.fmin
 
 
 class Clip(Ufunc):

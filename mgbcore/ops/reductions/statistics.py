@@ -14,8 +14,8 @@ from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.expression import Apply, DType, Expression, Region, cast, constant
 from mgbcore.kernels.records import record
 from mgbcore.ops.creation import asarray
-from mgbcore.ops.elementwise.arithmetic import conj, sqrt
 from mgbcore.ops.elementwise.selection import maximum, where
+from mgbcore.ops.elementwise.ufuncs import conj, sqrt
 from mgbcore.ops.reductions.base import Reduction, reduced, reduced_axes, rounded, working_dtype
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views.base import broadcast_to
