@@ -10,8 +10,8 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.graph.node import Node
 from mgbcore.ops.copies import Copy, FullLike
-from mgbcore.ops.elementwise.arithmetic import Pow
 from mgbcore.ops.elementwise.base import Elementwise
+from mgbcore.ops.elementwise.power import Pow
 from mgbcore.ops.elementwise.selection import Require
 from mgbcore.ops.indexing.gather import Gather, Scatter
 from mgbcore.ops.indexing.selectors import ByMask

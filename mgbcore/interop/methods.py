@@ -15,13 +15,8 @@ from mgbcore.numpy_api import dispatch as numpy_dispatch
 from mgbcore.numpy_api import functions as numpy_functions
 from mgbcore.numpy_api import sorting as numpy_sorting
 from mgbcore.ops import copies, devices, formats, products
-from mgbcore.ops.elementwise import (
-    arithmetic,
-    logic,  # noqa: F401 (they register)
-    numpy_ufuncs,  # noqa: F401 (they register)
-    selection,
-)
 from mgbcore.ops.elementwise import complex_parts as parts
+from mgbcore.ops.elementwise import power, selection, ufuncs
 from mgbcore.ops.elementwise.base import UFUNCS
 from mgbcore.ops.formats import zeros_in_format
 from mgbcore.ops.indexing import subscripts as indexing
@@ -56,7 +51,7 @@ def _flatten(self: Tensor, order: str = "C") -> Tensor:
 
 def _conjugate(self: Tensor, /) -> Tensor:
     """The complex conjugate; of real numbers, the tensor itself."""
-    return arithmetic.conj(self) if self.dtype.kind == "c" else self
+    return ufuncs.conj(self) if self.dtype.kind == "c" else self
 
 
 _AS_IN_NUMPY = (
@@ -91,7 +86,7 @@ def bind_methods() -> None:
         __dlpack__=dlpack.to_dlpack,
         __dlpack_device__=lambda self: dlpack_device(self),
         __cuda_array_interface__=property(dlpack.cuda_array_interface),
-        __pow__=arithmetic.power_operator,
+        __pow__=power.power_operator,
         _apply=apply,
         _call_operator=call_operator,
         _cpu=CPU,

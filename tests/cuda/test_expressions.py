@@ -17,8 +17,7 @@ from mgbcore.backends.cuda.streams import DEFAULT, queue_of
 from mgbcore.dispatch.builtin import registry
 from mgbcore.kernels.expression import Check, Region
 from mgbcore.ops.copies import Copy
-from mgbcore.ops.elementwise import transcendental
-from mgbcore.ops.elementwise.base import UFUNCS, Elementwise
+from mgbcore.ops.elementwise.base import Elementwise
 from mgbcore.ops.elementwise.selection import Require
 from tests.support import (
     ALL_DTYPES,
@@ -31,8 +30,11 @@ from tests.support import (
 
 SIZE = 3000
 ELEMENTWISE = {name: kind for name, kind in registry.items() if issubclass(kind, Elementwise)}
-ROUNDED = {u for u, op in UFUNCS.items() if type(op).__module__ == transcendental.__name__}
-ROUNDED |= {np.exp2, np.cbrt}
+ROUNDED = {
+    np.exp, np.exp2, np.expm1, np.log, np.log1p, np.log2, np.log10, np.logaddexp, np.hypot, np.cbrt,
+    np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2,
+    np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh,
+}  # fmt: skip
 ROUNDED_ON_COMPLEX = {
     np.multiply,
     np.divide,
