@@ -8,19 +8,10 @@ from typing import Any
 import numpy as np
 
 from mgbcore.numpy_api.dispatch import FUNCTIONS, UFUNCS
+from mgbcore.numpy_api.forwarded import FORWARDED
 
 PAGE = Path(__file__).with_name("numpy.md")
 HEADER = "| Topic | Names under `np.` |\n|---|---|\n"
-# A topic is named after the module that holds the implementation, apart from these.
-TOPICS = {
-    **dict.fromkeys(["axes", "base", "copies", "creation", "functions"], "views and creation"),
-    "counting": "indexing",
-    **dict.fromkeys(["prod", "scans", "sets", "sorting"], "sorting, sets and running totals"),
-    "complex_parts": "elementwise",
-    "norms": "statistics",
-    "subscripts": "indexing",
-    "ufuncs": "indexing",
-}
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -32,9 +23,11 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def table() -> str:
     names = defaultdict(set, ufuncs={ufunc.__name__ for ufunc in UFUNCS})
+    groups = {function: group for group, rows in FORWARDED.items() for function in rows}
     for function, ours in FUNCTIONS.items():
-        module = ours.__module__.rpartition(".")[2]
-        names[TOPICS.get(module, module)].add(name_of(function))
+        # A topic is a module of numpy_api, or a group in its table of forwarded functions.
+        topic = groups.get(function) or ours.__module__.rpartition(".")[2]
+        names[topic].add(name_of(function))
     rows = (
         f"| {topic.capitalize()} | {', '.join(f'`{name}`' for name in sorted(names[topic]))} |\n"
         for topic in sorted(names)

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike, Axes
-from mgbcore.numpy_api.functions import implements
+from mgbcore.dispatch.operator import ArrayLike, Axes, Casting
+from mgbcore.numpy_api.functions import as_mask, implements
 from mgbcore.ops import copies, creation
 from mgbcore.ops.creation import OptionalDevice, OptionalDType
+from mgbcore.ops.elementwise import selection
 from mgbcore.ops.indexing.gather import as_array, holds_traced
-from mgbcore.ops.shapes import as_length, as_lengths
+from mgbcore.ops.shapes import as_length, as_lengths, lengths_of
+from mgbcore.ops.views.base import broadcast_to
 
 # Of the creation functions, NumPy dispatches the *_like ones, and the others when given `like=`.
 TAKE_LIKE = {
@@ -149,3 +151,27 @@ def _implement_constant(
 _implement_constant(np.empty, np.empty_like, None)
 _implement_constant(np.zeros, np.zeros_like, 0)
 _implement_constant(np.ones, np.ones_like, 1)
+
+
+@implements(np.copyto)
+def _copyto(
+    dst: ArrayLike, src: ArrayLike, casting: Casting = "same_kind", where: ArrayLike = True
+) -> None:
+    if where is True:
+        return copies.copy_with_casting(dst, src, casting)
+    target = as_target(dst, "copyto")
+    mask = broadcast_to(as_mask("copyto", where), lengths_of(target))
+    values = creation.empty_like(target)
+    copies.copy_with_casting(values, src, casting)
+    selection.where(mask, values, target, out=target)
+    return None
+
+
+@implements(np.tril)
+def _tril(m: Tensor, k: int = 0) -> Any:
+    return creation.tril(m, k=k) if m.ndim > 1 else NotImplemented
+
+
+@implements(np.triu)
+def _triu(m: Tensor, k: int = 0) -> Any:
+    return creation.triu(m, k=k) if m.ndim > 1 else NotImplemented

@@ -18,17 +18,17 @@ from mgbcore._ext.core.tensor import Tensor, has_own_ufuncs
 from mgbcore.dispatch.apply import apply
 from mgbcore.kernels.device import CPU
 from mgbcore.numpy_api import (  # noqa: F401 (they register)
-    axes,
-    coordinates,
     elementwise,
+    forwarded,
     indexing,
-    joining,
+    movement,
     norms,
     products,
     reductions,
     sorting,
     statistics,
     ufuncs,
+    views,
 )
 from mgbcore.numpy_api.creation import TAKE_LIKE
 from mgbcore.numpy_api.functions import FUNCTIONS
@@ -154,14 +154,14 @@ def _run_in_numpy(
             f"{written_name(function)}{form} cannot be traced. Write it with the operators that "
             "can, or use mg.compile, which leaves it to NumPy"
         )
-    views = [_on_host(array) if isinstance(array, Tensor) else array for array in arrays]
+    on_host = [_on_host(array) if isinstance(array, Tensor) else array for array in arrays]
     # NumPy may write to any argument, and from a GPU it gets only a copy.
     copies = [
         (array, view, view.tobytes())
-        for array, view in zip(arrays, views, strict=True)
+        for array, view in zip(arrays, on_host, strict=True)
         if isinstance(array, Tensor) and array.device is not CPU
     ]
-    args, kwargs = trees.unflatten(structure, views)
+    args, kwargs = trees.unflatten(structure, on_host)
     # A container without tensors goes in as it is, since a callback may write to it.
     args = tuple(new if _holds_tensor(old) else old for old, new in zip(given, args, strict=True))
     result = function(*args, **kwargs)
@@ -169,7 +169,7 @@ def _run_in_numpy(
         if view.tobytes() != before:
             array[...] = view
     # `array += tensor` and `out=tensor` must give back the object that was passed.
-    return next((x for x, view in zip(arrays, views, strict=True) if view is result), result)
+    return next((x for x, view in zip(arrays, on_host, strict=True) if view is result), result)
 
 
 def _holds_tensor(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """NumPy's functions that are short expressions of elementwise operators, and so fuse."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,29 +11,17 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.numpy_api.functions import implements
 from mgbcore.ops.copies import converted
+from mgbcore.ops.elementwise import rounding
 from mgbcore.ops.elementwise.base import WEAK_TYPES
-from mgbcore.ops.elementwise.selection import where
-from mgbcore.ops.elementwise.ufuncs import isfinite, isnan, less_equal, multiply
+from mgbcore.ops.elementwise.selection import clip, where
+from mgbcore.ops.elementwise.ufuncs import isfinite, isnan, less_equal
+from mgbcore.ops.indexing import counting
 from mgbcore.ops.indexing.gather import as_array
-from mgbcore.ops.reductions import scans
 from mgbcore.ops.values import as_values
 
 
 def _operand(value: ArrayLike) -> Any:
     return value if type(value) in WEAK_TYPES else as_array(value)
-
-
-@implements(np.diff)
-def _diff(
-    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
-) -> Tensor:
-    first, last = (None if end is None else as_array(end) for end in (prepend, append))
-    return scans.diff(as_array(a), axis=axis, n=n, prepend=first, append=last)
-
-
-@implements(np.outer)
-def _outer(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> Tensor:
-    return multiply(as_array(a).reshape(-1)[:, None], as_array(b).reshape(-1), out=out)
 
 
 @implements(np.nan_to_num)
@@ -94,3 +83,39 @@ def _select(
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = where(condition, choice, result)
     return result
+
+
+@implements(np.where)
+def _where(condition: ArrayLike, *choices: ArrayLike) -> Any:
+    if not choices:
+        return counting.nonzero(condition)
+    return where(condition, *choices) if len(choices) == 2 else NotImplemented
+
+
+@implements(np.clip)
+def _clip(
+    a: ArrayLike,
+    a_min: ArrayLike = None,
+    a_max: ArrayLike = None,
+    out: ArrayLike = None,
+    *,
+    min: ArrayLike = None,
+    max: ArrayLike = None,
+) -> Tensor:
+    return clip(a, min if a_min is None else a_min, max if a_max is None else a_max, out=out)
+
+
+@implements(np.result_type)
+def _result_type(*arrays_and_dtypes: Any) -> Any:
+    return np.result_type(*(x.dtype if isinstance(x, Tensor) else x for x in arrays_and_dtypes))
+
+
+@implements(np.round, np.around)
+def _round(a: Tensor, decimals: int = 0) -> Any:
+    decimals = operator.index(decimals)
+    if decimals == 0 or (decimals > 0 and a.dtype.kind in "iu"):
+        return rounding.round(a)
+    if a.dtype.kind != "f" or abs(decimals) > 22:  # beyond that, a power of ten is not exact
+        return NotImplemented
+    scale = 10.0 ** abs(decimals)
+    return rounding.round(a * scale) / scale if decimals > 0 else rounding.round(a / scale) * scale

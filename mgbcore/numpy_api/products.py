@@ -1,6 +1,5 @@
-"""Products, rounding and the parts of complex numbers under NumPy's signatures."""
+"""Products of vectors and matrices under NumPy's signatures."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -8,20 +7,13 @@ import numpy as np
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
-from mgbcore.numpy_api.functions import FUNCTIONS, implements
+from mgbcore.numpy_api.functions import implements
 from mgbcore.ops import products
 from mgbcore.ops.copies import converted
 from mgbcore.ops.dtypes import result_type
 from mgbcore.ops.einsum import einsum
-from mgbcore.ops.elementwise import complex_parts as parts
-from mgbcore.ops.elementwise import rounding
-
-FUNCTIONS.update({
-    np.imag: parts.imag,
-    np.matmul: products.matmul_into,
-    np.real: parts.real,
-    np.vecdot: products.vecdot,
-})  # fmt: skip
+from mgbcore.ops.elementwise.ufuncs import multiply
+from mgbcore.ops.indexing.gather import as_array
 
 
 @implements(np.dot)
@@ -42,11 +34,6 @@ def _inner(a: ArrayLike, b: ArrayLike) -> Tensor:
     return products.tensordot(left, right, axes=([-1], [-1]))[()]
 
 
-@implements(np.tensordot)
-def _tensordot(a: ArrayLike, b: ArrayLike, axes: Any = 2) -> Tensor:
-    return products.tensordot(a, b, axes=axes)
-
-
 @implements(np.einsum)
 def _einsum(subscripts: Any, /, *operands: ArrayLike, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
@@ -57,12 +44,6 @@ def _einsum(subscripts: Any, /, *operands: ArrayLike, optimize: Any = False) -> 
     return NotImplemented if result is None else result[()]
 
 
-@implements(np.round, np.around)
-def _round(a: Tensor, decimals: int = 0) -> Any:
-    decimals = operator.index(decimals)
-    if decimals == 0 or (decimals > 0 and a.dtype.kind in "iu"):
-        return rounding.round(a)
-    if a.dtype.kind != "f" or abs(decimals) > 22:  # beyond that, a power of ten is not exact
-        return NotImplemented
-    scale = 10.0 ** abs(decimals)
-    return rounding.round(a * scale) / scale if decimals > 0 else rounding.round(a / scale) * scale
+@implements(np.outer)
+def _outer(a: ArrayLike, b: ArrayLike, out: ArrayLike = None) -> Tensor:
+    return multiply(as_array(a).reshape(-1)[:, None], as_array(b).reshape(-1), out=out)

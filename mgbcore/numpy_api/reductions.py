@@ -1,4 +1,4 @@
-"""Reductions under NumPy's signatures, as functions and as `ufunc.reduce`."""
+"""Reductions and running totals, as NumPy's functions and as the methods of its ufuncs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,14 +17,15 @@ from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import selection
 from mgbcore.ops.elementwise.base import UFUNCS
 from mgbcore.ops.elementwise.ufuncs import square
+from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.movement import padding
 from mgbcore.ops.reductions import base as reductions
-from mgbcore.ops.reductions import prod as factors
-from mgbcore.ops.reductions import statistics
+from mgbcore.ops.reductions import scans, statistics
+from mgbcore.ops.reductions.prod import cumulative_prod, prod
 from mgbcore.ops.reductions.statistics import root_of_sum
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.values import as_values, from_python
-from mgbcore.ops.views import base as views
+from mgbcore.ops.views.base import broadcast_to
 
 _Reduce = Callable[..., Tensor]
 
@@ -49,7 +50,7 @@ def neutral(ufunc: np.ufunc, dtype: DType) -> Tensor:
 
 
 def _mask_for(name: str, x: Tensor, where: ArrayLike) -> Tensor:
-    return views.broadcast_to(as_mask(name, where), lengths_of(x))
+    return broadcast_to(as_mask(name, where), lengths_of(x))
 
 
 def _kept(ufunc: np.ufunc, x: Tensor, where: ArrayLike) -> Tensor:
@@ -169,7 +170,7 @@ def _implement_total(ours: _Reduce, ufunc: np.ufunc, theirs: Callable[..., Any])
 
 
 _implement_total(reductions.sum, np.add, np.sum)
-_implement_total(factors.prod, np.multiply, np.prod)
+_implement_total(prod, np.multiply, np.prod)
 
 
 @implements(np.mean)
@@ -243,3 +244,27 @@ def _implement_spread(theirs: Callable[..., Any], finish: Callable[[Tensor], Ten
 
 _implement_spread(np.var, lambda variance: variance)
 _implement_spread(np.std, root_of_sum)
+
+
+@implements(np.diff)
+def _diff(
+    a: ArrayLike, n: int = 1, axis: int = -1, prepend: ArrayLike = None, append: ArrayLike = None
+) -> Tensor:
+    first, last = (None if end is None else as_array(end) for end in (prepend, append))
+    return scans.diff(as_array(a), axis=axis, n=n, prepend=first, append=last)
+
+
+def _implement_scan(
+    theirs: Callable[..., Any], ufunc: np.ufunc, ours: Callable[..., Tensor]
+) -> None:
+    @implements(ufunc.accumulate)
+    def _accumulate(array: Tensor, axis: int = 0, dtype: OptionalDType = None) -> Any:
+        return ours(array, axis=axis, dtype=dtype) if array.ndim else NotImplemented
+
+    @implements(theirs)
+    def _scan(a: Tensor, axis: int | None = None, dtype: OptionalDType = None) -> Tensor:
+        return ours(a.reshape(-1) if axis is None else a, axis=axis, dtype=dtype)
+
+
+_implement_scan(np.cumsum, np.add, scans.cumulative_sum)
+_implement_scan(np.cumprod, np.multiply, cumulative_prod)

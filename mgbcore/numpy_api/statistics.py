@@ -12,9 +12,9 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.dispatch.spec import may_be_equal
 from mgbcore.kernels.device import CPU
-from mgbcore.numpy_api.axes import diagonals
 from mgbcore.numpy_api.functions import FUNCTIONS, implements
 from mgbcore.numpy_api.reductions import neutral, stored
+from mgbcore.numpy_api.views import diagonals
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise.selection import unless, where
@@ -23,8 +23,8 @@ from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.reductions import statistics
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.views import base as views
 from mgbcore.ops.views.axes import dimshuffle
+from mgbcore.ops.views.base import broadcast_to
 
 
 @implements(np.ptp)
@@ -62,7 +62,7 @@ def _average(
         average = statistics.mean(x, axis=axes, keepdims=keepdims)
         if not returned:
             return average
-        ones = views.broadcast_to(
+        ones = broadcast_to(
             as_tensor(np.ones((), average.dtype)).to_device(x.device), lengths_of(x)
         )
         return average, reductions.sum(ones, axis=axes, keepdims=keepdims)
@@ -75,7 +75,7 @@ def _average(
     message = "average: the weights must not sum to zero"
     total = where(unless(reductions.any(total == 0), 1, ZeroDivisionError, message), total, 0)
     average = reductions.sum(x * weights, axis=axes, keepdims=keepdims) / total
-    return (average, copy(views.broadcast_to(total, lengths_of(average)))) if returned else average
+    return (average, copy(broadcast_to(total, lengths_of(average)))) if returned else average
 
 
 def _aligned(weights: Tensor, x: Tensor, axes: tuple[int, ...] | None) -> Tensor:
@@ -87,14 +87,14 @@ def _aligned(weights: Tensor, x: Tensor, axes: tuple[int, ...] | None) -> Tensor
                 f"average: how weights lie along axes {axes} of shape {x.shape} depends on open "
                 "lengths. Write the axes, and those of the weights, in increasing order"
             )
-        return views.broadcast_to(weights, lengths_of(x))
+        return broadcast_to(weights, lengths_of(x))
     if axes is None:
         raise TypeError(f"average: weights of shape {weights.shape} for {x.shape} need an axis")
     if not may_be_equal(weights.shape, tuple(x.shape[axis] for axis in axes)):
         raise ValueError(
             f"average: weights must match axes {axes} of shape {x.shape}, got {weights.shape}"
         )
-    weights = views.broadcast_to(weights, [lengths_of(x)[axis] for axis in axes])
+    weights = broadcast_to(weights, [lengths_of(x)[axis] for axis in axes])
     return dimshuffle(weights, [axes.index(i) if i in axes else -1 for i in range(x.ndim)])
 
 

@@ -12,16 +12,11 @@ from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Casting
 from mgbcore.dispatch.spec import broadcast_shapes, broadcasts_to
 from mgbcore.kernels.expression import DType
-from mgbcore.numpy_api.functions import as_mask, implements
+from mgbcore.numpy_api.functions import as_mask
 from mgbcore.ops.copies import COPY, converted
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import selection
 from mgbcore.ops.elementwise.base import ARE_NUMBERS_ALWAYS_WEAK, WEAK_TYPES, Ufunc
-from mgbcore.ops.indexing import subscripts as indexing
-
-implements(np.add.at)(indexing.add_at)
-implements(np.maximum.at)(indexing.max_at)
-implements(np.minimum.at)(indexing.min_at)
 
 
 def call(

@@ -1,5 +1,6 @@
-"""NumPy's shorthands for views that add, move, reverse or cross axes."""
+"""NumPy's functions that reshape a tensor, or add, move, reverse or cross its axes."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,13 +10,20 @@ import numpy as np
 from mgbcore._ext.core.axes import normalize_axes
 from mgbcore._ext.core.layout import normalize_axis
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.numpy_api.functions import implements
+from mgbcore.ops import copies
 from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.movement import rearranging
-from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.views import base as views
-from mgbcore.ops.views.axes import expand_dims, flip, moveaxis, swapaxes
+from mgbcore.ops.shapes import as_lengths, lengths_of
+from mgbcore.ops.views.axes import (
+    expand_dims,
+    flip,
+    moveaxis,
+    permute_dims,
+    swapaxes,
+)
+from mgbcore.ops.views.base import broadcast_to, viewed
 
 
 def at_least(ndim: int, array: ArrayLike) -> Tensor:
@@ -66,9 +74,9 @@ def _rollaxis(a: Tensor, axis: int, start: int = 0) -> Tensor:
 
 
 @implements(np.diagonal)
-def _diagonal(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+def diagonal(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     view = diagonals("diagonal", a, offset, axis1, axis2)
-    return views.broadcast_to(view, lengths_of(view))  # read-only, as NumPy's is
+    return broadcast_to(view, lengths_of(view))  # read-only, as NumPy's is
 
 
 @implements(np.fill_diagonal)
@@ -76,13 +84,35 @@ def _fill_diagonal(a: Tensor, val: ArrayLike, wrap: bool = False) -> Any:
     """Of a matrix, with one number or one for each element."""
     if wrap or a.ndim != 2:
         return NotImplemented
-    diagonal = diagonals("fill_diagonal", a, 0, 0, 1)
-    if as_array(val).shape not in ((), diagonal.shape):
+    target = diagonals("fill_diagonal", a, 0, 0, 1)
+    if as_array(val).shape not in ((), target.shape):
         return NotImplemented
-    diagonal[...] = val
+    target[...] = val
     return None
 
 
 def diagonals(name: str, x: Tensor, offset: int, axis1: int, axis2: int) -> Tensor:
     matrices = moveaxis(x, normalize_axes((axis1, axis2), x.ndim, name), (-2, -1))
-    return views.viewed(matrices, rearranging.Diagonal(operator.index(offset)))
+    return viewed(matrices, rearranging.Diagonal(operator.index(offset)))
+
+
+@implements(np.size)
+def _size(a: Tensor, axis: Axes | None = None) -> int:
+    if axis is None:
+        return a.size
+    size: int = math.prod(lengths_of(a)[own] for own in normalize_axes(axis, a.ndim, "size"))
+    return size
+
+
+@implements(np.reshape)
+def reshape(a: Tensor, shape: Axes, order: str = "C", *, copy: bool | None = None) -> Tensor:
+    if order not in ("C", "F", "A"):
+        raise ValueError(f"reshape: order must be 'C', 'F' or 'A', got {order!r}")
+    if order == "C" or (order == "A" and copies.axis_order("A", a.layout)[:1] in ((), (0,))):
+        return copies.reshape(a, shape, copy=copy)
+    return copies.reshape(a.T, as_lengths(shape, "shape")[::-1], copy=copy).T
+
+
+@implements(np.transpose)
+def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
+    return permute_dims(a, range(a.ndim)[::-1] if axes is None else axes)

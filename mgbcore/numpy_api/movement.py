@@ -1,4 +1,4 @@
-"""Joining and splitting under NumPy's signatures."""
+"""Joining, splitting and padding under NumPy's signatures."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -12,20 +12,22 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import current_recorder
 from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Casting
-from mgbcore.numpy_api.axes import at_least
 from mgbcore.numpy_api.functions import implements
+from mgbcore.numpy_api.views import at_least, diagonal
 from mgbcore.ops import copies
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise.base import WEAK_TYPES
 from mgbcore.ops.elementwise.selection import unless
-from mgbcore.ops.indexing.gather import as_array, holds_traced, take
-from mgbcore.ops.movement import joining
+from mgbcore.ops.indexing.gather import (
+    as_array,
+    holds_traced,
+    take,
+)
+from mgbcore.ops.movement import joining, padding, rearranging
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.values import as_values
-from mgbcore.ops.views import base as views
 from mgbcore.ops.views.axes import moveaxis
-
-implements(np.unstack)(joining.unstack)
+from mgbcore.ops.views.base import broadcast_to
 
 
 @implements(np.concatenate)
@@ -119,7 +121,7 @@ def _insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None
     shape = list(lengths_of(x))
     shape[axis] = lengths_of(new)[axis]
     before, after = joining.split(x, [obj], axis)
-    return joining.concat([before, views.broadcast_to(new, shape), after], axis=axis)
+    return joining.concat([before, broadcast_to(new, shape), after], axis=axis)
 
 
 @implements(np.delete)
@@ -135,11 +137,6 @@ def _delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Any:
 def _along(name: str, array: ArrayLike, axis: int | None) -> tuple[Tensor, int]:
     x = as_array(array)
     return (x.reshape(-1), 0) if axis is None else (x, normalize_axis(axis, x.ndim, name))
-
-
-@implements(np.array_split)
-def _array_split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
-    return joining.split(ary, indices_or_sections, axis)
 
 
 @implements(np.split)
@@ -172,3 +169,22 @@ def _implement_split(theirs: Callable[..., Any], axis: int, fewest_axes: int) ->
 _implement_split(np.hsplit, axis=1, fewest_axes=1)
 _implement_split(np.vsplit, axis=0, fewest_axes=2)
 _implement_split(np.dsplit, axis=2, fewest_axes=3)
+
+
+@implements(np.pad)
+def _pad(array: Tensor, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+    if mode not in padding.MODES or isinstance(pad_width, dict):
+        return NotImplemented
+    values = as_array(constant_values)
+    is_fixed = not (values._is_traced or holds_traced(pad_width))
+    if mode != "constant":
+        is_plain = is_fixed and not values.numpy().any()
+        return padding.pad(array, pad_width, mode) if is_plain else NotImplemented
+    if is_fixed and not values.ndim:
+        return padding.pad(array, pad_width, mode, constant_values)
+    return padding.pad_with_constants(array, pad_width, values)
+
+
+@implements(np.diag)
+def _diag(v: Tensor, k: int = 0) -> Tensor:
+    return diagonal(v, k) if v.ndim == 2 else rearranging.diag(v, k)
