@@ -12,8 +12,8 @@ from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.interop import array_api, dlpack, pickling
 from mgbcore.kernels.device import CPU
 from mgbcore.numpy_api import dispatch as numpy_dispatch
-from mgbcore.numpy_api import functions as numpy_functions
 from mgbcore.numpy_api import sorting as numpy_sorting
+from mgbcore.numpy_api import views as numpy_views
 from mgbcore.ops import copies, devices, formats, products
 from mgbcore.ops.elementwise import complex_parts as parts
 from mgbcore.ops.elementwise import power, selection, ufuncs
@@ -110,10 +110,10 @@ def bind_methods() -> None:
         mT=property(matrix_transpose),
         physical=formats.physical,
         ravel=copies.ravel,
-        reshape=numpy_functions.reshape,
+        reshape=numpy_views.reshape,
         squeeze=squeeze,
         swapaxes=swapaxes,
         to_device=devices.to_device,
         to_format=formats.to_format,
-        transpose=numpy_functions.transpose,
+        transpose=numpy_views.transpose,
     )
