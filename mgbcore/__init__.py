@@ -1,5 +1,6 @@
 """A tensor core that runs NumPy code at the speed of memory, in one planned arena."""
 
+# ruff: noqa: I001 (import sorting would give each of these names a line)
 from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
@@ -19,122 +20,32 @@ from mgbcore.kernels.device import Device
 from mgbcore.ops.checks import assert_equal, check_non_finite
 from mgbcore.ops.copies import ascontiguous, astype, copyto, reshape
 from mgbcore.ops.creation import (
-    arange,
-    asarray,
-    empty,
-    empty_like,
-    eye,
-    from_dlpack,
-    full,
-    full_like,
-    linspace,
-    meshgrid,
-    ones,
-    ones_like,
-    tril,
-    triu,
-    zeros,
-    zeros_like,
-)
+    arange, asarray, empty, empty_like, eye, from_dlpack, full, full_like, linspace, meshgrid, ones,
+    ones_like, tril, triu, zeros, zeros_like,
+)  # fmt: skip
 from mgbcore.ops.dtypes import (
-    bool,
-    can_cast,
-    complex64,
-    complex128,
-    finfo,
-    float16,
-    float32,
-    float64,
-    iinfo,
-    int8,
-    int16,
-    int32,
-    int64,
-    isdtype,
-    result_type,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+    bool, can_cast, complex64, complex128, finfo, float16, float32, float64, iinfo, int8, int16,
+    int32, int64, isdtype, result_type, uint8, uint16, uint32, uint64,
+)  # fmt: skip
 from mgbcore.ops.elementwise.complex_parts import imag, real
 from mgbcore.ops.elementwise.power import pow
 from mgbcore.ops.elementwise.rounding import round
 from mgbcore.ops.elementwise.selection import clip, maximum, minimum, where
 from mgbcore.ops.elementwise.ufuncs import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    ceil,
-    conj,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    greater,
-    greater_equal,
-    hypot,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    multiply,
-    negative,
-    nextafter,
-    not_equal,
-    positive,
-    reciprocal,
-    remainder,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-)
+    abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_invert,
+    bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, conj, copysign, cos,
+    cosh, divide, equal, exp, expm1, floor, floor_divide, greater, greater_equal, hypot, isfinite,
+    isinf, isnan, less, less_equal, log, log1p, log2, log10, logaddexp, logical_and, logical_not,
+    logical_or, logical_xor, multiply, negative, nextafter, not_equal, positive, reciprocal,
+    remainder, sign, signbit, sin, sinh, sqrt, square, subtract, tan, tanh, trunc,
+)  # fmt: skip
 from mgbcore.ops.formats import from_format
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.indexing.counting import bincount, nonzero
 from mgbcore.ops.indexing.gather import take, take_along_axis
 from mgbcore.ops.indexing.mesh import (
-    batched_mesh_add,
-    batched_mesh_index,
-    batched_mesh_set,
-    mesh_add,
-    mesh_index,
-    mesh_set,
-)
+    batched_mesh_add, batched_mesh_index, batched_mesh_set, mesh_add, mesh_index, mesh_set,
+)  # fmt: skip
 from mgbcore.ops.indexing.subscripts import add_at, max_at, min_at
 from mgbcore.ops.movement.joining import concat, split, stack, unstack
 from mgbcore.ops.movement.padding import pad
@@ -142,16 +53,7 @@ from mgbcore.ops.movement.param_pack import param_pack_concat, param_pack_split
 from mgbcore.ops.movement.rearranging import diag, repeat, roll, sliding_window_view, tile
 from mgbcore.ops.movement.relayout import relayout_format
 from mgbcore.ops.products import matmul, tensordot, vecdot
-from mgbcore.ops.reductions.base import (
-    all,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    max,
-    min,
-    sum,
-)
+from mgbcore.ops.reductions.base import all, any, argmax, argmin, count_nonzero, max, min, sum
 from mgbcore.ops.reductions.prod import cumulative_prod, prod
 from mgbcore.ops.reductions.scans import cumulative_sum, diff
 from mgbcore.ops.reductions.statistics import mean, std, var
@@ -159,14 +61,8 @@ from mgbcore.ops.sets import isin, unique_all, unique_counts, unique_inverse, un
 from mgbcore.ops.shapes import shape_of
 from mgbcore.ops.sorting import argsort, searchsorted, sort, topk
 from mgbcore.ops.views.axes import (
-    dimshuffle,
-    expand_dims,
-    flip,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    squeeze,
-)
+    dimshuffle, expand_dims, flip, matrix_transpose, moveaxis, permute_dims, squeeze,
+)  # fmt: skip
 from mgbcore.ops.views.base import broadcast_arrays, broadcast_to
 
 if _TYPE_CHECKING:

@@ -43,7 +43,9 @@ class NamespaceInfo:
     def default_dtypes(self, *, device: Device | str | None = None) -> dict[str, DType]:
         as_device(device)
         kinds = "real floating", "complex floating", "integral", "indexing"
-        return dict(zip(kinds, map(np.dtype, ("f8", "c16", "i8", "i8")), strict=True))
+        return dict(
+            zip(kinds, map(np.dtype, ("float64", "complex128", "int64", "int64")), strict=True)
+        )
 
     def dtypes(
         self, *, device: Device | str | None = None, kind: str | tuple[str, ...] | None = None

@@ -25,8 +25,7 @@ from mgbcore.ops.elementwise import ufuncs
 from mgbcore.ops.elementwise.complex_parts import imag
 from mgbcore.ops.elementwise.selection import minimum, unless, where
 from mgbcore.ops.movement.padding import pad
-from mgbcore.ops.reductions import base as reductions
-from mgbcore.ops.reductions.base import rounded, working_dtype
+from mgbcore.ops.reductions.base import argmax, rounded, working_dtype
 from mgbcore.ops.shapes import lengths_of
 
 Form: TypeAlias = Literal["values", "reduced", "full"]
@@ -184,7 +183,7 @@ def _through_vectors(
         spin = sum(imag((_conj(x) * by).sum(-2, keepdims=True)) for x, by in pairs)
         # The added row lets a matrix without rows have a largest entry.
         sizes = pad(abs(u), [(0, 0)] * (u.ndim - 2) + [(0, 1), (0, 0)])
-        pivots = reductions.argmax(sizes, axis=-2, keepdims=True)
+        pivots = argmax(sizes, axis=-2, keepdims=True)
         is_pivot = arange(lengths_of(u)[-2], device=u.device)[:, None] == pivots
         turn = where(is_pivot, -1j * spin / where(is_pivot, u, 1), 0)
         by_u = turn if by_u is None else by_u + turn

@@ -7,13 +7,15 @@ from mgbcore._ext.core.layout import integers
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
 from mgbcore.kernels.descriptions import Window
+from mgbcore.kernels.expression import DType
+from mgbcore.ops.dtypes import FLOATS, PIXELS, WIDE_FLOATS
 
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = int | Sequence[int]
 
 # Up to here, float32 tells all pixels apart.
 MAX_SIDE = 1 << 24
-_KINDS = {"efd": "floats", "Bbefd": "floats, uint8 or int8", "fd": "float32 or float64"}
+_DESCRIBED = {FLOATS: "floats", PIXELS: "floats, uint8 or int8", WIDE_FLOATS: "float32 or float64"}
 
 
 def as_pair(name: str, what: str, value: PairLike, least: int = 1) -> Pair:
@@ -29,16 +31,18 @@ def check_pair(name: str, what: str, pair: Pair, least: int = 1) -> Pair:
     return pair
 
 
-def check_images(name: str, x: Spec | Tensor, chars: str | None = "efd", least: int = 1) -> None:
-    """`chars` are those of the dtypes that are allowed, and `least` is the shortest side."""
+def check_images(
+    name: str, x: Spec | Tensor, dtypes: frozenset[DType] | None = FLOATS, least: int = 1
+) -> None:
+    """Raises unless `x` is a batch of images with sides >= `least`. None allows any dtype."""
     if len(x.shape) != 4 or any(n is not None and not least <= n <= MAX_SIDE for n in x.shape[2:]):
         raise ValueError(
             f"{name}: images have 4 axes (N, C, H, W), and sides from {least} to "
             f"{MAX_SIDE:,}; got shape {x.shape}"
         )
-    if chars is not None and x.dtype.char not in chars:
+    if dtypes is not None and x.dtype not in dtypes:
         raise TypeError(
-            f"{name}: images must be {_KINDS.get(chars, 'real numbers')}, got {x.dtype}"
+            f"{name}: images must be {_DESCRIBED.get(dtypes, 'real numbers')}, got {x.dtype}"
         )
 
 

@@ -14,6 +14,7 @@ from mgbcore.kernels.descriptions import Convolve, Kernel, Map, Window
 from mgbcore.kernels.expression import Region, constant
 from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import Geometry, check_gradient, check_images
+from mgbcore.ops.dtypes import WIDE_FLOATS
 
 _SWAPPED = (2, 1, 0, 3, 4)  # the batch and the channels
 
@@ -29,7 +30,7 @@ class Conv2d(Builtin):
 
     def infer(self, *inputs: Spec) -> Spec:
         x, weight = inputs
-        check_images(self.name, x, "fd", least=0)
+        check_images(self.name, x, WIDE_FLOATS, least=0)
         if weight.dtype != x.dtype:
             raise TypeError(f"{self.name}: the weight must be {x.dtype} too, got {weight.dtype}")
         if len(weight.shape) != 5 or not may_be_equal(x.shape[1:2], (product(weight.shape[:3:2]),)):

@@ -15,6 +15,7 @@ from mgbcore.nn.arguments import Geometry, PairLike, check_images
 from mgbcore.nn.convolution_operators import Conv2d
 from mgbcore.nn.windows import SlidingWindow
 from mgbcore.ops.copies import converted
+from mgbcore.ops.dtypes import FLOATS
 from mgbcore.ops.elementwise.rounding import saturated
 from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.formats import in_format_of
@@ -115,7 +116,7 @@ def batch_conv_bias(
     activation = ACTIVATIONS[as_mode(name, "nonlinear_mode", nonlinear_mode, _NONLINEAR_MODES)]
     geometry = Geometry.of(name, stride, padding, dilation)
     scales = {"inp": inp_scale, "weight": weight_scale, "z": z_scale, "out": out_scale}
-    check_images(name, x, None if x.dtype == _INT8 else "efd", least=0)
+    check_images(name, x, None if x.dtype == _INT8 else FLOATS, least=0)
     if x.dtype != _INT8:
         if any(scale is not None for scale in scales.values()):
             raise ValueError(f"{name}: scales go with int8 images, got {x.dtype} with {scales}")

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore._ext.core import axes as rules
+from mgbcore._ext.core.axes import common_order, dense
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
@@ -61,7 +61,7 @@ class Dropout(Builtin):
         return Spec(x.shape, x.dtype)
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
-        return rules.dense(result.shape, result.dtype, rules.common_order(result.shape, inputs[:1]))
+        return dense(result.shape, result.dtype, common_order(result.shape, inputs[:1]))
 
     def is_contiguous(self, *inputs: Value) -> bool:
         return inputs[0].is_contiguous or len(inputs[0].spec.shape) <= 1

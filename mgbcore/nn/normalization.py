@@ -20,6 +20,7 @@ from mgbcore.nn.arguments import check_images
 from mgbcore.nn.box_sum import BoxSum
 from mgbcore.ops.copies import ascontiguous, converted
 from mgbcore.ops.creation import asarray
+from mgbcore.ops.dtypes import WIDE_FLOATS
 from mgbcore.ops.elementwise.ufuncs import sqrt
 from mgbcore.ops.gradients import stop_gradient
 from mgbcore.ops.operands import as_floats, as_integer, as_number, widened
@@ -45,7 +46,7 @@ class BatchNorm(Builtin):
     def infer(self, *inputs: Spec) -> Spec:
         x, *vectors = inputs
         check_images(self.name, x, None, least=0)
-        if x.dtype.char not in "fd" or any(vector.dtype != x.dtype for vector in vectors):
+        if x.dtype not in WIDE_FLOATS or any(vector.dtype != x.dtype for vector in vectors):
             raise TypeError(f"batch_norm: all must be float32, or all float64; got {inputs}")
         fit = all(may_be_equal(vector.shape, x.shape[1:2]) for vector in vectors)
         if len(vectors) not in (2, 3) or not fit:
@@ -165,12 +166,7 @@ def _store(targets: list[Tensor], values: list[Tensor]) -> None:
 
 
 def local_response_norm(
-    inp: ArrayLike,
-    /,
-    kernel_size: int = 5,
-    k: float = 2.0,
-    alpha: float = 1e-4,
-    beta: float = 0.75,
+    inp: ArrayLike, /, kernel_size: int = 5, k: float = 2.0, alpha: float = 1e-4, beta: float = 0.75
 ) -> Tensor:
     """`inp * (k + alpha * S) ** -beta`, where S sums squares over `kernel_size` channels."""
     name = "local_response_norm"

@@ -12,10 +12,10 @@ from mgbcore.kernels.records import record
 from mgbcore.kernels.taps import Taps
 from mgbcore.nn.arguments import Geometry, Pair, PairLike, as_pair, check_images, check_pair
 from mgbcore.nn.separable import Separable
+from mgbcore.ops.dtypes import REALS
 from mgbcore.ops.operands import as_mode
 from mgbcore.ops.reductions.statistics import mean
 
-_REAL = "efd" + np.typecodes["AllInteger"]
 _AVERAGES = ("average_count_exclude_padding", "average")
 
 
@@ -57,7 +57,7 @@ def max_pool2d(
     inp: ArrayLike, /, kernel_size: PairLike, stride: PairLike | None = None, padding: PairLike = 0
 ) -> Tensor:
     """The largest value in each window, padding aside. NaN wins."""
-    check_images("max_pool2d", x := as_tensor(inp), _REAL)
+    check_images("max_pool2d", x := as_tensor(inp), REALS)
     return MaxPool2d(*_window("max_pool2d", kernel_size, stride, padding)).apply_any_dtype(x)
 
 
@@ -106,7 +106,7 @@ class AdaptiveMaxPool2d(AdaptivePool):
 
 def adaptive_max_pool2d(inp: ArrayLike, /, oshp: PairLike) -> Tensor:
     """The largest value in each of `oshp` windows that cover the image."""
-    check_images("adaptive_max_pool2d", x := as_tensor(inp), _REAL)
+    check_images("adaptive_max_pool2d", x := as_tensor(inp), REALS)
     return AdaptiveMaxPool2d(as_pair("adaptive_max_pool2d", "oshp", oshp)).apply_any_dtype(x)
 
 

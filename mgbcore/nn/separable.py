@@ -18,12 +18,15 @@ from mgbcore.kernels.taps import Taps
 from mgbcore.nn.arguments import check_gradient, check_images
 from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.creation import zeros
+from mgbcore.ops.dtypes import BYTES, WIDE_FLOATS, float16, int16, uint16
 from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.indexing.gather import Gather, ScatterAdd, along_axis, take
 from mgbcore.ops.reductions import base as reductions
+from mgbcore.ops.reductions.base import argmax
 from mgbcore.ops.shapes import lengths_of
 
-KERNEL_DTYPES = "Bbfd"
+KERNEL_DTYPES = BYTES | WIDE_FLOATS  # what the resampling and sampling kernels read
+_EXACT_IN_FLOAT32 = frozenset({float16, int16, uint16})
 
 
 class Separable(Builtin, abstract=True):
@@ -72,9 +75,9 @@ class Separable(Builtin, abstract=True):
 
     def apply_any_dtype(self, x: Tensor) -> Tensor:
         """For any dtype that it allows. Those that the kernel lacks have no weights."""
-        if x.dtype.char in KERNEL_DTYPES:
+        if x.dtype in KERNEL_DTYPES:
             return apply(self, x)
-        if x.dtype.char in "ehH":
+        if x.dtype in _EXACT_IN_FLOAT32:
             return converted(apply(self, converted(x, np.float32)), x.dtype)
         size = self.output_size(x.shape[2:])
         if 0 in x.shape[:2] and None not in size:
@@ -90,7 +93,7 @@ class Separable(Builtin, abstract=True):
 def _winners(x: Tensor, positions: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """The largest in each window along an axis, and where it lies."""
     first = positions[:, 0] if axis == 3 else positions[:, :1]
-    places = reductions.argmax(take(x, positions, axis=axis), axis=axis + 1) + first
+    places = argmax(take(x, positions, axis=axis), axis=axis + 1) + first
     return apply(Gather(along_axis("max_pool2d", x, places, axis)), x, places), places
 
 

@@ -34,10 +34,7 @@ from mgbcore.numpy_api.creation import TAKE_LIKE
 from mgbcore.numpy_api.functions import FUNCTIONS
 from mgbcore.ops.elementwise.base import UFUNCS
 
-_UFUNC_FORMS: dict[str, Callable[..., Any]] = {
-    "__call__": ufuncs.call,
-    "outer": ufuncs.outer,
-}
+_UFUNC_FORMS: dict[str, Callable[..., Any]] = {"__call__": ufuncs.call, "outer": ufuncs.outer}
 
 
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

@@ -18,11 +18,7 @@ from mgbcore.ops import copies
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise.base import WEAK_TYPES
 from mgbcore.ops.elementwise.selection import unless
-from mgbcore.ops.indexing.gather import (
-    as_array,
-    holds_traced,
-    take,
-)
+from mgbcore.ops.indexing.gather import as_array, holds_traced, take
 from mgbcore.ops.movement import joining, padding, rearranging
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.values import as_values

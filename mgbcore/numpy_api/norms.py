@@ -10,7 +10,7 @@ from mgbcore.dispatch.operator import Axes
 from mgbcore.dispatch.spec import Shape
 from mgbcore.numpy_api.functions import implements
 from mgbcore.ops.copies import converted
-from mgbcore.ops.reductions import base as reductions
+from mgbcore.ops.reductions.base import rounded, working_dtype
 from mgbcore.ops.reductions.statistics import root_of_sum
 from mgbcore.ops.views.axes import squeeze
 
@@ -34,7 +34,7 @@ def _vector_norm(
     if isinstance(ord, str):
         raise ValueError(f"norm: the order of a vector norm is a number, got {ord!r}")
     inexact = np.result_type(x.dtype, 1.0)
-    values = converted(x, reductions.working_dtype(inexact), copy=False)
+    values = converted(x, working_dtype(inexact), copy=False)
     sizes = values if ord == 2 and inexact.kind == "f" else abs(values)
     if ord == np.inf:
         norm = sizes.max(axis, keepdims=keepdims, initial=0)
@@ -49,7 +49,7 @@ def _vector_norm(
     else:
         total, inverse = (sizes ** float(ord)).sum(axis, keepdims=keepdims), 1 / float(ord)
         norm = root_of_sum(total, lambda x: x**inverse) if ord > 0 else total**inverse
-    return reductions.rounded(norm, inexact)
+    return rounded(norm, inexact)
 
 
 @implements(np.linalg.matrix_norm)

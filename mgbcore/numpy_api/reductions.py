@@ -21,6 +21,14 @@ from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.movement import padding
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.reductions import scans, statistics
+from mgbcore.ops.reductions.base import (
+    argmax,
+    argmin,
+    count_nonzero,
+    reduced_axes,
+    rounded,
+    working_dtype,
+)
 from mgbcore.ops.reductions.prod import cumulative_prod, prod
 from mgbcore.ops.reductions.statistics import root_of_sum
 from mgbcore.ops.shapes import lengths_of
@@ -88,9 +96,9 @@ def _implement_plain(ours: _Reduce, theirs: Callable[..., Any]) -> None:
         return stored(ours(a, axis=axis, keepdims=keepdims), out)
 
 
-_implement_plain(reductions.argmax, np.argmax)
-_implement_plain(reductions.argmin, np.argmin)
-_implement_plain(reductions.count_nonzero, np.count_nonzero)
+_implement_plain(argmax, np.argmax)
+_implement_plain(argmin, np.argmin)
+_implement_plain(count_nonzero, np.count_nonzero)
 
 
 def _implement_truth(ours: _Reduce, ufunc: np.ufunc, theirs: Callable[..., Any]) -> None:
@@ -127,7 +135,7 @@ def _implement_extreme(ours: _Reduce, ufunc: np.ufunc, *theirs: Callable[..., An
             raise ValueError(f"{name}: where= may leave no elements, so it needs initial=")
         x = _kept(ufunc, as_tensor(a), where)
         if initial is not None:
-            x = _never_empty(ufunc, x, reductions.reduced_axes(name, x, axis))
+            x = _never_empty(ufunc, x, reduced_axes(name, x, axis))
         return stored(_started(ufunc, ours(x, axis=axis, keepdims=keepdims), initial), out)
 
     _implement_method(ufunc, _reduce)
@@ -191,14 +199,14 @@ def _mean(
     if where is True:
         return stored(statistics.mean_in(None if given is None else wanted, x, axis, keepdims), out)
     result = _masked_mean(wanted, x, _mask_for("mean", x, where), axis, keepdims)
-    return stored(reductions.rounded(result, wanted), out)
+    return stored(rounded(result, wanted), out)
 
 
 def _masked_mean(
     dtype: DType, x: Tensor, mask: Tensor, axis: Axes | None, keepdims: bool, correction: float = 0
 ) -> Tensor:
     """In float32 or wider."""
-    working = reductions.working_dtype(dtype)
+    working = working_dtype(dtype)
     total = reductions.sum(_kept(np.add, x, mask), axis=axis, dtype=working, keepdims=keepdims)
     count = reductions.sum(mask, axis=axis, keepdims=keepdims)
     return total / copies.converted(selection.maximum(count - correction, 0), working)
@@ -239,7 +247,7 @@ def _implement_spread(theirs: Callable[..., Any], finish: Callable[[Tensor], Ten
         else:
             mask = _mask_for(theirs.__name__, x, where)
             variance = _masked_variance(wanted, x, mask, axis, ddof, keepdims)
-        return stored(reductions.rounded(finish(variance), wanted), out)
+        return stored(rounded(finish(variance), wanted), out)
 
 
 _implement_spread(np.var, lambda variance: variance)

@@ -16,13 +16,7 @@ from mgbcore.ops import copies
 from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.movement import rearranging
 from mgbcore.ops.shapes import as_lengths, lengths_of
-from mgbcore.ops.views.axes import (
-    expand_dims,
-    flip,
-    moveaxis,
-    permute_dims,
-    swapaxes,
-)
+from mgbcore.ops.views.axes import expand_dims, flip, moveaxis, permute_dims, swapaxes
 from mgbcore.ops.views.base import broadcast_to, viewed
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mgbcore._ext.core import axes as rules
+from mgbcore._ext.core.axes import common_order, dense, kept_order
 from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.dtypes import cast_dtype
 from mgbcore._ext.core.layout import TensorLayout
@@ -14,13 +14,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, interned
 from mgbcore.dispatch.builtin import Builtin, Shortcut, Value, check_cast
 from mgbcore.dispatch.operator import ArrayLike, Axes, Casting, DepType, Gradients
-from mgbcore.dispatch.spec import (
-    Lengths,
-    Shape,
-    Spec,
-    broadcasts_to,
-    may_be_equal,
-)
+from mgbcore.dispatch.spec import Lengths, Shape, Spec, broadcasts_to, may_be_equal
 from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.device import CPU, Device, as_device
 from mgbcore.kernels.expression import DType, Region
@@ -52,7 +46,7 @@ class Copy(Builtin):
 
     def arrange(self, result: Spec, *inputs: TensorLayout) -> TensorLayout:
         order = axis_order(self.order, inputs[0]) if isinstance(self.order, str) else self.order
-        return rules.dense(result.shape, result.dtype, order)
+        return dense(result.shape, result.dtype, order)
 
     def is_contiguous(self, *inputs: Value) -> bool:
         keeps_order = self.order in ("K", "A") and inputs[0].is_contiguous
@@ -92,7 +86,7 @@ def axis_order(order: str, layout: TensorLayout) -> Shape:
     """The order of the axes in memory that one of NumPy's letters asks for."""
     forwards = tuple(range(layout.ndim))
     if order == "K":
-        return rules.kept_order(layout)
+        return kept_order(layout)
     if order == "A":
         order = "F" if not layout.is_contiguous and is_stored_in(forwards[::-1], layout) else "C"
     return forwards if order == "C" else forwards[::-1]
@@ -106,7 +100,7 @@ def in_order(x: Tensor, order: str | None) -> Tensor:
     # Unlike a copy, this order leaves a broadcast axis where it is.
     is_broadcast = letter == "K" and 0 in x.layout.stride
     return x.transpose(
-        rules.common_order(x.shape, [x.layout]) if is_broadcast else axis_order(letter, x.layout)
+        common_order(x.shape, [x.layout]) if is_broadcast else axis_order(letter, x.layout)
     )
 
 

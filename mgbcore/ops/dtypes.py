@@ -26,6 +26,13 @@ float64 = np.dtype(np.float64)
 complex64 = np.dtype(np.complex64)
 complex128 = np.dtype(np.complex128)
 
+INTEGERS = frozenset[DType]({int8, int16, int32, int64, uint8, uint16, uint32, uint64})
+FLOATS = frozenset[DType]({float16, float32, float64})
+WIDE_FLOATS = frozenset[DType]({float32, float64})
+BYTES = frozenset[DType]({int8, uint8})
+REALS = INTEGERS | FLOATS
+PIXELS = FLOATS | BYTES  # what images that are interpolated may hold
+
 
 class FloatInfo(NamedTuple):
     bits: int

@@ -17,6 +17,7 @@ from mgbcore.dispatch.spec import Spec, broadcast_shapes, broadcasts_to, may_be_
 from mgbcore.kernels.descriptions import Kernel, Map, MatrixProduct, Reduce
 from mgbcore.kernels.expression import Apply, Region, constant
 from mgbcore.ops.copies import converted
+from mgbcore.ops.dtypes import WIDE_FLOATS
 from mgbcore.ops.elementwise.base import refuse_bfloat16
 from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.elementwise.ufuncs import conj
@@ -54,7 +55,7 @@ class Matmul(LibraryOperator):
         if not inputs[0].layout.shape[-1]:
             return [Map(result, constant(0, result.dtype))]
         left, right = inputs
-        is_by_vector = 1 in result.layout.shape[-2:] and result.dtype.char in "fd"
+        is_by_vector = 1 in result.layout.shape[-2:] and result.dtype in WIDE_FLOATS
         if is_by_vector and result.layout.size * left.layout.shape[-1] >= _SUMMED_PRODUCTS:
             # It waits on memory, so BLAS could only add the cost of its threads.
             target, rows, columns = (

@@ -6,10 +6,7 @@ from numpy.typing import DTypeLike
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
-from mgbcore.dispatch.spec import (
-    Shape,
-    broadcasts_to,
-)
+from mgbcore.dispatch.spec import Shape, broadcasts_to
 from mgbcore.kernels.expression import DType
 from mgbcore.ops.views.axes import squeeze
 

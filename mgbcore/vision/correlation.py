@@ -16,6 +16,7 @@ from mgbcore.kernels.records import record
 from mgbcore.nn.box_sum import BoxSum
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import asarray, zeros
+from mgbcore.ops.dtypes import WIDE_FLOATS
 from mgbcore.ops.elementwise.ufuncs import sign
 from mgbcore.ops.movement.padding import pad
 from mgbcore.ops.movement.rearranging import Diagonal, sliding_window_view
@@ -63,7 +64,7 @@ class CostVolume(Builtin, abstract=True):
                 f"not negative; got {self.stride1}, {self.stride2}, {self.max_displacement} "
                 f"and {pad_size}"
             )
-        if first.dtype.char not in "fd" or first.dtype != second.dtype:
+        if first.dtype not in WIDE_FLOATS or first.dtype != second.dtype:
             raise TypeError(
                 f"correlation: both must be float32, or both float64; got {first} and {second}"
             )

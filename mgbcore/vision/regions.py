@@ -18,6 +18,7 @@ from mgbcore.nn.arguments import PairLike, as_pair, check_gradient, check_images
 from mgbcore.nn.pooling import avg_pool2d, max_pool2d
 from mgbcore.ops.copies import ascontiguous, converted
 from mgbcore.ops.creation import arange, zeros_like
+from mgbcore.ops.dtypes import WIDE_FLOATS
 from mgbcore.ops.elementwise.rounding import round_half_away
 from mgbcore.ops.elementwise.selection import clip, maximum, where
 from mgbcore.ops.elementwise.ufuncs import add, isnan
@@ -136,7 +137,7 @@ class OverBoxes(Builtin, abstract=True):
     action: ClassVar[BoxAction]
 
     def bins(self, x: Spec, *bounds: Spec) -> Lengths:
-        check_images(self.name, x, "fd")
+        check_images(self.name, x, WIDE_FLOATS)
         shape = broadcast_shapes(self.name, *(bound.shape for bound in bounds))
         if not may_be_equal(shape, (None, 1, None, None)) or {y.dtype.name for y in bounds} != {
             "int64"

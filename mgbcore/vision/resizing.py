@@ -11,6 +11,7 @@ from mgbcore.kernels.records import record
 from mgbcore.kernels.taps import Taps
 from mgbcore.nn.arguments import Pair, PairLike, as_pair, check_pair
 from mgbcore.nn.separable import Separable
+from mgbcore.ops.dtypes import PIXELS
 from mgbcore.ops.operands import as_mode
 from mgbcore.vision.axis_order import as_given, logical_images
 
@@ -54,6 +55,6 @@ def resize(
 ) -> Tensor:
     """The images at the size `out_shape`, by "nearest", "linear" or "cubic" interpolation."""
     mode = as_mode("resize", "interp_mode", interp_mode, _MODES)
-    x, is_nhwc = logical_images("resize", inp, format, None if mode == "nearest" else "Bbefd")
+    x, is_nhwc = logical_images("resize", inp, format, None if mode == "nearest" else PIXELS)
     operator = Resize(as_pair("resize", "out_shape", out_shape), mode, bool(align_corners))
     return as_given(operator.apply_any_dtype(x), is_nhwc)

@@ -16,6 +16,7 @@ from mgbcore.nn.arguments import check_images
 from mgbcore.nn.separable import KERNEL_DTYPES
 from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.creation import arange, ones_like
+from mgbcore.ops.dtypes import float32, float64
 from mgbcore.ops.elementwise.rounding import round
 from mgbcore.ops.elementwise.selection import clip, maximum, where
 from mgbcore.ops.elementwise.ufuncs import floor, isfinite
@@ -141,4 +142,4 @@ def _weighted(values: Tensor, weights: Tensor) -> Tensor:
 
 
 def _number_dtype(dtype: DType) -> DType:
-    return np.dtype(np.float64 if dtype.char == "d" else np.float32)
+    return float64 if dtype == float64 else float32

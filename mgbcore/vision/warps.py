@@ -16,6 +16,7 @@ from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import MAX_SIDE, Pair, PairLike, as_pair, check_pair
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import arange
+from mgbcore.ops.dtypes import PIXELS
 from mgbcore.ops.elementwise.rounding import saturated
 from mgbcore.ops.elementwise.selection import unless, where
 from mgbcore.ops.elementwise.ufuncs import isfinite
@@ -27,8 +28,6 @@ from mgbcore.ops.operands import as_mode, as_number, widened
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.vision.axis_order import as_given, logical_images
 from mgbcore.vision.sampling import Sampler
-
-_DTYPES = "Bbefd"
 
 
 def _reading(
@@ -143,7 +142,7 @@ def warp_affine(
 ) -> Tensor:
     """Pixel (x, y) of image `n` is read at `mat[n] @ (x, y, 1)`; `mat` is (N, 2, 3)."""
     name = "warp_affine"
-    x, is_nhwc = logical_images(name, inp, format, _DTYPES)
+    x, is_nhwc = logical_images(name, inp, format, PIXELS)
     reading, fill = _reading(name, border_mode, border_val, interp_mode)
     warp = WarpAffine(*reading, as_pair(name, "out_shape", out_shape))
     return as_given(_sampled(warp, fill, x, as_array(mat)), is_nhwc)
@@ -179,7 +178,7 @@ def warp_perspective(
     `mat` is (M, 3, 3). Result `n` comes from image `mat_idx[n]`, or from image `n`.
     """
     name = "warp_perspective"
-    x, is_nhwc = logical_images(name, inp, format, _DTYPES)
+    x, is_nhwc = logical_images(name, inp, format, PIXELS)
     reading, fill = _reading(name, border_mode, border_val, interp_mode)
     warp = WarpPerspective(*reading, as_pair(name, "out_shape", out_shape))
     index = [] if mat_idx is None else [as_index(mat_idx)]
@@ -226,6 +225,6 @@ def remap(
     interp_mode: str = "linear",
 ) -> Tensor:
     """Pixel (x, y) of image `n` is read at `map_xy[n, y, x]`. `scalar` is the border's value."""
-    x, _ = logical_images("remap", inp, "NCHW", _DTYPES)
+    x, _ = logical_images("remap", inp, "NCHW", PIXELS)
     reading, fill = _reading("remap", border_mode, scalar, interp_mode)
     return _sampled(Remap(*reading), fill, x, as_array(map_xy))

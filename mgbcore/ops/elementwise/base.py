@@ -7,19 +7,14 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
-from mgbcore._ext.core import axes as rules
+from mgbcore._ext.core.axes import elementwise_layout
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin, Value
 from mgbcore.dispatch.operator import ArrayLike, Gradients
-from mgbcore.dispatch.spec import (
-    Lengths,
-    Spec,
-    broadcast_shapes,
-    broadcasts_to,
-)
+from mgbcore.dispatch.spec import Lengths, Spec, broadcast_shapes, broadcasts_to
 from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.expression import Apply, DType, Expression, Primitive, Region, cast
 from mgbcore.ops.copies import converted
@@ -52,7 +47,7 @@ class Elementwise(Builtin, abstract=True):
         return Spec(shape, self.signature(*(x.dtype for x in inputs))[-1])
 
     def result_layout(self, *inputs: TensorLayout) -> TensorLayout:
-        layout = rules.elementwise_layout(inputs, self.signature(*[x.dtype for x in inputs])[-1])
+        layout = elementwise_layout(inputs, self.signature(*[x.dtype for x in inputs])[-1])
         return super().result_layout(*inputs) if layout is None else layout  # the rule will raise
 
     def is_contiguous(self, *inputs: Value) -> bool:

@@ -12,7 +12,8 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Spec, may_be_equal
-from mgbcore.kernels.descriptions import Coordinates, Kernel, Map
+from mgbcore.kernels import descriptions
+from mgbcore.kernels.descriptions import Kernel, Map
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import DType, Region, constant
 from mgbcore.kernels.records import record
@@ -40,7 +41,7 @@ class Nonzero(Counted):
         return Spec((self.count,), np.int64)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        return [Coordinates(result, inputs, self.axis)]
+        return [descriptions.Coordinates(result, inputs, self.axis)]
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Tensor, ...]:

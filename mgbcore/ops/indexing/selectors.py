@@ -10,14 +10,9 @@ import numpy as np
 
 from mgbcore._ext.core.axes import CHANNELS_LAST, is_channels_last
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore.dispatch.spec import (
-    Lengths,
-    Shape,
-    Spec,
-    broadcast_shapes,
-    may_be_equal,
-)
-from mgbcore.kernels.descriptions import Compact, Gather, Kernel, Lookup, MaskedScatter, Scatter
+from mgbcore.dispatch.spec import Lengths, Shape, Spec, broadcast_shapes, may_be_equal
+from mgbcore.kernels import descriptions
+from mgbcore.kernels.descriptions import Compact, Kernel, Lookup, MaskedScatter
 from mgbcore.kernels.expression import Region
 
 
@@ -59,7 +54,7 @@ class ByIndices(NamedTuple):
         if is_channels_last(result.layout):
             result, *others = _in_order(CHANNELS_LAST[result.layout.ndim], result, *sources)
             sources = tuple(others)
-        return Gather(result, sources, self._lookups(table)).or_checks()
+        return descriptions.Gather(result, sources, self._lookups(table)).or_checks()
 
     def scatter(
         self, ufunc: np.ufunc | None, table: Region, values: Region, *keys: Region
@@ -69,7 +64,7 @@ class ByIndices(NamedTuple):
         sources = [values, *map(self._placed, keys)]
         if is_channels_last(table.layout) and target.layout.size:
             target, *sources = _in_order(self._channels_last(table.layout.ndim), target, *sources)
-        return Scatter(target, tuple(sources), self._lookups(table), ufunc).or_checks()
+        return descriptions.Scatter(target, tuple(sources), self._lookups(table), ufunc).or_checks()
 
     def _channels_last(self, ndim: int) -> Sequence[int]:
         """The order for a scatter's loop over such a table.

@@ -14,24 +14,21 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, interned
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, Axes, DepType, Gradients
-from mgbcore.dispatch.spec import (
-    Shape,
-    Spec,
-    broadcasts_to,
-)
+from mgbcore.dispatch.spec import Shape, Spec, broadcasts_to
 from mgbcore.kernels.descriptions import Kernel, Map, Reduce
 from mgbcore.kernels.expression import DType, Expression, Region, cast, constant
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType
+from mgbcore.ops.dtypes import float16, float32, int64, uint64
 from mgbcore.ops.elementwise.base import refuse_bfloat16
 from mgbcore.ops.elementwise.selection import where
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views.axes import expand_dims
 from mgbcore.ops.views.base import broadcast_to
 
-_BOOL, _INT64, _UINT64, _FLOAT32 = map(as_dtype, "?qQf")
-_TOTAL_DTYPES = {"b": _INT64, "i": _INT64, "u": _UINT64}
+_BOOL = np.dtype(bool)
+_TOTAL_DTYPES = {"b": int64, "i": int64, "u": uint64}
 
 
 @record
@@ -59,7 +56,7 @@ class Reduction(Builtin, abstract=True):
         kept = [1 if axis in self.axes else length for axis, length in enumerate(shape)]
         if not self.keepdims:
             kept = [length for axis, length in enumerate(shape) if axis not in self.axes]
-        return Spec(tuple(kept), _INT64 if self.finds_position else self.dtype)
+        return Spec(tuple(kept), int64 if self.finds_position else self.dtype)
 
     def expression(self, *inputs: Region) -> Expression:
         return cast(inputs[0], self.dtype)
@@ -99,11 +96,11 @@ def reduced_axes(name: str, x: Tensor, axis: Axes | None) -> Shape:
 
 
 def working_dtype(dtype: DType) -> DType:
-    return _FLOAT32 if dtype.char == "e" else dtype
+    return float32 if dtype == float16 else dtype
 
 
 def rounded(result: Tensor, dtype: DType) -> Tensor:
-    return converted(result, dtype) if dtype.char == "e" else result
+    return converted(result, dtype) if dtype == float16 else result
 
 
 def total_dtype(x: Tensor, dtype: OptionalDType) -> DType:

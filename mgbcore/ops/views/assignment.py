@@ -11,10 +11,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin, Shortcut, Value
 from mgbcore.dispatch.operator import DepType, Gradients
-from mgbcore.dispatch.spec import (
-    Spec,
-    dense_like,
-)
+from mgbcore.dispatch.spec import Spec, dense_like
 from mgbcore.kernels.descriptions import HostCall, Kernel, Map
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import Region

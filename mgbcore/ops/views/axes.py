@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 
 from mgbcore._errors import TraceError
-from mgbcore._ext.core import axes as rules
+from mgbcore._ext.core.axes import expanded, flipped, normalize_axes, permuted, squeezed
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout, integers
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import Shortcut, Value
 from mgbcore.dispatch.operator import ArrayLike, Axes
-from mgbcore.dispatch.spec import (
-    Shape,
-    Spec,
-    stand_in,
-)
+from mgbcore.dispatch.spec import Shape, Spec, stand_in
 from mgbcore.kernels.records import record
 from mgbcore.ops.views.base import View
 
@@ -42,10 +38,10 @@ class PermuteDims(Shuffle):
     axes: Shape
 
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
-        return rules.permuted(layout, self.axes), 0
+        return permuted(layout, self.axes), 0
 
     def sources(self, ndim: int) -> Sequence[int]:
-        return rules.normalize_axes(self.axes, ndim, self.name)
+        return normalize_axes(self.axes, ndim, self.name)
 
     def shortcut(self, *inputs: Value) -> Shortcut:
         (x,) = inputs
@@ -66,8 +62,8 @@ def permute_dims(x: ArrayLike, /, axes: Sequence[int]) -> Tensor:
 def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Tensor:
     """A view with some axes moved to new positions; the others keep their order."""
     x = as_tensor(x)
-    moved = rules.normalize_axes(source, x.ndim, "moveaxis")
-    positions = rules.normalize_axes(destination, x.ndim, "moveaxis")
+    moved = normalize_axes(source, x.ndim, "moveaxis")
+    positions = normalize_axes(destination, x.ndim, "moveaxis")
     if len(moved) != len(positions):
         raise ValueError(f"moveaxis: each axis needs one position, got {source} and {destination}")
     order = [axis for axis in range(x.ndim) if axis not in moved]
@@ -79,7 +75,7 @@ def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Tensor:
 def swapaxes(x: ArrayLike, /, axis1: int, axis2: int) -> Tensor:
     """A view with two axes exchanged."""
     x = as_tensor(x)
-    first, second = (rules.normalize_axes(axis, x.ndim, "swapaxes")[0] for axis in (axis1, axis2))
+    first, second = (normalize_axes(axis, x.ndim, "swapaxes")[0] for axis in (axis1, axis2))
     order = list(range(x.ndim))
     order[first], order[second] = second, first
     return permute_dims(x, order)
@@ -117,10 +113,10 @@ class ExpandDims(Shuffle):
     axes: Shape
 
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
-        return rules.expanded(layout, self.axes), 0
+        return expanded(layout, self.axes), 0
 
     def sources(self, ndim: int) -> Sequence[int]:
-        new = rules.normalize_axes(self.axes, ndim + len(self.axes), self.name)
+        new = normalize_axes(self.axes, ndim + len(self.axes), self.name)
         old = iter(range(ndim))
         return [-1 if axis in new else next(old) for axis in range(ndim + len(new))]
 
@@ -135,10 +131,10 @@ class Squeeze(Shuffle):
     axes: Shape
 
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
-        return rules.squeezed(layout, self.axes), 0
+        return squeezed(layout, self.axes), 0
 
     def sources(self, ndim: int) -> Sequence[int]:
-        dropped = rules.normalize_axes(self.axes, ndim, self.name)
+        dropped = normalize_axes(self.axes, ndim, self.name)
         return [axis for axis in range(ndim) if axis not in dropped]
 
 
@@ -157,7 +153,7 @@ class Flip(View):
     axes: Shape
 
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
-        return rules.flipped(layout, self.axes)
+        return flipped(layout, self.axes)
 
     def infer(self, *inputs: Spec) -> Spec:
         self.view(stand_in(inputs[0]))
