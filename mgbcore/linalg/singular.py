@@ -45,7 +45,7 @@ def _rank(rows: Any, columns: Any) -> Any:
 
 
 def _shapes(form: Form, rows: Any, columns: Any) -> list[Lengths]:
-    """Those of one matrix's factors, in the order that they are packed in."""
+    """The shapes of one matrix's U, S and Vh, which are packed in that order."""
     rank = _rank(rows, columns)
     left, right = {"values": (0, 0), "reduced": (rank, rank), "full": (rows, columns)}[form]
     return [(rows, left), (rank,), (right, columns)]
@@ -69,8 +69,8 @@ class Svd(Builtin):
     def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
         (x,) = inputs
         if not (is_finite := np.isfinite(x)).all():
-            place = tuple(np.argwhere(~is_finite)[0].tolist())
-            raise np.linalg.LinAlgError(f"svd: the input must be finite, got {x[place]} at {place}")
+            at = tuple(np.argwhere(~is_finite)[0].tolist())
+            raise np.linalg.LinAlgError(f"svd: the input must be finite, got {x[at]} at {at}")
         spec, stack = self.infer(Spec(x.shape, x.dtype)), x.shape[:-2]
         shapes = _shapes(self.form, *x.shape[-2:])
         u, s, vh = (np.zeros((*stack, *shape), spec.dtype) for shape in shapes)
@@ -78,19 +78,19 @@ class Svd(Builtin):
             for factor in (u, vh):
                 factor[...] = np.eye(*factor.shape[-2:])
         else:
-            for place in np.ndindex(stack):
-                factors = self._factorise(x[place].astype(spec.dtype, copy=False))
+            for position in np.ndindex(stack):
+                factors = self._factorise(x[position].astype(spec.dtype, copy=False))
                 if self.form == "values":
-                    s[place] = factors
+                    s[position] = factors
                 else:
-                    u[place], s[place], vh[place] = factors
+                    u[position], s[position], vh[position] = factors
             if self.form != "values":
                 _fix_signs(u[..., : s.shape[-1]], vh[..., : s.shape[-1], :], x.dtype)
         rows = zip((u, s, vh), map(math.prod, shapes), strict=True)
         return np.concatenate([factor.reshape(*stack, length) for factor, length in rows], -1)
 
     def _factorise(self, matrix: NDArray[Any]) -> Any:
-        # Importing it is slow, and starts a second BLAS's threads.
+        # SciPy is imported late, since that is slow and starts the threads of a second BLAS.
         from scipy import linalg  # type: ignore[import-untyped]
 
         options = {"full_matrices": self.form == "full", "compute_uv": self.form != "values"}
@@ -102,19 +102,21 @@ class Svd(Builtin):
 
 
 def _fix_signs(u: NDArray[Any], vh: NDArray[Any], seen_as: DType) -> None:
-    """The rule holds for the magnitudes that the caller sees, among which rounding makes ties."""
+    """Makes the first largest entry in each column of `u` positive, and adjusts `vh` to match.
+
+    It compares magnitudes in the caller's dtype, `seen_as`, since rounding to that can make ties.
+    """
     with np.errstate(all="ignore"):
         pivots = np.abs(u.astype(seen_as, copy=False)).argmax(-2, keepdims=True)
         phases = np.sign(np.take_along_axis(u, pivots, -2))
         u *= phases.conj()
         vh *= phases.mT
         if u.dtype.kind == "c":
-            # Turning rounds, which leaves a pivot not quite real, and may let a rival pass it.
+            # The change of phase rounds, so a pivot may be not quite real, or no longer the first
+            # largest entry. Both are put right here.
             sizes = np.abs(u)
-            largest, is_first = (
-                sizes.max(-2, keepdims=True),
-                sizes.argmax(-2, keepdims=True) == pivots,
-            )
+            largest = sizes.max(-2, keepdims=True)
+            is_first = sizes.argmax(-2, keepdims=True) == pivots
             np.put_along_axis(u, pivots, np.where(is_first, largest, np.nextafter(largest, 2)), -2)
 
 
@@ -169,7 +171,7 @@ def _adjoint(x: Tensor) -> Tensor:
 
 
 def _quotient(x: Tensor, divisor: Tensor) -> Tensor:
-    """0 / 0 is 0, so a zero gradient of the vectors needs no distinct, non-zero values."""
+    """Divides with 0 / 0 = 0, so that a zero gradient stays finite at equal or zero values of S."""
     return x / where((x == 0) & (divisor == 0), 1, divisor)
 
 
@@ -196,7 +198,11 @@ def _through_vectors(
 
 
 def _through_left(u: Tensor, s: Tensor, v: Tensor, by_u: Tensor, *, takes_phase: bool) -> Tensor:
-    """Only one side of a complex matrix takes the change in the phase between `u` and `v`."""
+    """The share of the matrix's gradient that comes through `u`.
+
+    For a complex matrix, only one of the two sides may count the change in the phase between `u`
+    and `v`: the one that `takes_phase`.
+    """
     own, other = s[..., None, :], s[..., None]
     positions = arange(lengths_of(s)[-1], device=s.device)
     is_diagonal = positions[:, None] == positions

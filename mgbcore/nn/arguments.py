@@ -13,7 +13,7 @@ from mgbcore.ops.dtypes import FLOATS, PIXELS, WIDE_FLOATS
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = int | Sequence[int]
 
-# Up to here, float32 tells all pixels apart.
+# The longest side of an image. Beyond it, float32 cannot hold every pixel's coordinate.
 MAX_SIDE = 1 << 24
 _DESCRIBED = {FLOATS: "floats", PIXELS: "floats, uint8 or int8", WIDE_FLOATS: "float32 or float64"}
 

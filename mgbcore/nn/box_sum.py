@@ -19,7 +19,7 @@ class BoxSum(Builtin):
 
     def expand(self, *inputs: Tensor) -> Tensor:
         (x,) = inputs
-        # One spare position lets a window fit an empty axis.
+        # The extra element at the end lets a window fit even if the axis is empty.
         widths = [
             (self.radius, self.radius + 1) if a in self.axes else (0, 0) for a in range(x.ndim)
         ]

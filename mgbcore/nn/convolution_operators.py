@@ -16,7 +16,7 @@ from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import Geometry, check_gradient, check_images
 from mgbcore.ops.dtypes import WIDE_FLOATS
 
-_SWAPPED = (2, 1, 0, 3, 4)  # the batch and the channels
+_SWAPPED = (2, 1, 0, 3, 4)  # exchanges the batch axis and the channel axis
 
 
 @record
@@ -70,7 +70,10 @@ class Conv2dGradient(Builtin, abstract=True):
 
 
 class Conv2dByImages(Conv2dGradient):
-    """The pixels that lie a stride apart meet the same taps, and take a convolution each."""
+    """The gradient by the images.
+
+    Pixels that lie a stride apart are read by the same taps, so each such set is one convolution.
+    """
 
     needs: ClassVar = {"images": DepType.SHAPE}
     keeps_format = True
@@ -102,7 +105,7 @@ class Conv2dByImages(Conv2dGradient):
 
 
 class Conv2dByWeight(Conv2dGradient):
-    """The upstream gradient is the kernel, and the batch is what is summed over."""
+    """The gradient by the weight: the images convolved with `upstream`, summed over the batch."""
 
     needs: ClassVar = {"weight": DepType.SHAPE}
     keeps_format = True
@@ -127,7 +130,11 @@ class Conv2dByWeight(Conv2dGradient):
 
 
 def _phases(window: Window, size: int) -> Iterator[tuple[slice, slice, Window]]:
-    """(pixels, their taps from the last back, how those move over the upstream gradient)."""
+    """Along one side, yields each set of pixels that lie a stride apart.
+
+    With it come the taps that read those pixels, last first, and the window by which those taps
+    move over the upstream gradient.
+    """
     stride, origin, dilation = window
     apart = stride // math.gcd(stride, dilation)
     for last in range(max(size - apart, 0), size):
@@ -137,7 +144,7 @@ def _phases(window: Window, size: int) -> Iterator[tuple[slice, slice, Window]]:
 
 
 def _by_group(outputs: Region, images: Region, weight: Region) -> list[Region]:
-    """The three with the kernel's axes."""
+    """Gives all three the five axes of a `Convolve` kernel, the second of which is the group."""
     groups, split = weight.layout.shape[0], []
     for x in (outputs, images):
         (batch, channels, *size), (apart, step, *steps) = x.layout.shape, x.layout.stride

@@ -1,4 +1,4 @@
-"""The convolutions: with one kernel, with one for each pixel, and with one for each sample."""
+"""The convolutions: with one filter for all, one for each pixel, and one for each sample."""
 
 import math
 import operator
@@ -126,17 +126,19 @@ def batch_conv_bias(
             total = total + _addend(_floats(name, "z", z, total.dtype), total)
         return in_format_of(x, converted(activation(total), x.dtype, copy=False))
     # Sums of products of bytes are exact in float64.
-    total = _for_each_sample(x, _exact(weight, "the weight", _INT8), geometry, groups)
-    total = _with_bias(name, total, None if bias is None else _exact(bias, "the bias", _INT32))
+    total = _for_each_sample(x, _integers_as_float64(weight, "the weight", _INT8), geometry, groups)
+    total = _with_bias(
+        name, total, None if bias is None else _integers_as_float64(bias, "the bias", _INT32)
+    )
     total = total.astype(np.float32) * _scale(scales, "inp", "weight")
     if z is not None:
-        addend = _addend(_exact(z, "z", _INT8), total)
+        addend = _addend(_integers_as_float64(z, "z", _INT8), total)
         total = total + addend.astype(np.float32) * _scale(scales, "z")
     return in_format_of(x, saturated(activation(total) / _scale(scales, "out"), _INT8))
 
 
 def _for_each_sample(x: Tensor, weight: Tensor, geometry: Geometry, groups: int) -> Tensor:
-    """Each sample's groups count as further groups of one image."""
+    """Convolves each sample with its own weight, as if the batch were more groups of one image."""
     name = "batch_conv_bias"
     weight = _by_group(name, weight, groups, 1)
     wanted = weight.shape[0], product(weight.shape[1:4:2])
@@ -191,14 +193,14 @@ def _addend(z: Tensor, total: Tensor) -> Tensor:
     return z
 
 
-def _exact(value: ArrayLike, what: str, dtype: DType) -> Tensor:
+def _integers_as_float64(value: ArrayLike, what: str, dtype: DType) -> Tensor:
     if (x := as_tensor(value)).dtype != dtype:
         raise TypeError(f"batch_conv_bias: with int8 images {what} must be {dtype}, got {x.dtype}")
     return converted(x, np.float64)
 
 
 def _scale(scales: dict[str, ArrayLike | None], *of: str) -> ArrayLike:
-    """The product of some of the scales, which is rounded to float32 once."""
+    """The product of the named scales, computed in float64 so that it is rounded only once."""
     name = "batch_conv_bias"
     total: ArrayLike = 1.0
     for tensor in of:

@@ -33,14 +33,14 @@ _STATE = np.dtype(np.uint64)
 _GAMMA = 0x9E3779B97F4A7C15
 # SplitMix64's last shift is left out: it does not change the 31 highest bits.
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-_LONGEST_TERM = 1 << 14
+_LONGEST_TERM = 1 << 14  # in elements; a term takes 8 bytes for each
 _MOST_TERMS = 8
 _SHORTEST_ROW = 16
 
 
 @record
 class Dropout(Builtin):
-    """An element's state is the sum of the terms, which broadcast to `x`."""
+    """Drops elements of `x`. Each one's generator state is the key plus the broadcast terms."""
 
     drop_prob: float
     inputs = ("x", "key", "*terms")
@@ -105,7 +105,7 @@ def dropout(
 
 
 def _as_rows(x: Tensor) -> Tensor:
-    """A matrix in place of a long axis, whose term would take 8 bytes for each position."""
+    """Reshapes `x` to a matrix if it has a long axis, whose term would be as long."""
     if not (x._has_layout and x.layout.is_contiguous and max(x.shape, default=0) > _LONGEST_TERM):
         return x
     width = max(math.gcd(x.size, _LONGEST_TERM), math.gcd(x.size, 10_000))

@@ -33,7 +33,7 @@ _BATCH_AXES = (0, 2, 3)
 
 @record
 class BatchNorm(Builtin):
-    """`(x - centre) * factor + offset`, with one of each for every channel and the last optional.
+    """`(x - centre) * factor + offset`, from vectors over the channels. The offset is optional.
 
     Folding the centre into the offset would lose the digits of values that lie far from zero.
     """
@@ -128,7 +128,9 @@ def batch_norm(
         return out
     count = math.prod(lengths_of(x)[axis] for axis in _BATCH_AXES)
     unbiased = var * asarray(count / (count - 1), dtype=x.dtype)
-    updated = [_moved(old, new, kept) for old, new in zip(running, (mean, unbiased), strict=True)]
+    updated = [
+        _moving_average(old, new, kept) for old, new in zip(running, (mean, unbiased), strict=True)
+    ]
     if not inplace:
         return out, *updated
     _store([as_target(value, "batch_norm") for value in named.values()], updated)
@@ -145,13 +147,13 @@ def _per_channel(label: str, value: ArrayLike, x: Tensor) -> Tensor:
     return values
 
 
-def _moved(old: Tensor, new: Tensor, kept: float | Tensor) -> Tensor:
+def _moving_average(old: Tensor, new: Tensor, kept: float | Tensor) -> Tensor:
     blend = kept * widened(stop_gradient(old)) + (1 - kept) * new.reshape(lengths_of(old))
     return converted(blend, old.dtype, copy=False)
 
 
 def _store(targets: list[Tensor], values: list[Tensor]) -> None:
-    """Writes to the caller's memory only once nothing can fail."""
+    """Updates the running statistics. It checks all targets first, so an error changes none."""
     for target in targets:
         if not target._is_traced:
             check_target("batch_norm", target.layout)

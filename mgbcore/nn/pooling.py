@@ -1,4 +1,4 @@
-"""The four poolings."""
+"""Max and average pooling, with fixed windows or with a fixed output size."""
 
 from collections.abc import Sequence
 

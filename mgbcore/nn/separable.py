@@ -1,4 +1,4 @@
-"""Operators that treat the rows and the columns of an image apart, and their gradients."""
+"""Operators that filter the rows and the columns of an image separately, and their gradients."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -30,7 +30,7 @@ _EXACT_IN_FLOAT32 = frozenset({float16, int16, uint16})
 
 
 class Separable(Builtin, abstract=True):
-    """Each result is a weighted sum, or the largest, of some rows by some columns."""
+    """Each pixel of the result is a weighted sum, or the maximum, of a rectangle of taps."""
 
     inputs = ("images",)
     keeps_format = True
@@ -38,11 +38,11 @@ class Separable(Builtin, abstract=True):
     takes_max: ClassVar[bool] = False
 
     def output_size(self, image: Lengths) -> Sequence[int | None]:
-        """Checks the parameters too."""
+        """The result's height and width. It also checks the operator's parameters."""
         raise NotImplementedError(f"{self.name} has no shape rule")
 
     def taps(self, side: int, length: int, count: int) -> Taps:
-        """Those of `count` results over `length` inputs; side 0 is the rows."""
+        """The taps of `count` results over `length` inputs. Side 0 is the rows, 1 the columns."""
         raise NotImplementedError(f"{self.name} has no taps")
 
     def both_taps(self, image: Lengths) -> list[Taps]:
@@ -58,7 +58,7 @@ class Separable(Builtin, abstract=True):
         if not result.layout.size:
             return []  # the taps of an empty batch could still take gigabytes
         rows, columns = self.both_taps(inputs[0].layout.shape[2:])
-        # The largest of one value is that value, whatever its bits.
+        # A single unweighted tap is taken as a maximum, which copies its bits unchanged.
         is_copy = rows.weights is None and rows.divisors is None
         return [Resample(result, inputs, rows, columns, self.takes_max or is_copy)]
 
@@ -68,13 +68,17 @@ class Separable(Builtin, abstract=True):
             return []
         if not self.takes_max:
             return [apply(SeparableAdjoint(self), upstream, x)]
-        # The first winner of the first row that has one is the first in row-major order.
+        # The gradient goes to the first maximum in row-major order: so find each row's first
+        # maximum, and then the first row that holds the largest.
         across, columns = _winners(x, apply(TapPositions(self, 1), x), 3)
         _, rows = _winners(across, apply(TapPositions(self, 0), x), 2)
         return [_put_back(_put_back(upstream, across, rows, 2), x, columns, 3)]
 
     def apply_any_dtype(self, x: Tensor) -> Tensor:
-        """For any dtype that it allows. Those that the kernel lacks have no weights."""
+        """Applies the operator, also to dtypes that the kernel lacks.
+
+        Those that float32 cannot hold come only without weights, so gathers can serve them.
+        """
         if x.dtype in KERNEL_DTYPES:
             return apply(self, x)
         if x.dtype in _EXACT_IN_FLOAT32:
@@ -90,16 +94,16 @@ class Separable(Builtin, abstract=True):
         return in_format_of(x, reductions.max(take(down, columns, axis=3), axis=4))
 
 
-def _winners(x: Tensor, positions: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """The largest in each window along an axis, and where it lies."""
-    first = positions[:, 0] if axis == 3 else positions[:, :1]
-    places = argmax(take(x, positions, axis=axis), axis=axis + 1) + first
-    return apply(Gather(along_axis("max_pool2d", x, places, axis)), x, places), places
+def _winners(x: Tensor, taps: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The maximum of each window along an axis, and its position on that axis."""
+    first = taps[:, 0] if axis == 3 else taps[:, :1]
+    positions = argmax(take(x, taps, axis=axis), axis=axis + 1) + first
+    return apply(Gather(along_axis("max_pool2d", x, positions, axis)), x, positions), positions
 
 
-def _put_back(upstream: Tensor, x: Tensor, places: Tensor, axis: int) -> Tensor:
-    selector = along_axis("max_pool2d", x, places, axis)
-    return apply(ScatterAdd(selector), zero_gradient(x), upstream, places)
+def _put_back(upstream: Tensor, x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    selector = along_axis("max_pool2d", x, positions, axis)
+    return apply(ScatterAdd(selector), zero_gradient(x), upstream, positions)
 
 
 @record
@@ -128,7 +132,7 @@ class SeparableAdjoint(Builtin):
 
 @record
 class TapPositions(Builtin):
-    """The inputs of each result along one side, as an index."""
+    """An index array of the taps of each result along one side, for gathers."""
 
     forward: Separable
     side: int

@@ -26,7 +26,7 @@ from mgbcore.ops.movement.rearranging import sliding_window_view
 from mgbcore.ops.operands import widened
 from mgbcore.ops.shapes import lengths_of
 
-_USUAL_PADDING = 8  # the most that is stored around an image of unknown size
+_USUAL_PADDING = 8  # the widest padding that is stored, if the image's size is unknown
 
 
 @record
@@ -55,19 +55,22 @@ class SlidingWindow(Builtin):
         return copy(sliding_window_view(x, reach, (2, 3))[:, :, *steps])
 
     def _gathered(self, x: Tensor) -> Tensor:
-        """Windows may skip most of a wide padding, so one row and one column stand for it all."""
+        """Gathers the windows, with one row and one column of zeros standing for all the padding.
+
+        Strided windows may skip most of a wide padding, so storing it would waste memory.
+        """
         if 0 in x.shape[:2] and None not in x.shape:
             return zeros(self.infer(Spec(x.shape, x.dtype)).shape, dtype=x.dtype, device=x.device)
-        places, rule = [], f"{self.name}: kernel {self.kernel} must fit the padded image"
+        indices, rule = [], f"{self.name}: kernel {self.kernel} must fit the padded image"
         sides = zip(lengths_of(x)[2:], self.kernel, *self.geometry, strict=True)
         for length, taps, stride, padding, dilation in sides:
             count = (length + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
             count = unless(count < 1, count, ValueError, rule)
             starts = arange(count, device=x.device)[:, None] * stride - padding
-            place = starts + arange(taps, device=x.device) * dilation
-            places.append(where((place >= 0) & (place < length), place, length))
+            index = starts + arange(taps, device=x.device) * dilation
+            indices.append(where((index >= 0) & (index < length), index, length))
         framed = pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)])
-        return framed[:, :, places[0][:, None, :, None], places[1][None, :, None, :]]
+        return framed[:, :, indices[0][:, None, :, None], indices[1][None, :, None, :]]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         return [_folded(self, upstream, *inputs)]
@@ -91,7 +94,7 @@ def _windows(name: str, kernel_size: PairLike, *geometry: PairLike) -> SlidingWi
 
 @record
 class SlidingWindowTranspose(Builtin):
-    """The second input has the height and the width of the result."""
+    """Adds windows back into images, which have the height and the width of `like`."""
 
     forward: SlidingWindow
     inputs = ("windows", "like")
@@ -114,8 +117,9 @@ class SlidingWindowTranspose(Builtin):
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         x, kernels = inputs[0], [Map(result, constant(0, result.dtype))]
+        size = result.layout.shape[2:]
         rows, columns = (
-            list(_apart(window, result.layout.shape[2 + side], *x.layout.shape[2 + side :: 2]))
+            list(_disjoint_blocks(window, size[side], *x.layout.shape[2 + side :: 2]))
             for side, window in enumerate(self.forward.geometry.windows())
         )
         for top, own_rows, tap_rows in rows if x.layout.size else ():
@@ -135,12 +139,13 @@ class SlidingWindowTranspose(Builtin):
         return [apply(self.forward, upstream)]
 
 
-def _apart(
+def _disjoint_blocks(
     window: Window, length: int, count: int, taps: int
 ) -> Iterator[tuple[int, slice, slice]]:
-    """Cuts one side's positions by taps into blocks inside the image that never meet themselves.
+    """Cuts the (position, tap) pairs of one side into blocks that one map can add.
 
-    Each is (its first pixel, its positions, its taps).
+    A block lies inside the image, and reaches no pixel twice. Each is yielded as its first pixel,
+    its positions and its taps.
     """
     stride, origin, dilation = window
     together = taps if count == 1 else max(stride // dilation, 1)

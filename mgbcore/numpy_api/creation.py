@@ -23,7 +23,7 @@ TAKE_LIKE = {
 }  # fmt: skip
 
 
-def _joined(value: ArrayLike) -> ArrayLike:
+def _stacked_if_traced(value: ArrayLike) -> ArrayLike:
     return as_array(value) if holds_traced(value) else value
 
 
@@ -38,7 +38,7 @@ def _array(
     ndmin: int = 0,
     device: OptionalDevice,
 ) -> Tensor:
-    x = creation.asarray(_joined(object), dtype=dtype, copy=copy, device=device)
+    x = creation.asarray(_stacked_if_traced(object), dtype=dtype, copy=copy, device=device)
     if copies.as_order(order) in "CF":
         ordered = copies.converted(x, x.dtype, order, copy=False)
         if copy is False and ordered is not x:

@@ -65,7 +65,7 @@ def array_function(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    # NumPy's own Python passes on this mark for a keyword that it was not given.
+    # NumPy's Python wrappers pass `_NoValue` for a keyword that their caller left out.
     kwargs = {name: x for name, x in kwargs.items() if x is not vars(np)["_NoValue"]}
     if any(map(_has_own_functions, types)):
         return _run_in_numpy(function, args, kwargs)
@@ -84,14 +84,14 @@ def _has_own_functions(kind: Any) -> bool:
 
 
 def operate_in_numpy(name: str, left: Any, right: Any) -> Any:
-    """A Python operator, for which the other operand's library then meets a NumPy array."""
+    """Applies a Python operator with tensors as NumPy arrays, for another library's operand."""
     return _run_in_numpy(getattr(operator, name), (left, right), {})
 
 
 def _run_ours(
     ours: Callable[..., Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    """NotImplemented, unless we have the function and it covers this form of the call."""
+    """Calls our version, or returns NotImplemented if we have none for this form of the call."""
     if ours is None or not _accepts(ours, len(args), *kwargs):
         return NotImplemented
     result = ours(*args, **kwargs)
@@ -127,7 +127,7 @@ def _accepts(function: Callable[..., Any], positional_count: int, *keywords: str
 
 
 def written_name(function: Any) -> str:
-    """As in a user's code: np.linalg.svd, np.add.reduceat, or erf for another library's ufunc."""
+    """A function's name as a user writes it: np.linalg.svd, np.add.reduceat, or SciPy's erf."""
     name: str = function.__name__
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
         return f"{written_name(ufunc)}.{name}"

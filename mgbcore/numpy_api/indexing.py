@@ -81,7 +81,9 @@ def _unravel_index(indices: ArrayLike, shape: Axes, order: str = "C") -> Any:
     lengths = _lengths("unravel_index", shape)
     if not lengths:
         return NotImplemented
-    rest = _inside("unravel_index", _positions("unravel_index", indices), math.prod(lengths))
+    rest = _checked_in_range(
+        "unravel_index", _positions("unravel_index", indices), math.prod(lengths)
+    )
     coordinates = {}
     for axis in _fastest_first("unravel_index", len(lengths), order):
         coordinates[axis], rest = rest % lengths[axis], rest // lengths[axis]
@@ -106,26 +108,26 @@ def _ravel_multi_index(
     flat: Any = 0
     for axis in _fastest_first(name, len(lengths), order)[::-1]:
         positions = _positions(name, multi_index[axis])
-        flat = flat * lengths[axis] + _within(name, positions, lengths[axis], modes[axis])
+        flat = flat * lengths[axis] + _in_mode(name, positions, lengths[axis], modes[axis])
     return flat
 
 
-def _within(name: str, positions: Tensor, length: Any, mode: str) -> Tensor:
-    """int64 positions brought into an axis, by one of NumPy's three modes."""
+def _in_mode(name: str, positions: Tensor, length: Any, mode: str) -> Tensor:
+    """Brings int64 positions into an axis of this length, by one of NumPy's three modes."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"{name}: the mode must be 'raise', 'wrap' or 'clip', got {mode!r}")
     if mode != "raise":
         positions = positions % length if mode == "wrap" else clip(positions, 0, length - 1)
         if isinstance(length, int) and length:
             return positions
-    return _inside(name, positions, length)
+    return _checked_in_range(name, positions, length)
 
 
-def _inside(name: str, positions: Tensor, length: Any) -> Tensor:
+def _checked_in_range(name: str, positions: Tensor, length: Any) -> Tensor:
     is_outside = (positions < 0) | (positions >= length)
     limit = "the length" if isinstance(length, Tensor) else length
     message = f"{name}: an index must be at least 0 and less than {limit}"
-    # Element by element, a traced check fuses with its neighbours.
+    # A traced check stays elementwise, so that it fuses with the operators around it.
     is_broken = is_outside if is_outside._is_traced else is_outside.any()
     checked: Tensor = unless(is_broken, positions, ValueError, message)
     return checked

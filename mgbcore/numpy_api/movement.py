@@ -54,7 +54,7 @@ def _stack(
 def _pieces(
     name: str, arrays: Sequence[ArrayLike], out: ArrayLike, dtype: OptionalDType, casting: Casting
 ) -> Sequence[ArrayLike]:
-    """The arrays, cast to the result's dtype if the call has a rule of its own for that."""
+    """The arrays to join. If the call gives `dtype=` or `casting=`, they are checked and cast."""
     if current_recorder() is not None:
         arrays = [x if type(x) in WEAK_TYPES else as_array(x) for x in arrays]
     if dtype is None and casting == "same_kind":
@@ -102,7 +102,7 @@ def _append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Tenso
 
 @implements(np.insert)
 def _insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Any:
-    """At one fixed position."""
+    """Covers only one position, given as a Python int."""
     if type(obj) is not int:
         return NotImplemented
     x, axis = _along("insert", arr, axis)
@@ -122,7 +122,7 @@ def _insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None
 
 @implements(np.delete)
 def _delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Any:
-    """At fixed positions."""
+    """Covers only positions that are not traced, along an axis of known length."""
     x, axis = _along("delete", arr, axis)
     if x.shape[axis] is None or holds_traced(obj):
         return NotImplemented

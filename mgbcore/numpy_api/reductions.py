@@ -61,14 +61,14 @@ def _mask_for(name: str, x: Tensor, where: ArrayLike) -> Tensor:
     return broadcast_to(as_mask(name, where), lengths_of(x))
 
 
-def _kept(ufunc: np.ufunc, x: Tensor, where: ArrayLike) -> Tensor:
+def _masked(ufunc: np.ufunc, x: Tensor, where: ArrayLike) -> Tensor:
     """`x`, with the neutral element wherever `where` leaves one out."""
     if where is True:
         return x
     return selection.where(_mask_for(ufunc.__name__, x, where), x, neutral(ufunc, x.dtype))
 
 
-def _started(ufunc: np.ufunc, result: Tensor, initial: ArrayLike) -> Tensor:
+def _with_initial(ufunc: np.ufunc, result: Tensor, initial: ArrayLike) -> Tensor:
     if initial is None:
         return result
     start = copies.converted(as_values(initial, result.dtype), result.dtype, copy=False)
@@ -111,7 +111,7 @@ def _implement_truth(ours: _Reduce, ufunc: np.ufunc, theirs: Callable[..., Any])
         *,
         where: ArrayLike = True,
     ) -> Tensor:
-        return stored(ours(_kept(ufunc, as_tensor(a), where), axis=axis, keepdims=keepdims), out)
+        return stored(ours(_masked(ufunc, as_tensor(a), where), axis=axis, keepdims=keepdims), out)
 
     _implement_method(ufunc, _reduce)
 
@@ -133,16 +133,16 @@ def _implement_extreme(ours: _Reduce, ufunc: np.ufunc, *theirs: Callable[..., An
         name = theirs[0].__name__
         if initial is None and where is not True:
             raise ValueError(f"{name}: where= may leave no elements, so it needs initial=")
-        x = _kept(ufunc, as_tensor(a), where)
+        x = _masked(ufunc, as_tensor(a), where)
         if initial is not None:
             x = _never_empty(ufunc, x, reduced_axes(name, x, axis))
-        return stored(_started(ufunc, ours(x, axis=axis, keepdims=keepdims), initial), out)
+        return stored(_with_initial(ufunc, ours(x, axis=axis, keepdims=keepdims), initial), out)
 
     _implement_method(ufunc, _reduce)
 
 
 def _never_empty(ufunc: np.ufunc, x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """`x` with one more, neutral, element along each of these axes that may have none."""
+    """Appends a neutral element to `x` along each of these axes that may be empty."""
     widths = [(0, int(axis in axes and not length)) for axis, length in enumerate(x.shape)]
     if (0, 1) not in widths:
         return x
@@ -153,7 +153,7 @@ _implement_extreme(reductions.max, np.maximum, np.max, np.amax)
 _implement_extreme(reductions.min, np.minimum, np.min, np.amin)
 
 
-def _accumulator(x: Tensor, dtype: OptionalDType, out: ArrayLike) -> OptionalDType:
+def _accumulator_dtype(x: Tensor, dtype: OptionalDType, out: ArrayLike) -> OptionalDType:
     if out is None or dtype is not None or as_tensor(out).dtype.kind not in "fc":
         return dtype
     return np.result_type(x.dtype, as_tensor(out).dtype)
@@ -170,9 +170,9 @@ def _implement_total(ours: _Reduce, ufunc: np.ufunc, theirs: Callable[..., Any])
         initial: ArrayLike = None,
         where: ArrayLike = True,
     ) -> Tensor:
-        x = _kept(ufunc, as_tensor(a), where)
-        result = ours(x, axis=axis, dtype=_accumulator(x, dtype, out), keepdims=keepdims)
-        return stored(_started(ufunc, result, initial), out)
+        x = _masked(ufunc, as_tensor(a), where)
+        result = ours(x, axis=axis, dtype=_accumulator_dtype(x, dtype, out), keepdims=keepdims)
+        return stored(_with_initial(ufunc, result, initial), out)
 
     _implement_method(ufunc, _reduce)
 
@@ -192,7 +192,7 @@ def _mean(
     where: ArrayLike = True,
 ) -> Any:
     x = as_tensor(a)
-    given = _accumulator(x, dtype, out)
+    given = _accumulator_dtype(x, dtype, out)
     if given is not None and as_dtype(given).kind in "biu":
         return NotImplemented
     wanted = np.result_type(x.dtype, 1.0) if given is None else as_dtype(given)
@@ -205,9 +205,9 @@ def _mean(
 def _masked_mean(
     dtype: DType, x: Tensor, mask: Tensor, axis: Axes | None, keepdims: bool, correction: float = 0
 ) -> Tensor:
-    """In float32 or wider."""
+    """The mean of the elements where `mask` is true, in float32 or wider."""
     working = working_dtype(dtype)
-    total = reductions.sum(_kept(np.add, x, mask), axis=axis, dtype=working, keepdims=keepdims)
+    total = reductions.sum(_masked(np.add, x, mask), axis=axis, dtype=working, keepdims=keepdims)
     count = reductions.sum(mask, axis=axis, keepdims=keepdims)
     return total / copies.converted(selection.maximum(count - correction, 0), working)
 
@@ -217,7 +217,7 @@ def _masked_variance(
 ) -> Tensor:
     inexact = np.result_type(dtype, 1.0)
     centre = _masked_mean(inexact, x, mask, axis, True)
-    deviation = _kept(np.add, copies.converted(x, centre.dtype, copy=False) - centre, mask)
+    deviation = _masked(np.add, copies.converted(x, centre.dtype, copy=False) - centre, mask)
     squares = square(abs(deviation) if inexact.kind == "c" else deviation)
     return _masked_mean(squares.dtype, squares, mask, axis, keepdims, correction)
 

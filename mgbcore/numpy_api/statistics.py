@@ -71,7 +71,7 @@ def _average(
     weights = converted(weights, dtype, copy=False)
     weights = weights if weights.device is not CPU else weights.to_device(x.device)
     total = reductions.sum(weights, axis=axes, keepdims=keepdims)
-    # A run-time check passes on an integer, and runs only if the result needs that.
+    # A traced check runs only if its result is used, so the total is made to depend on it.
     message = "average: the weights must not sum to zero"
     total = where(unless(reductions.any(total == 0), 1, ZeroDivisionError, message), total, 0)
     average = reductions.sum(x * weights, axis=axes, keepdims=keepdims) / total
@@ -79,7 +79,7 @@ def _average(
 
 
 def _aligned(weights: Tensor, x: Tensor, axes: tuple[int, ...] | None) -> Tensor:
-    """Weights for all of `x`, or for `axes` in that order, with as many axes as `x` has."""
+    """Gives the weights as many axes as `x`. They come in its shape, or in that of its `axes`."""
     if may_be_equal(weights.shape, x.shape):
         is_permuted = axes is not None and len(axes) == x.ndim and list(axes) != sorted(axes)
         if is_permuted and None in (*x.shape, *weights.shape):

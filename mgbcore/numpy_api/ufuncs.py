@@ -75,7 +75,10 @@ def _cast_for(
 
 
 def _mask_operands(operator: Ufunc, operands: list[Tensor], mask: Tensor) -> list[Tensor]:
-    """Skipped elements are computed all the same, so they must not raise or spoil a gradient."""
+    """Replaces the operands by 1 where the mask is false.
+
+    Those elements are computed all the same, so they must not raise or put NaN in a gradient.
+    """
     recorder = current_recorder()
     can_raise = operator.ufunc is np.power and operands[1].dtype.kind == "i"
     if not (can_raise or (recorder is not None and recorder.keeps_gradients)):

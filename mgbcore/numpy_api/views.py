@@ -75,7 +75,7 @@ def diagonal(a: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
 
 @implements(np.fill_diagonal)
 def _fill_diagonal(a: Tensor, val: ArrayLike, wrap: bool = False) -> Any:
-    """Of a matrix, with one number or one for each element."""
+    """Covers only a matrix, with one value or with one for each element of the diagonal."""
     if wrap or a.ndim != 2:
         return NotImplemented
     target = diagonals("fill_diagonal", a, 0, 0, 1)

@@ -26,7 +26,7 @@ from mgbcore.ops.values import from_python
 
 @record
 class AssertEqual(Builtin):
-    """Gives the largest error, unless that is over `maxerr`."""
+    """Returns the largest error, or raises AssertionError if that is over `maxerr`."""
 
     maxerr: float
     verbose: bool
@@ -54,10 +54,10 @@ class AssertEqual(Builtin):
         if self.verbose:
             print(f"assert_equal: err = {worst:g}")
         if worst > self.maxerr:
-            place = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+            at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
             raise AssertionError(
                 f"assert_equal: err must be at most {self.maxerr:g}, got {worst:g} at position "
-                f"{place}, where expect is {expect[place]!s} and actual is {actual[place]!s}"
+                f"{at}, where expect is {expect[at]!s} and actual is {actual[at]!s}"
             )
         return worst
 
@@ -102,7 +102,7 @@ def check_non_finite(inps: Sequence[ArrayLike], /, scale: ArrayLike = 1.0) -> tu
 
 
 def as_fixed_number(name: str, label: str, value: ArrayLike) -> float:
-    """A number that is a parameter of an operator, so that a trace must know it."""
+    """The float for an operator's parameter, which cannot be a run-time input of a trace."""
     if isinstance(value, int | float):
         return float(value)
     try:

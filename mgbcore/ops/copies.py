@@ -93,7 +93,7 @@ def axis_order(order: str, layout: TensorLayout) -> Shape:
 
 
 def in_order(x: Tensor, order: str | None) -> Tensor:
-    """The view whose row-major order is the one that the letter asks for."""
+    """A transpose of `x` whose row-major order visits the elements in NumPy's `order`."""
     letter = as_order(order)
     if letter in "CF":
         return x if letter == "C" else x.T
@@ -213,7 +213,7 @@ def copy_with_casting(dst: ArrayLike, src: ArrayLike, casting: Casting = "same_k
 
 @record
 class FullLike(Copy):
-    """The second input, broadcast to the shape of the first and stored in `order` of it."""
+    """`value`, broadcast to the shape of `like`. The orders "K" and "A" follow its layout."""
 
     reason: str = "fills new memory"
     inputs = ("like", "value")

@@ -182,7 +182,7 @@ def full_like(
 
 @record
 class Arange(Builtin):
-    """For integer bounds that are not known while tracing."""
+    """`arange` with a start, stop or step that is a traced integer."""
 
     dtype: DType
     inputs = ("start", "stop", "step")
@@ -197,7 +197,7 @@ class Arange(Builtin):
 
 
 def positions_like(x: Tensor) -> Tensor:
-    """The row-major number of each element."""
+    """A tensor of the shape of `x` that holds each element's row-major position."""
     lengths = lengths_of(x)
     return arange(math.prod(lengths)).reshape(lengths)
 

@@ -11,7 +11,7 @@ from mgbcore.ops.views.base import Alias
 
 @record
 class OnStream(Alias):
-    """The same memory, for another stream of its GPU to work on."""
+    """A view of the same memory, whose operators run on another stream of the same GPU."""
 
     destination: Device | None = None
 

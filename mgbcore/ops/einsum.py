@@ -1,4 +1,4 @@
-"""Einstein's summation, as a matrix product for each further operand."""
+"""`einsum`, computed as one matrix product for each operand after the first."""
 
 import re
 import string
@@ -14,7 +14,10 @@ _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 
 
 def einsum(subscripts: str, *operands: Tensor) -> Tensor | None:
-    """Contracts from left to right. None if an operand repeats a label, to take its diagonal."""
+    """Contracts the operands from left to right.
+
+    It returns None if an operand repeats a label, since diagonals are not supported.
+    """
     terms, wanted = _parse(subscripts, operands)
     if any(len(set(term)) < len(term) for term in terms):
         return None
@@ -67,7 +70,7 @@ def _summed_down(x: Tensor, labels: str, needed: str) -> tuple[Tensor, str]:
 
 
 def _stretched(x: Tensor, other: Tensor, pairs: list[tuple[int, int]]) -> Tensor:
-    """An axis of length 1 broadcasts even where it is summed over."""
+    """Broadcasts the summed axes of `x` that have length 1 to those of `other`, as NumPy does."""
     pairs = [(a, b) for a, b in pairs if x.shape[a] in (1, None) and other.shape[b] != 1]
     if not pairs:
         return x

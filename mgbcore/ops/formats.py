@@ -80,7 +80,7 @@ def copy_in_format(x: Tensor) -> Tensor:
 
 
 def in_format_of(like: Tensor, x: Tensor) -> Tensor:
-    """`x`, or a copy of it, that is dense in the format of `like` if its rank has formats."""
+    """`x` stored densely in the format of `like`, copied if need be. Ranks without formats pass."""
     if x.ndim not in CHANNELS_LAST:
         return x
     if not may_be_channels_last(like):
@@ -91,12 +91,16 @@ def in_format_of(like: Tensor, x: Tensor) -> Tensor:
 
 
 def row_major(x: Tensor) -> Tensor:
-    """Undoes a format rule in a new result. Unlike `ascontiguous`, it leaves no aliasing open."""
+    """Makes a new result row-major, where its operator may have made it channels-last.
+
+    It copies whenever the layout is unknown, whereas `ascontiguous` would leave it to each call
+    whether the two share memory.
+    """
     is_done = x.ndim not in CHANNELS_LAST or (x._has_layout and x.layout.is_contiguous)
     return x if is_done else apply(COPY, x)
 
 
 def zeros_in_format(x: Tensor) -> Tensor:
-    """As `zero_gradient`, for updates that hold for any strides."""
+    """Zeros in the format of `x`, for a gradient whose updates do not need row-major strides."""
     zeros = zero_gradient(x)
     return in_format_of(x, zeros) if may_be_channels_last(x) else zeros

@@ -12,7 +12,10 @@ from mgbcore.ops.views.base import Alias
 
 @record
 class WithGradientOf(Alias):
-    """The inputs are an expansion's result, then those of the operator that was expanded."""
+    """Gives the result of `operator.expand` the gradient that `operator.gradient` defines.
+
+    The inputs are that result, and then the operator's own inputs.
+    """
 
     operator: Operator
     broadcasts = True
@@ -27,7 +30,7 @@ class WithGradientOf(Alias):
 
 @record
 class WithPullback(Alias):
-    """The inputs are a result, then whatever `pullback(upstream, *those)` gives gradients for."""
+    """Gives the first input a custom gradient: `pullback(upstream, *others)`, for the others."""
 
     pullback: Callable[..., Gradients]
     broadcasts = True
@@ -38,7 +41,7 @@ class WithPullback(Alias):
 
 @record
 class WithoutGradient(Alias):
-    """A result that must not pass on the gradient of the operators it was made with."""
+    """Marks a result of the function `source`, so that asking for its gradient raises TypeError."""
 
     source: str
 

@@ -1,4 +1,4 @@
-"""Operators whose kernel is a function that NumPy and CuPy both have, and do well."""
+"""Operators whose kernel calls a function that NumPy and CuPy both have."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -32,7 +32,7 @@ def as_reals(name: str, label: str, value: ArrayLike) -> Tensor:
 
 
 def as_number(name: str, label: str, value: ArrayLike, dtype: DType) -> float | Tensor:
-    """A float, or a 0-d tensor of `dtype` where a trace does not know it."""
+    """One real number, as a float. If it is traced, it stays a 0-d tensor, of `dtype`."""
     x = as_reals(name, label, value)
     if x.ndim:
         raise ValueError(f"{name}: {label} must be one number, got shape {x.shape}")

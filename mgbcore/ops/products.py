@@ -27,11 +27,11 @@ from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.values import without_surplus_axes
 from mgbcore.ops.views.axes import moveaxis
 
-_SUMMED_PRODUCTS = 1 << 18
+_FEWEST_PRODUCTS_TO_REDUCE = 1 << 18
 
 
 class Matmul(LibraryOperator):
-    """Of matrices of one dtype, whose other axes broadcast."""
+    """The product of matrices of one dtype. Their batch axes broadcast."""
 
     inputs = ("left", "right")
     broadcasts = True
@@ -56,8 +56,12 @@ class Matmul(LibraryOperator):
             return [Map(result, constant(0, result.dtype))]
         left, right = inputs
         is_by_vector = 1 in result.layout.shape[-2:] and result.dtype in WIDE_FLOATS
-        if is_by_vector and result.layout.size * left.layout.shape[-1] >= _SUMMED_PRODUCTS:
-            # It waits on memory, so BLAS could only add the cost of its threads.
+        if (
+            is_by_vector
+            and result.layout.size * left.layout.shape[-1] >= _FEWEST_PRODUCTS_TO_REDUCE
+        ):
+            # A product with a vector is limited by memory, so it runs as a reduction: BLAS would
+            # only add the cost of its threads.
             target, rows, columns = (
                 x.viewed(x.layout.add_axis(x.layout.ndim + 1 - axis))
                 for x, axis in ((result, 2), (left, 1), (right, 3))
@@ -120,7 +124,7 @@ def matmul_into(x1: ArrayLike, x2: ArrayLike, /, *, out: ArrayLike | None = None
 
 
 def _fitted(product: Tensor, target: Tensor, own_ndim: int) -> Tensor:
-    """The last `own_ndim` axes are the matrices' own, and must not broadcast."""
+    """Checks that the product fits the target. Its last `own_ndim` axes must not broadcast."""
     product = without_surplus_axes(product, max(target.ndim, own_ndim))
     message = (
         f"matmul: a result of shape {product.shape} does not fit a target of shape {target.shape}"
@@ -134,7 +138,7 @@ def _fitted(product: Tensor, target: Tensor, own_ndim: int) -> Tensor:
     return product.reshape(lengths)
 
 
-def _matched(name: str, left: Tensor, right: Tensor, pairs: Sequence[tuple[int, int]]) -> Any:
+def _summed_length(name: str, left: Tensor, right: Tensor, pairs: Sequence[tuple[int, int]]) -> Any:
     """The product of the lengths that are summed over, which must be the same in both."""
     total = math.prod(lengths_of(left)[one] for one, _ in pairs)
     message = (
@@ -165,8 +169,12 @@ def tensordot(
 def contracted(
     left: Tensor, right: Tensor, shared: list[tuple[int, int]], summed: list[tuple[int, int]]
 ) -> Tensor:
-    """The result has the shared pairs of axes, which broadcast, then each one's free axes."""
-    depth, matrices, free_lengths = _matched("tensordot", left, right, summed), [], []
+    """Sums products over the `summed` pairs of axes, as one batched matrix product.
+
+    The result has the `shared` pairs of axes, which broadcast, and then the other axes of `left`
+    and of `right`.
+    """
+    depth, matrices, free_lengths = _summed_length("tensordot", left, right, summed), [], []
     for side, x in enumerate((left, right)):
         batch, inner = ([pair[side] for pair in pairs] for pairs in (shared, summed))
         free = [axis for axis in range(x.ndim) if axis not in batch + inner]
@@ -185,7 +193,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     left, right = (
         moveaxis(x, normalize_axis(axis, x.ndim, "vecdot"), -1) for x in _promoted("vecdot", x1, x2)
     )
-    depth = _matched("vecdot", left, right, [(left.ndim - 1, right.ndim - 1)])
+    depth = _summed_length("vecdot", left, right, [(left.ndim - 1, right.ndim - 1)])
     left = conj(left) if left.dtype.kind == "c" else left
     # The slice makes a graph wait for the check of open lengths.
     return reductions.sum(left[..., :depth] * right, axis=-1, dtype=left.dtype)

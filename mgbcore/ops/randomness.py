@@ -1,4 +1,4 @@
-"""Random keys: the 64 bits, drawn on the host, from which an operator derives all of its own."""
+"""Random keys: 64 bits drawn on the host, from which an operator derives all its random bits."""
 
 import os
 from typing import Any
@@ -17,12 +17,12 @@ KEY = Spec((), np.uint64)
 
 
 def is_generator(value: object) -> bool:
-    """It does not import numpy.random, which takes ten times as long as a trace."""
+    """Tells a Generator without importing numpy.random, which is slow to import."""
     return hasattr(type(value), "bit_generator")
 
 
 class KeyOfSeed(Builtin):
-    """For a seed that is an input of a graph."""
+    """Computes the key of a seed that is a run-time input of a graph."""
 
     inputs = ("seed",)
 
@@ -39,7 +39,7 @@ class KeyOfSeed(Builtin):
 
 
 def random_key(name: str, rng: Any) -> Tensor:
-    """The key for a seed, or the next one of a Generator or, for None, of the system."""
+    """The key for `rng`: fixed for a seed, drawn from a Generator, or from the system for None."""
     if rng is None or is_generator(rng):
         return draw_key(rng)
     if isinstance(rng, Tensor) and rng._is_traced:
@@ -50,14 +50,14 @@ def random_key(name: str, rng: Any) -> Tensor:
 
 
 def draw_key(generator: Any) -> Tensor:
-    """In a trace, it stands for a key that each call draws before it runs."""
+    """Draws a key. In a trace the result is an input, which each call draws anew before it runs."""
     recorder = current_recorder()
     return as_tensor(_next_key(generator)) if recorder is None else recorder.draw_key(generator)
 
 
 def _next_key(generator: Any) -> NDArray[np.uint64]:
     if generator is None:
-        # The process keeps no state, so a fork copies none.
+        # The system's source keeps no state in the process, so forked workers draw different keys.
         return np.frombuffer(os.urandom(8), np.uint64).reshape(())
     return np.asarray(generator.integers(2**64, dtype=np.uint64))
 

@@ -53,7 +53,7 @@ def shape_of(*xs: ArrayLike, axis: int | None = None) -> Tensor:
 
 
 def lengths_of(x: Tensor) -> Lengths:
-    """The shape, with a 0-d tensor for each open length. Arithmetic works on both kinds."""
+    """The shape of `x`, with a 0-d tensor in place of each length that a trace does not know."""
     return tuple(shape_of(x, axis=axis) if n is None else n for axis, n in enumerate(x.shape))
 
 

@@ -50,12 +50,15 @@ class Sort(LibraryOperator):
 
 
 def sortable(xp: Any, x: Any) -> Any:
-    """CuPy sorts floats by their bits, which would put a NaN with a sign first."""
+    """Clears the sign of each NaN for CuPy, which sorts by bits and would put -NaN first."""
     return x if xp is np or x.dtype.kind != "f" else xp.where(x != x, x.dtype.type(np.nan), x)
 
 
 def _has_distinct_equals(x: Any) -> bool:
-    """Only then is a stable sort, which is many times slower, any different."""
+    """Whether `x` may hold values that sort as equal but differ, as 0.0 and -0.0 do.
+
+    Only those can show whether a sort was stable, and a stable one is many times slower.
+    """
     if x.dtype.kind != "f":
         return bool(x.dtype.kind == "c")
     return bool(np.signbit(x[x == 0]).any() or np.isnan(x).any())
@@ -120,7 +123,7 @@ class ArgsortEnd(LibraryOperator):
         chosen = np.sort(np.argpartition(x, -self.k if self.is_last else self.k - 1)[end])
         values = np.take_along_axis(x, chosen, -1)
         out[...] = np.take_along_axis(chosen, np.argsort(values, stable=True), -1)
-        # The partition chooses any of the values that tie for the last place.
+        # The partition chooses any of the values that tie with the k-th.
         edge = np.take_along_axis(x, out[..., :1] if self.is_last else out[..., -1:], -1)
         is_tied = (np.count_nonzero(x == edge, -1) > np.count_nonzero(values == edge, -1)) | (
             edge != edge

@@ -22,7 +22,7 @@ def from_python(value: object, dtype: DTypeLike | None) -> Tensor:
 
 
 def as_values(value: ArrayLike, dtype: DType) -> Tensor:
-    """What is assigned to a tensor of `dtype`. An array keeps its dtype until it is stored."""
+    """A value to assign to a tensor of `dtype`. Python's values take it; arrays keep their own."""
     is_python = isinstance(value, _PYTHON_VALUES)
     return from_python(value, dtype) if is_python else as_tensor(value)
 

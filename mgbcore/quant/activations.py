@@ -16,12 +16,12 @@ class Sigmoid(Builtin):
         return 1 / (1 + exp(-inputs[0]))
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """The expansion's own would multiply an overflowed exponential by zero."""
+        """Differentiating `expand` would multiply an overflowed exponential by zero."""
         return [upstream * (result * (1 - result))]
 
 
 def relu(x: Tensor) -> Tensor:
-    """NaN stays. `maximum` would give the slope 1/2 at 0."""
+    """Keeps NaN, and has slope 0 at 0, where `maximum` would give 1/2."""
     return where(x <= 0, 0, x)
 
 

@@ -57,7 +57,7 @@ class Quantiser(Builtin, abstract=True):
 
 
 def _fitted(parameter: Tensor, x: Tensor) -> Tensor:
-    """With open lengths, only a call can show that the parameter would enlarge `x`."""
+    """Broadcasts the parameter to `x` if a length is open, so that each call checks the fit."""
     is_open = parameter.ndim and None in (*parameter.shape, *x.shape)
     return broadcast_to(parameter, lengths_of(x)) if is_open else parameter
 
@@ -92,7 +92,7 @@ class Tqt(Quantiser):
     inputs = ("inp", "scale")
 
     def terms(self, x: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The step, then the level before and after rounding."""
+        """The grid's spacing, and then the level before and after rounding."""
         step = exp2(scale)  # CUDA's `pow` is not exact for whole exponents
         exact = x / _fitted(step, x)
         return step, exact, self.clipped(round_half_away(exact))

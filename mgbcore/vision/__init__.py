@@ -1,8 +1,8 @@
 """Resizing, warping and comparing images."""
 
 from mgbcore.vision.correlation import correlation
-from mgbcore.vision.regions import roi_align, roi_pooling
 from mgbcore.vision.resizing import resize
+from mgbcore.vision.roi import roi_align, roi_pooling
 from mgbcore.vision.warps import remap, warp_affine, warp_perspective
 
 __all__ = [

@@ -85,7 +85,7 @@ class CostVolume(Builtin, abstract=True):
 
 
 class PaddedCorrelation(CostVolume):
-    """Of images that hold their padding. One reduction, so the products are never stored."""
+    """Correlates images that are padded already. As one reduction, it stores no products."""
 
     def infer(self, *inputs: Spec) -> Spec:
         first, second = inputs
@@ -133,7 +133,7 @@ class Correlation(CostVolume):
         return result
 
     def _pays_for_padding(self, image: Spec, result: Spec) -> bool:
-        """The padding is stored, though large strides may skip nearly all of it."""
+        """Whether the padded images, which are stored, are not much larger than what is used."""
         if None in image.shape[2:]:
             return False
         padded: int = math.prod(side + 2 * self.pad_size for side in image.shape[2:])
@@ -168,8 +168,9 @@ class Correlation(CostVolume):
         ]
 
     def _weights(self, upstream: Tensor, image: Tensor) -> Tensor:
-        """(N, D, D, rows, columns): what each pixel of the first image, framed by `reach`, counts
-        for at each displacement.
+        """The weight of each pixel of the first image at each displacement.
+
+        Its shape is (N, D, D, rows, columns), with a frame of `reach` pixels around the image.
         """
         batch, channels, *sizes = lengths_of(image)
         margin = max(self.reach, self.pad_size - self.border)

@@ -29,7 +29,10 @@ _FAR_LEFT = -(1 << 30)  # where the kernels put a coordinate that is not finite
 
 @record
 class Sampler(Builtin, abstract=True):
-    """The second input says where each result lies. A third chooses each result's image."""
+    """Reads images at the coordinates that `placement`, a matrix or a map for each result, gives.
+
+    An optional `index` says which image each result is read from.
+    """
 
     border: str
     fill: float
@@ -39,27 +42,27 @@ class Sampler(Builtin, abstract=True):
     broadcasts = False
 
     def output_size(self, placement: Lengths) -> Lengths:
-        """Checks the placement's shape too."""
+        """The result's height and width. It also checks the placement's shape."""
         raise NotImplementedError(f"{self.name} has no shape rule")
 
-    def numbers(self, placement: Region) -> list[Region]:
-        """The kernel's sources for the placement."""
+    def placement_sources(self, placement: Region) -> list[Region]:
+        """The placement as the kernel's sources: one for each matrix entry, or for x and for y."""
         raise NotImplementedError(f"{self.name} has no kernel")
 
     def coordinates(self, placement: Tensor) -> tuple[Tensor, Tensor]:
-        """x and y as (M, OH, OW), rounded as in the kernel."""
+        """The x and y that are read, each of shape (M, OH, OW), with the kernel's rounding."""
         raise NotImplementedError(f"{self.name} has no coordinates")
 
     def placement_gradient(self, placement: Tensor, by_x: Tensor, by_y: Tensor) -> Tensor:
         raise NotImplementedError(f"{self.name} has no gradient")
 
     def as_placement(self, x: Tensor, given: Tensor) -> Tensor:
-        """In the dtype that these images are computed in."""
+        """Casts the matrices or maps to the dtype that the images `x` are computed in."""
         placement = as_floats(self.name, "matrices and maps", given)
-        return converted(placement, _number_dtype(x.dtype), copy=False)
+        return converted(placement, _coordinate_dtype(x.dtype), copy=False)
 
     def of(self, x: Tensor, placement: Tensor, *index: Tensor) -> Tensor:
-        """For any float dtypes."""
+        """Applies the operator, with the casts that float16 images and any float placement need."""
         placement = self.as_placement(x, placement)
         return converted(apply(self, widened(x), placement, *index), x.dtype, copy=False)
 
@@ -67,7 +70,8 @@ class Sampler(Builtin, abstract=True):
         x, placement, *index = inputs
         check_images(self.name, x, KERNEL_DTYPES)
         as_mode(self.name, "border_mode", self.border, BORDERS)
-        if [y.dtype for y in inputs[1:]] != [_number_dtype(x.dtype), np.int64][: len(inputs) - 1]:
+        wanted = [_coordinate_dtype(x.dtype), np.int64][: len(inputs) - 1]
+        if [y.dtype for y in inputs[1:]] != wanted:
             raise TypeError(f"{self.name}: no kernel takes {inputs}")
         size = self.output_size(placement.shape)
         counted = index[0].shape if index else x.shape[:1]
@@ -86,7 +90,7 @@ class Sampler(Builtin, abstract=True):
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         x, placement, *index = inputs
         index = [y.viewed(y.layout.dimshuffle((0, -1, -1, -1))) for y in index]
-        sources = x, *self.numbers(placement), *index
+        sources = x, *self.placement_sources(placement), *index
         return [Sample(result, sources, self.border, self.fill, self.is_linear, bool(index))]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
@@ -112,17 +116,20 @@ class Sampler(Builtin, abstract=True):
         return gradients
 
     def _taps(
-        self, places: Tensor, length: int | Tensor
+        self, coordinates: Tensor, length: int | Tensor
     ) -> list[tuple[Tensor, Tensor, Tensor, int]]:
-        """Along one axis: (index, whether it is not the constant, weight, the weight's slope)."""
-        first = stop_gradient(floor(places) if self.is_linear else round(places))
-        fraction = places - first
-        weights = [1 - fraction, fraction] if self.is_linear else [ones_like(places)]
+        """Each tap along one axis, as (index, whether it reads a pixel, weight, weight's slope)."""
+        first = stop_gradient(floor(coordinates) if self.is_linear else round(coordinates))
+        fraction = coordinates - first
+        weights = [1 - fraction, fraction] if self.is_linear else [ones_like(coordinates)]
         pairs = zip(self._resolved(converted(first, np.float64), length), weights, strict=False)
         return [(*tap, weight, 2 * step - 1) for step, (tap, weight) in enumerate(pairs)]
 
     def _resolved(self, first: Tensor, length: int | Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """For whole coordinates of any size, and then for their neighbours."""
+        """Applies the border mode to the whole coordinates `first`, and then to `first + 1`.
+
+        It yields each one's index in the image, and whether it reads that pixel and not the fill.
+        """
         if self.border in ("replicate", "constant"):
             near = clip(first, -2, length).astype(np.int64)
             for tap in (near, near + 1):
@@ -137,9 +144,12 @@ class Sampler(Builtin, abstract=True):
 
 
 def _weighted(values: Tensor, weights: Tensor) -> Tensor:
-    """Zero wherever the weight is. Finite values stay, since they are its slope by the weight."""
+    """`values * weights`, where a zero weight gives zero even for a NaN or an infinity.
+
+    Finite values are not masked, since they are the product's derivative by the weight.
+    """
     return where((weights != 0) | isfinite(values), values, 0) * weights
 
 
-def _number_dtype(dtype: DType) -> DType:
+def _coordinate_dtype(dtype: DType) -> DType:
     return float64 if dtype == float64 else float32

@@ -30,10 +30,10 @@ from mgbcore.vision.axis_order import as_given, logical_images
 from mgbcore.vision.sampling import Sampler
 
 
-def _reading(
+def _sampler_fields(
     name: str, border_mode: str, value: ArrayLike, interp_mode: str
 ) -> tuple[tuple[str, float, bool], Tensor | None]:
-    """A sampler's first parameters, and the border's value if only a call knows it."""
+    """Checks the arguments. It returns a sampler's first three fields, and the fill if traced."""
     is_linear = as_mode(name, "interp_mode", interp_mode, ("linear", "nearest")) == "linear"
     border = as_mode(name, "border_mode", border_mode, BORDERS)
     if value is None or isinstance(value, str):
@@ -48,8 +48,11 @@ def _reading(
 def _sampled(
     sampler: Sampler, fill: Tensor | None, x: Tensor, placement: Tensor, *index: Tensor
 ) -> Tensor:
-    """A traced `fill` becomes pixels after the last row and column, which "wrap" also finds before
-    the first. No coordinate near the image moves, so the bits are those of a known value.
+    """Applies the sampler, with a border value `fill` that may be traced.
+
+    A traced one is stored as pixels after the last row and column, which the "wrap" mode also finds
+    before the first. No coordinate near the image moves, so the result has the same bits as with a
+    known value.
     """
     if fill is None:
         return sampler.of(x, placement, *index)
@@ -62,7 +65,8 @@ def _sampled(
     maps = Coordinates(sampler)(placement)
     columns, rows = maps[..., 0], maps[..., 1]
     is_near = (columns >= -1) & (columns < width) & (rows >= -1) & (rows < height)
-    # Halves of the value add up to it exactly, even if it is infinite.
+    # Far coordinates read midway between pixels of fill, whose halves add up to it exactly even if
+    # it is infinite.
     amid_fill = stack([converted(as_tensor(n), maps.dtype) + 0.5 for n in (width, height)])
     maps = where(is_near[..., None], maps, amid_fill)
     result = Remap("wrap", 0.0, sampler.is_linear).of(framed, maps, *index)
@@ -82,13 +86,13 @@ class Coordinates(Builtin):
         return stack(self.sampler.coordinates(*inputs), axis=-1)
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """The expansion's own would be NaN on a perspective's horizon."""
+        """Differentiating `expand` would give NaN on a perspective's horizon."""
         return [self.sampler.placement_gradient(inputs[0], upstream[..., 0], upstream[..., 1])]
 
 
 @record
 class Warp(Sampler, abstract=True):
-    """A matrix takes the position of each result to one in the image."""
+    """A sampler whose matrices map each pixel of the result to coordinates in the image."""
 
     size: Pair
     matrix_rows: ClassVar[int]
@@ -100,7 +104,7 @@ class Warp(Sampler, abstract=True):
             )
         return check_pair(self.name, "out_shape", self.size)
 
-    def numbers(self, placement: Region) -> list[Region]:
+    def placement_sources(self, placement: Region) -> list[Region]:
         entries = np.ndindex(self.matrix_rows, 3)
         keys = [(slice(None), *entry, None, None, None) for entry in entries]
         return [placement.viewed(*placement.layout.subtensor(key)) for key in keys]
@@ -143,8 +147,8 @@ def warp_affine(
     """Pixel (x, y) of image `n` is read at `mat[n] @ (x, y, 1)`; `mat` is (N, 2, 3)."""
     name = "warp_affine"
     x, is_nhwc = logical_images(name, inp, format, PIXELS)
-    reading, fill = _reading(name, border_mode, border_val, interp_mode)
-    warp = WarpAffine(*reading, as_pair(name, "out_shape", out_shape))
+    fields, fill = _sampler_fields(name, border_mode, border_val, interp_mode)
+    warp = WarpAffine(*fields, as_pair(name, "out_shape", out_shape))
     return as_given(_sampled(warp, fill, x, as_array(mat)), is_nhwc)
 
 
@@ -179,8 +183,8 @@ def warp_perspective(
     """
     name = "warp_perspective"
     x, is_nhwc = logical_images(name, inp, format, PIXELS)
-    reading, fill = _reading(name, border_mode, border_val, interp_mode)
-    warp = WarpPerspective(*reading, as_pair(name, "out_shape", out_shape))
+    fields, fill = _sampler_fields(name, border_mode, border_val, interp_mode)
+    warp = WarpPerspective(*fields, as_pair(name, "out_shape", out_shape))
     index = [] if mat_idx is None else [as_index(mat_idx)]
     if index and index[0].dtype.kind not in "iu":
         raise TypeError(f"{name}: mat_idx must be integers, got {index[0].dtype}")
@@ -189,7 +193,7 @@ def warp_perspective(
 
 
 def image_index(name: str, index: Tensor, images: Tensor) -> Tensor:
-    """As int64, once it is known to be in range."""
+    """The index as int64. It raises IndexError unless each entry is the number of an image."""
     is_inside = ((index >= 0) & (index < lengths_of(images)[0])).all()
     count = "N" if images.shape[0] is None else images.shape[0]
     message = f"{name}: each index of an image must be in [0, {count})"
@@ -205,7 +209,7 @@ class Remap(Sampler):
             )
         return placement[1:3]
 
-    def numbers(self, placement: Region) -> list[Region]:
+    def placement_sources(self, placement: Region) -> list[Region]:
         keys = [(slice(None), None, ..., axis) for axis in range(2)]
         return [placement.viewed(*placement.layout.subtensor(key)) for key in keys]
 
@@ -226,5 +230,5 @@ def remap(
 ) -> Tensor:
     """Pixel (x, y) of image `n` is read at `map_xy[n, y, x]`. `scalar` is the border's value."""
     x, _ = logical_images("remap", inp, "NCHW", PIXELS)
-    reading, fill = _reading("remap", border_mode, scalar, interp_mode)
-    return _sampled(Remap(*reading), fill, x, as_array(map_xy))
+    fields, fill = _sampler_fields("remap", border_mode, scalar, interp_mode)
+    return _sampled(Remap(*fields), fill, x, as_array(map_xy))

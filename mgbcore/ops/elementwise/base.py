@@ -20,7 +20,7 @@ from mgbcore.kernels.expression import Apply, DType, Expression, Primitive, Regi
 from mgbcore.ops.copies import converted
 from mgbcore.ops.values import from_python
 
-# These take the dtype of the arrays beside them. Python's bool is NumPy's bool.
+# A Python number of these types takes the dtype of the arrays beside it. A bool does not.
 WEAK_TYPES = (int, float, complex)
 # Before NumPy 2.6, `ufunc.at` and `ufunc.outer` give a Python number its default dtype.
 ARE_NUMBERS_ALWAYS_WEAK = np.multiply.outer(1.0, np.ones(1, np.float32)).dtype == np.float32
@@ -28,7 +28,7 @@ UFUNCS: "dict[np.ufunc, Ufunc]" = {}
 
 
 class Elementwise(Builtin, abstract=True):
-    """An operator that gives one expression for all elements."""
+    """An operator whose kernel evaluates the same expression at every element."""
 
     casts_into_out = True
 
@@ -39,7 +39,7 @@ class Elementwise(Builtin, abstract=True):
     def expression(self, dtype: DType, *operands: Expression) -> Expression:
         raise NotImplementedError(f"{self.name} has no expression")
 
-    # Whether the loop computes differently from a scalar than from an array of equal values.
+    # NumPy's loop may give other bits for a scalar operand than for an array of equal values.
     favours_scalars: ClassVar[bool] = False
 
     def infer(self, *inputs: Spec) -> Spec:
@@ -48,17 +48,18 @@ class Elementwise(Builtin, abstract=True):
 
     def result_layout(self, *inputs: TensorLayout) -> TensorLayout:
         layout = elementwise_layout(inputs, self.signature(*[x.dtype for x in inputs])[-1])
-        return super().result_layout(*inputs) if layout is None else layout  # the rule will raise
+        return super().result_layout(*inputs) if layout is None else layout  # `infer` will raise
 
     def is_contiguous(self, *inputs: Value) -> bool:
         return all(x.is_contiguous or len(x.spec.shape) <= 1 for x in inputs)
 
     def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
-        """The derivative by each input; those left out are zero."""
+        """The result's derivative by each input. Any that are left off the end are zero."""
         raise TypeError(f"{self.name} has no gradient")
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        # Constants of a narrow or unsigned dtype must not be computed with in their own.
+        # The derivatives are computed in the result's dtype, since a narrow or unsigned input could
+        # overflow in its own.
         widened = [converted(x, result.dtype, copy=False) if len(inputs) > 1 else x for x in inputs]
         return [upstream * partial for partial in self.partials(result, *widened)]
 

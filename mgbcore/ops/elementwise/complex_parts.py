@@ -14,7 +14,7 @@ from mgbcore.ops.views.base import ViewLike, broadcast_to
 
 
 class Part(Elementwise, ViewLike, abstract=True):
-    """A graph's views keep their dtype, so there a part is computed, and read-only."""
+    """A traced tensor's part is computed, and read-only: a graph's views cannot change dtype."""
 
     def signature(self, *dtypes: DType) -> tuple[DType, ...]:
         dtype = np.result_type(*dtypes, np.complex64)

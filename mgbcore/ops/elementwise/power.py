@@ -20,7 +20,7 @@ class Pow(Ufunc):
 
     def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
         x1, x2 = inputs
-        # A zero exponent gives a constant, and so does a zero base.
+        # The added terms make the derivatives 0, and not NaN, at a zero exponent or base.
         return [x2 * x1 ** (x2 - (x2 != 0)), result * log(x1 + (x1 == 0))]
 
     def expression(self, dtype: DType, *operands: Expression) -> Expression:

@@ -17,12 +17,15 @@ def round(x: ArrayLike, /, *, out: ArrayLike | None = None) -> Tensor:
 
 
 def round_half_away(x: Tensor) -> Tensor:
-    """Of float32 or float64. Adding a full half would carry the number just below it up to 1."""
+    """Rounds float32 or float64, with ties away from zero.
+
+    It adds just under a half, since a whole one would carry the float below 0.5 up to 1.
+    """
     half = x.dtype.type(0.5)
     return trunc(x + copysign(np.nextafter(half, 0), x))
 
 
 def saturated(x: Tensor, dtype: DType) -> Tensor:
-    """The nearest value of a narrow integer dtype."""
+    """`x` rounded to the nearest value that a narrow integer dtype can hold."""
     limits = np.iinfo(dtype)
     return round_half_away(clip(x, limits.min, limits.max)).astype(dtype)

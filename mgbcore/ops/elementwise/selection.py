@@ -18,7 +18,7 @@ from mgbcore.ops.elementwise.ufuncs import positive
 
 class Winner(Ufunc, abstract=True):
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """Two that tie share it equally."""
+        """The operand that was picked gets the gradient. Two that tie share it equally."""
         share = where(inputs[0] == inputs[1], upstream / 2, upstream)
         return [where(x == result, share, 0) for x in inputs]
 
@@ -120,7 +120,7 @@ def where(
 
 @record
 class Require(Elementwise):
-    """An integer, unless the second input says that a rule is broken."""
+    """Passes on `value`, and raises the error of `check` if `is_broken` is true anywhere."""
 
     check: Check
     inputs = ("value", "is_broken")
@@ -133,7 +133,10 @@ class Require(Elementwise):
 
 
 def unless(is_broken: Any, value: Any, error: type[Exception], message: str) -> Any:
-    """`value`, or the error: at once for a bool, and when the graph runs for a traced one."""
+    """Returns `value`, but raises the error if `is_broken`.
+
+    A traced condition is checked when the graph runs, and only if something uses the result.
+    """
     if isinstance(is_broken, Tensor) and is_broken._is_traced:
         return apply(Require(Check(error, message)), value, is_broken)
     if is_broken:

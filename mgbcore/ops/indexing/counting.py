@@ -105,7 +105,7 @@ def _bins_needed(x: Tensor, minlength: int) -> Any:
 
 
 class Runs(Counted):
-    """Each position of the input, as many times as the input says there."""
+    """The index that `repeat` gathers by: each position `i`, `repeats[i]` times over."""
 
     inputs = ("repeats", "*count")
 
@@ -114,7 +114,7 @@ class Runs(Counted):
 
     def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
         repeats = inputs[0]
-        # An integer sum could wrap around to the count.
+        # The sum is a float, since an integer sum could overflow and happen to equal the count.
         if (total := repeats.sum(dtype=float)) != self.count or repeats.ndim != 1:
             raise ValueError(f"repeat: one row of repeats must sum to {self.count}, got {total}")
         return np.repeat(np.arange(len(repeats)), repeats)
@@ -126,7 +126,7 @@ def runs(repeats: Tensor) -> Tensor:
 
 
 def total_repeats(repeats: Tensor) -> Any:
-    # An integer sum could wrap around to something harmless.
+    # The sum is a float, since an integer sum could overflow and pass the check.
     is_broken = reductions.any(repeats < 0) | (reductions.sum(repeats, dtype=float) >= 2.0**62)
     message = "repeat: repeats must not be negative, and must sum to less than 2**62"
     return as_length(unless(is_broken, reductions.sum(repeats), ValueError, message), "a count")

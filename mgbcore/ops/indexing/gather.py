@@ -35,7 +35,7 @@ from mgbcore.ops.shapes import as_length
 
 
 class Indexing(Builtin, abstract=True):
-    """The first input is the table, whose format a result of the same rank keeps."""
+    """Indexes its first input, the table. A result of equal rank keeps its format."""
 
     keeps_format = True
 
@@ -63,7 +63,10 @@ class Gather(Indexing):
 
 @record
 class Counted(Builtin, abstract=True):
-    """Has a length that depends on the data. Until `count` is known, it is the last input."""
+    """An operator whose result has a length, `count`, that depends on the data.
+
+    In a trace the count is the last input, until `bind` makes its value a parameter.
+    """
 
     count: int | None
     needs: ClassVar = {"count": DepType.HOST_VALUE}
@@ -88,7 +91,7 @@ class Counted(Builtin, abstract=True):
 
 @record
 class Compress(Counted, Indexing):
-    """The gather by a mask."""
+    """Selects the elements of the table where a mask is true."""
 
     selector: ByMask
     inputs = ("table", "mask", "*count")
@@ -131,7 +134,7 @@ def holds_traced(value: object) -> bool:
 
 
 def as_array(value: ArrayLike) -> Tensor:
-    """As `as_tensor`, which cannot read lists of traced tensors."""
+    """As `as_tensor`, but it also takes nested lists that hold traced tensors."""
     if isinstance(value, list | tuple) and holds_traced(value):
         return stack(list(map(as_array, value)))
     return as_tensor(value)
@@ -160,17 +163,20 @@ def take(
         x = x.reshape(-1)
     axis = 0 if axis is None else axis
     return apply(
-        _taking(x.ndim, normalize_axis(axis, x.ndim, "take"), indices.ndim), x, indices, out=out
+        _gather_along(x.ndim, normalize_axis(axis, x.ndim, "take"), indices.ndim),
+        x,
+        indices,
+        out=out,
     )
 
 
 @lru_cache(maxsize=256)
-def _taking(ndim: int, axis: int, rank: int) -> Gather:
+def _gather_along(ndim: int, axis: int, rank: int) -> Gather:
     return Gather(ByIndices.inserted(ndim, (axis,), axis, rank, (axis,)))
 
 
 def _take_unravelled(x: Tensor, indices: Tensor, out: ArrayLike | None) -> Tensor:
-    """Finds each axis's position, since flattening `x` would copy all of it."""
+    """Turns flat indices into one index for each axis, since flattening `x` would copy it all."""
     message = f"take: an index is out of bounds for size {x.size}"
     is_outside = reductions.any((indices < -x.size) | (indices >= x.size))
     flat = converted(unless(is_outside, indices, IndexError, message), np.int64, copy=False)
@@ -200,7 +206,7 @@ def along_axis(name: str, x: Tensor, indices: Tensor, axis: int) -> ByIndices:
 
 @record
 class Scatter(Indexing, abstract=True):
-    """The table, updated. The inputs are the table, the values and the selector's keys."""
+    """An updated copy of the table. The inputs are the table, the values and the keys."""
 
     selector: Selector
     ufunc: ClassVar[np.ufunc | None]
@@ -245,7 +251,7 @@ class ScatterAdd(Scatter):
 
 class ScatterExtreme(Scatter, abstract=True):
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """The old element and the values that tie for the result share it equally."""
+        """The old element and the values that tie for the result share its gradient equally."""
         table, values, *keys = inputs
         stays = table == result
         wins = converted(values, result.dtype) == gather(self.selector, result, *keys)

@@ -15,7 +15,8 @@ from mgbcore.ops.views.axes import moveaxis
 from mgbcore.ops.views.subtensor import Key, subtensor
 
 _WHOLE = slice(None)
-# A mask is read again for each position of the axes before it; a short one is better listed once.
+# A mask's kernel scans it again for each position of the axes before it. For a mask up to this size
+# it is faster to find its true entries once, and index by those.
 _LONGEST_LISTED_MASK = 4096
 
 
@@ -27,8 +28,8 @@ class Selection(NamedTuple):
 
 class _Array(NamedTuple):
     key: Tensor
-    axis: int  # the first that it covers, in the view
-    label: int  # the same, in the indexed tensor
+    axis: int  # the first axis of the view that it covers
+    label: int  # that axis as the user counts it, in the indexed tensor
 
 
 def entries_of(key: Any) -> Key:
@@ -38,7 +39,7 @@ def entries_of(key: Any) -> Key:
 def select(x: Tensor, entries: Key) -> Selection:
     if not any(map(is_array, entries)):
         return Selection(subtensor(x, entries))
-    basic, arrays, position = _take_apart(x, entries)
+    basic, arrays, position = _split_arrays_off(x, entries)
     view = x if all(entry is _WHOLE for entry in basic) else subtensor(x, basic)
     match arrays:
         case [(mask, axis, label)] if mask.dtype.kind == "b" and _is_worth_scanning(mask, axis):
@@ -55,7 +56,7 @@ def is_array(entry: Any) -> bool:
 
 
 def _entry(entry: Any) -> Any:
-    """A slice, None, Ellipsis, an int, or a tensor of integers or bools."""
+    """One entry of a key, as a slice, None, Ellipsis, an int, or a tensor of integers or bools."""
     if entry is None or entry is Ellipsis or type(entry) in (int, slice):
         return entry
     try:
@@ -74,20 +75,20 @@ def _entry(entry: Any) -> Any:
     )
 
 
-def _take_apart(x: Tensor, entries: Key) -> tuple[Key, list[_Array], int]:
-    """The basic key, the arrays, and where the arrays' axes go in the selection."""
+def _split_arrays_off(x: Tensor, entries: Key) -> tuple[Key, list[_Array], int]:
+    """Splits a key into a basic key, its arrays, and the position of their axes in the result."""
     named = sum(map(_axes_named, entries))
     if named > x.ndim:
         raise IndexError(f"too many indices: got {named} for shape {x.shape}")
     basic: list[Any] = []
     arrays: list[_Array] = []
-    advanced: dict[int, int] = {}  # an entry's place in the key -> its axis in the view
+    advanced: dict[int, int] = {}  # an entry's position in the key -> its axis in the view
     axis = label = 0
-    for place, entry in enumerate(entries):
+    for number, entry in enumerate(entries):
         width = x.ndim - named if entry is Ellipsis else _axes_named(entry)
         if is_array(entry):
-            advanced[place] = axis
-            # A 0-d mask is one over a new axis.
+            advanced[number] = axis
+            # A 0-d mask acts as a mask of length 1 over a new axis.
             arrays.append(_Array(entry if width else entry[None], axis, label))
             basic += [_WHOLE] * width or [None]
             axis += width or 1
@@ -95,8 +96,8 @@ def _take_apart(x: Tensor, entries: Key) -> tuple[Key, list[_Array], int]:
             basic.append(entry)
             axis += 1 if entry is None else width
         else:
-            # Beside arrays an integer counts as one, though only for where their axes go.
-            advanced[place] = axis
+            # NumPy counts an integer among the arrays when it decides where their axes go.
+            advanced[number] = axis
             basic.append(entry)
         label += width
     first = min(advanced)

@@ -20,7 +20,9 @@ class ByIndices(NamedTuple):
     """One integer array for each of the table's `axes`. The arrays broadcast against each other."""
 
     axes: Shape
-    walks: tuple[int | None, ...]  # for each axis of the selection, the table's axis that it is
+    # For each axis of the selection, the table's axis that it walks along, or None if it is one of
+    # the arrays' axes.
+    walks: tuple[int | None, ...]
     trailing: int  # how many of the selection's axes follow those of the arrays
     labels: Shape  # `axes` as the user counts them
 
@@ -28,7 +30,7 @@ class ByIndices(NamedTuple):
     def inserted(
         cls, ndim: int, axes: Shape, position: int, rank: int, labels: Shape
     ) -> "ByIndices":
-        """The table's other axes in order, with `rank` axes of the arrays put at `position`."""
+        """Keeps the table's other axes in order, and puts the arrays' `rank` axes at `position`."""
         others = [axis for axis in range(ndim) if axis not in axes]
         walks = (*others[:position], *[None] * rank, *others[position:])
         return cls(axes, walks, len(others) - position, labels)
@@ -50,7 +52,7 @@ class ByIndices(NamedTuple):
 
     def gather(self, result: Region, table: Region, *keys: Region) -> Sequence[Kernel]:
         sources: tuple[Region, ...]
-        sources = self._walked(table, result.layout.shape), *map(self._placed, keys)
+        sources = self._walked(table, result.layout.shape), *map(self._aligned, keys)
         if is_channels_last(result.layout):
             result, *others = _in_order(CHANNELS_LAST[result.layout.ndim], result, *sources)
             sources = tuple(others)
@@ -61,15 +63,16 @@ class ByIndices(NamedTuple):
     ) -> Sequence[Kernel]:
         specs = (Spec(x.layout.shape, x.dtype) for x in (table, *keys))
         target = self._walked(table, self.shape("scatter", *specs))
-        sources = [values, *map(self._placed, keys)]
+        sources = [values, *map(self._aligned, keys)]
         if is_channels_last(table.layout) and target.layout.size:
             target, *sources = _in_order(self._channels_last(table.layout.ndim), target, *sources)
         return descriptions.Scatter(target, tuple(sources), self._lookups(table), ufunc).or_checks()
 
     def _channels_last(self, ndim: int) -> Sequence[int]:
-        """The order for a scatter's loop over such a table.
+        """The order of a scatter's loop axes over a channels-last table.
 
-        Updates at different positions of a walked axis never meet, so only those axes may move.
+        Only walked axes may move: updates at different positions along one never reach the same
+        element, so their order does not matter.
         """
         channel, loop = CHANNELS_LAST[ndim][-1], range(len(self.walks))
         if channel in self.walks:
@@ -95,7 +98,7 @@ class ByIndices(NamedTuple):
         stride = [0 if axis is None or lengths[axis] == 1 else strides[axis] for axis in self.walks]
         return table.viewed(TensorLayout(shape, table.dtype, stride))
 
-    def _placed(self, key: Region) -> Region:
+    def _aligned(self, key: Region) -> Region:
         return key.viewed(key.layout.dimshuffle([*range(key.layout.ndim), *[-1] * self.trailing]))
 
     def _lookups(self, table: Region) -> tuple[Lookup, ...]:
@@ -105,7 +108,7 @@ class ByIndices(NamedTuple):
 
 
 class ByMask(NamedTuple):
-    """One mask over the table's axes from `axis` on. They become one axis, of open length."""
+    """One mask that covers the table's axes from `axis` on. The selection has one axis for them."""
 
     axis: int
     label: int  # `axis` as the user counts it
@@ -137,7 +140,7 @@ class ByMask(NamedTuple):
         return [Compact(result, (table, *keys), axis)]
 
     def _as_stored(self, table: Region, selection: Region) -> tuple[int, Region, Region]:
-        """The mask's axis and both sides, with the channels last where the table has them so."""
+        """The mask's axis, the table and the selection, permuted to the table's stored order."""
         if selection.layout.ndim != table.layout.ndim or not is_channels_last(table.layout):
             return self.axis, table, selection
         order = CHANNELS_LAST[table.layout.ndim]
@@ -149,7 +152,7 @@ Selector: TypeAlias = ByIndices | ByMask
 
 
 def _in_order(order: Sequence[int], target: Region, *sources: Region) -> list[Region]:
-    """A kernel's regions with the axes of its loop in this order."""
+    """Permutes the loop axes of a kernel's regions. One of lower rank gains axes of length 1."""
     return [
         x.viewed(
             x.layout.dimshuffle([max(axis - len(order) + x.layout.ndim, -1) for axis in order])

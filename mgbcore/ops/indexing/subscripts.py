@@ -50,14 +50,15 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     if selector is not None:
         return gather(selector, view, *keys)
     is_scalar = view.ndim == 0 and not any(entry is Ellipsis for entry in entries)
-    # A 0-d array indexes as an integer does, but makes a copy. A 0-d tensor stands for a scalar.
+    # A 0-d NumPy array indexes as an integer does, but gives a copy. A 0-d tensor stands for a
+    # NumPy scalar, and so gives a view.
     given = key if isinstance(key, tuple) else (key,)
     return apply(_ITEM, view) if is_scalar or np.ndarray in map(type, given) else view
 
 
 @lru_cache(maxsize=1024)
 def _for_pattern(kind: Callable[[Any], Any], pattern: tuple[Any, ...]) -> Any:
-    """The operator for all the keys that `split_key` gives this pattern."""
+    """The gather or scatter that serves every key for which `split_key` gives this pattern."""
     ndim, *codes = pattern
     markers = {None: None, ...: ..., -1: slice(None), 0: 0}
     key = tuple(markers[code] if code in markers else np.zeros((1,) * code, int) for code in codes)
@@ -86,7 +87,7 @@ def min_at(x: ArrayLike, key: Any, values: ArrayLike, /) -> None:
 
 
 def as_combined(value: Any, dtype: np.dtype[Any]) -> Any:
-    """What `ufunc.at` makes of a Python number for a target of this dtype."""
+    """Gives a Python number the dtype that `ufunc.at` would give it for a target of `dtype`."""
     is_weak = ARE_NUMBERS_ALWAYS_WEAK and type(value) in WEAK_TYPES
     return np.asarray(value, np.result_type(dtype, value)) if is_weak else value
 
@@ -114,7 +115,7 @@ def _update(name: str, kind: type[Scatter], x: ArrayLike, key: Any, given: Array
         is_masked = isinstance(scatter.selector, ByMask)
         ndim = view.ndim - keys[0].ndim + 1 if is_masked else len(scatter.selector.walks)
         values = without_surplus_axes(values, ndim)
-    # Otherwise the whole table would be copied, to keep what is read apart from what is written.
+    # An input that overlaps the target is copied here, or `apply` would copy the whole table.
     inputs = [copy(x) if not x._is_traced and may_overlap(x, view) else x for x in (values, *keys)]
     apply(scatter, view, *inputs, out=view)
 

@@ -34,7 +34,7 @@ MAX_SECTIONS = 1 << 24
 @record
 class Concat(Builtin):
     axis: int
-    stacks: bool = False  # the axis is new, so the pieces' formats mean nothing
+    stacks: bool = False  # the axis is new, so the result does not keep the pieces' format
     casts_into_out = writes_once = keeps_format = True
     reason = "a piece that was not computed in its place"
     broadcasts = False

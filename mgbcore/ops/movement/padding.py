@@ -78,12 +78,9 @@ class FoldBorders(Builtin):
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         kernels, parts = [Map(result, inputs[0])], _parts(result, self.widths)
         for axis, length in enumerate(parts[-1].layout.shape):
-            copies = border_copies(self.mode, length, *self.widths[axis], stretches=False)
+            copies = border_copies(self.mode, length, *self.widths[axis], broadcasts=False)
             for target, source in reversed(list(copies)):
-                copy, original = (
-                    parts[axis].sliced(axis, *target),
-                    parts[axis].sliced(axis, *source),
-                )
+                copy, original = (parts[axis].sliced(axis, *cut) for cut in (target, source))
                 kernels.append(Map(original, Apply(np.add, (original, copy), result.dtype)))
                 kernels.append(Map(copy, constant(0, result.dtype)))
         return kernels
@@ -116,23 +113,24 @@ def _parts(padded: Region, widths: Widths) -> list[Region]:
 
 
 def border_copies(
-    mode: str, length: int, before: int, after: int, *, stretches: bool = True
+    mode: str, length: int, before: int, after: int, *, broadcasts: bool = True
 ) -> Iterator[tuple[tuple[int, int], tuple[int, ...]]]:
-    """(slice to fill, slice to fill it from) along a padded axis. A constant comes from none.
+    """Yields the (target, source) slices that fill the borders of one padded axis.
 
-    If it `stretches`, one element may fill a longer slice.
+    In constant mode the source is empty. With `broadcasts`, a source of one element may fill a
+    longer target; without it, the two are equally long.
     """
     low, high, end = before, before + length, before + length + after
     if mode in ("constant", "edge") or length <= 1:
         left, right = (low, low + 1), (high - 1, high)
         while left[0] > 0:
-            start = 0 if stretches else max(2 * left[0] - left[1], 0)
-            source = (left[0], left[1] if stretches else 2 * left[0] - start)
+            start = 0 if broadcasts else max(2 * left[0] - left[1], 0)
+            source = (left[0], left[1] if broadcasts else 2 * left[0] - start)
             yield (start, left[0]), () if mode == "constant" else source
             left = start, left[1]
         while right[1] < end:
-            stop = end if stretches else min(2 * right[1] - right[0], end)
-            source = (right[0] if stretches else 2 * right[1] - stop, right[1])
+            stop = end if broadcasts else min(2 * right[1] - right[0], end)
+            source = (right[0] if broadcasts else 2 * right[1] - stop, right[1])
             yield (right[1], stop), () if mode == "constant" else source
             right = right[0], stop
         return
@@ -191,7 +189,7 @@ def pad(
 
 
 def pad_with_constants(x: Tensor, pad_width: ArrayLike, values: Tensor) -> Tensor:
-    """With a constant for each side of each axis. They and the widths may be traced."""
+    """Pads with a constant for each side of each axis. The constants and widths may be traced."""
     if not broadcasts_to(values.shape, (x.ndim, 2)):
         raise ValueError(f"pad: constants must broadcast to ({x.ndim}, 2), got {values.shape}")
     widths: Sequence[Lengths]

@@ -44,15 +44,15 @@ def param_pack_split(
 
 
 def _ranges(name: str, offsets: Sequence[int], sizes: list[int | None]) -> list[tuple[int, int]]:
-    bounds = integers(offsets, "offsets")
+    edges = integers(offsets, "offsets")
     if not sizes or 0 in sizes:
         raise ValueError(f"{name}: needs at least one tensor and none empty, got sizes {sizes}")
-    ranges = list(pairwise(bounds))[::2]
-    is_rising = all(first <= second for first, second in pairwise((0, *bounds)))
+    ranges = list(pairwise(edges))[::2]
+    is_rising = all(first <= second for first, second in pairwise((0, *edges)))
     spans = tuple(end - begin for begin, end in ranges)
-    if len(bounds) % 2 or not is_rising or not may_be_equal(spans, tuple(sizes)):
+    if len(edges) % 2 or not is_rising or not may_be_equal(spans, tuple(sizes)):
         raise ValueError(
             f"{name}: offsets must be a rising begin and end for each of the sizes {sizes}, "
-            f"got {bounds}"
+            f"got {edges}"
         )
     return ranges

@@ -72,7 +72,7 @@ def roll(x: ArrayLike, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
             moving.append((step, along))
         else:
             shifts[along] += step
-    # Slices would change their lengths with a traced shift, and each new one would be planned.
+    # A traced shift is a gather. As slices, each new shift would have new lengths and need a plan.
     for step, along in moving:
         length = lengths_of(x)[along]
         x = take(x, arange(length) - converted(step, np.int64) % length, axis=along)
@@ -107,10 +107,8 @@ class Repeat(Builtin):
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         for axis, length in enumerate(lengths_of(inputs[0])):
             if (self.outer[axis], self.inner[axis]) != (1, 1):
-                lengths, factors = (
-                    lengths_of(upstream),
-                    (self.outer[axis], length, self.inner[axis]),
-                )
+                lengths = lengths_of(upstream)
+                factors = self.outer[axis], length, self.inner[axis]
                 upstream = upstream.reshape(*lengths[:axis], *factors, *lengths[axis + 1 :])
                 upstream = upstream.sum((axis, axis + 2))
         return [upstream]
@@ -141,7 +139,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> T
         inner = tuple(times if other == axis else 1 for other in range(x.ndim))
         return apply(Repeat((1,) * x.ndim, inner), x)
     if x.ndim == 1 and current_recorder() is None and x.device is counts.device is CPU:
-        # Listing the indices would cost as much as the whole job.
+        # NumPy repeats a vector in the time that building the gather's indices would take.
         total_repeats(counts := converted(counts, np.int64, copy=False))
         return as_tensor(np.repeat(x.numpy(), counts.numpy()))
     return row_major(take(x, runs(broadcast_to(counts, [lengths_of(x)[axis]])), axis=axis))

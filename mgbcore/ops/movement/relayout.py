@@ -13,7 +13,11 @@ from mgbcore.ops.shapes import lengths_of
 
 
 class _Mode(NamedTuple):
-    """A letter is an axis. A capital runs inside the blocks of `lanes` cut from that axis."""
+    """An arrangement, with one letter for each axis.
+
+    A capital letter is the axis within the blocks, of `lanes` elements, that its small letter is
+    cut into.
+    """
 
     plain: str
     blocked: str

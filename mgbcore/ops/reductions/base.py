@@ -40,7 +40,7 @@ class Reduction(Builtin, abstract=True):
     dtype: DType
     ufunc: ClassVar[np.ufunc]
     finds_position: ClassVar[bool] = False
-    of_nothing: ClassVar[int | None] = None
+    empty_value: ClassVar[int | None] = None  # the result for no elements; None raises
     gives_scalars = True
     broadcasts = False
 
@@ -51,7 +51,7 @@ class Reduction(Builtin, abstract=True):
             raise ValueError(f"{self.name}: axes are counted from the front, got {self.axes}")
         if self.finds_position and len(self.axes) != 1:
             raise ValueError(f"{self.name}: a position lies along one axis, got {self.axes}")
-        if self.of_nothing is None and 0 in (shape[axis] for axis in self.axes):
+        if self.empty_value is None and 0 in (shape[axis] for axis in self.axes):
             raise ValueError(f"{self.name}: axes {self.axes} of shape {shape} have no elements")
         kept = [1 if axis in self.axes else length for axis, length in enumerate(shape)]
         if not self.keepdims:
@@ -64,7 +64,7 @@ class Reduction(Builtin, abstract=True):
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         shape = inputs[0].layout.shape
         if not inputs[0].layout.size:
-            return [Map(result, constant(self.of_nothing or 0, result.dtype))]
+            return [Map(result, constant(self.empty_value or 0, result.dtype))]
         strides = iter(result.layout.stride)
         stride = [
             next(strides) * (axis not in self.axes) if self.keepdims or axis not in self.axes else 0
@@ -74,7 +74,7 @@ class Reduction(Builtin, abstract=True):
         return [Reduce(target, self.expression(*inputs), self.ufunc, self.finds_position)]
 
     def spread(self, x: Tensor) -> Tensor:
-        """A result, or its gradient, with the reduced axes back in place."""
+        """Gives a result, or its gradient, the reduced axes back with length 1."""
         return x if self.keepdims else expand_dims(x, self.axes)
 
     def count(self, x: Region) -> int:
@@ -96,6 +96,7 @@ def reduced_axes(name: str, x: Tensor, axis: Axes | None) -> Shape:
 
 
 def working_dtype(dtype: DType) -> DType:
+    """float16 is computed in float32, and `rounded` casts the result back."""
     return float32 if dtype == float16 else dtype
 
 
@@ -111,7 +112,7 @@ def total_dtype(x: Tensor, dtype: OptionalDType) -> DType:
 
 class Sum(Reduction):
     ufunc = np.add
-    of_nothing = 0
+    empty_value = 0
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         return [broadcast_to(self.spread(upstream), lengths_of(inputs[0]))]
@@ -167,7 +168,7 @@ def count_nonzero(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool =
 
 class Extreme(Reduction, abstract=True):
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """Tied elements share it equally."""
+        """The elements that tie for the result share its gradient equally."""
         wins = inputs[0] == self.spread(result)
         winners = sum(wins, axis=self.axes, dtype=upstream.dtype, keepdims=True)
         return [where(wins, self.spread(upstream) / winners, 0)]
@@ -195,7 +196,7 @@ def min(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) ->
 
 class Any(Reduction):
     ufunc = np.maximum
-    of_nothing = 0
+    empty_value = 0
 
 
 def any(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
@@ -205,7 +206,7 @@ def any(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) ->
 
 class All(Reduction):
     ufunc = np.minimum
-    of_nothing = 1
+    empty_value = 1
 
 
 def all(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:

@@ -1,4 +1,4 @@
-"""Products along axes, and running ones. Derivatives of every order are right at zero factors."""
+"""Products and running products. Their derivatives of every order are right where a factor is 0."""
 
 import math
 from typing import Any
@@ -25,7 +25,7 @@ from mgbcore.ops.views.axes import flip
 
 class Prod(Reduction):
     ufunc = np.multiply
-    of_nothing = 1
+    empty_value = 1
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         return [self.spread(upstream) * OtherFactors(self.axes)(*inputs)]
@@ -39,7 +39,7 @@ class OtherFactors(Builtin):
     inputs = ("x",)
 
     def expand(self, *inputs: Tensor) -> Tensor:
-        """Dividing by the element itself would fail at a zero."""
+        """Zeros are counted and left out of the product, since they cannot be divided out of it."""
         (x,) = inputs
         factors = where(x == 0, 1, x)
         others = prod(factors, axis=self.axes, keepdims=True) / factors
@@ -47,7 +47,7 @@ class OtherFactors(Builtin):
         return where(other_zeros == 0, others, 0)
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """The expansion's own would miss the zeros. This one never divides."""
+        """Differentiating `expand` would be wrong at the zeros, so this rule never divides."""
         (x,) = inputs
         kept = [axis for axis in range(x.ndim) if axis not in self.axes]
         order, last = [*kept, *self.axes], len(kept)
@@ -96,7 +96,7 @@ class CumulativeProdAdjoint(Builtin):
     broadcasts = False
 
     def expand(self, *inputs: Tensor) -> Tensor:
-        """Dividing an element out would fail at the first zero, so that is left out instead."""
+        """The first zero cannot be divided out, so its gradient comes from a product without it."""
         (upstream, x), scan = inputs, self.forward
         is_first_zero = (x == 0) & (cumulative_sum(x == 0, axis=scan.axis) == 1)
         without_it = scan(where(is_first_zero, 1, x))
@@ -104,7 +104,7 @@ class CumulativeProdAdjoint(Builtin):
         return where(is_first_zero, scan.summed_backwards(upstream * without_it), others)
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """The expansion's own would miss every zero after the first. This one never divides."""
+        """Differentiating `expand` would be wrong at later zeros, so this rule never divides."""
         (by_products, x), axis = inputs, self.forward.axis
         recurrence, before = LinearRecurrence(axis), delayed(self.forward(x), axis, 1)
         factors = converted(x, before.dtype, copy=False)
@@ -117,7 +117,7 @@ class CumulativeProdAdjoint(Builtin):
 
 @record
 class LinearRecurrence(LibraryOperator):
-    """`result[i] = factors[i] * result[i - 1] + terms[i]`. Its gradient is made of itself."""
+    """`result[i] = factors[i] * result[i - 1] + terms[i]`. Its gradient runs it backwards."""
 
     axis: int
     inputs = ("factors", "terms")
@@ -151,7 +151,7 @@ class LinearRecurrence(LibraryOperator):
 
 
 def delayed(x: Tensor, axis: int, first: int) -> Tensor:
-    """Each element one position later along the axis."""
+    """Shifts `x` one position later along `axis`, and puts `first` in the gap."""
     return prepended(x, axis, first)[(*[slice(None)] * axis, slice(-1))]
 
 

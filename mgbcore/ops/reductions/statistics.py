@@ -23,7 +23,7 @@ from mgbcore.ops.views.base import broadcast_to
 
 class Mean(Reduction):
     ufunc = np.add
-    of_nothing = 0
+    empty_value = 0
 
     def divisor(self, x: Region) -> float:
         return self.count(x)
@@ -57,7 +57,7 @@ def _inexact(dtype: DType) -> DType:
 
 @record
 class Var(Mean):
-    """The inputs are the values and their mean, with its reduced axes kept."""
+    """The variance. The inputs are the values and their mean, which keeps the reduced axes."""
 
     correction: float
     inputs = ("x", "centre")
@@ -84,7 +84,7 @@ class Var(Mean):
         return Apply(np.multiply, (deviation, deviation), self.dtype)
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """At the mean, the derivative by the mean is zero."""
+        """`centre` gets no gradient: it is the mean, where the variance's derivative by it is 0."""
         x, centre = inputs
         return [2 * conj(x - centre) * self.divided(upstream, lengths_of(x), self.correction)]
 
@@ -106,7 +106,7 @@ def std(
 
 
 def root_of_sum(total: Tensor, root: Callable[[Tensor], Tensor] = sqrt) -> Tensor:
-    """The root of a sum of powers. Where that is zero, so is its gradient, which would be NaN."""
+    """The root of a sum of powers. Where the sum is 0, the gradient is 0 in place of NaN."""
     is_zero = total == 0
     return where(is_zero, 0, root(where(is_zero, 1, total)))[()]
 
@@ -115,9 +115,7 @@ def variance_in(
     dtype: DType | None, x: Tensor, axis: Axes | None, correction: float, keepdims: bool
 ) -> Tensor:
     """The variance in float32 or wider."""
-    axes, working = (
-        reduced_axes("var", x, axis),
-        working_dtype(_inexact(x.dtype if dtype is None else dtype)),
-    )
+    axes = reduced_axes("var", x, axis)
+    working = working_dtype(_inexact(x.dtype if dtype is None else dtype))
     centre = apply(Mean(axes, True, working), x)
     return apply(Var(axes, bool(keepdims), np.finfo(working).dtype, float(correction)), x, centre)

@@ -51,7 +51,7 @@ class Overwrite(Builtin):
         return inputs[0]
 
     def plan_key(self, *values: NDArray[Any]) -> Hashable:
-        return None  # with run-time bounds, its kernels find the place on each call
+        return None  # with run-time bounds, its kernels find the target on each call
 
     def is_contiguous(self, *inputs: Value) -> bool:
         return inputs[0].is_contiguous
@@ -84,7 +84,7 @@ class Overwrite(Builtin):
         apply(COPY, value, out=part)
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        # The views may hold only for the original's layout.
+        # The views may be valid only for the original's strides, so the gradient is laid out alike.
         kept = part = apply(FullLike(upstream.dtype, "K"), result, upstream)
         for view, own in self._chain(inputs[2:]):
             part = viewed(part, view, *own)

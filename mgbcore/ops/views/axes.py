@@ -18,7 +18,7 @@ class Shuffle(View, abstract=True):
     """A view that reorders axes, and adds or drops those of length 1."""
 
     def sources(self, ndim: int) -> Sequence[int]:
-        """For each axis of the result, the input's axis that it is, or -1."""
+        """For each axis of the result, the input's axis that it comes from, or -1 for a new one."""
         raise NotImplementedError(f"{self.name} has no shape rule")
 
     def infer(self, *inputs: Spec) -> Spec:

@@ -1,4 +1,4 @@
-"""What a view is, and the views that take a target shape or change nothing."""
+"""The base classes of views, and the views that take a target shape or change nothing."""
 
 import math
 from collections.abc import Hashable
@@ -30,12 +30,15 @@ from mgbcore.ops.shapes import ShapeOf, as_lengths, filled_in, shape_of, split_l
 
 
 class ViewLike(Builtin, abstract=True):
-    """In a trace its result follows its first input: after a write to that, it is applied again."""
+    """An operator whose traced result is recomputed after each write to its first input.
+
+    The result so behaves as a view of that input would.
+    """
 
     is_writable: ClassVar[bool] = False  # only a `View` can be written through
 
     def can_view(self, layout: TensorLayout) -> bool:
-        """If not, it views a row-major copy."""
+        """Whether an input of this layout can be viewed. If not, a row-major copy is viewed."""
         return True
 
     def is_sure_to_alias(self, x: Value) -> bool:
@@ -59,7 +62,7 @@ class View(ViewLike, abstract=True):
         raise NotImplementedError(f"{self.name} has no view rule")
 
     def view_of(self, x: Tensor, *bounds: Tensor) -> Tensor:
-        """The view of a tensor that holds values."""
+        """Applies the view at once, to a tensor that is not traced."""
         view = self.bind(*(bound.numpy() for bound in bounds)) if bounds else self
         return (x if view.can_view(x.layout) else x.copy())._apply_view(view)
 
@@ -77,7 +80,7 @@ class View(ViewLike, abstract=True):
         return False
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """For a view that reads no element twice."""
+        """Writes the gradient through the view, which is right if it reads no element twice."""
         x, *bounds = inputs
         views_any_layout = type(self).can_view is View.can_view
         gradient = methods["_zeros_in_format" if views_any_layout else "_zeros_like"](x)
@@ -253,7 +256,7 @@ def strided_view(x: Tensor, layout: TensorLayout, offset: int, *moving: Tensor) 
 
 
 class Alias(View, abstract=True):
-    """The first input as it is. Any others are there for the gradient's sake."""
+    """A view that changes nothing. Any inputs after the first serve only its gradient rule."""
 
     needs: ClassVar = {"bounds": DepType(0)}
 

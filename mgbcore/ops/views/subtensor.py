@@ -21,9 +21,10 @@ _LONGEST = 2**62
 
 @record
 class Subtensor(View):
-    """The numbers of a key are each integer, and the start, stop and step of each slice.
+    """The view for a basic key.
 
-    Those at the `moving` positions are inputs; the key holds their last values, or 1.
+    A key's *numbers* are its integers and the start, stop and step of each slice, in order. Those
+    at the `moving` positions are bounds, for which the key holds the values last bound, or 1.
     """
 
     key: Key
@@ -38,7 +39,7 @@ class Subtensor(View):
         return type(self)(_with_numbers(self.key, numbers), self.moving)
 
     def plan_key(self, *values: NDArray[Any]) -> Hashable:
-        """Slices that are equally long, unless an end of the axis cuts them short."""
+        """Bounds share a plan if their slices have equal steps and lengths on an endless axis."""
         return tuple(
             (entry.step, len(range(_LONGEST)[entry]))
             for entry in self.bind(*values).key

@@ -1,4 +1,4 @@
-"""Pooling regions of interest."""
+"""Pooling over boxes of an image, its regions of interest (RoIs)."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -30,13 +30,13 @@ from mgbcore.ops.shapes import lengths_of
 from mgbcore.vision.warps import WarpAffine, image_index
 
 _MODES = ("average", "max")
-_FARTHEST = 1e290  # times _SPLITTER or the number of bins, it is still finite
+_FARTHEST = 1e290  # corners are clipped to this, so that their products below stay finite
 _SPLITTER = 2.0**27 + 1  # cuts a float64 into two halves of 26 bits
-_PAST_ANY_IMAGE = 2.0**50  # even when divided by the number of bins
+_PAST_ANY_IMAGE = 2.0**50  # edges are clipped to this, which is far outside even once divided
 
 
-def _regions(name: str, inp: ArrayLike, rois: ArrayLike) -> tuple[Tensor, Tensor, Tensor]:
-    """The images, each region's image, and its corners (x1, y1, x2, y2)."""
+def _boxes(name: str, inp: ArrayLike, rois: ArrayLike) -> tuple[Tensor, Tensor, Tensor]:
+    """The images, the index of each box's image, and each box's corners (x1, y1, x2, y2)."""
     check_images(name, x := as_tensor(inp))
     rois = as_floats(name, "rois", as_array(rois))
     if not may_be_equal(rois.shape, (None, 5)):
@@ -61,7 +61,7 @@ def roi_align(
     bins = as_pair(name, "output_shape", output_shape)
     points = as_pair(name, "sample_points", sample_points)
     size = as_pair(name, "output_shape times sample_points", np.multiply(bins, points).tolist())
-    x, index, corners = _regions(name, inp, rois)
+    x, index, corners = _boxes(name, inp, rois)
     factor = as_number(name, "spatial_scale", spatial_scale, np.dtype(np.float64))
     scaled = converted(corners, np.float64) * factor - 0.5 * bool(aligned)
     left, top, right, bottom = (scaled[:, side] for side in range(4))
@@ -84,11 +84,10 @@ def roi_pooling(
     """Pools the whole pixels of each region (image, x1, y1, x2, y2) to (R, C, PH, PW)."""
     name = "roi_pooling"
     mode, bins = as_mode(name, "mode", mode, _MODES), as_pair(name, "output_shape", output_shape)
-    x, index, corners = _regions(name, inp, rois)
+    x, index, corners = _boxes(name, inp, rois)
     _, channels, height, width = lengths_of(x)
-    corners = round_half_away(corners * as_number(name, "scale", scale, corners.dtype))[
-        ..., None, None, None
-    ]
+    factor = as_number(name, "scale", scale, corners.dtype)
+    corners = round_half_away(corners * factor)[..., None, None, None]
     has_long_digits, corners = corners.itemsize == 8, converted(corners, np.float64, copy=False)
     corners = where(isnan(corners), -_FARTHEST, clip(corners, -_FARTHEST, _FARTHEST))
     starts, ends = corners[:, :2], maximum(corners[:, :2], corners[:, 2:])
@@ -105,13 +104,13 @@ def roi_pooling(
         sums = apply(BoxSums(), *inputs)
         areas = maximum((bottom - top) * (right - left), 1).astype(sums.dtype)
         return converted(sums / areas, x.dtype, copy=False)
-    places = apply(BoxWinners(), *inputs)
-    found, planes = maximum(places, 0), arange(channels, device=x.device)[:, None, None]
-    return ascontiguous(where(places < 0, 0, x[index, planes, found // width, found % width]))
+    positions = apply(BoxWinners(), *inputs)
+    found, planes = maximum(positions, 0), arange(channels, device=x.device)[:, None, None]
+    return ascontiguous(where(positions < 0, 0, x[index, planes, found // width, found % width]))
 
 
 def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Their sum is `x`, and each has few enough digits to be multiplied by a count exactly."""
+    """Splits `x` into two terms, each short enough in digits to multiply by a count exactly."""
     scaled = x * _SPLITTER
     high = scaled - (scaled - x)
     return high, x - high
@@ -136,13 +135,12 @@ class OverBoxes(Builtin, abstract=True):
     broadcasts = False
     action: ClassVar[BoxAction]
 
-    def bins(self, x: Spec, *bounds: Spec) -> Lengths:
+    def bins(self, x: Spec, *edges: Spec) -> Lengths:
         check_images(self.name, x, WIDE_FLOATS)
-        shape = broadcast_shapes(self.name, *(bound.shape for bound in bounds))
-        if not may_be_equal(shape, (None, 1, None, None)) or {y.dtype.name for y in bounds} != {
-            "int64"
-        }:
-            raise ValueError(f"{self.name}: bounds must be int64 (R, 1, PH, PW), got {bounds}")
+        shape = broadcast_shapes(self.name, *(edge.shape for edge in edges))
+        are_int64 = {y.dtype.name for y in edges} == {"int64"}
+        if not (are_int64 and may_be_equal(shape, (None, 1, None, None))):
+            raise ValueError(f"{self.name}: bounds must be int64 (R, 1, PH, PW), got {edges}")
         if x.shape[0] == 0 and shape[0]:
             raise IndexError("roi_pooling: an index is out of range for 0 images")
         return shape[0], x.shape[1], *shape[2:]
@@ -173,13 +171,13 @@ class BoxSpread(OverBoxes):
     needs: ClassVar = {"images": DepType.SHAPE}
 
     def infer(self, *inputs: Spec) -> Spec:
-        upstream, x, *bounds = inputs
-        check_gradient("roi_pooling", upstream, Spec(self.bins(x, *bounds), x.dtype))
+        upstream, x, *edges = inputs
+        check_gradient("roi_pooling", upstream, Spec(self.bins(x, *edges), x.dtype))
         return x
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        upstream, _, *bounds = inputs
-        spread = Boxes(result, (upstream, *bounds), BoxAction.SPREAD)
+        upstream, _, *edges = inputs
+        spread = Boxes(result, (upstream, *edges), BoxAction.SPREAD)
         return [Map(result, constant(0, result.dtype)), *([spread] if upstream.layout.size else [])]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
