@@ -5,6 +5,7 @@ from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from mgbcore import _pickled_names
 from mgbcore._errors import TraceError
 from mgbcore._ext.core.layout import TensorLayout, TensorShape
 from mgbcore._ext.core.pool import memory_stats
@@ -77,8 +78,7 @@ if _TYPE_CHECKING:
     from mgbcore.capture.gradients import grad, value_and_grad, vjp
     from mgbcore.planner.plan import MemoryPlan
     from mgbcore.runtime.config import show_config
-    from mgbcore.runtime.loading import load
-    from mgbcore.runtime.program import Program, trace
+    from mgbcore.runtime.program import Program, load, trace
 
 # The graph layer takes a quarter of the import time, so it waits until it is asked for.
 _DEFERRED = {
@@ -91,7 +91,7 @@ _DEFERRED = {
     "vjp": "mgbcore.capture.gradients",
     "Program": "mgbcore.runtime.program",
     "trace": "mgbcore.runtime.program",
-    "load": "mgbcore.runtime.loading",
+    "load": "mgbcore.runtime.program",
 }
 _NAMESPACES = ("graph", "linalg", "nn", "planner", "quant", "vision")
 
@@ -101,7 +101,9 @@ def __getattr__(name: str) -> object:
         return _import_module(f"mgbcore.{name}")
     if name not in _DEFERRED:
         raise AttributeError(f"module 'mgbcore' has no attribute {name!r}")
-    return globals().setdefault(name, getattr(_import_module(_DEFERRED[name]), name))
+    value = globals().setdefault(name, getattr(_import_module(_DEFERRED[name]), name))
+    _pickled_names.publish(__name__, [name])
+    return value
 
 
 def __dir__() -> list[str]:
@@ -142,3 +144,5 @@ __all__ = [
 ]  # fmt: skip
 
 _bind_methods()
+_pickled_names.publish(__name__, __all__)
+_pickled_names.open_version_1()

@@ -18,8 +18,8 @@ from mgbcore._ext.twins.watcher import method_named
 from mgbcore.capture.indexing import assign_to_view
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.spec import Shape
-from mgbcore.kernels.descriptions import Kernel
 from mgbcore.kernels.expression import DType, Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.numpy_api.dispatch import array_function
 from mgbcore.ops import creation
 from mgbcore.ops.copies import FullLike, as_order, axis_order

@@ -18,8 +18,8 @@ def name_of(function: Any) -> str:
         return _SUBSCRIPTS.get(function) or f"the operator {named.__name__.strip('_')}"
     if module.startswith("mgbcore.capture."):
         return str(named.__name__)
-    if module.startswith("mgbcore."):
-        package = module.split(".")[1]
+    if module.partition(".")[0] == "mgbcore":
+        package = module.removeprefix("mgbcore.").partition(".")[0]
         prefix = f"mg.{package}" if package in ("linalg", "nn", "quant", "vision") else "mg"
         return f"{prefix}.{named.__name__}"
     return written_name(named).removeprefix("builtins.")

@@ -20,9 +20,10 @@ from mgbcore.dispatch.binding import bound, without
 from mgbcore.dispatch.builtin import Builtin, as_builtin
 from mgbcore.dispatch.operator import ArrayLike, DepType, Operator
 from mgbcore.dispatch.spec import Spec, distinct_part, is_dense
-from mgbcore.kernels.descriptions import HostCall, Kernel, Map
+from mgbcore.kernels.descriptions import HostCall, Map
 from mgbcore.kernels.device import CPU, Device
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 
 MAX_PREPARED_CALLS = 1024
 _numbers = BoundedCache(256)

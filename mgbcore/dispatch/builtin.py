@@ -17,9 +17,10 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ANY_VALUE, ArrayLike, Casting, DepType, Gradients, Operator
 from mgbcore.dispatch.spec import Lengths, Spec, channels_last, is_channels_last, may_be_equal
-from mgbcore.kernels.descriptions import HostCall, Kernel
+from mgbcore.kernels.descriptions import HostCall
 from mgbcore.kernels.device import CPU, Device
 from mgbcore.kernels.expression import DType, Region
+from mgbcore.kernels.kernel import Kernel
 
 Input = TypeVar("Input")  # a layout or a node
 

@@ -1,8 +1,9 @@
 """Pickles a tensor as its bytes in memory order, which protocol 5 passes on without a copy.
 
-Stored pickles name `restore_tensor` and rely on its arguments, so neither may change.
+Stored pickles name the `restore` functions and rely on their arguments, so neither may change.
 """
 
+import copyreg
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from mgbcore._ext.core import axes
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.dtypes import named_dtype
+from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.spec import Shape
 from mgbcore.ops.copies import ascontiguous
@@ -28,3 +30,10 @@ def restore_tensor(
 ) -> Tensor:
     stored = content.view(named_dtype(dtype)).reshape(shape)
     return as_tensor(stored.transpose(np.argsort(order))).to_device(device)
+
+
+def restore_layout(shape: Shape, dtype: str, stride: Shape) -> TensorLayout:
+    return TensorLayout(shape, named_dtype(dtype), stride)
+
+
+copyreg.pickle(TensorLayout, lambda x: (restore_layout, (tuple(x.shape), x.dtype.name, x.stride)))

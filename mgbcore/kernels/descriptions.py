@@ -11,8 +11,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.regions import substitute, take_apart
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import Check, Expression, Region, cast
-from mgbcore.kernels.kernel import Interval
-from mgbcore.kernels.kernel import Kernel as Kernel
+from mgbcore.kernels.kernel import Interval, Kernel
 from mgbcore.kernels.records import record
 from mgbcore.kernels.taps import Taps
 

@@ -12,9 +12,10 @@ from mgbcore.dispatch.operator import DepType
 from mgbcore.dispatch.spec import Spec, channels_last, have_same_order, is_channels_last
 from mgbcore.graph.node import Node
 from mgbcore.graph.stages import Stage, awaited
-from mgbcore.kernels.descriptions import Kernel, Map, MovingView
+from mgbcore.kernels.descriptions import Map, MovingView
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.lowering.transfers import Transfers
 from mgbcore.ops.copies import NO_VIEW
 from mgbcore.ops.views.base import Alias, View

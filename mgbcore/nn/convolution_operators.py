@@ -10,8 +10,9 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin, Input
 from mgbcore.dispatch.operator import DepType, Gradients
 from mgbcore.dispatch.spec import Spec, channels_last, is_channels_last, may_be_equal, product
-from mgbcore.kernels.descriptions import Convolve, Kernel, Map, Window
+from mgbcore.kernels.descriptions import Convolve, Map, Window
 from mgbcore.kernels.expression import Region, constant
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import Geometry, check_gradient, check_images
 from mgbcore.ops.dtypes import WIDE_FLOATS

@@ -13,8 +13,9 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import Builtin, check_target
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, may_be_equal, product
-from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.expression import Apply, Expression, Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import check_images
 from mgbcore.nn.box_sum import BoxSum

@@ -11,8 +11,9 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec
-from mgbcore.kernels.descriptions import Kernel, Resample
+from mgbcore.kernels.descriptions import Resample
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.kernels.taps import Taps
 from mgbcore.nn.arguments import check_gradient, check_images

@@ -14,8 +14,9 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Spec, may_be_equal
-from mgbcore.kernels.descriptions import Kernel, Map, Window
+from mgbcore.kernels.descriptions import Map, Window
 from mgbcore.kernels.expression import Apply, Region, constant
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import Geometry, Pair, PairLike, as_pair, check_images, check_pair
 from mgbcore.ops.copies import converted, copy

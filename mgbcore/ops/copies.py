@@ -15,9 +15,10 @@ from mgbcore.dispatch.apply import apply, interned
 from mgbcore.dispatch.builtin import Builtin, Shortcut, Value, check_cast
 from mgbcore.dispatch.operator import ArrayLike, Axes, Casting, DepType, Gradients
 from mgbcore.dispatch.spec import Lengths, Shape, Spec, broadcasts_to, may_be_equal
-from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.device import CPU, Device, as_device
 from mgbcore.kernels.expression import DType, Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.ops.shapes import as_lengths
 from mgbcore.ops.values import assignable

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from mgbcore.dispatch.builtin import Builtin
-from mgbcore.kernels.descriptions import Kernel, LibraryCall
+from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 
 
 class LibraryOperator(Builtin, abstract=True):

@@ -14,8 +14,9 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, broadcast_shapes, broadcasts_to, may_be_equal
-from mgbcore.kernels.descriptions import Kernel, Map, MatrixProduct, Reduce
+from mgbcore.kernels.descriptions import Map, MatrixProduct, Reduce
 from mgbcore.kernels.expression import Apply, Region, constant
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.ops.copies import converted
 from mgbcore.ops.dtypes import WIDE_FLOATS
 from mgbcore.ops.elementwise.base import refuse_bfloat16

@@ -4,8 +4,9 @@ from bisect import bisect_left
 from collections import defaultdict
 from itertools import pairwise, permutations
 
-from mgbcore.kernels.descriptions import Kernel, Map, MovingView, Parallel
+from mgbcore.kernels.descriptions import Map, MovingView, Parallel
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.planner.allocation import ALIGNMENT, Allocation
 from mgbcore.schedule.schedule import Role, Schedule
 

@@ -1,8 +1,8 @@
-"""`trace`: one graph for many shapes, and the program that runs it."""
+"""`trace` and `load`: one graph for many shapes, and the program that runs it."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,13 +28,15 @@ from mgbcore.ops.values import from_python
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.link import owned_results
 from mgbcore.runtime.runner import Runner
-from mgbcore.saving.archive import write_archive
+from mgbcore.saving.archive import Archive, open_file, write_archive
 from mgbcore.saving.constants import ConstantReader, ConstantWriter
 from mgbcore.saving.document import Document, check_version, describe, rebuild
 from mgbcore.tracing.randomness import draw_keys, guarded
 from mgbcore.tracing.trace import Trace
 from mgbcore.tracing.traced import TracedTensor
 from mgbcore.tracing.watching import watched
+
+_LONGEST_REASON = 600
 
 
 class InferTypes(NamedTuple):
@@ -50,7 +52,7 @@ class TracedGraph(Graph):
 
     @property
     def operators(self) -> list[Operator]:
-        """Those that the outputs depend on, in order."""
+        """The operators that the outputs depend on, in order."""
         return [x.operator.definition for x in self._live_nodes() if x.operator is not None]
 
     def infer_type(self, x: Node | Tensor, /) -> InferTypes:
@@ -73,6 +75,10 @@ class TracedGraph(Graph):
 
     def __repr__(self) -> str:
         return listing(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As its program, whose format is stable where that of the nodes is not."""
+        return getattr, (Program(self), "_graph")
 
 
 def _node(x: Node | Tensor) -> Node:
@@ -195,6 +201,26 @@ class Program:
             arrays += [] if is_python else [given]
             tensors.append(tensor.to_device(device))
         return arrays, tensors, generators
+
+
+def load(path: str | PathLike[str], /) -> Program:
+    """Reads a saved program, and runs no code from the file.
+
+    A file that is damaged, inconsistent, over the limits or too new raises `ValueError`.
+    """
+    with open_file(path) as file:
+        try:
+            archive = Archive(file)
+            document = archive.document()
+            check_version(document)
+            return restored(document, archive.constants(document["constant_bytes"]), [])
+        except MemoryError:
+            raise
+        # Parsers and shape rules refuse bad input with errors of many classes.
+        except Exception as error:
+            reason = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+            reason = reason[:_LONGEST_REASON] or type(error).__name__
+            raise ValueError(f"cannot load {fspath(path)!r}: {reason}") from error
 
 
 def restored(document: Document, constants: NDArray[np.uint8], foreign: list[object]) -> Program:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from mgbcore._errors import Site
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.kernels.descriptions import Kernel
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.schedule.uses import Uses
 
 

@@ -10,8 +10,9 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, may_be_equal
-from mgbcore.kernels.descriptions import Kernel, Map, Reduce
+from mgbcore.kernels.descriptions import Map, Reduce
 from mgbcore.kernels.expression import Apply, Region, constant
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.nn.box_sum import BoxSum
 from mgbcore.ops.copies import converted

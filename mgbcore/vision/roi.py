@@ -12,8 +12,9 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, broadcast_shapes, may_be_equal
-from mgbcore.kernels.descriptions import BoxAction, Boxes, Kernel, Map
+from mgbcore.kernels.descriptions import BoxAction, Boxes, Map
 from mgbcore.kernels.expression import Region, constant
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.nn.arguments import PairLike, as_pair, check_gradient, check_images
 from mgbcore.nn.pooling import avg_pool2d, max_pool2d
 from mgbcore.ops.copies import ascontiguous, converted

@@ -9,8 +9,9 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin, Input
 from mgbcore.dispatch.operator import Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
-from mgbcore.kernels.descriptions import BORDERS, Kernel, Sample
+from mgbcore.kernels.descriptions import BORDERS, Sample
 from mgbcore.kernels.expression import DType, Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.nn.arguments import check_images
 from mgbcore.nn.separable import KERNEL_DTYPES

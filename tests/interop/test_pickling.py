@@ -87,3 +87,40 @@ def test_copies_of_an_object_compile_their_own_methods():
     first, second = copy.deepcopy(original), pickle.loads(pickle.dumps(original))
     second.factor = 4
     assert [x.compiled(np.ones(1)).tolist() for x in (first, second)] == [[2], [4]]
+
+
+NAMESPACES = mg, mg.graph, mg.linalg, mg.nn, mg.planner, mg.quant, mg.vision
+
+
+def test_version_1_pickles_of_every_public_name_and_kind_of_result_load():
+    code = f"""
+import pickle, numpy as np
+with open({str(STORED / "names_v1.pickle")!r}, "rb") as file:
+    names, objects = pickle.load(file)
+import mgbcore as mg
+for path, value in names.items():
+    assert value is eval(path), path
+assert objects.pop("program")(np.arange(2.0))._asdict()["first"].tolist() == [1, 2]
+assert objects.pop("custom")(0) == 0
+print(len(names), *objects.values(), sep="\\n")
+"""
+    count, *lines = run_python(code).splitlines()
+    assert int(count) > 200
+    assert lines[:4] == [
+        "cuda:1",
+        "Spec((None, 3), float32)",
+        "TensorLayout((2, 3), int8, stride=(1, -2))",
+        "DepType.SHAPE",
+    ]
+    assert lines[4] == "(array([1.]), array([2.]))"
+    assert any(line.startswith("1 step, arena 0 B") for line in lines)
+
+
+def test_public_names_are_pickled_as_such():
+    for namespace in NAMESPACES:
+        for name in set(namespace.__all__) - {"Tensor", "TensorLayout", "broadcast_shapes"}:
+            if "mgbcore" in getattr(value := getattr(namespace, name), "__module__", ""):
+                assert f"c{namespace.__name__}\n{name}\n".encode() in pickle.dumps(value, 0)
+    layout = mg.TensorLayout((2, 3), BFLOAT16, (1, -2))
+    assert pickle.loads(pickle.dumps(layout)) == layout
+    assert b"_ext" not in pickle.dumps(layout)

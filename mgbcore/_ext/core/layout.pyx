@@ -146,9 +146,6 @@ cdef class TensorLayout:
     def __hash__(self):
         return self.hash
 
-    def __reduce__(self):
-        return TensorLayout, (self.dims(), self.dtype, self.stride)
-
     def __repr__(self):
         return f"TensorLayout({self.dims()}, {self.dtype}, stride={self.stride})"
 

@@ -13,8 +13,9 @@ from mgbcore.backends.cpu.gather_sum import fuse_gather_sums
 from mgbcore.backends.cpu.pairing import pair_scatters
 from mgbcore.backends.cpu.preparation import prepare_kernel
 from mgbcore.backends.cpu.products import is_for_blas
-from mgbcore.kernels.descriptions import Convolve, Kernel, LibraryCall
+from mgbcore.kernels.descriptions import Convolve, LibraryCall
 from mgbcore.kernels.device import Device
+from mgbcore.kernels.kernel import Kernel
 
 fuse, overlap = fuse_gather_sums, pair_scatters
 

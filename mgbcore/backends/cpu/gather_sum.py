@@ -9,17 +9,10 @@ import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.cpu.gather_sum import GatherSumKernel
-from mgbcore.kernels.descriptions import (
-    Gather,
-    Kernel,
-    ListingSources,
-    Lookup,
-    Map,
-    Reduce,
-    Scatter,
-)
+from mgbcore.kernels.descriptions import Gather, ListingSources, Lookup, Map, Reduce, Scatter
 from mgbcore.kernels.device import CPU
 from mgbcore.kernels.expression import Apply, Expression, Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.schedule.schedule import Schedule, Step
 

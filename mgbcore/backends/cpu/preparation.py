@@ -27,7 +27,6 @@ from mgbcore.kernels.descriptions import (
     Convolve,
     Coordinates,
     Gather,
-    Kernel,
     Map,
     MaskedScatter,
     MatrixProduct,
@@ -38,7 +37,7 @@ from mgbcore.kernels.descriptions import (
     Scatter,
 )
 from mgbcore.kernels.expression import Apply, Primitive, Region
-from mgbcore.kernels.kernel import Interval
+from mgbcore.kernels.kernel import Interval, Kernel
 
 
 def prepare_kernel(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:

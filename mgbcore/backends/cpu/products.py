@@ -7,7 +7,8 @@ of the kernels that follow. So it gets what is too small for it to share out, or
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.matmul import MatmulKernel, suits_blas
-from mgbcore.kernels.descriptions import Kernel, MatrixProduct, Window
+from mgbcore.kernels.descriptions import MatrixProduct, Window
+from mgbcore.kernels.kernel import Kernel
 
 _OWN_MULTIPLICATIONS = range(1 << 20, 1 << 31)
 _THINNEST = 32

@@ -23,7 +23,6 @@ from mgbcore.kernels.descriptions import (
     Convolve,
     Coordinates,
     Gather,
-    Kernel,
     LibraryCall,
     Map,
     MaskedScatter,
@@ -34,6 +33,7 @@ from mgbcore.kernels.descriptions import (
     Transfer,
 )
 from mgbcore.kernels.device import Device
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.schedule.schedule import Schedule
 
 __all__ = [

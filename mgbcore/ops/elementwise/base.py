@@ -15,8 +15,9 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin, Value
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, broadcast_shapes, broadcasts_to
-from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.expression import Apply, DType, Expression, Primitive, Region, cast
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.ops.copies import converted
 from mgbcore.ops.values import from_python
 

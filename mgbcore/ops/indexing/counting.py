@@ -13,9 +13,10 @@ from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Spec, may_be_equal
 from mgbcore.kernels import descriptions
-from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import DType, Region, constant
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
 from mgbcore.ops.elementwise.selection import maximum, unless

@@ -19,9 +19,10 @@ from mgbcore.dispatch.apply import apply, current_recorder, interned, recording
 from mgbcore.dispatch.builtin import Builtin, Input
 from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Spec, broadcasts_to, product
-from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.device import CPU
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import filled, positions_like

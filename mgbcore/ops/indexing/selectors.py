@@ -12,8 +12,9 @@ from mgbcore._ext.core.axes import CHANNELS_LAST, is_channels_last
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore.dispatch.spec import Lengths, Shape, Spec, broadcast_shapes, may_be_equal
 from mgbcore.kernels import descriptions
-from mgbcore.kernels.descriptions import Compact, Kernel, Lookup, MaskedScatter
+from mgbcore.kernels.descriptions import Compact, Lookup, MaskedScatter
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 
 
 class ByIndices(NamedTuple):

@@ -18,9 +18,10 @@ from mgbcore.dispatch.apply import apply, current_recorder
 from mgbcore.dispatch.builtin import Builtin, Input, Shortcut, Value
 from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Spec, may_be_equal, total
-from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.ops.elementwise.base import WEAK_TYPES
 from mgbcore.ops.elementwise.selection import unless

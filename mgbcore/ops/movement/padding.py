@@ -10,8 +10,9 @@ from mgbcore.dispatch.apply import apply, interned
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, broadcasts_to, total
-from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.expression import Apply, Constant, Region, constant
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import ascontiguous
 from mgbcore.ops.creation import full

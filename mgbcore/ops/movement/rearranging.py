@@ -13,9 +13,10 @@ from mgbcore.dispatch.apply import apply, current_recorder
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, Axes, Gradients
 from mgbcore.dispatch.spec import Shape, Spec, may_be_equal, product, stand_in, total
-from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.device import CPU
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted, copy, zero_gradient
 from mgbcore.ops.creation import arange, positions_like, zeros

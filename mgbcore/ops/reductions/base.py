@@ -15,8 +15,9 @@ from mgbcore.dispatch.apply import apply, interned
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, Axes, DepType, Gradients
 from mgbcore.dispatch.spec import Shape, Spec, broadcasts_to
-from mgbcore.kernels.descriptions import Kernel, Map, Reduce
+from mgbcore.kernels.descriptions import Map, Reduce
 from mgbcore.kernels.expression import DType, Expression, Region, cast, constant
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType

@@ -10,8 +10,9 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Axes, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
-from mgbcore.kernels.descriptions import Kernel, Map
+from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.expression import Apply, DType, Expression, Region, cast, constant
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.ops.creation import asarray
 from mgbcore.ops.elementwise.selection import maximum, where

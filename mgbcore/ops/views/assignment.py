@@ -12,9 +12,10 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin, Shortcut, Value
 from mgbcore.dispatch.operator import DepType, Gradients
 from mgbcore.dispatch.spec import Spec, dense_like
-from mgbcore.kernels.descriptions import HostCall, Kernel, Map
+from mgbcore.kernels.descriptions import HostCall, Map
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import COPY, FullLike, copy
 from mgbcore.ops.views.base import View, viewed
