@@ -1,4 +1,4 @@
-"""The errors that NumPy has no class for, and the user's source line in an error."""
+"""The errors that NumPy has no class for, and *sites*: the source lines that errors point to."""
 
 import linecache
 import sys

@@ -56,7 +56,7 @@ cdef class Region:
 
 @cython.final
 cdef class Apply:
-    """Apply(operation, arguments, dtype). One that is shared is computed once."""
+    """Apply(operation, arguments, dtype). A part of an expression, which is computed only once."""
 
     cdef readonly object operation, dtype
     cdef readonly tuple arguments
@@ -73,7 +73,7 @@ def take_apart(root):
 
 
 def structure_of(tuple regions not None, tuple operations not None):
-    """Equal for expressions that differ only in where their regions lie, scalars apart."""
+    """A key for an expression that has of each region only its dtype and whether it is a scalar."""
     cdef dict numbers = {}
     cdef list parts = []
     cdef Region region
@@ -119,7 +119,10 @@ cpdef substitute(root, dict replacements):
 
 
 def seen_through(Region read not None, TensorLayout stored not None, tuple sources not None):
-    """For each source of a map that wrote `stored`, where `read` would find it; None if nowhere."""
+    """For a read of what a map stored: the region of each of the map's sources that it depends on.
+
+    None if strides cannot express one of them.
+    """
     cdef dict moved = {}
     cdef Region source
     for source in sources:

@@ -73,7 +73,7 @@ def _constructed(kind: Callable[..., Builtin], *parameters: Hashable) -> Builtin
     return kind(*parameters)
 
 
-# The same operator for equal parameters, since a repeated call is known by that object.
+# Gives the same operator object for equal parameters, so that `apply` recognises a repeated call.
 interned: Callable[..., Builtin] = lru_cache(maxsize=MAX_PREPARED_CALLS)(_constructed)
 
 
@@ -112,7 +112,7 @@ def _prepare(
 
 
 def _overwritable(kernels: Sequence[Kernel], result: Region, inputs: list[Region]) -> int:
-    """How many of the inputs, from the first on, the result may be the very same elements as."""
+    """The number of leading inputs that the result may be written over, element for element."""
     match kernels:
         case [Map(can_fail=False) as only] if only.target == result:
             return len(inputs) if set(only.sources) <= set(inputs) else 0
@@ -122,7 +122,7 @@ def _overwritable(kernels: Sequence[Kernel], result: Region, inputs: list[Region
 
 
 def _interpret(operator: Builtin, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
-    """The eager call of an operator that has more to it than kernels."""
+    """The eager call of an operator that expands, is a view, reads values or calls Python."""
     if operator.expands:
         return expanded(operator, inputs)
     if hasattr(operator, "view_of"):
@@ -141,21 +141,21 @@ def _interpret(operator: Builtin, inputs: tuple[Tensor, ...], out: Tensor | None
     return tensors[0]
 
 
-def _settle(
+def _onto_one_device(
     operator: Builtin, inputs: tuple[Tensor, ...], out: Tensor | None
 ) -> tuple[Device, tuple[Tensor, ...]]:
     device = operator.device_for(*[x.device for x in inputs]) if out is None else out.device
-    settled = list(inputs)
+    moved = list(inputs)
     for position in operator.read_positions(len(inputs)):
         x = inputs[position]
         if x.device.gpu != device.gpu:
             is_number = x.device is CPU and x.ndim == 0
-            settled[position] = small_copy_on(x, device) if is_number else copy_to_device(x, device)
-    return device, tuple(settled)
+            moved[position] = small_copy_on(x, device) if is_number else copy_to_device(x, device)
+    return device, tuple(moved)
 
 
 def small_copy_on(x: Tensor, device: Device) -> Tensor:
-    """The same few numbers come again and again, as in `x / 255`."""
+    """A copy on the device, which is cached, since numbers such as that in `x / 255` recur."""
     key = x.numpy().tobytes(), x.layout, device.gpu
     number: Tensor | None = _numbers.get(key)
     if number is None:
@@ -164,7 +164,7 @@ def small_copy_on(x: Tensor, device: Device) -> Tensor:
 
 
 def copy_to_device(x: Tensor, device: Device) -> Tensor:
-    """A copy in another memory, with the same axis order. What `x` repeats, it repeats too."""
+    """A copy in another memory, with the same axis order and the same broadcasts."""
     layout = distinct_part(x.layout)
     with recording(None):
         part = at_address(x._storage, x._address, layout, False, x.device)
@@ -173,4 +173,4 @@ def copy_to_device(x: Tensor, device: Device) -> Tensor:
     return at_address(moved._storage, moved._address, moved.layout.broadcast(x.shape), True, device)
 
 
-apply = Dispatcher(_prepare, _interpret, _settle, MAX_PREPARED_CALLS)
+apply = Dispatcher(_prepare, _interpret, _onto_one_device, MAX_PREPARED_CALLS)

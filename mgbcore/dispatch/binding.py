@@ -15,7 +15,7 @@ _Item = TypeVar("_Item")
 
 @dataclass(frozen=True, eq=False)
 class _Bound(Builtin, abstract=True):
-    """An operator that has no bound form of its own, with its host values by position."""
+    """Holds the values of the HOST_VALUE inputs of an operator that does not define `bind`."""
 
     operator: Builtin
     values: dict[int, NDArray[Any]]

@@ -83,7 +83,7 @@ def dense_like(layout: TensorLayout) -> TensorLayout:
 
 
 def have_same_order(one: TensorLayout, other: TensorLayout) -> bool:
-    """Whether two layouts of one shape have the same strides, wherever an axis moves."""
+    """Whether two layouts of one shape have the same strides, axes of length 1 aside."""
     strides = zip(one.shape, one.stride, other.stride, strict=True)
     return one == other or not one.size or all(n == 1 or own == its for n, own, its in strides)
 

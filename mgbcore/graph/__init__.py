@@ -1,4 +1,4 @@
-"""Graphs of operators: inference, gradients, lowering to kernels, and the passes over those."""
+"""Graphs of operators: their shapes, stages and gradients. Nothing here knows of kernels."""
 
 from mgbcore._pickled_names import publish as _publish
 from mgbcore.dispatch.operator import DepType

@@ -20,11 +20,11 @@ class Graph:
         self.inputs: list[Node] = []
         self.outputs: list[Node] = []
         self._nodes: list[Node] = []  # each after its inputs
-        # Views that Python may have read a length of, which each call must find unchanged.
+        # Views whose lengths the traced code may have read. Each call checks that they are the same.
         self._checks: list[Node] = []
         self._effects: list[Node] = []
-        # The random keys that a run takes after the inputs, each with what it is drawn from: None,
-        # a Generator, or the position of one among the call's.
+        # The random keys that a run takes after the inputs, each with what it is drawn from: None
+        # for the system, a Generator, or the position of a Generator among the call's arguments.
         self._draws: dict[Node, Any] = {}
         self._added: dict[Hashable, Node] = {}
 

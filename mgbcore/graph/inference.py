@@ -22,7 +22,7 @@ MAX_FOLDED_SIZE = 1024
 
 
 def infer_node(operator: Builtin, inputs: tuple[Node, ...], *, is_bound: bool) -> Node:
-    """With `is_bound`, the operator holds its bounds already, and each call checks the lengths."""
+    """A new node. With `is_bound`, the operator already holds the values of its bounds."""
     node = Node(inputs[0].spec if inputs else Spec((), bool), None, operator, inputs)
     node.device = device_of(operator, inputs)
     if not (is_bound or operator.has_static_kernels):
@@ -72,7 +72,7 @@ def _infer_value(node: Node, operator: Builtin) -> None:
     shapes_only = operator.positions(DepType.SHAPE, len(node.inputs))
     read = without(node.inputs, shapes_only) if shapes_only else node.inputs
     node.is_folded_at_plan_time = node.device is CPU and all(x.is_folded_at_plan_time for x in read)
-    # Of values that come from the inputs, only integers can shape a result.
+    # A value that depends on the inputs can decide a shape only if it is an integer.
     if node.is_folded_at_plan_time or node.spec.dtype.kind in "iu":
         types = [x.value_type for x in read] + [node.inputs[i].shape_type for i in shapes_only]
         node.value_type = max(InferType.RT_STATIC, node.shape_type, *types)
@@ -81,14 +81,14 @@ def _infer_value(node: Node, operator: Builtin) -> None:
         if value is not None:
             node.constant = as_tensor(value)
         elif node.has_static_layout:
-            tensors = [_or_stand_in(x.constant, x.layout) for x in node.inputs]
+            tensors = [_or_placeholder(x.constant, x.layout) for x in node.inputs]
             node.constant = evaluate(operator, tensors)
         if node.constant is not None:
             node.value_type = InferType.CONST
 
 
-def _or_stand_in(value: Tensor | None, layout: TensorLayout | None) -> Tensor:
-    """An operator that needs only the shape of an input reads nothing of this one."""
+def _or_placeholder(value: Tensor | None, layout: TensorLayout | None) -> Tensor:
+    """The value, or else a tensor of that layout for an operator that needs only its shape."""
     if value is not None:
         return value
     assert layout is not None
@@ -107,11 +107,11 @@ class Facts(NamedTuple):
 
     operator: Builtin  # with its host inputs bound
     layout: TensorLayout
-    value: Tensor | None  # if it is computed on the host
+    value: Tensor | None  # if it is folded at plan time
 
 
 class Inference:
-    """Infers nodes for the layouts of a call. Where a node's inputs are as before, so is it."""
+    """Infers nodes for the layouts of a call, and skips those whose inputs have not changed."""
 
     def __init__(self) -> None:
         self._last: dict[Node, tuple[object, Facts]] = {}
@@ -126,7 +126,7 @@ class Inference:
         last = self._last.get(node)
         if last is None or last[0] != key:
             facts = _infer_for_call(node, layouts, values)
-            # The nodes after it may have been settled for the shape that it promised.
+            # Later nodes may have static layouts that rely on the shape inferred while tracing.
             if not may_be_equal(facts.layout.shape, node.spec.shape):
                 raise ValueError(
                     f"{facts.operator.name}: a result must fit {node.spec}, as inferred while "
@@ -149,7 +149,7 @@ def _infer_for_call(node: Node, layouts: list[TensorLayout], values: dict[Node, 
         return Facts(operator, operator.result_layout(*layouts), None)
     known = operator.infer_value(*(Spec(layout.shape, layout.dtype) for layout in layouts))
     if known is None:
-        value = evaluate(operator, [_or_stand_in(values.get(x), layout) for x, layout in inputs])
+        value = evaluate(operator, [_or_placeholder(values.get(x), layout) for x, layout in inputs])
     else:
         value = as_tensor(known)
     return Facts(operator, value.layout, value)

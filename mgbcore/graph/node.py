@@ -21,7 +21,7 @@ class InferType(IntEnum):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
-    """It never changes once the graph has added it."""
+    """An input, a constant, or the result of an operator. It never changes once it is in a graph."""
 
     spec: Spec
     # The layout that an eager call would give it, if that is the same on every call.
@@ -31,18 +31,18 @@ class Node:
     device: Device = CPU
     site: Site = None
     constant: Tensor | None = None
-    is_contiguous: bool = False  # for sure
+    is_contiguous: bool = False  # True only where that is certain
     shape_type: InferType = InferType.CONST
     value_type: InferType = InferType.DYNAMIC
-    # Its value follows from shapes alone, so it is computed while planning.
+    # Its value is small and follows from shapes and constants, so no kernel need compute it.
     is_folded_at_plan_time: bool = False
     # The positions of the inputs whose values planning needs.
     host_inputs: tuple[int, ...] = ()
-    # Its layout needs no inferring again, and any bounds in its operator are the ones to plan for.
+    # `layout` holds for every call, so lowering need not infer it or bind its operator again.
     has_static_layout: bool = True
     # It may raise, and so runs even if nothing reads it.
     is_checked: bool = False
-    # How many times a run must stop and plan on, for values that were computed, before it.
+    # The number of times that a run must wait for a computed length before it can plan this node.
     stage: int = 0
 
     def __repr__(self) -> str:

@@ -23,6 +23,7 @@ class Stage:
 
 
 def awaited(node: Node) -> list[Node]:
+    """The inputs whose values must be computed before the node can be planned."""
     inputs = (node.inputs[position] for position in node.host_inputs)
     return [x for x in inputs if not x.is_folded_at_plan_time]
 
@@ -34,7 +35,7 @@ def cut_into_stages(graph: Graph) -> list[Stage]:
         body = [node for node in nodes if node.operator or node.constant is not None]
         return [Stage(graph._given, body, graph.outputs, list(filter(awaited, body)))]
     unread = [*graph._checks, *graph._effects]
-    # A node is computed as late as can be, where it may still fuse with its readers.
+    # A node's home is the latest stage that can compute it, where it may fuse with its readers.
     home = dict.fromkeys(graph.outputs, last) | {x: x.stage for x in unread}
     for node in reversed(nodes):
         for x in node.inputs:
@@ -61,7 +62,7 @@ def _stage(
     for node in reversed(nodes):
         if node not in needed:
             continue
-        # What costs nothing is made again by each stage that needs it.
+        # Constants and views cost nothing, so each stage that needs one makes it again.
         is_free = (
             node.constant is not None
             or node.is_folded_at_plan_time

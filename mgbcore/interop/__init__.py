@@ -1,1 +1,1 @@
-"""The tables that bind Tensor's methods, and NumPy's functions, to ours."""
+"""How a `Tensor` meets Python and other libraries: methods, DLPack, pickles, the Array API."""

@@ -1,1 +1,1 @@
-"""Devices, the descriptions of the kernels that they implement, and the CPU back end."""
+"""What operators ask of a device: descriptions of work on regions of memory."""

@@ -22,7 +22,7 @@ from mgbcore.ops.views.base import Alias, View
 from mgbcore.schedule.schedule import TEMPORARY, Role, Schedule, Step
 
 _KEPT = "an update may not overwrite the old values"
-# The row-major copy that a device has of a region, which all that need one share.
+# Operators that need a row-major copy of the same region on the same device share one.
 _Conversions = dict[tuple[Region, Device], Region]
 
 
@@ -68,7 +68,7 @@ def lower(
 
 
 def _moves(node: Node) -> bool:
-    """Whether its kernels read its host inputs again on each call."""
+    """Whether the node's bounds only move it, so that its kernels read them on each call."""
     assert node.operator is not None
     moving = node.operator.positions(DepType.HOST_VALUE_DYNOUT, len(node.inputs))
     return bool(moving and awaited(node))
@@ -117,7 +117,7 @@ def _lower_node(
 
 
 def _only_converts(kernels: Sequence[Kernel], result: Region) -> bool:
-    """Whether they make a row-major copy of a channels-last region."""
+    """Whether the kernels only make a row-major copy of a channels-last region."""
     if len(kernels) != 1 or not kernels[0].is_copy or kernels[0].target != result:
         return False
     source = kernels[0].sources[0].layout
@@ -127,7 +127,7 @@ def _only_converts(kernels: Sequence[Kernel], result: Region) -> bool:
 def _as_result(
     schedule: Schedule, value: Region, device: Device, layout: TensorLayout | None
 ) -> Region:
-    """A result has a buffer to itself, which belongs to the caller."""
+    """Gives a result a buffer to itself, since the caller will own that memory."""
     is_own = schedule.is_whole_temporary(value) and schedule.device_of(value) is device
     if is_own and (layout is None or have_same_order(layout, value.layout)):
         schedule.buffers[value.buffer].role = Role.RESULT

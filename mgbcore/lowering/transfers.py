@@ -35,10 +35,10 @@ class Transfers:
         return inputs
 
     def _constant(self, x: Region, device: Device) -> Region:
-        """Moves now, so that no call has to."""
+        """Transfers a constant while planning, so that no call has to."""
         whole = self._schedule.constants[x.buffer]
         address = whole._address + x.offset * whole.itemsize
-        # A small one may have been computed for this plan, so its address says nothing.
+        # A small constant may be freed with this plan, so its address cannot be a key.
         uploads = self._uploads if whole.size > MAX_FOLDED_SIZE else {}
         key = address, x.layout, device.gpu
         if (moved := uploads.get(key)) is None:

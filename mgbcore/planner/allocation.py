@@ -14,7 +14,7 @@ _FOREIGN = (Role.INPUT, Role.CONSTANT)
 
 class Allocation(NamedTuple):
     lifetimes: dict[int, list[int]]  # of the buffers in use: [first step, the one after the last]
-    offsets: dict[int, int]  # of those that own part of their device's arena
+    offsets: dict[int, int]  # of the temporaries, each in the arena of its device
     arenas: dict[Device, int]  # the bytes of each
     lower_bound_bytes: int
 
@@ -55,6 +55,7 @@ def _lifetimes(schedule: Schedule) -> dict[int, list[int]]:
 
 
 def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
+    """The plan as users see it."""
     names, counts = {}, dict.fromkeys(Role, 0)
     for number in sorted({*allocation.lifetimes, *allocation.offsets}):
         role = schedule.buffers[number].role

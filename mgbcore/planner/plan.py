@@ -20,7 +20,7 @@ class PlannedBuffer(NamedTuple):
     layout: TensorLayout
     device: Device
     alignment: int
-    nbytes: int  # 0 for a view, and for each thread for a workspace
+    nbytes: int  # a view has none, and each thread has this many of a workspace
     offset: int | None  # if it lies in its device's arena
     lifetime: tuple[int, int]  # its first step, and the one after its last
     base: str | None  # the buffer whose memory it lies in, if that is another
@@ -35,7 +35,7 @@ class PlannedStep(NamedTuple):
     operators: tuple[str, ...]
     writes: str  # buffers, by name
     reads: tuple[str, ...]
-    reason: str  # for a copy
+    reason: str  # why the step is needed, if it only copies
 
 
 @dataclass(frozen=True, repr=False)

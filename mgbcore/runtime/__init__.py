@@ -1,1 +1,1 @@
-"""Tracing, programs, and `compile` with its cache."""
+"""Runs graphs: takes each through lowering, the passes and the planner, and keeps the result."""

@@ -38,9 +38,9 @@ class Planned:
 
     @cached_property
     def hazards(self) -> list[dict[int, bool]]:
-        """For each result, the inputs that are still read once it is being written.
+        """For each result, the inputs that are still read after its first write.
 
-        Each comes with whether the result may lie on the very same elements even so.
+        Such an input maps to True if the result may even so be written over those very elements.
         """
         return [_hazards(self._schedule, result.buffer) for result in self._schedule.results]
 

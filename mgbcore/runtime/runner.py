@@ -21,7 +21,7 @@ MAX_PLANS = 256
 
 
 class Runner:
-    """A run takes the graph's inputs and then its random keys. A plan needs only the inputs."""
+    """Runs one graph, given its inputs and then its random keys, and caches the plans."""
 
     def __init__(self, graph: Graph, arenas: Arenas | None = None) -> None:
         self._arenas = Arenas() if arenas is None else arenas
@@ -49,7 +49,7 @@ class Runner:
         try:
             return self._run_stage(self._stages[-1], self._run_to_last_stage(tensors, []), out)
         except (ValueError, IndexError) as error:
-            # Lengths fixed while tracing may clash with new ones before their checks can run.
+            # A length that was fixed while tracing may cause a shape error before it is checked.
             if may_be_stale:
                 raise StaleProgramError(str(error)) from error
             raise

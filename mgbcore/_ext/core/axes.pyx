@@ -85,7 +85,7 @@ def common_order(shape, layouts):
     cdef list operands = [layout.broadcast(shape) for layout in layouts]
     cdef list order = []
     cdef int axis, position, goal, verdict
-    # Each axis sinks past those that the operands agree lie outside it.
+    # An insertion sort: each axis goes after those that all operands agree are further out.
     for axis in reversed(range(len(shape))):
         goal = 0
         for position in range(len(order)):
@@ -99,7 +99,7 @@ def common_order(shape, layouts):
 
 
 def elementwise_layout(tuple layouts not None, dtype):
-    """That of a ufunc's result over these operands, or None if they do not broadcast."""
+    """The layout of a ufunc's result over these operands, or None if they do not broadcast."""
     cdef TensorLayout layout, result = new_layout(dtype_code(dtype))
     cdef bint are_row_major = True
     cdef int axis, own
@@ -140,7 +140,9 @@ cdef bint disagree(TensorLayout one, TensorLayout other) except -1:
 
 
 cdef int lies_inside(list operands, int axis, int other) except -2:
-    """1 if all that move along both axes take shorter steps along `axis`; 0 if there are none."""
+    """Of the operands that move along both axes: 1 if all take shorter steps along `axis`, -1 if
+    any does not, and 0 if there are none.
+    """
     cdef TensorLayout layout
     cdef int verdict = 0
     for layout in operands:
@@ -165,7 +167,7 @@ cpdef bint is_channels_last(TensorLayout layout) except -1:
         return False
     cdef int channel = layout.ndim - 3, position, axis, outer = -1
     cdef bint has_pixels = moves_along(layout, channel + 1) or moves_along(layout, channel + 2)
-    # Where the moving axes fit both formats, the strides of the idle ones still tell.
+    # Where the axes that move fit both formats, the strides of the other axes decide.
     cdef bint is_ambiguous = not (has_pixels and moves_along(layout, channel))
     if is_ambiguous and not layout.strides[channel]:
         return False
