@@ -1,4 +1,4 @@
-"""Runs the README's example and one from examples/ on the installed package."""
+"""Runs the manual's first example and one from examples/ on the installed package."""
 
 import re
 import subprocess
@@ -17,8 +17,10 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def run_examples():
-    names = {"__name__": "readme"}
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    names = {"__name__": "manual"}
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/index.md").read_text("utf-8"), re.DOTALL
+    )
     exec(blocks[0], names)
     subprocess.run([sys.executable, ROOT / "examples/message_passing.py"], check=True)
 

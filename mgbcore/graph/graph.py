@@ -20,7 +20,7 @@ class Graph:
         self.inputs: list[Node] = []
         self.outputs: list[Node] = []
         self._nodes: list[Node] = []  # each after its inputs
-        # Views whose lengths the traced code may have read. Each call checks that they are the same.
+        # Views whose lengths the traced code may have read. Each call checks those lengths.
         self._checks: list[Node] = []
         self._effects: list[Node] = []
         # The random keys that a run takes after the inputs, each with what it is drawn from: None

@@ -21,7 +21,7 @@ class InferType(IntEnum):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
-    """An input, a constant, or the result of an operator. It never changes once it is in a graph."""
+    """An input, a constant, or an operator's result. It never changes once it is in a graph."""
 
     spec: Spec
     # The layout that an eager call would give it, if that is the same on every call.
