@@ -1,4 +1,4 @@
-"""Watchers that note what each call comes to, for `explain`, `plan` and `strict=True`."""
+"""Watchers that list a call's programs and what was left to NumPy, for `explain` and its kin."""
 
 import textwrap
 from collections import Counter
@@ -87,12 +87,12 @@ class Accountant(Deferrer):
         self.left[call] += 1
 
     def note_last_program(self) -> None:
-        """The one that would end the call, without running it."""
+        """Notes the program that would end the call, without running it."""
         if (last := self.final_walk()) is not None:
             self.note_program(*last, [], RETURNED)
 
     def raise_any_violation(self) -> None:
-        """Any call is allowed."""
+        """Does nothing: only a strict call can have a violation."""
 
     def largest_plan(self) -> MemoryPlan:
         plans = [run.plan for run in self.programs.values()]

@@ -43,7 +43,7 @@ def _matrices_transposed(deferrer: Deferring, x: Any) -> Any:
 def _reshaped(
     deferrer: Deferring, x: Any, /, *shape: Any, order: str = "C", copy: bool | None = None
 ) -> Any:
-    """A copy, if one is needed, and then a view. So the new lengths are in no signature."""
+    """Copies if it must, and then makes a view, so that no signature holds the new lengths."""
     if order not in ("C", "F") or not shape or not isinstance(x, np.ndarray | np.generic | Tensor):
         return NotImplemented
     lengths = shape[0] if len(shape) == 1 else shape
@@ -92,7 +92,7 @@ def _part(position: int, deferrer: Deferring, x: Any) -> Any:
         return deferrer.defer(_IMAGINARY_ZEROS, x) if position else x
     layout = layout_of(x)
     halves = TensorLayout(
-        layout.shape, np.finfo(layout.dtype).dtype, [2 * step for step in layout.stride]
+        layout.shape, np.finfo(layout.dtype).dtype, [2 * stride for stride in layout.stride]
     )
     view = view_of(x, halves, position)
     return deferrer.index(view, ()) if isinstance(x, np.generic) else view

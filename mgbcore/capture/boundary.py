@@ -1,4 +1,7 @@
-"""What happens to the arguments and the results of a compiled function, however it runs."""
+"""Converts a compiled function's arguments and results, and checks `out=`.
+
+An array's *kind* is the class that the caller uses: NumPy's, PyTorch's, CuPy's or `Tensor`.
+"""
 
 import contextlib
 import sys
@@ -29,8 +32,8 @@ class OtherKinds:
     def __init__(self, first: Any) -> None:
         """`first` is the first array argument."""
         self._first = first
-        self._arrays: dict[int, Any] = {}  # by the identity of the caller's own
-        self._originals: dict[int, Any] = {}  # the caller's arrays and containers, by that of ours
+        self._arrays: dict[int, Any] = {}  # our arrays, by the id of the caller's
+        self._originals: dict[int, Any] = {}  # the caller's objects, by the id of ours
         self._model: Any = None  # the first of the caller's arrays that was converted
         self._containers: list[tuple[Any, Any]] = []  # (the caller's, our copy)
 
@@ -49,9 +52,9 @@ class OtherKinds:
         return converted
 
     def _as_numpys(self, value: Any) -> Any:
-        is_negated = _is_torchs(value) and value.is_neg()  # NumPy could have only a copy of it
+        is_negated = _is_torchs(value) and value.is_neg()  # its lazy negation cannot be shared
         if is_of_other_kind(value) and id(value) not in self._arrays and not is_negated:
-            # One that cannot share its memory, as when it has a gradient, stays what it is.
+            # An array that cannot share its memory, such as one with a gradient, is left as it is.
             with contextlib.suppress(BufferError, TypeError):
                 x = as_tensor(value)
                 array = self._arrays[id(value)] = x.numpy() if x.device is CPU else x
@@ -62,7 +65,7 @@ class OtherKinds:
         return self._arrays.get(id(value), value)
 
     def for_foreign_code(self, value: Any) -> Any:
-        """A GPU array in the kind that the caller passed. Anything else is as it is."""
+        """Converts a GPU tensor to the kind that the caller passed. Other values pass through."""
         if not isinstance(value, Tensor) or value.device is CPU:
             return value
         return self._originals.get(id(value), in_kind_of(self._model, value))
@@ -99,7 +102,7 @@ def _fits_a_tensor(dtype: np.dtype[Any]) -> bool:
 
 
 def in_kind_of(first: Any, value: Any) -> Any:
-    """A Tensor as the kind of array that `first` is, where that can be. Anything else as it is."""
+    """Converts a Tensor to the kind of `first`, where possible. Other values pass through."""
     if not isinstance(value, Tensor) or first is None or isinstance(first, Tensor):
         return value
     if not is_pending(value):
@@ -113,7 +116,7 @@ def in_kind_of(first: Any, value: Any) -> Any:
 
 
 def paired_with_out(result: Any, out: Any) -> tuple[Any, list[tuple[Any, Any]]]:
-    """What the call returns, and each (array of `out`, array of the result)."""
+    """Checks `out`. Returns it nested like the result, and the (target, source) pairs to write."""
     structure, arrays = trees.flatten(result)
     given = trees.flatten(trees.keyed_like(structure, out))[1]
     if len(given) != len(arrays):
@@ -131,7 +134,7 @@ def paired_with_out(result: Any, out: Any) -> tuple[Any, list[tuple[Any, Any]]]:
 
 
 def _apart_from(targets: list[Any], array: Any) -> Any:
-    """A result may be a view of an argument that another result is written to."""
+    """Copies a result that overlaps a target, since another result's write could change it."""
     if is_pending(array) or len(targets) == 1:
         return array
     x = as_tensor(array)

@@ -1,4 +1,4 @@
-"""`compile`: a function whose Python runs as ever, and whose array operations run as programs."""
+"""`compile`: a function whose Python runs on every call, and whose array work runs as programs."""
 
 import functools
 import inspect
@@ -78,7 +78,7 @@ class CompiledFunction(WatchedFunction):
         return getattr(self._function, name)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name where a module has it under that name. Programs are made again after loading."""
+        """Pickles by name if a module has it under that name. Programs are never pickled."""
         module, name = getattr(self, "__module__", ""), getattr(self, "__qualname__", "")
         try:
             is_named = operator.attrgetter(name)(sys.modules[module]) is self
@@ -148,7 +148,7 @@ class CompiledFunction(WatchedFunction):
         return watcher
 
     def _hand_over(self, call: Call, result: Any, out: Any) -> Any:
-        """For a call that ran plain, or as part of another."""
+        """Converts the result, or writes it to `out`, for a call that ran plain or in another."""
         if out is None:
             return mapped(functools.partial(in_kind_of, call.first), result)
         returned, pairs = paired_with_out(result, out)
@@ -162,7 +162,7 @@ def _takes_out(function: Callable[..., Any]) -> bool:
     try:
         parameters = inspect.signature(function).parameters
     except (TypeError, ValueError):
-        return True  # compiled code may well have one
+        return True  # a C function has no signature to read, and may well take `out`
     return "out" in parameters or any(x.kind is x.VAR_KEYWORD for x in parameters.values())
 
 

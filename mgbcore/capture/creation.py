@@ -1,4 +1,4 @@
-"""Rules for the functions that make new arrays, or make arrays of what they are given."""
+"""Rules for the functions that allocate arrays, or convert their argument to one."""
 
 import enum
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ _COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
 
 
 class Unfilled(FullLike, abstract=True):
-    """New memory, with whatever it holds."""
+    """Allocates a result and leaves it uninitialised."""
 
     name: ClassVar[str] = "empty"
 
@@ -41,7 +41,7 @@ class Unfilled(FullLike, abstract=True):
 
 
 def _allocated(like: Any, dtype: DType, order: Shape, is_zeroed: bool) -> Any:
-    """Only `like`'s shape counts. As an operand, it leaves lengths out of the signature."""
+    """Only `like`'s shape matters. It is an operand so that the signature holds no lengths."""
     allocate = np.zeros if is_zeroed else np.empty
     if order == tuple(range(like.ndim)):
         return allocate(like.shape, dtype)
@@ -121,7 +121,7 @@ def _constant_like(value: Any, deferrer: Deferring, a: Any, *args: Any, **kwargs
 
 
 def _converted_in_trace(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A tensor stays on its device."""
+    """Converts on the device of a tensor argument, and otherwise on the host."""
     return array_function(
         args[0] if isinstance(args[0], Tensor) else ON_HOST, function, (), args, kwargs
     )
@@ -138,7 +138,7 @@ def _conversion(
 
 
 def _cast(kind: type, deferrer: Deferring, value: Any) -> Any:
-    """`np.float32(x)` and its kin."""
+    """Handles a call of a scalar type, such as `np.float32(x)`."""
     if not isinstance(value, np.ndarray | np.generic):
         return NotImplemented
     if value.dtype == kind and value.ndim:
@@ -158,12 +158,9 @@ def _rules() -> dict[Any, Rule]:
         rule(np.full_like, _full_like, Growth.BY_BROADCASTING),
     ]
     for name, value in (("empty", _UNSET), ("zeros", 0), ("ones", 1)):
-        rules.append(rule(getattr(np, name), partial(_constant, value), Growth.BY_SHAPE))
-        rules.append(
-            rule(
-                getattr(np, f"{name}_like"), partial(_constant_like, value), Growth.BY_BROADCASTING
-            )
-        )
+        constant, like = getattr(np, name), getattr(np, f"{name}_like")
+        rules.append(rule(constant, partial(_constant, value), Growth.BY_SHAPE))
+        rules.append(rule(like, partial(_constant_like, value), Growth.BY_BROADCASTING))
     for function in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray):
         traced = partial(_converted_in_trace, function)
         inner = Rule(f"np.{function.__name__}", function, traced, result_kind=Kind.ARRAY)
@@ -171,18 +168,8 @@ def _rules() -> dict[Any, Rule]:
     for kind in {np.dtype(code).type for code in "?bhilBHILefdFD"}:
         rules.append(rule(kind, partial(_cast, kind), Growth.BY_BROADCASTING))
     for ours in (creation.empty, creation.full, creation.ones, creation.zeros):
-        rules.append(
-            (
-                ours,
-                Rule(
-                    f"mg.{ours.__name__}",
-                    ours,
-                    growth=Growth.BY_SHAPE,
-                    is_ours=True,
-                    written=_NOTHING,
-                ),
-            )
-        )
+        name, growth = f"mg.{ours.__name__}", Growth.BY_SHAPE
+        rules.append((ours, Rule(name, ours, growth=growth, is_ours=True, written=_NOTHING)))
     for left_to_numpy in (np.arange, np.eye, np.identity):
         rules.append(rule(left_to_numpy, lambda *args, **kwargs: NotImplemented, Growth.NEVER))
     return dict(rules)

@@ -1,4 +1,4 @@
-"""`custom_vjp`: a function with a gradient rule of its user's."""
+"""`custom_vjp`: lets a user supply a function's gradient rule."""
 
 import functools
 import inspect
@@ -31,7 +31,7 @@ _in_forward_rule: ContextVar[tuple[object, ...]] = ContextVar("mgbcore.custom_vj
 
 
 class _TracedRule:
-    """A backward rule as it is in this call.
+    """A backward rule, traced for the current call.
 
     Its Python may read anything, so each call traces it. Equal graphs then share one gradient.
     """
@@ -49,7 +49,7 @@ class _TracedRule:
         try:
             self._structure = call_unwatched(trace.call, watched(rule), arguments, {})
             self._identity: Hashable = self._structure, _identity_of(trace.graph)
-        except Exception as error:  # which matters only if this gradient is wanted
+        except Exception as error:  # it is raised only if this gradient is asked for
             self._error, self._identity = type(error)(*error.args), repr(error)
 
     def __call__(self, residuals: Any, upstream: Any) -> Any:
@@ -129,7 +129,7 @@ class CustomVjp:
 
 
 def _if_array(value: Any) -> Any:
-    """Anything else matters only to the rule, which has been traced with it."""
+    """None for a non-array: only the backward rule reads it, and that is already traced."""
     return value if isinstance(value, np.ndarray | np.generic | Tensor) else None
 
 

@@ -1,4 +1,4 @@
-"""The watcher of one compiled call. `Deferring` records; this has the parts that are seldom hot."""
+"""The *deferrer* watches one compiled call. This is its Python part; `Deferring` is the hot one."""
 
 import sys
 from collections.abc import Callable
@@ -45,7 +45,7 @@ def worded(reason: Reason) -> str:
 
 
 class Deferrer(Deferring):
-    has_rounded = False  # a sum or a product has been ours, and so may differ from NumPy's
+    has_rounded = False  # a program has run a sum or a product, which NumPy may round otherwise
     # NumPy reuses a temporary only on platforms where it can see who called it.
     numpy_reuses_temporaries = (
         np.zeros((512, 512), bool, "F") | np.zeros((512, 512), bool)
@@ -85,21 +85,21 @@ class Deferrer(Deferring):
     # Calls
 
     def rule_for(self, function: Any) -> Rule | None:
-        """For a function that is not in the table."""
+        """The rule for a function that `RULES` lacks. Only mgbcore's own functions have one."""
         return rule_for_ours(function) if _module_of(function).startswith("mgbcore.") else None
 
     def python_behind(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
-        """NumPy's own Python for a function that mgbcore lacks, whose parts it may well have."""
+        """NumPy's Python source of a function without a rule, whose parts may have rules."""
         python = getattr(function, "_implementation", function)
         module = _module_of(python)
         if not module.startswith("numpy.") or module.startswith("numpy.random"):
             return None
-        # Given a tensor, the function would have handed the call to that instead.
+        # Given a tensor, NumPy would dispatch to `__array_function__` and not run this code.
         is_handed_over = any(isinstance(x, Tensor) for x in leaves((args, kwargs)))
         return None if is_handed_over and not self.tapes else python
 
     def try_again(self, rule: Rule, args: tuple[Any, ...], kwargs: Any, lengths: Any) -> Any:
-        """For a call that could not be described without some of its operands' values."""
+        """Retries a refused call with the values of its 0-d operands, or its results' shapes."""
         given, is_open = (args, kwargs or {}), isinstance(self.refusal, OpenShapeError)
 
         def as_parameter(x: Any) -> Any:
@@ -137,10 +137,10 @@ class Deferrer(Deferring):
     # Errors
 
     def gradient_error(self, reason: Reason) -> Exception:
-        """For a value that is being differentiated, and that was needed for this reason."""
+        """The error for needing, for this reason, a value that is being differentiated."""
         cause = reason[-1] if isinstance(reason, tuple) else None
         if isinstance(cause, Exception) and not isinstance(cause, TraceError):
-            error: Exception = type(cause)(*cause.args)  # the call is wrong in its own right
+            error: Exception = type(cause)(*cause.args)  # the call itself is invalid
         else:
             error = TraceError(
                 f"grad: {worded(reason)}, so the gradient of a value that is being differentiated "
@@ -152,5 +152,5 @@ class Deferrer(Deferring):
 
 
 def _module_of(function: Any) -> str:
-    """Empty unless it is a Python function."""
+    """The name of a Python function's module. It is empty for any other callable."""
     return str(function.__globals__.get("__name__")) if isinstance(function, FunctionType) else ""

@@ -1,4 +1,4 @@
-"""Works out what a call gives, writes and risks, by tracing it alone on operands without values."""
+"""Fills in a call's description (results, writes, risks) by tracing it alone, without values."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def describe(description: Description, operands: list[Operand]) -> None:
     try:
         call_unwatched(_describe, description, operands)
     except Exception as error:
-        # It is kept, and so must not lead to the frames of the call that met it.
+        # The error is cached, so it must not keep the frames of this call alive.
         error.__context__ = error.__cause__ = None
         description.refusal = error.with_traceback(None)
 
@@ -89,13 +89,13 @@ def _result(signature: Signature, array: Any, node: Node, inputs: list[TracedTen
     owners = [x._variable for x in inputs]
     if isinstance(array, TracedTensor) and array._variable in owners:
         position = owners.index(array._variable)
-        place = _place_of_view(array, inputs[position], signature.is_differentiated)
+        found = _layout_and_offset(array, inputs[position], signature.is_differentiated)
         # `mg.asarray(x)` and `np.asarray(x)` give `x` itself only if it is of their own kind.
         converts = signature.rule.is_ours or signature.rule.result_kind is not None
         is_alike = (signature.kinds[position] in TENSOR_KINDS) == (kind in TENSOR_KINDS)
         is_operand = array is inputs[position] and (is_alike or not converts)
-        if place is not None and signature.kinds[position] not in (Kind.SCALAR, Kind.NUMBER):
-            return Result(kind, place[0], device, array._writable, position, place[1], is_operand)
+        if found is not None and signature.kinds[position] not in (Kind.SCALAR, Kind.NUMBER):
+            return Result(kind, found[0], device, array._writable, position, found[1], is_operand)
     layout = node.layout or TensorLayout(node.spec.shape, node.spec.dtype)
     return Result(kind, dense_like(layout), device)
 
@@ -115,10 +115,10 @@ def _kind_of(signature: Signature, array: Any, node: Node) -> Kind:
     return Kind.SCALAR if is_scalar else Kind.ARRAY
 
 
-def _place_of_view(
+def _layout_and_offset(
     view: TracedTensor, viewed: TracedTensor, is_differentiated: bool
 ) -> tuple[TensorLayout, int] | None:
-    """Its layout and offset. None if it is more than that, or may be a copy."""
+    """Where the view lies in `viewed`. None if it may be a copy, or does more than view."""
     chain = []
     while view is not viewed and view._origin is not None:
         chain.append(view._origin)
@@ -131,20 +131,20 @@ def _place_of_view(
         alters_gradient = isinstance(operator, Alias) and not isinstance(operator, AsContiguous)
         if not operator.can_view(layout) or (alters_gradient and is_differentiated):
             return None
-        layout, step = operator.view(layout)
-        offset += step
+        layout, shift = operator.view(layout)
+        offset += shift
     return layout, offset
 
 
 def _as_in_numpy(
     description: Description, results: list[Result], operands: list[Operand]
 ) -> tuple[Result, ...]:
-    """The results with NumPy's types and memory order. Notes any doubt about those."""
+    """The results with NumPy's types and memory order. Sets `doubt` where those are unsure."""
     signature = description.signature
     if not results or any(x.kind in TENSOR_KINDS for x in results) or signature.rule.must_plan:
         return tuple(results)
     if any(not x.layout.size for x in operands):
-        description.doubt = "an operand is empty"  # for which NumPy has warnings of its own
+        description.doubt = "an operand is empty"  # NumPy has warnings of its own for that
     if description.doubt is not None:
         return tuple(results)  # a probe would issue the same warning
     if signature.probed is None:

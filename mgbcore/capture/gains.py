@@ -1,4 +1,4 @@
-"""Whether planning a program pays, and whether watching a function does.
+"""Estimates whether planning a program pays, and whether watching a function does.
 
 Costs are rough figures in nanoseconds. They are counted, never measured, so that decisions repeat.
 """
@@ -17,11 +17,11 @@ class Gains:
     __slots__ = ("_gained", "_is_early", "_lost")
 
     def __init__(self, is_early: bool) -> None:
-        """An early call pays for what later ones reuse, and is not blamed for that."""
+        """`is_early` excuses a first call's one-time costs, since later calls reuse that work."""
         self._is_early, self._gained, self._lost = is_early, 0.0, 0.0
 
     def is_worth_planning(self, program: RecordedProgram) -> bool:
-        """Counts a run. A program that has come often is likely to come as often again."""
+        """Counts a run and decides, assuming that a program which ran often will keep running."""
         program.runs += 1
         saving = program.saving - _TO_START_A_PROGRAM
         cost = _TO_PLAN + _TO_PLAN_AN_OPERATOR * program.operator_count
@@ -35,7 +35,7 @@ class Gains:
 
     @property
     def is_losing(self) -> bool:
-        """Whether this call has spent long on programs that NumPy then had to run."""
+        """Whether this call has wasted much time recording programs that NumPy then ran."""
         return self._lost > _MOST_LOST
 
     def have_paid(self, hooks: int, recorded: int, handlers: int, described: int) -> bool:

@@ -1,4 +1,4 @@
-"""`grad` and its kin.
+"""`grad`, `value_and_grad` and `vjp`.
 
 The function runs as watched code, and the deferred calls that its arguments flow through make a
 *tape*, whose gradient is derived once. Inside `mg.trace` there is nothing to defer, and the
@@ -55,9 +55,9 @@ def _check_scalar(structure: tuple[Any, ...], results: Sequence[Any]) -> None:
 
 
 def _in_a_call(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes sure that a deferrer or a trace is active. Only tapes make it record small work.
+    """Wraps a function to run under a deferrer or a trace, and starts one if none is active.
 
-    The new function takes one more argument first: an array of the kind to give results in.
+    The wrapper takes an extra first argument: an array of the kind to return results in.
     """
 
     def ignoring_first(first: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -79,7 +79,7 @@ def _in_a_call(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _first_array(tree: Any) -> Any:
-    """A Python number counts as a tensor."""
+    """The array that decides the kind of the results. A Python number counts as a tensor."""
     arrays = _flatten_with_numbers(tree)[1]
     return next((x for x in arrays if not isinstance(x, np.generic)), arrays[0] if arrays else None)
 
@@ -90,14 +90,15 @@ def _derivative(
     numbers = integers(argnums, "argnums")
 
     def derivative(*args: Any, **kwargs: Any) -> Any:
-        places = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
-        if len(set(places)) != len(numbers):
-            raise ValueError(f"grad: argnums must be distinct ones of {len(args)}, got {argnums}")
-        structure, chosen = _differentiable(tuple(args[place] for place in places))
+        count = len(args)
+        positions = [number % count for number in numbers if -count <= number < count]
+        if len(set(positions)) != len(numbers):
+            raise ValueError(f"grad: argnums must be distinct ones of {count}, got {argnums}")
+        structure, chosen = _differentiable(tuple(args[position] for position in positions))
 
         def of_chosen(*arrays: Any) -> Any:
-            given = dict(zip(places, trees.unflatten(structure, list(arrays)), strict=True))
-            merged = [given.get(place, value) for place, value in enumerate(args)]
+            given = dict(zip(positions, trees.unflatten(structure, list(arrays)), strict=True))
+            merged = [given.get(position, value) for position, value in enumerate(args)]
             return call_watched(function, *merged, **kwargs)
 
         deferrer = current_watcher()
@@ -167,12 +168,9 @@ def _vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any],
     def pullback(upstream: Any) -> Any:
         _, arrays = _flatten_with_numbers(trees.keyed_like(call.structure, upstream))
         given = [x if is_pending(x) else as_tensor(x) for x in arrays]
-        if len(given) != len(shapes) or not all(
-            map(may_be_equal, (x.shape for x in given), shapes)
-        ):
-            raise ValueError(
-                f"vjp: the results have shapes {shapes}, got {[x.shape for x in given]}"
-            )
+        got = [x.shape for x in given]
+        if len(got) != len(shapes) or not all(map(may_be_equal, got, shapes)):
+            raise ValueError(f"vjp: the results have shapes {shapes}, got {got}")
         if isinstance(call, Differentiated):
             return trees.unflatten(structure, call.gradients(positions, given))
         return trees.unflatten(structure, call.gradients(cast(Deferrer, current_watcher()), given))

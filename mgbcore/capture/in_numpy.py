@@ -1,4 +1,4 @@
-"""Makes a script's calls one by one, as Python would have, where a plan would not pay."""
+"""Runs a script's calls one by one, unfused, when planning it would not pay."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,29 +20,29 @@ from mgbcore.ops.copies import COPY
 def run_plainly(
     script: Script, inputs: list[Tensor], offsets: list[int], targets: Sequence[Tensor]
 ) -> list[Tensor]:
-    """The last outputs go into the targets, and the others are returned."""
+    """Runs the script. Its last outputs go into the targets, and the others are returned."""
     values = {(INPUT, number): x for number, x in enumerate(inputs)}
     sources = [use.source for use in script.outputs]
     returned = sources[: len(sources) - len(targets)]
     target_of = dict(zip(sources[len(returned) :], targets, strict=True))
-    for place, line in enumerate(script.lines):
+    for line_number, line in enumerate(script.lines):
         bases = [values[use.source] for use in line.uses]
         for number, position in enumerate(line.description.written):
             source = line.uses[position].source
-            if (place, number) in target_of:
-                bases[position] = target_of[place, number]
-            elif source[0] == INPUT or script.last_reader[source] > place:
+            if (line_number, number) in target_of:
+                bases[position] = target_of[line_number, number]
+            elif source[0] == INPUT or script.last_reader[source] > line_number:
                 bases[position] = _copy(bases[position], dense_like(bases[position].layout))
-        values |= {(place, n): x for n, x in enumerate(_call(line, bases, offsets))}
+        values |= {(line_number, n): x for n, x in enumerate(_call(line, bases, offsets))}
         del bases
         for use in line.uses:
-            if script.last_reader[use.source] == place:
+            if script.last_reader[use.source] == line_number:
                 values.pop(use.source, None)
     return [values[source] for source in returned]
 
 
 def in_layout(x: Tensor, layout: TensorLayout) -> Tensor:
-    """A new value in its described layout, which the offsets of its views rely on."""
+    """Gives a new value its described layout, since the offsets of its views rely on that."""
     if not have_same_order(x.layout, layout):
         return _copy(x, layout)
     return x if x.layout == layout else at_address(x._storage, x._address, layout, True, x.device)

@@ -27,7 +27,7 @@ class InOrder(Copy, abstract=True):
 
 
 class ScriptTracer:
-    """`moving` has the traced value of each offset that is an input, by its position."""
+    """Traces a script. `moving` maps the position of each moving offset to its traced input."""
 
     def __init__(self, offsets: Sequence[int], moving: Mapping[int, Tensor]) -> None:
         self._trace = cast(Trace, current_recorder())
@@ -36,11 +36,11 @@ class ScriptTracer:
     def outputs(self, script: Script, inputs: Sequence[Tensor]) -> list[Tensor]:
         values = {(INPUT, number): x for number, x in enumerate(inputs)}
         graph = self._trace.graph
-        for place, line in enumerate(script.lines):
+        for line_number, line in enumerate(script.lines):
             first_node = len(graph._nodes)
             with attributed_to(line.site):
                 made = self._call(line, [values[use.source] for use in line.uses])
-            own = {(place, number): x for number, x in enumerate(made)}
+            own = {(line_number, number): x for number, x in enumerate(made)}
             if line.description.may_fail and script.last_reader.keys().isdisjoint(own):
                 graph._check_from(first_node)
             values |= own
@@ -67,7 +67,7 @@ class ScriptTracer:
             is_exact = not base._has_layout or base.layout == layout or not is_dense(layout)
             return base if is_exact else strided_view(base, layout, 0)
         if use.part >= 0:
-            layout = TensorLayout(layout.shape, base.dtype, [step // 2 for step in layout.stride])
+            layout = TensorLayout(layout.shape, base.dtype, [n // 2 for n in layout.stride])
         moving = [self._moving[use.offset]] if use.offset in self._moving else []
         view = strided_view(base, layout, self._offsets[use.offset], *moving)
         return view if use.part < 0 else (real, imag)[use.part](view)
@@ -91,7 +91,7 @@ def traced_call(trace: Trace, description: Description, operands: Sequence[Tenso
 def as_variable(
     trace: Trace, x: Tensor, kind: Kind = Kind.ARRAY, *, is_writable: bool = True
 ) -> TracedTensor:
-    """The value that `x` has now, in a variable of its own. A write to either leaves the other."""
+    """The current value of `x` in a new variable, so that a write to one spares the other."""
     is_scalar = kind in (Kind.SCALAR, Kind.TENSOR_SCALAR)
     return traced(Variable(trace, trace.node_of(x)), is_scalar=is_scalar, is_writable=is_writable)
 

@@ -37,7 +37,7 @@ def _assign_at(target: Any, key: Any, value: Any) -> None:
 
 
 def _assign_where_in_trace(target: Tensor, key: tuple[Tensor], value: Tensor) -> None:
-    """As one map, which fuses with the mask and with the target's old values."""
+    """Assigns through a mask as one map, which fuses with the mask and the target's old values."""
     mask = key[0][(..., *[None] * (target.ndim - key[0].ndim))]
     selection.where(mask, converted(value, target.dtype, copy=False), target, out=target)
 
@@ -49,7 +49,7 @@ def _dtype_of_target(target: Any, *others: Any) -> list[Any]:
 def _dtype_for_copy(
     target: Any, source: Any, casting: Any = "same_kind", **others: Any
 ) -> list[Any]:
-    np.copyto(np.empty((), target), source, casting)  # which raises unless the rule allows it
+    np.copyto(np.empty((), target), source, casting)  # raises unless `casting` allows it
     return [target] * 2
 
 
@@ -63,7 +63,7 @@ _ASSIGN_WHERE = Rule(
 
 
 def _entries(deferrer: Deferring, key: Any) -> list[Any]:
-    """Integers, slices of them, None, Ellipsis and arrays with axes. Anything else raises."""
+    """The key as integers, slices, None, Ellipsis and arrays with axes. Anything else raises."""
     return [_entry(deferrer, entry) for entry in (key if isinstance(key, tuple) else (key,))]
 
 
@@ -85,7 +85,7 @@ def _is_mask(entry: Any) -> bool:
 
 
 def _split(deferrer: Deferring, x: Any, entries: list[Any]) -> tuple[Any, tuple[Any, ...]]:
-    """A view of `x`, and a key for it that has no number but 0."""
+    """Splits an advanced key into a view of `x`, and a key for that view whose only number is 0."""
     if sum(isinstance(entry, _ARRAYS) for entry in entries) > 1 and any(map(_is_mask, entries)):
         entries = [
             index
@@ -99,7 +99,7 @@ def _split(deferrer: Deferring, x: Any, entries: list[Any]) -> tuple[Any, tuple[
             basic += [_WHOLE] * (entry.ndim if _is_mask(entry) else 1)
             rest.append(entry)
         elif isinstance(entry, int):
-            # Beside arrays an integer counts as one, for where the result's axes go.
+            # Beside arrays, an integer counts as an array in deciding where the result's axes go.
             basic.append(slice(entry, entry + 1 or None))
             rest.append(0)
         else:
@@ -110,16 +110,16 @@ def _split(deferrer: Deferring, x: Any, entries: list[Any]) -> tuple[Any, tuple[
 
 def _coordinates(deferrer: Deferring, x: Any, entries: list[Any], mask: Any) -> tuple[Any, ...]:
     widths = [e.ndim if _is_mask(e) else e is not None and e is not ... for e in entries]
-    place = next(i for i, entry in enumerate(entries) if entry is mask)
-    is_from_end = any(entry is ... for entry in entries[:place])
-    axis = x.ndim - sum(widths[place:]) if is_from_end else sum(widths[:place])
+    position = next(i for i, entry in enumerate(entries) if entry is mask)
+    is_from_end = any(entry is ... for entry in entries[:position])
+    axis = x.ndim - sum(widths[position:]) if is_from_end else sum(widths[:position])
     if mask.shape != x.shape[axis : axis + mask.ndim]:
         raise IndexError(f"a mask of shape {mask.shape} does not match an array of shape {x.shape}")
     return np.nonzero(np.asarray(deferrer.peek(mask, "a mask's positions")))
 
 
 def _is_small(deferrer: Deferring, x: Any, key: tuple[Any, ...]) -> bool:
-    """Whether a few rows of a large array are all that is touched."""
+    """Whether the key selects so few elements of a real array that NumPy is faster."""
     indices = [entry for entry in key if isinstance(entry, _ARRAYS)]
     if deferrer.records_all or deferrer.tapes or any(map(is_pending, (x, *indices))):
         return False
@@ -131,7 +131,7 @@ def _is_small(deferrer: Deferring, x: Any, key: tuple[Any, ...]) -> bool:
 
 
 def _is_all_indices(key: Any) -> bool:
-    """Whether it has only real arrays of integers, which is common and needs no taking apart."""
+    """Whether the key holds only real integer arrays: a common case that needs no `_split`."""
     return type(key) is tuple and all(
         type(entry) is np.ndarray and entry.ndim and entry.dtype.kind == "i" for entry in key
     )
@@ -158,17 +158,13 @@ def _get(deferrer: Deferring, x: Any, key: Any) -> Any:
 
 
 def _as_value(x: Any, value: Any) -> Any:
-    """A list's numbers take the target's dtype at once, as a single number does."""
-    if isinstance(value, list | tuple) and not any(
-        isinstance(item, _ARRAYS | np.generic) for item in value
-    ):
+    """Converts a list of numbers to the target's dtype, as NumPy's assignment does."""
+    is_list = isinstance(value, list | tuple)
+    if is_list and not any(isinstance(item, _ARRAYS | np.generic) for item in value):
         return np.array(value, x.dtype)
-    # NumPy checks that a scalar fits an integer, and casts an array unchecked.
-    if (
-        isinstance(value, np.generic)
-        and x.dtype.kind in "iu"
-        and not np.can_cast(value.dtype, x.dtype)
-    ):
+    # NumPy checks that a scalar fits an integer target, but we would cast it unchecked.
+    is_checked = isinstance(value, np.generic) and x.dtype.kind in "iu"
+    if is_checked and not np.can_cast(value.dtype, x.dtype):
         raise TypeError("a scalar may not fit the target")
     return value
 
@@ -189,12 +185,9 @@ def _set(deferrer: Deferring, x: Any, key: Any, value: Any) -> Any:
     if is_basic(tuple(entries)):
         has_ellipsis = any(entry is ... for entry in entries)
         view = deferrer.index(x, (*entries, *[...] * (not has_ellipsis)))
-        is_one_element = not (view.ndim or has_ellipsis)
-        return (
-            NotImplemented
-            if is_one_element and np.ndim(value)
-            else assign_to_view(deferrer, view, value)
-        )
+        if not (view.ndim or has_ellipsis) and np.ndim(value):  # an array for one element
+            return NotImplemented
+        return assign_to_view(deferrer, view, value)
     view, key = _split(deferrer, x, entries)
     value = _as_value(x, value)
     has_axes = getattr(value, "ndim", 0)
@@ -206,7 +199,7 @@ def _set(deferrer: Deferring, x: Any, key: Any, value: Any) -> Any:
 
 
 def _is_one_leading_mask(view: Any, key: tuple[Any, ...]) -> bool:
-    """An integer that is out of bounds has left the view empty."""
+    """Whether a leading mask alone selects. An empty view may hide an integer out of range."""
     mask, *others = key
     is_leading = _is_mask(mask) and mask.shape == view.shape[: mask.ndim] and view.size > 0
     return is_leading and all(x is _WHOLE or x is ... or type(x) is int for x in others)
@@ -221,7 +214,7 @@ def _update(rule: Rule, deferrer: Deferring, view: Any, key: tuple[Any, ...], va
         return NotImplemented
     if getattr(value, "dtype", view.dtype).kind == "c" != view.dtype.kind:
         return NotImplemented
-    # As a pure operator it would copy the whole array, so our kernel updates that where it lies.
+    # A pure operator would copy the whole array, so our eager kernel updates it in place.
     deferrer.at_once(InPlace(rule), (view, key, value), {}, (view,))
     return None
 

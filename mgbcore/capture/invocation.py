@@ -15,7 +15,7 @@ from mgbcore.capture.indexing import assign_to_view
 
 
 class Invocation:
-    """With no watcher the plain function runs. `_ext.compiled.watch` makes the call itself."""
+    """Holds the state of one call, which `compiled.watch` makes. With no watcher it runs plain."""
 
     __slots__ = ("_call", "_described", "_kinds", "_out", "args", "kwargs", "verdict", "watcher")
 
@@ -39,7 +39,7 @@ class Invocation:
         self.args, self.kwargs = arguments
 
     def fail(self) -> None:
-        """The function has raised. What it stored before that must still be computed."""
+        """Cleans up after the function has raised. What it stored earlier is still computed."""
         try:
             if self.watcher is not None:
                 self.watcher.finish("the function raised")
@@ -47,20 +47,20 @@ class Invocation:
             self._return_arguments()
 
     def end(self, made: list[Any]) -> Any:
-        """What the caller gets. The list holds our only reference to the function's result."""
+        """Returns the caller's result. `made` holds our only reference to the function's."""
         try:
             if self._out is not None:
                 self._write_to_out(made)
             if self.watcher is not None:
                 self.watcher.release(RETURNED)
-                self.watcher.failure = None  # a caught error's traceback leads back here
+                self.watcher.failure = None  # a caught error's traceback refers to the watcher
         except BaseException:
             made.clear()
             self.fail()
             raise
         result = made.pop()
         if self.watcher is not None:
-            self._judge(self.watcher)
+            self._update_verdict(self.watcher)
             if self.watcher.insists:  # then truth values are deferred too
                 (result,) = self.watcher.realized((result,), RETURNED)
         self._return_arguments()
@@ -78,7 +78,7 @@ class Invocation:
             self._kinds.update_containers()
 
     def _write_to_out(self, made: list[Any]) -> None:
-        """A result that nothing else holds is then computed there, and nowhere else."""
+        """Writes the results to `out`. One that nothing else holds is computed straight there."""
         returned, pairs = paired_with_out(made.pop(), self._out)
         made.append(returned)
         if (watcher := self.watcher) is not None:
@@ -88,7 +88,7 @@ class Invocation:
         for target, source in pairs:
             target[...] = as_tensor(source)
 
-    def _judge(self, watcher: Deferrer) -> None:
+    def _update_verdict(self, watcher: Deferrer) -> None:
         if not watcher.program_count:
             watcher.tables.count(self._call.classes)
         if isinstance(watcher, Accountant):
@@ -96,13 +96,8 @@ class Invocation:
         if self.verdict is not None:
             self.verdict.must_watch |= watcher.has_rounded or watcher.is_needed
             described = watcher.tables.descriptions_made - self._described
-            counts = (
-                watcher.hooks_passed,
-                watcher.calls_recorded,
-                watcher.handlers_called,
-                described,
-            )
-            self.verdict.update(watcher.gains.have_paid(*counts))
+            counts = watcher.hooks_passed, watcher.calls_recorded, watcher.handlers_called
+            self.verdict.update(watcher.gains.have_paid(*counts, described))
 
 
 class Rehearsal(Invocation):

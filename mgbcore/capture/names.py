@@ -1,4 +1,4 @@
-"""Callees as a user would write them, for reasons and errors."""
+"""Names a callee as a user would write it, for reasons and errors."""
 
 import operator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Asks NumPy what kind of result a call has, by making the call on miniature operands."""
+"""Asks NumPy for a call's result types and memory order, by making it on miniature operands."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,13 +12,13 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore.dispatch.spec import Shape, is_dense
 
-LONGEST = 3  # so that an axis still moves after a difference along it
+LONGEST = 3  # a miniature's longest axis; after `np.diff` its stride still shows
 _LARGEST = 1 << 16
 _WRITEABLE = 0x400  # `flags.writeable` warns for a result of `np.broadcast_arrays`
 
 
 class Probed(NamedTuple):
-    """What holds for one result of all the calls with a signature."""
+    """What a probe shows of one result. It holds for every call with that signature."""
 
     type: type
     dtype: np.dtype[Any]
@@ -30,7 +30,7 @@ class Probed(NamedTuple):
 
 
 def probe(signature: Signature, operands: Sequence[Operand]) -> list[Probed] | None:
-    """None if the call fails at that size, as when a fixed argument depends on the lengths."""
+    """Makes the call in miniature. None if that fails, as when an argument fixes a length."""
     try:
         miniatures = [_miniature(operand) for operand in operands]
         args, kwargs = signature.filled(miniatures)
@@ -55,13 +55,13 @@ def _probed(result: Any, operands: list[Any]) -> Probed:
 
 
 def _miniature(operand: Operand) -> Any:
-    """It has the same stride order, broadcasts and gaps. Its integers are valid as indices."""
+    """A tiny array with the operand's stride order, broadcasts and gaps. Its integers are 0."""
     layout = operand.layout
     value = layout.dtype.kind not in "iu"
     if operand.kind is Kind.SCALAR:
         return layout.dtype.type(value)
     shape = [min(length, LONGEST) for length in layout.shape]
-    distinct = [n if step else min(n, 1) for n, step in zip(shape, layout.stride, strict=True)]
+    distinct = [n if moves else min(n, 1) for n, moves in zip(shape, layout.stride, strict=True)]
     stored = axes.dense(distinct, layout.dtype, axes.kept_order(layout))
     if stored.size > _LARGEST:
         raise ValueError(f"a miniature of shape {shape} is too large")
@@ -74,4 +74,4 @@ def _miniature(operand: Operand) -> Any:
 
 
 def _byte_strides(layout: TensorLayout, spacing: int) -> list[int]:
-    return [step * spacing * layout.dtype.itemsize for step in layout.stride]
+    return [stride * spacing * layout.dtype.itemsize for stride in layout.stride]

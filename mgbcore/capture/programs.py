@@ -1,4 +1,4 @@
-"""A script with what runs it fast: its graph and its plans, which are made when first needed."""
+"""A *recorded program* is a script with its graph and plans, which are made when first needed."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from mgbcore.tracing.trace import Trace
 
 
 class _Version(NamedTuple):
-    """A graph for one set of moving offsets. A thread may go on with one that has been replaced."""
+    """The graph for one set of moving offsets. It stays valid for a thread after it is replaced."""
 
     moving: tuple[int, ...]
     runner: Runner
@@ -46,7 +46,7 @@ class RecordedProgram:
         self.saving = sum(x.saving for x in descriptions) - cost_in_cache(descriptions, ends)
         self.operator_count = sum(x.operator_count for x in descriptions)
         self.is_inexact = any(x.is_inexact for x in descriptions)
-        # NumPy would round otherwise, or warn, or has no way to make the calls at all.
+        # Run unplanned, these would round differently, warn, or be impossible for NumPy.
         self.must_be_planned = self.is_inexact or any(
             x.doubt or x.draws or x.signature.rule.must_plan or isinstance(x.lengths, tuple)
             for x in descriptions
@@ -62,7 +62,7 @@ class RecordedProgram:
         return self._version is not None
 
     def run(self, walk: Walk, targets: list[Tensor], is_atomic: bool) -> list[Tensor]:
-        """The last outputs go into the targets. If it `is_atomic`, an error leaves them be."""
+        """Its last outputs go into the targets, which an error leaves intact if `is_atomic`."""
         version, inputs = self._prepared(walk)
         if targets and not (is_atomic and self._may_fail):
             direct = version.plan(inputs, self._layouts_with(targets))
@@ -112,14 +112,14 @@ class RecordedProgram:
 
 
 def _uploads(script: Script, walk: Walk) -> list[tuple[int, Device]]:
-    """The small inputs that only one GPU's maps read. They seldom change, so copies stay there."""
+    """(number, GPU) for each small input that only that GPU's maps read, so a copy stays there."""
     readers: dict[int, set[Device | None]] = {}
     for line in script.lines:
         description = line.description
         is_map = description.signature.rule.is_elementwise and not description.written
         device = description.results[0].device if is_map and description.results else None
-        for place, number in (use.source for use in line.uses):
-            if place == INPUT:
+        for line_number, number in (use.source for use in line.uses):
+            if line_number == INPUT:
                 readers.setdefault(number, set()).add(device)
     return [
         (number, device)

@@ -1,4 +1,4 @@
-"""The rule for each of NumPy's functions, operators and methods that can be deferred."""
+"""The table of *rules*, which say how to defer each of NumPy's functions, operators and methods."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -43,7 +43,7 @@ _MAY_WARN: tuple[Any, ...] = (
 # In older NumPy, an exponent's value decides the dtype of a power even if it has a dtype itself.
 _ANY_SCALAR_IS_SPECIAL = (np.ones(1, np.uint8) ** np.int64(2)).dtype == np.uint8
 # These need an array's shape and dtype, and none of its values.
-_FACTS = (
+_METADATA_ONLY = (
     np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.ndim,
     np.result_type, np.shape, np.size, dtypes.can_cast, dtypes.finfo, dtypes.iinfo,
     dtypes.result_type, shapes.shape_of, method_named("__array_namespace__"),
@@ -103,7 +103,7 @@ def _operator_rules() -> dict[Any, Rule]:
 
 
 def _power(general: Rule, fixed: Rule, deferrer: Deferring, base: Any, exponent: Any) -> Any:
-    """NumPy's operator hands some exponents to other ufuncs, and scalars to their own routine."""
+    """Defers `**`. NumPy gives some exponents to other ufuncs, and scalars to their own routine."""
     is_special = type(exponent) in (int, float) and exponent in (2, -1, 0.5)
     is_numpys = not np.ndim(exponent) and (
         not np.ndim(base) or (_ANY_SCALAR_IS_SPECIAL and type(exponent) not in WEAK_TYPES)
@@ -114,7 +114,7 @@ def _power(general: Rule, fixed: Rule, deferrer: Deferring, base: Any, exponent:
 
 
 def _clip(rule: Rule, deferrer: Deferring, x: Any, *args: Any, **kwargs: Any) -> Any:
-    """Its limits are operands however they are passed."""
+    """Passes the limits by position, so that they are operands even when given by keyword."""
     names = [("a_min", "min"), ("a_max", "max")][len(args) :]
     limits = [kwargs.pop(old) if old in kwargs else kwargs.pop(new, None) for old, new in names]
     return deferrer.defer(rule, x, *args, *limits, **kwargs)
@@ -126,9 +126,9 @@ def _with_clip_handler(function: Callable[..., Any], **others: Any) -> Rule:
 
 
 def _may_warn(rule: Rule, deferrer: Deferring, x: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """NumPy warns of a slice with too few values, so it makes any call that may have one.
+    """Leaves to NumPy any reduction that may have too few values, so that it issues its warning.
 
-    Where only the values can tell, a result that is not finite does.
+    Where that depends on the values (NaNs or `where`), a result that is not finite shows it.
     """
     if deferrer.insists or deferrer.tapes or isinstance(x, Tensor):
         return deferrer.defer(rule, x, *args, **kwargs)
@@ -148,15 +148,15 @@ def _may_warn(rule: Rule, deferrer: Deferring, x: Any, /, *args: Any, **kwargs: 
 
 
 def _reduced(ufunc: np.ufunc, x: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """As `np.nanmax` or `np.nanmin`, without the warning that `_may_warn` sees to."""
+    """As `np.nanmax` or `np.nanmin`, but without their warning, which `_may_warn` handles."""
     return ufunc.reduce(x, axis, None, *args, **kwargs)
 
 
-def _fact(function: Callable[..., Any], deferrer: Deferring, *args: Any, **kwargs: Any) -> Any:
-    return call_unwatched(function, *map(_hollow, args), **kwargs)
+def _metadata(function: Callable[..., Any], deferrer: Deferring, *args: Any, **kwargs: Any) -> Any:
+    return call_unwatched(function, *map(_without_elements, args), **kwargs)
 
 
-def _hollow(value: Any) -> Any:
+def _without_elements(value: Any) -> Any:
     """An object like the one that a stand-in will become, apart from its elements."""
     if not is_pending(value):
         return value
@@ -197,8 +197,8 @@ def _numpy_rules() -> dict[Any, Rule]:
     rules[np.where] = _elementwise(np.where, _chosen_dtype, written=_NOTHING)
     rules[np.clip] = _with_clip_handler(np.clip)
     rules[method_named("clip")] = _with_clip_handler(method_named("clip"))
-    for function in _FACTS:
-        handler = partial(_fact, function)
+    for function in _METADATA_ONLY:
+        handler = partial(_metadata, function)
         rules[function] = Rule(
             name_of(function), handler=handler, growth=Growth.NEVER, written=_NOTHING
         )
@@ -219,7 +219,7 @@ _UFUNC_NAMED = {operator.name: ufunc for ufunc, operator in UFUNCS.items()}
 
 @lru_cache(maxsize=1024)
 def rule_for_ours(function: Callable[..., Any]) -> Rule:
-    """For one of mgbcore's own functions, which run on tensors in a trace as they do outside."""
+    """The rule for one of mgbcore's own functions, which serves as its own traced form."""
     if (ufunc := _UFUNC_NAMED.get(function.__name__)) is not None and function.__closure__:
         return _elementwise(function, partial(_loop_dtypes, ufunc), is_ours=True, written=_NOTHING)
     rule = Rule(name_of(function), function, is_ours=True)
@@ -227,7 +227,7 @@ def rule_for_ours(function: Callable[..., Any]) -> Rule:
 
 
 def _ours(rule: Rule, deferrer: Deferring, *args: Any, **kwargs: Any) -> Any:
-    """They take any library's arrays."""
+    """Converts other libraries' arrays to tensors first, since our functions accept them."""
     kwargs = {name: _as_operand(value) for name, value in kwargs.items()}
     return deferrer.defer(rule, *map(_as_operand, args), **kwargs)
 

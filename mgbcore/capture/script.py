@@ -1,4 +1,7 @@
-"""A list of deferred calls that holds no arrays, so that it can be kept and made again."""
+"""A *script* is a walk without its arrays, so that it can be cached and run on other inputs.
+
+Each *line* is one deferred call, and says which earlier line or input gives each operand.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -27,7 +30,7 @@ class Use(NamedTuple):
 
     source: Source
     layout: TensorLayout
-    offset: int | None  # which of the script's offsets it lies at, if it is a view
+    offset: int | None  # its position among the script's offsets, if it is a view
     part: int  # 0 or 1 for the real or the imaginary parts, or else -1
 
 
@@ -37,7 +40,7 @@ class Line(NamedTuple):
     site: Site
 
     def new_results(self, returned: Any) -> list[tuple[Any, TensorLayout]]:
-        """Those arrays that the call returned which are no views, with their described layouts."""
+        """The returned arrays that are not views, each with its described layout."""
         arrays = trees.flatten(returned)[1]
         pairs = zip(arrays, self.description.results, strict=True)
         return [(array, result.layout) for array, result in pairs if result.viewed < 0]
@@ -49,8 +52,8 @@ class Script:
         remaining, offsets = iter(references), itertools.count()
 
         def next_use(layout: TensorLayout) -> Use:
-            place, position, is_view, part = next(remaining)
-            return Use((place, position), layout, next(offsets) if is_view else None, part)
+            line_number, position, is_view, part = next(remaining)
+            return Use((line_number, position), layout, next(offsets) if is_view else None, part)
 
         self.lines = [
             Line(x, list(map(next_use, (*x.layouts, *[_KEY_LAYOUT] * len(x.draws)))), site)
@@ -62,13 +65,13 @@ class Script:
 
     @property
     def recording(self) -> int:
-        """Equal for scripts that differ only in their lengths, numbers and offsets."""
+        """Identifies the script apart from its lengths, numbers and offsets, for `cache_info`."""
         lines = [(id(x.description.signature), *map(_origin, x.uses)) for x in self.lines]
         return hash((*lines, *map(_origin, self.outputs)))
 
 
 def _origin(use: Use) -> Source | None:
-    """Which inputs happen to be the same elements is no part of a recording."""
+    """None for any input: a recording ignores which inputs happen to be identical."""
     return None if use.source[0] == INPUT else use.source
 
 
@@ -83,7 +86,7 @@ class Offsets:
         self.first, self.moving = first, tuple[int, ...]()
 
     def admit(self, offsets: list[int]) -> tuple[int, ...]:
-        """The positions of those that move, now that these have been seen too."""
+        """Notes one run's offsets. Returns the positions of all that have ever moved."""
         if offsets != self.first:
             moved = (i for i, offset in enumerate(offsets) if offset != self.first[i])
             self.moving = tuple(sorted({*moved, *self.moving}))

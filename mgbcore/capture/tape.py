@@ -1,4 +1,4 @@
-"""The gradient of the deferred calls that some arrays flow through, as one more deferred call."""
+"""Records a function on a tape, and defers that tape's gradient as one more call."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +23,7 @@ from mgbcore.tracing.gradients import Differentiated
 
 
 class _TapeScript:
-    """The calls from some sources to some results. Later calls with the same tape share it."""
+    """The script from a tape's sources to its results. Calls with the same tape share it."""
 
     def __init__(self, walk: Walk, result_count: int) -> None:
         self._script, self.offsets = Script(walk), Offsets(walk.offsets)
@@ -37,7 +37,7 @@ class _TapeScript:
         upstream: list[Tensor] | None,
         with_value: bool,
     ) -> list[Tensor]:
-        """In a trace. The inputs end with the moving offsets. A scalar needs no `upstream`."""
+        """Traces the gradients. `inputs` ends with the moving offsets; a scalar has no upstream."""
 
         def forward(*tensors: Tensor) -> list[Tensor]:
             offsets = dict(zip(moving, tensors[self._input_count :], strict=True))
@@ -60,9 +60,9 @@ class TapedCall:
     def __init__(
         self, deferrer: Deferrer, function: Callable[..., Any], sources: list[Any], *, is_kept: bool
     ) -> None:
-        """If it `is_kept`, gradients may be asked for after the arrays that it read have changed.
+        """With `is_kept`, gradients may be asked for after the arrays that it read have changed.
 
-        Otherwise they are asked for at once, and their program stands in for the function's own.
+        Otherwise they are asked for at once, and their program replaces the function's own.
         """
         self._rule = _AS_TENSORS if not sources or isinstance(sources[0], Tensor) else _AS_ARRAYS
         tape = Tape(deferrer)
@@ -87,7 +87,7 @@ class TapedCall:
 
 
 def must_defer(deferrer: Deferrer, rule: Rule, *args: Any) -> Any:
-    """The results of a call that NumPy cannot make in our place."""
+    """Defers a call that NumPy cannot make instead, and raises if it is refused."""
     results = deferrer.defer(rule, *args)
     refusal = deferrer.refusal
     if results is not NotImplemented:
@@ -98,7 +98,7 @@ def must_defer(deferrer: Deferrer, rule: Rule, *args: Any) -> Any:
 
 
 def _dense_source(deferrer: Deferrer, x: Any) -> Any:
-    """An array over dense memory that no other stand-in names."""
+    """`x` if it is real and dense, and otherwise a dense copy that no other stand-in shares."""
     if not is_pending(x) and layout_of(x) is None:
         x = as_tensor(x)
     return x if not is_pending(x) and is_dense(layout_of(x)) else must_defer(deferrer, _SOURCE, x)
@@ -106,7 +106,7 @@ def _dense_source(deferrer: Deferrer, x: Any) -> Any:
 
 def _dense_copy(x: Any) -> Any:
     if not x.ndim:
-        return np.positive(x)  # which keeps a scalar one
+        return np.positive(x)  # unlike `copy`, this gives a scalar for any 0-d array
     # NumPy's order puts a broadcast axis innermost, which could change a tensor's format.
     is_broadcast = isinstance(x, Tensor) and not x.layout.is_non_overlapping
     return copy_in_format(x) if is_broadcast else x.copy("K")

@@ -6,7 +6,7 @@ _NUMPYS_OWN_KEYWORDS = {"ddof", "dtype", "out", "where", "initial", "kind", "ord
 
 
 def refuse_if_ambiguous(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """The array itself is the first argument."""
+    """Raises TypeError for such a call. `args` starts with the array itself."""
     x, *given = args
     if not _NUMPYS_OWN_KEYWORDS.isdisjoint(kwargs):
         return

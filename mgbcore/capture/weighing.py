@@ -1,4 +1,4 @@
-"""What a call risks and what it costs, judged from the operators that it comes to."""
+"""Estimates what a call risks and what planning it saves, from the operators in its trace."""
 
 import math
 from operator import add, mul, sub
@@ -22,7 +22,7 @@ from mgbcore.ops.views.assignment import Overwrite
 from mgbcore.ops.views.base import View
 
 # Roughly what a planned program saves on NumPy's time, in nanoseconds for each byte that NumPy
-# reads or writes. Its indexing and its reductions are the slower.
+# reads or writes. NumPy's indexing and reductions are slower than its maps, so they save more.
 _SAVED_ON_MAPS, _SAVED_ON_OTHERS = 0.02, 0.06
 _OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
 # NumPy runs these as fast as the cache delivers their operands.
@@ -56,9 +56,9 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> No
 
 
 def cost_in_cache(descriptions: list[Description], layouts: list[TensorLayout]) -> float:
-    """What a program spends on its own inputs and results, where NumPy's speed is as good.
+    """The saving that a program forfeits when its inputs and results fit the cache.
 
-    Past the cache, threads and pooled memory make up for that.
+    NumPy is as fast there. On larger arrays, our threads and pooled memory win it back.
     """
     first, *others = descriptions
     is_one_light_pass = not others and first.signature.rule.plain in _LIGHT
@@ -73,7 +73,7 @@ def _size(node: Node) -> int:
 
 
 def _touched(node: Node) -> list[Node]:
-    """The values that it goes through whole. A table that is indexed is not one of them."""
+    """The values that a node reads or writes in full. An indexed table is not one of them."""
     if isinstance(node.operator, Scatter):
         return list(node.inputs[1:])
     return [node, *node.inputs[isinstance(node.operator, Gather | FullLike) :]]
@@ -88,7 +88,7 @@ def _drops_imaginary_parts(node: Node) -> bool:
 
 
 def _may_fail(operator: Builtin, node: Node) -> bool:
-    """Whether it may raise for some values, or has an effect."""
+    """Whether the node may raise for some values, or has an effect."""
     if isinstance(operator, Gather) and len(node.inputs) == 2:
         table, index = (x.spec for x in node.inputs)
         return not np.iinfo(index.dtype).max < (table.shape[operator.selector.axes[0]] or 0)

@@ -1,1 +1,1 @@
-"""From a graph to a file, and back."""
+"""Writes a program's graph to a file, and reads it back."""

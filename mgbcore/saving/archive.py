@@ -42,7 +42,7 @@ def write_archive(
 
 @contextmanager
 def _replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of the one at `path` only once it is whole."""
+    """Opens a new file, which replaces the one at `path` only once it is complete."""
     _refuse_special_file(path)
     target = Path(path).resolve()
     # Unlike tempfile's, this one gets the permissions of any other new file.
@@ -72,7 +72,7 @@ def _check_document_size(nbytes: int) -> None:
 
 
 class _ChunkedFile(io.BufferedReader):
-    """zipfile reads the directory at once, however long the file says that it is."""
+    """Caps each read, since zipfile reads the whole directory at whatever length a file claims."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > _CHUNK_BYTES:
@@ -119,7 +119,7 @@ class Archive:
         return self._read(CONSTANTS)
 
     def _read(self, name: str) -> NDArray[np.uint8]:
-        """zipfile compares the checksum on reaching the end."""
+        """Reads a member to its end, which is when zipfile verifies the checksum."""
         content = np.empty(self._zip.getinfo(name).file_size, np.uint8)
         with self._zip.open(name) as member:
             for start in range(0, len(content), _CHUNK_BYTES):

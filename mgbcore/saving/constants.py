@@ -15,7 +15,7 @@ from mgbcore.kernels.device import CPU, Device
 from mgbcore.ops.copies import Copy
 from mgbcore.saving.encoding import dtype_named
 
-_ALIGNMENT = 16  # the longest item
+_ALIGNMENT = 16  # bytes, the largest item size
 _PADDING = np.zeros(_ALIGNMENT, np.uint8)
 
 
@@ -26,7 +26,7 @@ class ConstantWriter:
         self._added: dict[int, Tensor] = {}  # by the identity of the entry
 
     def add(self, constant: Tensor) -> dict[str, Any]:
-        """The entry that says where the constant lies."""
+        """Appends the constant's bytes, and returns the entry that says where they lie."""
         x = _without_gaps(constant if constant.device is CPU else copy_to_device(constant, CPU))
         low, high = (end * x.itemsize for end in x.layout.span)
         entry = {
@@ -51,7 +51,7 @@ class ConstantWriter:
 
 
 def _without_gaps(x: Tensor) -> Tensor:
-    """A slice of a large array must not take the rest of that array along."""
+    """Compacts a strided view, so that saving it does not save the rest of its array."""
     distinct = distinct_part(x.layout)
     low, high = distinct.span
     if high - low <= distinct.size:
@@ -62,7 +62,7 @@ def _without_gaps(x: Tensor) -> Tensor:
 
 class ConstantReader:
     def __init__(self, block: NDArray[np.uint8]) -> None:
-        # A pickle's out-of-band buffer may lie anywhere.
+        # A pickle's out-of-band buffer may be misaligned.
         self._block = as_tensor(block.copy() if block.ctypes.data % _ALIGNMENT else block)
 
     def read(self, entry: dict[str, Any]) -> Tensor:

@@ -1,4 +1,4 @@
-"""A graph as a JSON document, and the graph again from one, through the usual inference."""
+"""Converts a graph to a JSON document and back. Loading infers every node again, to check it."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -32,7 +32,7 @@ def describe(
     constants: ConstantWriter,
     foreign: list[object] | None,
 ) -> Document:
-    """Nodes are numbered from the inputs on, which come in the order of the parameters' specs."""
+    """The graph's document. Node numbers start with the inputs, in the parameters' order."""
     encode, entries = Encoder(foreign).encode, []
     numbers = {node: number for number, node in enumerate(graph.inputs)}
     for node in graph._live_nodes():

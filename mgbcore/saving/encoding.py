@@ -1,7 +1,7 @@
-"""Operators and static values as JSON. Names are looked up in closed tables.
+"""Encodes operators and static values as JSON. Decoding looks names up in fixed tables only.
 
-JSON's own values stand for themselves, and an array for a tuple. Any other value is an object
-with one key, which says what kind it is.
+JSON's own values stand for themselves, and an array for a tuple. Any other value is an object with
+one key, which says what kind it is.
 """
 
 import math
@@ -46,7 +46,7 @@ _MAPPINGS: dict[str, type] = {"dict": dict, "OrderedDict": OrderedDict}
 
 @dataclass(frozen=True)
 class UnsavedGradient(Alias, abstract=True):
-    """Stands where a gradient was Python code, so that none is silently computed in its place."""
+    """Replaces a gradient rule that was Python code, so that differentiating fails loudly."""
 
     source: str
 
@@ -59,7 +59,7 @@ class UnsavedGradient(Alias, abstract=True):
 
 @dataclass(frozen=True)
 class Output:
-    """Marks the place of a node's value among nested results."""
+    """Marks where a node's value goes among nested results."""
 
     node: int
 
@@ -113,7 +113,7 @@ class _Tables:
 
 
 class Encoder(_Tables):
-    """With a list for `foreign` objects, it puts there what JSON cannot hold; else it raises."""
+    """What JSON cannot hold is appended to `foreign`, for pickle. With no list, it raises."""
 
     def __init__(self, foreign: list[object] | None = None) -> None:
         super().__init__()
@@ -131,7 +131,7 @@ class Encoder(_Tables):
             return self._operator(value)
         if isinstance(value, np.bool_ | np.number) and value.itemsize <= 16:
             return self.encode(value.item())
-        return self._tagged(value) or self._carried(
+        return self._tagged(value) or self._as_foreign(
             value, "a static value must be plain data, such as a number, a string or a dtype"
         )
 
@@ -151,7 +151,7 @@ class Encoder(_Tables):
         if is_named_tuple(kind):
             if self._foreign is None or isinstance(value, Record):
                 return {"record": [name, self._each(zip(value._fields, value, strict=True))]}
-            return {"foreign_tuple": [self._carried(kind, ""), self._each(value)]}
+            return {"foreign_tuple": [self._as_foreign(kind, ""), self._each(value)]}
         match value:
             case _ if value is ...:
                 return {"ellipsis": None}
@@ -184,10 +184,10 @@ class Encoder(_Tables):
             operator = operator if self._is_built_in(wrapped) else UnsavedGradient(wrapped.name)
         if not self._is_built_in(operator):
             rule = "an operator must be built in, or define `expand` in place of `compute`"
-            return self._carried(operator, rule)
+            return self._as_foreign(operator, rule)
         kind: type = type(operator)
         if any(key not in field_types(kind) and not hasattr(kind, key) for key in vars(operator)):
-            return self._carried(operator, "an operator's parameters must be dataclass fields")
+            return self._as_foreign(operator, "an operator's parameters must be dataclass fields")
         return {"operator": [operator.name, self._fields(operator)]}
 
     def _is_built_in(self, operator: Operator) -> bool:
@@ -197,7 +197,7 @@ class Encoder(_Tables):
         kind: type = type(value)
         return {name: self.encode(getattr(value, name)) for name in field_types(kind)}
 
-    def _carried(self, value: object, rule: str) -> dict[str, int]:
+    def _as_foreign(self, value: object, rule: str) -> dict[str, int]:
         if self._foreign is not None:
             self._foreign.append(value)
             return {"foreign": len(self._foreign) - 1}

@@ -1,4 +1,4 @@
-"""Holds the parameters that a file gives an operator to the annotations of its fields."""
+"""Checks the operator parameters that a file supplies against their fields' annotations."""
 
 import dataclasses
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""From calls of operators to a graph."""
+"""Tracing: runs a function on tensors without values, and records its operators as a graph."""

@@ -8,7 +8,7 @@ from mgbcore._ext.core.layout import TensorLayout
 
 
 class Flags:
-    """What the layout tells is answered at once. Anything else needs the real array."""
+    """Answers from the layout where it can. Any other flag needs the real array."""
 
     __slots__ = ("_array", "_known")
 

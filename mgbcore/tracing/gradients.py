@@ -31,13 +31,13 @@ class Differentiated:
         return [copy(values[x], "K") for x in self.graph.outputs]
 
     def gradients(self, wanted: Sequence[int], upstream: Sequence[Tensor]) -> list[Tensor]:
-        """By the tensors at these positions. It leaves the function's effects to `outputs`."""
+        """The gradients by the inputs at `wanted`. Effects run in `outputs`, and not here."""
         values = replay(self.graph, self._arguments, with_effects=False)
         inputs = [self.graph.inputs[position] for position in wanted]
         return [copy(x, "K") for x in backward(self.graph, values, inputs, upstream)]
 
     def of_scalar(self, wanted: Sequence[int], *, with_value: bool) -> list[Tensor]:
-        """The gradients of the one result, and perhaps that too."""
+        """The gradients of a scalar result, followed by that result if `with_value`."""
         values = replay(self.graph, self._arguments)
         result = values[self.graph.outputs[0]]
         inputs = [self.graph.inputs[position] for position in wanted]
@@ -46,13 +46,13 @@ class Differentiated:
 
 
 def with_rule(rule: Callable[..., Any], args: tuple[Any, ...], result: Any, residuals: Any) -> Any:
-    """The result, whose gradient `rule(residuals, upstream)` turns into those of the arguments."""
+    """Attaches `rule(residuals, upstream)` to the result, to give the arguments' gradients."""
     structure, results = trees.flatten(result)
     saved_structure, saved = trees.flatten(residuals)
     counts = [len(trees.flatten(argument)[1]) for argument in args]
 
     def pullback(which: int, upstream: Tensor, *inputs: Tensor) -> Gradients:
-        """For one result; gradients are linear, so those of several results add up."""
+        """Pulls back one result's gradient. By linearity, those of several results add up."""
         outputs, kept = inputs[sum(counts) :][: len(results)], inputs[sum(counts) + len(results) :]
         given = [upstream if i == which else zero_gradient(x) for i, x in enumerate(outputs)]
         parts = rule(

@@ -24,7 +24,7 @@ class GeneratorArgument:
 
     @property
     def bit_generator(self) -> NoReturn:
-        """Having one makes it count as a Generator."""
+        """`is_generator` looks for this attribute. Reading it raises, as any draw does."""
         self.__getattr__("bit_generator")
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -34,7 +34,7 @@ class GeneratorArgument:
 
 
 def guarded(graph: Graph, structure: tuple[Any, ...], *, by_position: bool) -> tuple[Any, ...]:
-    """The arguments with stand-ins for Generators: for these very ones, or for each call's."""
+    """Wraps each Generator argument. `by_position` draws from each call's, and not from these."""
     positions = itertools.count()
 
     def guard(value: object) -> object:
@@ -46,13 +46,13 @@ def guarded(graph: Graph, structure: tuple[Any, ...], *, by_position: bool) -> t
 
 
 def source_in(graph: Graph, generator: Any) -> Any:
-    """Another graph's stand-in is left for the trace that replays this one."""
+    """Unwraps this graph's GeneratorArgument. Another graph's is left for that graph's trace."""
     is_own = isinstance(generator, GeneratorArgument) and generator._graph is graph
     return generator._source if is_own else generator
 
 
 def as_result(graph: Graph, value: Any) -> Any:
-    """A function's result that is no array. A program would hand it to every later caller."""
+    """Checks and unwraps a non-array result, which the program will return to every caller."""
     source = source_in(graph, value)
     if isinstance(value, GeneratorArgument) and type(source) is int:
         raise TraceError(
@@ -88,5 +88,5 @@ def draw_keys(sources: Iterable[Any], generators: Sequence[Any] = ()) -> list[Te
 
 
 def blank_keys(graph: Graph) -> list[Tensor]:
-    """For making a plan, which must not advance a Generator."""
+    """Keys of zeros, for making a plan without advancing any Generator."""
     return [as_tensor(np.zeros(KEY.shape, KEY.dtype)) for _ in graph._draws]

@@ -1,4 +1,4 @@
-"""Records the operators that a function applies, as a graph."""
+"""A *trace* records the operators that a function applies, as a graph."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -39,9 +39,9 @@ class Trace:
         self.keeps_gradients: bool = keeps_gradients or bool(outer and outer.keeps_gradients)
         # What the graph's inputs stand for: arrays, or tensors of the trace around this one.
         self.arguments: list[Tensor] = []
-        self._examples: dict[Node, Tensor] = {}  # values in the call being traced, as needed
+        self._examples: dict[Node, Tensor] = {}  # the values known in the call being traced
         self._captured: dict[Hashable, Node] = {}
-        # What a deferred call has found out already: its random keys, and its mask's true entries.
+        # A deferred call already knows its random keys, and its mask's count of true entries.
         self.drawn_keys: list[Tensor] = []
         self.known_count: int | None = None
         # The bit generators that the traced code has made.
@@ -70,12 +70,12 @@ class Trace:
         return traced(Variable(self, node, "its argument"), is_scalar=is_scalar)
 
     def add_input(self, layout: TensorLayout, device: Device) -> TracedTensor:
-        """One whose value is not at hand, and which may be written."""
+        """Adds a graph input that has no example value, and that the traced code may write to."""
         node = self.graph._add_input(Spec(layout.shape, layout.dtype), layout, device)
         return traced(Variable(self, node))
 
     def add_example(self, x: Tensor, value: Tensor) -> None:
-        """The value of an input in the call being traced, for a view that it moves."""
+        """Gives an input's value in the call being traced, in case a view uses it as a bound."""
         self._examples[self.node_of(x)] = value
 
     def add_open_input(self, spec: Spec) -> Tensor:
@@ -90,7 +90,7 @@ class Trace:
         return traced(Variable(self, self.graph._add_draw(source_in(self.graph, generator))))
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
-        """Records the function, whose arrays become the outputs. Returns how they nest."""
+        """Traces the function. Its result arrays become the outputs; returns how they nest."""
         try:
             with recording(self):
                 structure, results = trees.flatten(function(*args, **kwargs))
@@ -127,8 +127,8 @@ class Trace:
         if isinstance(operator, View) and not (isinstance(operator, Alias) and len(nodes) > 1):
             return self._record_view(operator, inputs[0], nodes)
         moving = [nodes[i] for i in operator.positions(DepType.HOST_VALUE_DYNOUT, len(nodes))]
-        bound = self._bound_as_called(operator, nodes[0], moving) if moving else None
-        node = self.add(bound or operator, *nodes, is_bound=bound is not None)
+        fixed = self._bound_as_called(operator, nodes[0], moving) if moving else None
+        node = self.add(fixed or operator, *nodes, is_bound=fixed is not None)
         if out is None:
             is_scalar = operator.gives_scalars and not node.spec.shape
             return traced(Variable(self, node), is_scalar=is_scalar)
@@ -141,13 +141,13 @@ class Trace:
     def _record_view(self, operator: View, viewed: Tensor, nodes: list[Node]) -> Tensor:
         if not isinstance(viewed, TracedTensor) or viewed._variable.trace is not self:
             viewed = traced(Variable(self, nodes[0], _CAPTURED))
-        bound = self._bound_as_called(operator, nodes[0], nodes[1:]) if nodes[1:] else None
-        if isinstance(bound, View):
-            return viewed._apply_view(bound, *nodes[1:], is_bound=True)
+        fixed = self._bound_as_called(operator, nodes[0], nodes[1:]) if nodes[1:] else None
+        if isinstance(fixed, View):
+            return viewed._apply_view(fixed, *nodes[1:], is_bound=True)
         return viewed._apply_view(operator, *nodes[1:])
 
     def _bound_as_called(self, operator: Builtin, x: Node, bounds: list[Node]) -> Builtin | None:
-        """Where the call's own values are at hand, Python gets to see the lengths they give."""
+        """The operator with this call's bounds, if known, so that Python sees real lengths."""
         examples = map(self._peek, bounds) if x.layout is not None else ()
         values = [example.numpy() for example in examples if example is not None]
         return operator.bind(*values) if len(values) == len(bounds) else None
@@ -159,7 +159,7 @@ class Trace:
         return None if node.constant is None else node.constant.numpy()
 
     def _peek(self, wanted: Node) -> Tensor | None:
-        """The value in the call being traced. None if there is no call, or the data shapes it."""
+        """A node's value in the traced call. None if an input lacks one or the layout is open."""
         pending = [wanted]
         while pending:
             node = pending.pop()
@@ -189,21 +189,21 @@ class Trace:
     def _capture(self, tensor: Tensor) -> Node:
         """A constant with the values that the tensor has now. A read-only one is not copied."""
         by_value = tensor._writable and tensor.nbytes <= _SHARED_BY_VALUE_BYTES
-        place = tensor.numpy().tobytes() if by_value else tensor._address
-        key = place, tensor.layout, tensor.device, tensor._writable
+        identity = tensor.numpy().tobytes() if by_value else tensor._address
+        key = identity, tensor.layout, tensor.device, tensor._writable
         known = self._captured.get(key)
         # The traced code may have changed a writable array since it was last used.
-        if known is None or (tensor._writable and not by_value and not _holds(known, tensor)):
-            value = _frozen(tensor) if tensor._writable else tensor
+        if known is None or (tensor._writable and not by_value and not _is_copy_of(known, tensor)):
+            value = _read_only_copy(tensor) if tensor._writable else tensor
             known = self._captured[key] = self.graph._add_constant(value)
         return known
 
 
-def _frozen(tensor: Tensor) -> Tensor:
+def _read_only_copy(tensor: Tensor) -> Tensor:
     copy = evaluate(Copy(order="K"), [tensor])
     return at_address(copy._storage, copy._address, copy.layout, False, copy.device)
 
 
-def _holds(node: Node, tensor: Tensor) -> bool:
+def _is_copy_of(node: Node, tensor: Tensor) -> bool:
     assert node.constant is not None
     return node.constant.numpy().tobytes() == tensor.numpy().tobytes()

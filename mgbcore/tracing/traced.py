@@ -25,7 +25,7 @@ class Builder(Recorder, Protocol):
 
     @property
     def is_open(self) -> bool:
-        """Whether it is being recorded, itself or through a trace inside it."""
+        """Whether this trace, or one nested in it, is being recorded."""
 
     def add(self, operator: Builtin, *inputs: Node, is_bound: bool = False) -> Node: ...
 
@@ -34,7 +34,7 @@ class Builder(Recorder, Protocol):
 class Variable:
     trace: Builder
     node: Node
-    borrowed_as: str | None = None  # what the memory is, if it is not the function's own
+    borrowed_as: str | None = None  # names the memory in errors, if the function may not write it
 
 
 class Origin(NamedTuple):
@@ -42,7 +42,7 @@ class Origin(NamedTuple):
     view: ViewLike
     bounds: tuple[Node, ...]
     is_bound: bool  # the view holds the values that its bounds had while tracing
-    is_sure: bool  # to share its parent's memory
+    is_sure: bool  # the view is certain to share its parent's memory
 
 
 class TracedTensor(Tensor):
@@ -51,7 +51,7 @@ class TracedTensor(Tensor):
     __slots__ = ("_is_weak", "_node", "_origin", "_variable", "_version")
     _variable: Variable
     _origin: Origin | None
-    _node: Node  # its value at the time when the variable held `_version`
+    _node: Node  # the view's value when the variable last held `_version`
     _version: Node
     _is_weak: bool  # it stands for a Python number, which takes the dtype of an array beside it
 
@@ -96,7 +96,7 @@ class TracedTensor(Tensor):
             chain.append(origin)
             origin = origin.parent._origin
         chain.reverse()
-        views = cast("tuple[View, ...]", tuple(link.view for link in chain))  # as it is writable
+        views = cast("tuple[View, ...]", tuple(link.view for link in chain))  # since it is writable
         operator = Overwrite(views, tuple(len(link.bounds) for link in chain))
         bounds = [bound for link in chain for bound in link.bounds]
         is_bound = bool(bounds) and all(link.is_bound for link in chain if link.bounds)
@@ -179,7 +179,7 @@ def write_error(target: str) -> TraceError:
 
 
 def explain_no_data(tensor: Tensor, action: str) -> str:
-    """Why a tensor's values cannot be had, and what to write instead."""
+    """Says why a traced tensor has no values, and what to write instead."""
     if not isinstance(tensor, TracedTensor) or not tensor._variable.trace.is_open:
         return (
             "a traced tensor was used outside its trace, or on another thread. "

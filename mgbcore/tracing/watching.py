@@ -1,4 +1,4 @@
-"""Watches the code that is being traced, for the calls that NumPy would not hand to a tensor."""
+"""Watches code that is being traced, to catch the calls that NumPy would not hand to a tensor."""
 
 import functools
 import operator
@@ -45,7 +45,7 @@ _EXACT_FOR_ANY_INTEGER = {
 
 
 def watched(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, to be called in a trace."""
+    """Wraps a function so that it runs as a twin when a trace calls it."""
     return functools.partial(_call_watched, function) if KNOWS_THIS_PYTHON else function
 
 
@@ -56,12 +56,12 @@ def _call_watched(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 
 
 class TraceWatcher(Watcher):
-    """Code on plain arrays runs as it is. A new array joins the trace once that writes to it."""
+    """Runs work on real arrays at once. A new array *joins* the trace when given traced values."""
 
     def __init__(self, outer: "TraceWatcher | None") -> None:
         super().__init__(CALLEES)
         self._trace = cast(Trace, current_recorder())
-        # By the identity of the array that owns the memory.
+        # Both tables are keyed by the id of the array that owns the memory.
         self._new = weakref.WeakValueDictionary[int, NDArray[Any]]()
         self._joined: dict[int, tuple[NDArray[Any], Tensor]] = dict(outer._joined) if outer else {}
 
@@ -87,9 +87,7 @@ class TraceWatcher(Watcher):
         module = str(getattr(function, "__module__", None)).partition(".")[0]
         args, kwargs = mapped(self.traced_form, (args, kwargs)) if self._joined else (args, kwargs)
         if module not in ("builtins", "_operator", "mgbcore") and any(_traced_in((args, kwargs))):
-            name = getattr(function, "__qualname__", None) or getattr(
-                function, "__name__", function
-            )
+            name = getattr(function, "__qualname__", "") or getattr(function, "__name__", function)
             raise TraceError(
                 f"{name} is foreign code, and needs the values of a traced array. Write it with "
                 "NumPy's functions, or use mg.compile, which runs it between two programs"
@@ -102,13 +100,12 @@ class TraceWatcher(Watcher):
         if function is getattr:
             return _attribute(*args)
         if not any(_traced_in((args, kwargs))):
-            return self._noted(call_unwatched(function, *args, **kwargs), (args, kwargs))
+            return self._note_if_new(call_unwatched(function, *args, **kwargs), (args, kwargs))
         if function is len or function is np.shape:
             lengths = _attribute(args[0], "shape")
             return lengths if function is np.shape else lengths[0] if lengths else len(args[0])
-        is_at = (
-            isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "at"
-        )
+        owner = getattr(function, "__self__", None)
+        is_at = isinstance(owner, np.ufunc) and function.__name__ == "at"
         if is_at or (function in _WRITE_TO_FIRST and not _is_weak(args[0])):
             args = self._joining(args[0]), *args[1:]
         elif isinstance(function, np.ufunc) and len(args) > function.nin:
@@ -123,22 +120,15 @@ class TraceWatcher(Watcher):
 
     def _dispatch(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(function, type) and issubclass(function, np.generic):
-            return (
-                converted(args[0], function, copy=False)[()]
-                if not args[0].ndim
-                else converted(args[0], function, copy=False)
-            )
+            result = converted(args[0], function, copy=False)
+            return result if args[0].ndim else result[()]
         if args and type(args[0]) in (np.ndarray, np.memmap):
             args = as_tensor(args[0]), *args[1:]
         is_numpys = str(getattr(function, "__module__", "")).startswith("numpy")
         if not is_numpys or isinstance(function, type):
             return call_unwatched(function, *args, **kwargs)
         if function is np.isscalar:
-            return (
-                args[0]._is_scalar or args[0]._is_weak
-                if isinstance(args[0], TracedTensor)
-                else False
-            )
+            return isinstance(args[0], TracedTensor) and (args[0]._is_scalar or args[0]._is_weak)
         like = kwargs.pop("like", None)
         like = like if isinstance(like, Tensor) else next(_traced_in((args, kwargs)))[0]
         try:
@@ -152,7 +142,7 @@ class TraceWatcher(Watcher):
             except (TraceError, AttributeError):
                 raise refusal from None
 
-    def _noted(self, result: Any, arguments: Any) -> Any:
+    def _note_if_new(self, result: Any, arguments: Any) -> Any:
         if type(result) is np.ndarray:
             owner = _owner(result)
             given = (x for x in leaves(arguments) if isinstance(x, np.ndarray))
@@ -184,7 +174,7 @@ class TraceWatcher(Watcher):
 
 
 def _owner(array: NDArray[Any]) -> NDArray[Any]:
-    """`as_strided` puts an object between a view and its array, which has a `base` too."""
+    """The array that owns the memory. `as_strided` puts a non-array in the chain of bases."""
     owner, base = array, array.base
     while base is not None:
         owner = base if isinstance(base, np.ndarray) else owner
@@ -193,7 +183,7 @@ def _owner(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _traced_in(value: Any) -> Iterator[tuple[TracedTensor]]:
-    """Each in a tuple, since a tensor has no truth value."""
+    """Yields each traced tensor in a tuple, so that `any` does not test the tensor's truth."""
     return ((x,) for x in leaves(value) if isinstance(x, TracedTensor))
 
 
@@ -226,21 +216,20 @@ def _weakened(value: Any) -> Any:
 def _with_weak_numbers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not any(map(_is_weak, args)):
         return call_unwatched(function, *args, **kwargs)
-    if (function in _OPERATORS and not isinstance(args[0], Tensor | np.ndarray)) or _is_weak(
-        args[0]
-    ):
-        function = _OPERATORS[function].pure_function if function in _OPERATORS else function
+    is_left_number = _is_weak(args[0]) or not isinstance(args[0], Tensor | np.ndarray)
+    if function in _OPERATORS and is_left_number:  # a number is never updated in place
+        function = _OPERATORS[function].pure_function
     if function in _OPERATORS and any(isinstance(x, list | tuple | str) for x in args):
         operator.index(next(filter(_is_weak, args)))  # a repetition needs its value, so this raises
     strong = [x.dtype for x in args if hasattr(x, "dtype") and not _is_weak(x)]
     if not strong:
         result = call_unwatched(function, *args, **kwargs)
         return _weakened(result) if function in _OPERATORS else result
-    operands = [_beside(x, strong, function) if _is_weak(x) else x for x in args]
+    operands = [_promoted(x, strong, function) if _is_weak(x) else x for x in args]
     return call_unwatched(function, *operands, **kwargs)
 
 
-def _beside(number: Tensor, dtypes: list[np.dtype[Any]], function: Any) -> Tensor:
+def _promoted(number: Tensor, dtypes: list[np.dtype[Any]], function: Any) -> Tensor:
     dtype = np.result_type(*dtypes, number.dtype.type(0).item())
     if dtype.kind in "iu" and dtype != number.dtype:
         if function in _EXACT_FOR_ANY_INTEGER:

@@ -1,7 +1,7 @@
-"""Decides what the hooks do with each callee. Anything that no rule here covers is foreign.
+"""Gives each callee a `Role`, which tells the hooks how to call it. The default is foreign.
 
-Calling something foreign is always right, and only ends a program early. So a rule is needed only
-for what array code commonly calls between its operations.
+Treating a callee as foreign is always correct, and only ends a program early. So the tables here
+list only what array code commonly calls between its operations.
 """
 
 import builtins
@@ -29,14 +29,14 @@ from mgbcore._ext.twins.watcher import (
 )
 
 KNOWS_THIS_PYTHON = sys.implementation.name == "cpython" and sys.version_info < (3, 15)
-# Tensor's attributes that NumPy's arrays lack, or have with less meaning.
+# The *extras*: Tensor's attributes that NumPy's arrays lack, or have with less meaning.
 EXTRAS = frozenset(["at", "format", "layout", "physical", "to_device", "to_format"])
 
 _HARMLESS_MODULES = {
     "_abc", "_typing", "_warnings", "abc", "cmath", "enum", "inspect", "logging", "numbers",
     "posixpath", "re", "string", "textwrap", "types", "typing", "warnings",
 }  # fmt: skip
-# These call their user's functions, or work on their user's objects. The rest are foreign.
+# These run the user's code, so they get twins. Standard modules in no table here are foreign.
 _WATCHED_STANDARD_MODULES = {
     "_collections_abc", "collections", "contextlib", "copy", "dataclasses", "functools", "os",
 }  # fmt: skip
@@ -90,7 +90,7 @@ _ROLES: dict[Any, Role] = {
     types.SimpleNamespace: Role.HARMLESS,
     sys.exc_info: Role.HARMLESS,
 }
-# No hook sees the steps of a `yield from`, and a handler could catch its caller's late error.
+# `yield from` evades the hooks, and a generator's handler could catch its caller's deferred error.
 _UNFIT_IN_GENERATORS = {dis.opmap["SEND"], dis.opmap["PUSH_EXC_INFO"]}
 _CACHED_FUNCTION = type(functools.cache(len))
 
@@ -104,10 +104,10 @@ def classify(callee: Any) -> Treatment:
         if callee in _ROLES:
             return Treatment(_ROLES[callee])
     if type(callee).__module__.startswith("mgbcore.capture"):
-        return Treatment(Role.HARMLESS)  # a compiled function joins in with the active watcher
+        return Treatment(Role.HARMLESS)  # a compiled function uses the active watcher itself
     if isinstance(callee, _CACHED_FUNCTION) or not callable(callee):
-        return Treatment(Role.HARMLESS)  # what can be cached has no effects
-    return Treatment(_class(callee) if isinstance(callee, type) else _compiled_function(callee))
+        return Treatment(Role.HARMLESS)  # a function that can be cached has no effects
+    return Treatment(_class(callee) if isinstance(callee, type) else _c_function(callee))
 
 
 def _python_function(function: types.FunctionType) -> Treatment:
@@ -120,14 +120,14 @@ def _python_function(function: types.FunctionType) -> Treatment:
     elif code.co_qualname.startswith("errstate.") and role is not None:
         role = None if code.co_name == "inner" else Role.HARMLESS  # `inner` wraps a user's function
     if code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR) or is_twin(code):
-        return Treatment(Role.HARMLESS)  # the call itself runs none of a coroutine
+        return Treatment(Role.HARMLESS)  # calling a coroutine function runs none of its body
     if code.co_flags & CO_GENERATOR and not _UNFIT_IN_GENERATORS.isdisjoint(code.co_code[::2]):
-        return Treatment(Role.HARMLESS)  # each of its steps will be foreign
+        return Treatment(Role.HARMLESS)  # each `next` on the generator will be foreign
     return Treatment(Role.TWIN, None, _names_extras(code)) if role is None else Treatment(role)
 
 
 def _names_extras(code: types.CodeType) -> bool:
-    """Calls of `ufunc.at` and `str.format` do not count."""
+    """Whether the code uses one of `EXTRAS`. Calls of `ufunc.at` and `str.format` do not count."""
     inner = (x for x in code.co_consts if isinstance(x, types.CodeType))
     return any(map(_names_extras, inner)) or any(
         x.opname in ("LOAD_ATTR", "LOAD_METHOD")
@@ -138,7 +138,7 @@ def _names_extras(code: types.CodeType) -> bool:
 
 
 def _by_module(module: str) -> Role | None:
-    """None for code that runs as a twin, if it is Python."""
+    """The role of a module's functions. None means that its Python functions get twins."""
     package, _, rest = module.partition(".")
     if module.startswith(_DRAWING_MODULES) and package in ("numpy", *_DRAWING_MODULES):
         return Role.DRAWS
@@ -177,7 +177,7 @@ def _class(kind: type) -> Role:
     return Role.HARMLESS if getattr(call, "__module__", None) == "enum" else Role.FOREIGN
 
 
-def _compiled_function(function: Any) -> Role:
+def _c_function(function: Any) -> Role:
     name, owner = getattr(function, "__name__", ""), _owner(function)
     if name == "__call__":
         return Role.FOREIGN
@@ -198,22 +198,22 @@ def _compiled_function(function: Any) -> Role:
 
 
 def _owner(function: Any) -> type | None:
-    """The class that defines it, if it is a method."""
+    """The class that defines a C method. None for a function that is no method."""
     if hasattr(type(function), "__objclass__"):
         owner: type = function.__objclass__
         return owner
     if not isinstance(function, types.BuiltinFunctionType):
         return None
-    bound: Any = function.__self__
-    if bound is None or isinstance(bound, types.ModuleType):
+    holder: Any = function.__self__
+    if holder is None or isinstance(holder, types.ModuleType):
         return None
-    bases = (*bound.__mro__, type) if isinstance(bound, type) else type(bound).__mro__
-    # The base nearest to `object`, since a subclass may have wrapped it in Python.
+    bases = (*holder.__mro__, type) if isinstance(holder, type) else type(holder).__mro__
+    # A subclass may have wrapped the method in Python, so find the first definition in C.
     defining = [base for base in bases if function.__name__ in vars(base)]
     compiled = [
         x for x in defining if not isinstance(vars(x)[function.__name__], types.FunctionType)
     ]
-    return compiled[0] if compiled else type(bound)
+    return compiled[0] if compiled else type(holder)
 
 
 def _builtin(name: str) -> Role:

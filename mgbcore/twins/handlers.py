@@ -29,7 +29,7 @@ def _guarded_offsets(code: CodeType) -> list[range]:
     handlers = {range(entry.start, entry.end): entry.target for entry in entries}
 
     def is_users(target: int) -> bool:
-        """Python's own handlers only tidy up, and raise again."""
+        """Whether a `try` or `with` handles it. Python's own handlers clean up and re-raise."""
         if dis.opname[code.co_code[target]] == "PUSH_EXC_INFO":
             return True
         return any(is_users(outer) for offsets, outer in handlers.items() if target in offsets)

@@ -13,7 +13,7 @@ from bytecode import Bytecode, Instr
 
 from mgbcore._ext.twins import hooks
 from mgbcore._ext.twins.watcher import OPERATORS, TWIN_MARK
-from mgbcore.twins.flow import Place, analyse, names_in
+from mgbcore.twins.flow import Entry, analyse, names_in
 
 # An instruction's name, and its argument if it has one.
 _Operations: TypeAlias = list[tuple[Any, ...]]
@@ -33,11 +33,11 @@ _FIXED = {"END_FOR", "POP_TOP", "POP_ITER", "NOT_TAKEN", "RESUME"}
 
 
 def twin_of(code: CodeType) -> CodeType:
-    """The code must not await, nor delegate with `yield from`: no hook would see those steps."""
+    """The code's twin. The code must not use `await` or `yield from`, which evade the hooks."""
     bytecode = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
-    places, trailing = analyse(bytecode, code)
+    entries, trailing = analyse(bytecode, code)
     bytecode.clear()
-    bytecode.extend([*_rewritten(places, code), *trailing])
+    bytecode.extend([*_rewritten(entries, code), *trailing])
     bytecode.argnames = list(code.co_varnames)  # which keeps the order of `locals()`
     twin = bytecode.to_code(
         stacksize=code.co_stacksize + _EXTRA_STACK, compute_exception_stack_depths=False
@@ -45,32 +45,32 @@ def twin_of(code: CodeType) -> CodeType:
     return twin.replace(co_consts=(*twin.co_consts, TWIN_MARK))
 
 
-def _rewritten(places: list[Place], code: CodeType) -> Iterator[Any]:
+def _rewritten(entries: list[Entry], code: CodeType) -> Iterator[Any]:
     abandoned, keywords = 0, list[tuple[Any, ...]]()
-    for place in places:
-        yield from place.before
-        instruction = place.instruction
+    for entry in entries:
+        yield from entry.before
+        instruction = entry.instruction
         operations: _Operations = []
-        abandoned |= place.abandoned
+        abandoned |= entry.abandoned
         if instruction.name not in _FIXED:
-            for name in names_in(abandoned & place.bound & ~place.live, code):
+            for name in names_in(abandoned & entry.assigned & ~entry.live, code):
                 operations += [("LOAD_FAST", name), *_hook(hooks.abandon, 1), ("STORE_FAST", name)]
             abandoned = 0
-            if not place.is_guarded and any(x.is_guarded for x in place.successors):
+            if not entry.is_guarded and any(x.is_guarded for x in entry.successors):
                 operations += [("LOAD_CONST", None), *_hook(hooks.enter_try, 1), ("POP_TOP",)]
         if instruction.name == "KW_NAMES":
-            keywords = [_unchanged(instruction)]  # it names the arguments of the very next call
+            keywords = [_unchanged(instruction)]  # it must come right before the call it belongs to
         elif instruction.name == "CALL":
-            operations += [*_callee_hook(place), *keywords, *_call(instruction.arg)]
+            operations += [*_callee_hook(entry), *keywords, *_call(instruction.arg)]
             keywords = []
         else:
-            operations += _replacement(place)
+            operations += _replacement(entry)
         for operation in operations:
             yield Instr(*operation, location=instruction.location)
 
 
-def _replacement(place: Place) -> _Operations:
-    instruction = place.instruction
+def _replacement(entry: Entry) -> _Operations:
+    instruction = entry.instruction
     name, argument = instruction.name, instruction.arg
     if name == "BINARY_OP" and isinstance(argument, int) and argument < 2 * len(_BINARY):
         is_in_place, number = divmod(argument, len(_BINARY))
@@ -125,10 +125,10 @@ def _attribute(name: str, argument: Any) -> _Operations:
     return [*loaded, ("PUSH_NULL",), *[("SWAP", 2)] * _NULL_IS_BELOW_CALLEE]
 
 
-def _callee_hook(place: Place) -> _Operations:
-    count = place.instruction.arg
+def _callee_hook(entry: Entry) -> _Operations:
+    count = entry.instruction.arg
     assert isinstance(count, int)
-    is_above_null = _NULL_IS_BELOW_CALLEE and place.depth - count - 2 in place.nulls
+    is_above_null = _NULL_IS_BELOW_CALLEE and entry.depth - count - 2 in entry.nulls
     return _hook_at(count + (1 if is_above_null else 2), hooks.callee)
 
 
@@ -139,9 +139,9 @@ def _hook_at(depth: int, hook: Callable[..., Any]) -> _Operations:
 
 
 def _hook(hook: Callable[..., Any], count: int, *constants: object) -> _Operations:
-    """Replaces the top `count` items with the hook's answer. The deepest is passed last of them.
+    """Replaces the top `count` items with the hook's result. The deepest goes after the others.
 
-    A call whose first argument lies in the place of `self` looks the same in every version.
+    The first argument is passed as `self`, since such a call is the same in every Python version.
     """
     loads = [("LOAD_CONST", constant) for constant in constants]
     return [("LOAD_CONST", hook), ("SWAP", count + 1), *loads, *_call(count + len(constants) - 1)]

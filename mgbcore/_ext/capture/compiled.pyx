@@ -1,4 +1,4 @@
-"""The compiled call: look at the arguments, and then watch the function or step aside."""
+"""The entry point of a compiled function: it watches a call, or *steps aside* and runs it plain."""
 
 import sys
 
@@ -26,7 +26,7 @@ cdef extern from "twins/untraced.h":
 cdef enum:
     MAX_DEPTH = 16
     MAX_PLAIN_ITEMS = 256  # a container that starts with this many numbers holds no array
-    MAX_CONTAINERS = 4096  # which also ends the look at one that holds itself
+    MAX_CONTAINERS = 4096  # this limit also ends the search of a container that holds itself
     MAX_ATTRIBUTES = 32
     MAX_VERDICTS = 256
     FIRST_PAUSE = 8
@@ -39,7 +39,7 @@ cdef dict modules = sys.modules
 
 @cython.final
 cdef class Verdict:
-    """Whether watching pays for calls with one class of arguments."""
+    """Remembers whether watching pays for arguments of certain dtypes, ranks and rough sizes."""
 
     cdef readonly Py_ssize_t watched_calls
     cdef Py_ssize_t pause, plain_calls_left
@@ -59,10 +59,10 @@ cdef class Verdict:
 cdef class Call:
     """What a first look shows of the arguments of a call."""
 
-    cdef readonly object first  # array, or else NumPy scalar, or None
-    cdef readonly bint has_other_kinds  # PyTorch's or CuPy's arrays
+    cdef readonly object first  # the first array, or else the first NumPy scalar, or None
+    cdef readonly bint has_other_kinds  # there are PyTorch or CuPy arrays
     cdef readonly size_t classes  # a hash of the arrays' dtypes and ranks
-    cdef size_t sizes  # and of their rough sizes, and of those of the integers
+    cdef size_t sizes  # a hash of the rough sizes of the arrays and the integers
     cdef bint has_gpu
     cdef Py_ssize_t containers
 
@@ -122,7 +122,7 @@ cdef inline bint has_plain_attributes(kind) noexcept:
 
 
 cpdef bint is_of_other_kind(value) except -1:
-    """Whether it is PyTorch's or CuPy's array."""
+    """Whether the value is a PyTorch or CuPy array."""
     torch, cupy = modules.get("torch"), modules.get("cupy")
     return isinstance(value, (getattr(torch, "Tensor", ()), getattr(cupy, "ndarray", ())))
 

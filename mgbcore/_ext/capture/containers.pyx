@@ -18,7 +18,7 @@ cdef inline bint is_container(value) noexcept:
 
 
 cpdef list leaves(value):
-    """All that is no container, in order. A slice's bounds count too."""
+    """Every nested item that is no container, in order. A slice gives its start, stop and step."""
     cdef list found = []
     add_leaves(value, found, set(), 0)
     return found
@@ -39,8 +39,8 @@ cdef int add_leaves(value, list found, set visited, int depth) except -1:
 def mapped(function, value, list copies=None, dict known=None):
     """The value with the function applied to its leaves. Only a container that changes is copied.
 
-    `copies` gets each list and dict that was, with its copy. `known` has, by their identity, the
-    leaves and containers whose replacement is settled.
+    `copies` collects (original, copy) for each list and dict that was copied. `known` maps the ids
+    of leaves and containers to replacements that are already decided.
     """
     return replacement(function, value, copies, {} if known is None else known.copy(), 0)
 
@@ -52,7 +52,7 @@ cdef object replacement(function, value, list copies, dict known, int depth):
         return function(value)
     if depth >= MAX_DEPTH:
         return value
-    known[id(value)] = value  # for where it holds itself
+    known[id(value)] = value  # this ends the recursion if the container holds itself
     cdef list old = list(dict.items(value) if PyDict_Check(value) else enumerate(value))
     cdef list new = [replacement(function, item, copies, known, depth + 1) for _, item in old]
     if all([item is was for item, (_, was) in zip(new, old)]):

@@ -40,13 +40,13 @@ cdef frozenset PARTS = frozenset(["T", "mT", "real", "imag", "flags"])
 cdef class Deferring(Recorder):
     """Deferring(callees, tables, rules)
 
-    `rules` has a Rule for functions, and one under each attribute's name that needs it. A subclass
-    also defines the methods that are called here without being declared.
+    `rules` maps functions and attribute names to their `Rule`. The subclass `Deferrer` defines the
+    methods that are called here without being declared.
     """
 
     cdef dict rules
     cdef readonly Py_ssize_t handlers_called
-    cdef public bint reports  # what is left to other code
+    cdef public bint reports  # tell the subclass of each call that is left to other code
     cdef public bint vets_methods, converts_gpu_arrays
     cdef object temporary  # the stand-in that only the stack of the running hook holds
 
@@ -54,7 +54,7 @@ cdef class Deferring(Recorder):
         Recorder.__init__(self, callees, tables)
         self.rules = rules
 
-    # What the hooks ask
+    # Methods that the hooks call
 
     cdef object operate(self, PythonOperator operator, left, right, bint is_temporary):
         cdef Survey survey
@@ -188,7 +188,7 @@ cdef class Deferring(Recorder):
             args, kwargs = self.for_foreign_code(args, kwargs)
         return unwatched(function, args, kwargs)
 
-    # What rules' handlers ask
+    # Methods that rules' handlers call
 
     def apply(self, function, /, *args, **kwargs):
         """Makes the call as watched code would."""
@@ -202,7 +202,7 @@ cdef class Deferring(Recorder):
         return self.record(rule, args, kwargs, None, None)
 
     def defer_with_lengths(self, Rule rule, lengths, tuple args, dict kwargs):
-        """For a call whose results' lengths depend on its operands' values, and are known."""
+        """As `defer`, for results whose lengths depend on the operands' values and are given."""
         return self.record(rule, args, kwargs, lengths, None)
 
     def assign(self, Rule rule, target, /, *args):
@@ -210,10 +210,11 @@ cdef class Deferring(Recorder):
         return self.record(rule, (target,) + args, None, None, self.temporary)
 
     def peek(self, array, reason):
-        """The array itself, or the elements of a stand-in, not to be kept or written."""
+        """A real array as it is, or a stand-in's computed elements. Do not keep or write them."""
         return self.read(array, reason, False) if isinstance(array, StandIn) else array
 
     def is_varying(self, array):
+        """Whether a gradient that is being taken flows through the array."""
         if not isinstance(array, StandIn):
             return False
         return (<StandIn>array).variable.value.tapes & self.tapes != 0
@@ -229,7 +230,7 @@ cdef class Deferring(Recorder):
             self.insists = insists
 
     cdef object attempt(self, Rule rule, tuple args, dict kwargs, bint is_temporary):
-        """NotImplemented for any call that fails here, so that NumPy may raise its own error."""
+        """Applies a rule. A failure gives NotImplemented, so that NumPy raises its own error."""
         self.refusal = None
         self.lock()
         if is_temporary and isinstance(args[len(args) - 1], StandIn):
@@ -249,9 +250,9 @@ cdef class Deferring(Recorder):
             self.unlock()
 
     cpdef object at_once(self, function, tuple args, dict kwargs, tuple written):
-        """Runs a function that touches no array but its arguments, on real ones.
+        """Runs a function now, on real arrays. It must touch no array but its arguments.
 
-        It may write to `written`, which are among them, and to any keyword's.
+        It may write to the arguments listed in `written`, and to any keyword argument.
         """
         refusal = self.refusal
         if not self.is_idle():
@@ -263,7 +264,7 @@ cdef class Deferring(Recorder):
         made = [unwatched(function, args, kwargs)]
         if self.reports:
             self.report_result(function, args, kwargs, made[0], refusal)
-        return private_if_fresh(self, made) if self.tapes else made[0]
+        return stand_in_if_fresh(self, made) if self.tapes else made[0]
 
 
 cdef object dispatch(
@@ -291,7 +292,7 @@ cdef object dispatch(
 
 
 cdef bint is_wanted(Deferring self, Survey* survey, Rule rule, tuple args) except -1:
-    """Whether the call is worth a closer look."""
+    """Whether deferring the call may pay or be needed, judged by its survey alone."""
     cdef double size = broadcast_size(survey)
     if survey.has_stand_ins or survey.has_gpu:
         return True
@@ -307,7 +308,7 @@ cdef bint is_wanted(Deferring self, Survey* survey, Rule rule, tuple args) excep
 
 
 cdef bint have_other_orders(TensorLayout one, TensorLayout other) noexcept:
-    """Whether they have one shape, and two orders of its axes in memory."""
+    """Whether two layouts have the same shape, but different orders of their axes in memory."""
     cdef int orders[2][MAX_AXES]
     cdef int axis
     cdef bint differ = False
@@ -362,7 +363,7 @@ cpdef bint is_same_view(target, value) except -1:
 
 
 cdef int protect(Deferring self, values, function) except -1:
-    """Runs what must come before a write to the arrays among the values."""
+    """Runs the pending work that must come before a write to the arrays among the values."""
     cdef Tensor tensor
     for value in values:
         if isinstance(value, (tuple, list)):
@@ -380,8 +381,8 @@ cdef int protect(Deferring self, values, function) except -1:
     return 0
 
 
-cdef object private_if_fresh(Deferring self, list made):
-    """A stand-in for an array that NumPy has just made, so that it may take varying values."""
+cdef object stand_in_if_fresh(Deferring self, list made):
+    """Wraps a new NumPy array in a stand-in, so that differentiated values can be written to it."""
     cdef Operand operand
     if type(made[0]) is not cnp.ndarray or _Py_REFCNT(<PyObject*>made[0]) != 1:
         return made[0]

@@ -13,11 +13,11 @@ cdef struct Span:
 
 cdef class Ledger(Keeper):
     cdef readonly Tables tables
-    cdef list unchecked
-    cdef Span spans[MAX_SPANS]
+    cdef list unchecked  # (a call that may raise or has an effect, its first value or None)
+    cdef Span spans[MAX_SPANS]  # the real memory that pending calls read
     cdef int span_count
     cdef Py_ssize_t call_count, small_call_count
-    cdef readonly unsigned long long tapes
+    cdef readonly unsigned long long tapes  # a bit for each gradient being taken
     cdef public object failure
     cdef public Py_ssize_t program_count
     cdef unsigned long holder

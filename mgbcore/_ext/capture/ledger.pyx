@@ -1,5 +1,8 @@
 # cython: boundscheck=False, wraparound=False
-"""Keeps track of one call's pending work, and runs it as programs when it can wait no longer."""
+"""The *ledger* holds one compiled call's pending work, and runs it as programs when it must.
+
+It *guards* the real memory that this work reads: a write there first runs the work.
+"""
 
 import time
 
@@ -32,7 +35,6 @@ cdef class Ledger(Keeper):
 
     def __init__(self, Callees callees, Tables tables not None):
         Watcher.__init__(self, callees)
-        # Each is (a call that may raise or has an effect, its first value or None).
         self.tables, self.unchecked = tables, []
 
     cdef int lock(self) except -1:
@@ -50,7 +52,7 @@ cdef class Ledger(Keeper):
     # The memory that pending work reads
 
     cdef bint guard(self, Tensor tensor) noexcept:
-        """Notes that pending work reads the tensor. Returns whether that is news."""
+        """Notes that pending work reads the tensor. Returns whether it counts as a new span."""
         cdef Span span = span_of(tensor)
         cdef Span* known
         cdef int index
@@ -90,7 +92,7 @@ cdef class Ledger(Keeper):
         return walk
 
     cdef int snapshot(self) except -1:
-        """Copies what pending work reads. A gradient will read it again, whatever is run now."""
+        """Copies the real arrays that pending work reads, since a gradient reads them again."""
         cdef Value value
         for value in self.walk_everything().values if self.span_count else ():
             if value.is_exposed:
@@ -113,7 +115,7 @@ cdef class Ledger(Keeper):
     # Running
 
     cpdef release(self, reason):
-        """Leaves nothing pending that a write to any array could spoil."""
+        """Runs all pending work, or copies its inputs under a tape, so that any write is safe."""
         if self.is_idle():
             return
         self.lock()
@@ -135,7 +137,7 @@ cdef class Ledger(Keeper):
     cdef int run(self, list wanted, list writes, list spared, reason) except -1:
         """Computes the wanted values and makes the (value, target) writes, as one program.
 
-        The `spared` values are operands of a write, which Python may be about to let go.
+        `spared` are a write's operands. Python may soon drop them, so they are not stored eagerly.
         """
         cdef Value value
         cdef Tensor target
@@ -183,7 +185,7 @@ cdef class Ledger(Keeper):
         return 0
 
     cdef int settle(self, list only) except -1:
-        """Makes the stand-ins real whose values exist: all of them, or those of these variables."""
+        """Makes real each stand-in whose value exists. `only` limits that to some variables."""
         cdef StandIn stand_in
         cdef Value value
         cdef list ready = [
@@ -240,7 +242,7 @@ cdef class Ledger(Keeper):
             self.unlock()
 
     def finish(self, reason):
-        """Computes all that Python can still reach. What depends on a failure is marked with it."""
+        """Computes all that Python can still reach. A stand-in that fails keeps the error."""
         try:
             self.release(reason)
         except BaseException:
@@ -252,7 +254,7 @@ cdef class Ledger(Keeper):
                     (<StandIn>array).variable.failure = type(error)(*error.args)
             raise
         finally:
-            self.failure = None  # its traceback leads back here
+            self.failure = None  # the error's traceback refers to this ledger: a cycle
 
     def final_walk(self):
         """(program, walk) for what `finish` would run, or None if that is nothing."""
@@ -286,21 +288,21 @@ cdef list distinct(list values):
 
 
 cdef list worth_storing(Walk walk, list stored, list spared):
-    """Of the values that a program passes through and that are needed later, those to keep.
+    """Chooses which of a program's intermediate values to store, among those needed later.
 
-    A large one is cheaper to compute again, fused into its later readers, but only once.
+    A large value is cheaper to compute again, fused into its later readers, but only once.
     """
     cdef DeferredCall call
     cdef Operand operand
     cdef Value value
     cdef list kept = []
     for call in walk.calls:
-        call.repeats_costly, call.repeats_repeated = call.description.is_costly, call.has_run
+        call.repeats_costly, call.repeats_rerun = call.description.is_costly, call.has_run
         call.has_run = True
         for operand in call.operands:
             if walk.goes_through(operand.value):
                 call.repeats_costly |= operand.value.call.repeats_costly
-                call.repeats_repeated |= operand.value.call.repeats_repeated
+                call.repeats_rerun |= operand.value.call.repeats_rerun
     for value in walk.values:
         is_needed_later = value.is_named or value.readers != value.readers_in_walk
         if not (walk.goes_through(value) and is_needed_later):
@@ -309,13 +311,13 @@ cdef list worth_storing(Walk walk, list stored, list spared):
             continue
         is_small = value.layout.size * value.layout.itemsize <= SMALL_BYTES
         is_cheaper_kept = (is_small or value.call.repeats_costly) and value not in spared
-        if value.call.repeats_repeated or is_cheaper_kept:
+        if value.call.repeats_rerun or is_cheaper_kept:
             kept.append(value)
     return kept
 
 
 cdef int store(list values, list tensors) except -1:
-    """Takes the tensors out of their list, since a stand-in can become only what nothing holds."""
+    """Moves the tensors into the values. A stand-in can become only an object that is unshared."""
     cdef Value value
     for value, tensor in zip(values, tensors):
         value.tensor = tensor
@@ -326,5 +328,5 @@ cdef int store(list values, list tensors) except -1:
 
 
 cdef object peeked_if_pending(value):
-    """Truth values are the only stand-ins that cannot become real."""
+    """Boolean scalars cannot become real in place, so their stand-ins are replaced instead."""
     return peeked(value) if isinstance(value, StandIn) else value

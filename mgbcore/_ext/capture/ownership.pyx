@@ -1,4 +1,4 @@
-"""NumPy arrays that own memory of the pool, as a result of NumPy's owns its memory.
+"""Makes NumPy arrays that own memory from our pool, just as NumPy's own results own theirs.
 
 Such an array has no `base`, can be resized, and is reused by NumPy when it is a temporary.
 """
@@ -76,7 +76,7 @@ cdef object capsule = PyCapsule_New(&handler, "mem_handler", NULL)
 
 
 cdef object owning_array(Tensor tensor):
-    """An array for a tensor that starts a block which nothing else will use."""
+    """An array that takes over the tensor's block, if it starts one. Nothing else may use that."""
     array = tensor.to_numpy()
     if type(tensor.storage) is Block and (<Block>tensor.storage).data == tensor.data:
         lent[<size_t>tensor.data] = tensor.storage

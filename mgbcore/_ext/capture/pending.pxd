@@ -4,12 +4,12 @@ from mgbcore._ext.capture.words cimport Words
 from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.core.tensor cimport Tensor
 
-# What Python takes an operand or a result for.
+# The type that Python sees for an operand or a result.
 cpdef enum Kind:
     ARRAY
     MEMMAP
-    SCALAR  # one of NumPy's
-    NUMBER  # one of Python's
+    SCALAR  # a NumPy scalar
+    NUMBER  # a Python number
     TENSOR
     TENSOR_SCALAR  # a 0-d tensor that `+=` replaces instead of changing
 
@@ -21,12 +21,12 @@ cdef class Value:
     cdef DeferredCall call  # what computes it
     cdef Py_ssize_t position  # among the values of that call
     cdef Tensor tensor  # its elements, once they exist
-    cdef char* copied_from  # for a small operand, which is copied so that nothing need guard it
+    cdef char* copied_from  # the address of a small operand, which is copied and needs no guard
     cdef bint is_exposed  # Python has an array over its memory, and may write to that
     cdef bint is_named  # a stand-in stands for it, or for a view of it
-    cdef Py_ssize_t readers  # the deferred calls that take it
+    cdef Py_ssize_t readers  # how many deferred calls take it as an operand
     cdef unsigned long long tapes  # a bit for each gradient being taken that flows through it
-    cdef unsigned long long started_tape  # that of the gradient, if any, that is taken by it
+    cdef unsigned long long started_tape  # the bit of the tape, if any, that has it as a source
     cdef size_t walk  # the last walk that reached it
     cdef Py_ssize_t readers_in_walk
 
@@ -51,41 +51,44 @@ cdef class Result:
     cdef readonly Py_ssize_t viewed  # the operand whose memory it shares, or -1
     cdef readonly Py_ssize_t offset  # from that operand's first element
     cdef readonly bint is_writable
-    cdef readonly bint is_operand  # it is that very object
+    cdef readonly bint is_operand  # the call returns that operand itself
 
 
 @cython.final
 cdef class Description:
     cdef readonly object signature
     cdef readonly tuple layouts  # of the operands
-    cdef readonly object lengths  # that depend on the operands' values, or None
+    cdef readonly object lengths  # result lengths that depend on the operands' values, or None
     cdef size_t number
     cdef public object refusal  # an error, if the call cannot be deferred
-    cdef public object doubt  # why deferring it might show, if it might
+    cdef public object doubt  # why deferring could differ visibly from NumPy, or None
     cdef public tuple structure  # of its results
     cdef public tuple results
     cdef public tuple written  # the positions of the operands that it writes to
-    cdef public bint writes_all  # of their elements
+    cdef public bint writes_all  # it overwrites every element of those operands
     cdef public tuple flows  # for each value that it gives: the operands that gradients reach
     cdef public tuple draws  # for each random key that it takes: a Generator's position, or None
     cdef public Py_ssize_t size  # the elements of its largest operand or result
     cdef public Py_ssize_t operator_count
     cdef public double saving  # roughly, the nanoseconds that a planned program saves on it
-    cdef public bint may_fail, is_inexact, calls_numpy, is_by_vector, is_costly, is_blank
+    cdef public bint may_fail  # it may raise for some values, or has an effect
+    cdef public bint is_inexact  # it may round differently from NumPy
+    cdef public bint calls_numpy, is_by_vector  # NumPy's routine runs it; a matrix times a vector
+    cdef public bint is_costly, is_blank  # it is more than a map; it only allocates or fills
 
 
 @cython.final
 cdef class DeferredCall:
     cdef Description description
-    cdef list operands  # and then its random keys
-    cdef object code  # with `instruction`, where Python made it
+    cdef list operands  # followed by its random keys
+    cdef object code  # with `instruction`, the call's site
     cdef int instruction
-    cdef size_t number  # in the order that they were made
+    cdef size_t number  # calls are numbered in the order that they were made
     cdef size_t walk
-    cdef Py_ssize_t place  # among the calls of the last walk
+    cdef Py_ssize_t line  # its position among the calls of the last walk, and so in the script
     cdef bint has_run
-    # Whether running it again would repeat, in it or before it, a costly call or a second run.
-    cdef bint repeats_costly, repeats_repeated
+    # Whether it, or a pending call that it depends on, is costly or is on its second run.
+    cdef bint repeats_costly, repeats_rerun
 
 
 @cython.final

@@ -40,7 +40,7 @@ cdef enum:
 cdef size_t numbers_given = 0
 cdef int freeing_depth = 0
 cdef list to_free = []
-cdef void* users_code = NULL  # the latest that was found to be the user's
+cdef void* users_code = NULL  # caches the last code object found to be outside those folders
 
 
 cdef inline size_t next_number() noexcept:
@@ -76,13 +76,13 @@ cdef class Operand:
 
     @property
     def is_small(self):
-        """Whether it is a number or a private copy of a few elements, in dense memory."""
+        """Whether it is a number, or a dense private copy of a few elements."""
         is_dense = self.layout.low == 0 and self.layout.high == self.layout.size
         return is_dense and (self.kind == NUMBER or self.value.copied_from != NULL)
 
     @property
     def tensor(self):
-        """Its elements, if they exist."""
+        """The operand's elements, or None while they are pending."""
         return None if self.value.tensor is None else self.view()
 
     cdef bint is_whole(self) noexcept:
@@ -104,7 +104,7 @@ cdef Operand new_operand(
 
 
 cdef Tensor with_same_layout(Tensor tensor):
-    """A copy on the host, of the gaps too. Nothing may write to it."""
+    """A read-only host copy that includes the gaps between elements, and so keeps the layout."""
     cdef TensorLayout layout = tensor.layout
     cdef Py_ssize_t below = -layout.low * layout.itemsize
     cdef bytes copied = (tensor.data - below)[:below + layout.high * layout.itemsize]
@@ -130,7 +130,7 @@ cdef class Result:
 cdef class Description:
     """Description(signature, layouts, lengths): what a call does to operands of these layouts.
 
-    The values that it gives are the new contents of the operands that it writes to, and then its
+    The call's values are the new contents of the operands that it writes to, followed by its
     results that are not views.
     """
 
@@ -183,7 +183,7 @@ cdef DeferredCall new_call(Description description, list operands):
 cdef class Walk:
     """The deferred calls that some values depend on, in the order that they were made.
 
-    It ends at values that exist or, along a tape, at those that the gradient does not flow through.
+    A walk stops at values that exist. Along a tape, it stops at those that have no gradient.
     """
 
     cdef bint goes_through(self, Value value) noexcept:
@@ -208,22 +208,22 @@ cdef class Walk:
         return 0
 
     cdef int complete(self) except -1:
-        """Follows all that has been reached, and puts the calls in order."""
+        """Adds everything that the calls reached so far depend on, and sorts the calls."""
         cdef DeferredCall call
         cdef Operand operand
-        cdef Py_ssize_t place
+        cdef Py_ssize_t line
         for call in self.calls:
             for operand in call.operands:
                 self.reach(operand.value)
                 operand.value.readers_in_walk += 1
         if len(self.calls) > 1:
             qsort(PySequence_Fast_ITEMS(self.calls), len(self.calls), sizeof(PyObject*), by_number)
-        for place, call in enumerate(self.calls):
-            call.place = place
+        for line, call in enumerate(self.calls):
+            call.line = line
         return 0
 
     cdef bytes key(self, list outputs):
-        """What tells this work from any other that would need another plan. Lists its inputs."""
+        """The cache key of the walk's program. Also fills in `inputs` and `offsets`."""
         cdef Words words = Words.__new__(Words)
         cdef DeferredCall call
         cdef Operand operand
@@ -244,14 +244,14 @@ cdef class Walk:
 
     cdef int refer(self, Words words, Operand operand, bint is_written, dict known) except -1:
         cdef Value value = operand.value
-        cdef Py_ssize_t place = -1, position = value.position
+        cdef Py_ssize_t line = -1, position = value.position
         cdef bint is_own = self.goes_through(value)
-        # A view of an input is an input in its own right, wherever it lies.
+        # A view of an input normally becomes an input itself, so its offset is not in the key.
         cdef bint is_needed_whole = is_own or is_written or value.tapes & self.tape != 0
         cdef bint is_view = is_needed_whole and not operand.is_whole()
         cdef int part = -1
         if is_own:
-            place = value.call.place
+            line = value.call.line
         else:
             whole = new_operand(value, value.layout, 0, operand.kind, True) if is_view else operand
             position = number_input(self.inputs, whole, known)
@@ -259,11 +259,11 @@ cdef class Walk:
             if operand.layout.code != value.layout.code:
                 part = operand.offset & 1
             self.offsets.append(operand.offset if part < 0 else operand.offset >> 1)
-        words.add(<size_t>(place + 1) << 32 | <size_t>position << 3 | (part + 1) << 1 | is_view)
+        words.add(<size_t>(line + 1) << 32 | <size_t>position << 3 | (part + 1) << 1 | is_view)
         if is_view and not is_own:
             words.add(value.layout.hash)
         if self.references is not None:
-            self.references.append((place, position, is_view, part))
+            self.references.append((line, position, is_view, part))
         return 0
 
     def tensors(self):
@@ -273,9 +273,9 @@ cdef class Walk:
     def listing(self):
         """(description, site) for each call; the references; and the outputs' layouts.
 
-        There is a reference for each operand in turn and then for each output: (the place of a call
-        or -1 for an input, the position of its value or of the input, whether it is a view of that,
-        and 0 or 1 for the real or imaginary part or else -1).
+        There is a reference for each operand in turn and then for each output: (a call's line or -1
+        for an input, the position of its value or of the input, whether it is a view of that, and 0
+        or 1 for the real or imaginary part or else -1).
         """
         cdef DeferredCall call
         cdef Operand output
@@ -305,7 +305,7 @@ cdef object site_of(DeferredCall call):
 
 
 cdef Py_ssize_t number_input(list inputs, Operand operand, dict known) except -1:
-    """Operands that are the same elements become one input, which a kernel loads once."""
+    """The operand's position among the inputs. Identical operands share one, and one load."""
     cdef Value value = operand.value
     cdef Py_ssize_t position
     cdef char* address = value.copied_from

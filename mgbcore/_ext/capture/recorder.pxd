@@ -5,10 +5,10 @@ from mgbcore._ext.core.tensor cimport Tensor
 
 
 cdef class Recorder(Ledger):
-    cdef readonly Py_ssize_t smallest  # call that is deferred, in elements
-    cdef public bint records_all  # however small
-    cdef public bint insists  # even where that may show
-    cdef public bint may_round  # differently from NumPy
+    cdef readonly Py_ssize_t smallest  # the fewest elements of a call that is deferred
+    cdef public bint records_all  # defer calls however small they are
+    cdef public bint insists  # defer calls even where that could differ visibly from NumPy
+    cdef public bint may_round  # sums and products may round differently from NumPy's
     cdef readonly Py_ssize_t calls_recorded
     cdef public object refusal  # why the latest call was not deferred
     cdef readonly bint writes_to_out

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""Records a call as pending work, unless NumPy had better make it.
+"""Records a call as pending work, or declines it if NumPy should make it at once.
 
 What is deferred depends on shapes alone, never on what has been seen before, so that equal
 arguments give equal bits.
@@ -29,21 +29,21 @@ from mgbcore._ext.twins.watcher cimport Callees, unwatched
 cnp.import_array()
 
 cdef enum:
-    # NumPy is done with fewer elements than this before a program could have started.
+    # NumPy finishes a call on fewer elements than this before a program could start.
     SMALLEST_DEFERRED = 1 << 15
-    # From here a sum, a product or a lone write is ours, and is planned even for one use.
+    # From this size on, even a sum, a product or a write with no pending operand is deferred.
     SMALLEST_PLANNED = 1 << 18
     LONGEST_CHAIN = 512
-    MAX_SMALL_CALLS = 32  # on pending values, before it counts as a loop over their elements
+    MAX_SMALL_CALLS = 32  # more small calls than this on pending values look like a scalar loop
     MAX_PARTIAL_WRITES = 8
     MAX_OPERANDS = 128
     LARGE_BYTES = 1 << 20
 
 cdef type Memmap = np.memmap
-# `np.errstate` puts a new object here, so asking NumPy what it means is seldom needed.
+# `np.errstate` sets this variable to a new object, so `np.geterr` is needed only after a change.
 cdef object error_state = np._core.umath._extobj_contextvar, known_error_state = None
 cdef bint known_error_state_acts = False
-# What `admit` gives once it has made a target real, and for a view of real arrays.
+# `admit` returns RETRY after making a write's target real, and IS_VIEW for a view of real arrays.
 cdef object RETRY = object(), IS_VIEW = object()
 cdef str WRITE_OF_VARYING = (
     "grad: a value that is being differentiated cannot be written to an array that other code made "
@@ -70,7 +70,7 @@ cdef class Recorder(Ledger):
         self.writes_to_out, self.held_writes = True, []
 
     def make_held_writes(self, reason):
-        """Runs them with all else that is pending, as one program."""
+        """Runs the held writes and all other pending work as one program."""
         writes, self.held_writes = self.held_writes, []
         self.run(self.named_values(None), writes, None, reason)
 
@@ -118,7 +118,7 @@ cdef class Recorder(Ledger):
     cdef object admit(
         self, Description description, list operands, tuple originals, generators, temporary
     ):
-        """Adds the call unless NumPy had better make it."""
+        """Records a described call, unless there is a reason to leave it to NumPy."""
         cdef Operand operand
         cdef unsigned long long tapes = 0
         cdef bint has_pending = False, is_on_gpu = False
@@ -192,7 +192,7 @@ cdef class Recorder(Ledger):
         return returned
 
     cdef list writes_to_real_memory(self, Description description, tuple originals, list values):
-        """Each is (value, target)."""
+        """(value, target) for each operand that the call writes to and that is no stand-in."""
         cdef list writes = []
         for number in range(len(description.written)):
             if not isinstance(target := originals[description.written[number]], StandIn):
@@ -240,11 +240,11 @@ cdef bint is_numpys_to_round(Recorder self, list operands) except -1:
 
 
 cdef str objection(Recorder self, Description description, list operands, bint has_pending):
-    """Why NumPy had better make the call, if it had."""
+    """The reason to leave the call to NumPy, or None."""
     if description.is_inexact and is_numpys_to_round(self, operands):
         return "its rounding is NumPy's at this size"
     if description.calls_numpy and not (description.is_by_vector and has_pending):
-        return "NumPy's own routine is as fast"  # of those, only a product by a vector fuses
+        return "NumPy's own routine is as fast"  # only a product by a vector gains by fusing
     cdef bint is_lone_write = len(description.written) and not has_pending
     if description.size >= (SMALLEST_PLANNED if is_lone_write else self.smallest):
         return None
@@ -253,7 +253,7 @@ cdef str objection(Recorder self, Description description, list operands, bint h
         for position in description.written:
             call = (<Operand>operands[position]).value.call
             if call is not None and call.description.is_blank:
-                return "it writes little of a new array"  # whose other pages NumPy never touches
+                return "it writes little of a new array"  # NumPy never touches the other pages
         return None
     return "it is too small to gain"
 
@@ -278,7 +278,7 @@ cdef object prepare_writes(
         is_whole = description.writes_all and operand.layout.size == operand.value.layout.size
         if insists or self.tapes or is_whole:
             continue
-        # A program would have to keep the old contents beside the new.
+        # A partial write makes a program keep the old contents beside the new.
         target.variable.partial_writes += 1
         if operand.value.readers or target.variable.partial_writes > MAX_PARTIAL_WRITES:
             self.run([operand.value], None, None, "an array is updated piece by piece")
@@ -344,7 +344,7 @@ cdef inline bint is_only_name(StandIn stand_in) noexcept:
 
 
 cdef bint is_mapped(Tensor tensor) except -1:
-    """Whether it lies in a file, which may be mapped at another address as well."""
+    """Whether the tensor lies in a mapped file, which may be mapped at another address too."""
     owner = tensor.storage
     if type(owner) is cnp.ndarray and cnp.PyArray_BASE(owner) != NULL:
         owner = <object>cnp.PyArray_BASE(owner)

@@ -3,13 +3,13 @@ cimport cython
 from mgbcore._ext.capture.pending cimport Description
 from mgbcore._ext.capture.words cimport Words
 
-# How to tell cheaply that a call is large, though no operand may be.
+# How to estimate a call's size cheaply, since it may be large though no operand is.
 cpdef enum Growth:
     BY_BROADCASTING
     BY_PRODUCT  # of its operands' sizes
-    BY_SHAPE  # that is its first argument
+    BY_SHAPE  # its first argument is the shape of its result
     ALWAYS
-    NEVER  # it gives a view or a fact, so only a stand-in needs our help
+    NEVER  # it gives a view or metadata, so it is deferred only if an operand is a stand-in
 
 
 @cython.final

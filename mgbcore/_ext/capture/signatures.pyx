@@ -31,7 +31,7 @@ cnp.import_array()
 cdef enum:
     MAX_FIXED_ITEMS = 4096  # of one list among a call's arguments
 
-# Each starts the words for one argument.
+# In a signature's key, one of these tags starts the words for each argument.
 cdef enum:
     FIXED = 1
     INTEGER
@@ -52,10 +52,10 @@ cdef class Rule:
     """How to defer the calls of one function.
 
     `plain` makes the call on real arrays, and `traced` on traced tensors. A `handler(deferrer,
-    *args, **kwargs)` takes the call in place of both. With `number_dtypes(*args, **kwargs)`, which
-    sees a dtype for each array, the Python numbers among the positional arguments are operands, and
-    it gives their dtypes by position. It may write to the `written` ones, and to `out`. With
-    `follows_first`, as for a method, only the first operand decides between arrays and tensors.
+    *args, **kwargs)` replaces both. `number_dtypes(*args, **kwargs)` gets a dtype for each array
+    and returns one for each position; if it is given, positional Python numbers are operands. The
+    call may write to `args[written]` and to `out`. It returns tensors if it `is_ours` or has a
+    tensor operand; with `follows_first`, as for a method, only the first operand counts.
     """
 
     def __cinit__(
@@ -72,7 +72,7 @@ cdef class Rule:
 
 @cython.final
 cdef class Slot:
-    """The place of an operand, or of a Generator, among a signature's arguments."""
+    """Marks where an operand, or a Generator, goes among a signature's arguments."""
 
     def __cinit__(self, position, is_generator):
         self.position, self.is_generator = position, is_generator
@@ -81,10 +81,10 @@ cdef class Slot:
 @cython.final
 @cython.freelist(4)
 cdef class Arguments:
-    """Those of one call, split into its operands and the words that make its signature's key."""
+    """One call's arguments, split into its operands and the words of its signature's key."""
 
     cdef object take(self, value, bint is_template, int depth):
-        """UNFIT if no deferred call can take the value. For a template: the value, with slots."""
+        """Adds an argument. Returns UNFIT if it cannot be deferred, or on request its template."""
         cdef Survey survey
         cdef int overflows = 0
         cdef double number
@@ -94,7 +94,7 @@ cdef class Arguments:
             return self.take_array(value, is_template)
         if self.takes_numbers and depth == 0 and (kind is float or kind is int or kind is complex):
             self.words.add(<size_t><void*>kind)
-            self.operands.append(None)  # until the signature says what dtype it takes
+            self.operands.append(None)  # until the signature gives the number a dtype
             self.originals.append(value)
             return Slot(len(self.operands) - 1, False) if is_template else None
         if isinstance(value, NUMERIC_SCALARS):
@@ -158,12 +158,12 @@ cdef class Arguments:
         self.has_scalars |= operand.layout.ndim == 0
         self.operands.append(operand)
         self.originals.append(value)
-        add_class(self.words, operand)
+        add_operand_words(self.words, operand)
         return Slot(len(self.operands) - 1, False) if is_template else None
 
 
 cdef bint is_fixed(value) except -1:
-    """Whether it means the same on every call, so that a signature may hold it."""
+    """Whether the value means the same on every call, so that a signature may hold it."""
     if isinstance(value, (int, float, complex, str, bytes)) and hasattr(value, "__dict__"):
         return isinstance(value, enum.Enum)  # a signature must keep no user's object alive
     if is_inert(value) or hasattr(type(value), "_identity"):
@@ -192,10 +192,10 @@ cdef Arguments take_apart(Rule rule, tuple args, dict kwargs):
     return given
 
 
-cdef int add_class(Words words, Operand operand) except -1:
+cdef int add_operand_words(Words words, Operand operand) except -1:
     cdef TensorLayout layout = operand.layout
     cdef int order[MAX_AXES]
-    cdef int place, axis
+    cdef int position, axis
     cdef size_t word = 0
     cdef bint is_dense = layout.high - layout.low == layout.size
     words.add(
@@ -205,9 +205,9 @@ cdef int add_class(Words words, Operand operand) except -1:
     if operand.value.device is not None:
         words.add(<size_t><void*>operand.value.device)
     sort_by_stride(layout, order)
-    # The axes that move, in the order of their strides, and then which axes do not and why.
-    for place in range(layout.ndim):
-        axis = order[place]
+    # One word orders the axes that move by stride. The next marks empty, unit and broadcast axes.
+    for position in range(layout.ndim):
+        axis = order[position]
         if layout.lengths[axis] > 1 and layout.strides[axis]:
             word = word * 37 + axis + 1
     words.add(word)
@@ -221,7 +221,7 @@ cdef int add_class(Words words, Operand operand) except -1:
 @cython.final
 cdef class Signature:
     def filled(self, list operands, generators=()):
-        """(args, kwargs) with these in the slots."""
+        """The call's (args, kwargs), with these operands and Generators in the slots."""
         return fill(self.args, operands, generators), fill(self.kwargs, operands, generators)
 
 

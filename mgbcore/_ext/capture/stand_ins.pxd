@@ -10,7 +10,7 @@ cdef enum:
 
 
 cdef class Keeper(Watcher):
-    cdef PyObject* newest  # of its stand-ins, which unlink themselves
+    cdef PyObject* newest  # the head of a linked list of its stand-ins, which unlink themselves
 
     cdef object read(self, StandIn stand_in, reason, bint is_number)
     cdef object expose(self, StandIn stand_in, reason)
@@ -23,7 +23,7 @@ cdef class Variable:
     cdef Value value
     cdef Kind kind  # of the array that owns the memory
     cdef Py_ssize_t stand_in_count, partial_writes
-    cdef object failure  # why it will never have a value
+    cdef object failure  # the error that kept it from getting a value, or None
 
     cdef void assign(self, Value value) noexcept
 

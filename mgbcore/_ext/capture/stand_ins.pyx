@@ -1,11 +1,11 @@
 # cython: binding=False, boundscheck=False, wraparound=False
-"""The objects that stand for arrays which have not been computed yet.
+"""*Stand-ins*: the objects that Python holds for arrays which have not been computed yet.
 
 Once its value exists, a stand-in *becomes* the real array: it takes over that object's fields and
 its type, at its own address. Whatever holds it, be that an attribute, a closure or another thread,
 then holds a true `ndarray`, NumPy scalar or `Tensor`, and nothing has to be found and replaced.
 
-So a reference that is typed as a StandIn holds only until the next thing that may compute.
+So a reference typed as StandIn is valid only until the next call that may compute a value.
 """
 
 import operator as python_operators
@@ -53,7 +53,7 @@ cdef tuple comparisons = tuple([operators[name] for name in watching.COMPARISONS
 cdef bint can_become_real() except -1:
     """Whether this NumPy's objects are laid out in memory as a stand-in needs."""
     kinds = [np.ndarray, *[np.dtype(code).type for code in "bhilqBHILQefdFD"]]
-    not_allowed = 1 << 3 | 1 << 4 | 1 << 14  # anything before the header, such as the collector's
+    not_allowed = 1 << 3 | 1 << 4 | 1 << 14  # flags that put data before the object's header
     has_extras = any([x.__itemsize__ or x.__flags__ & not_allowed for x in kinds])
     return not has_extras and max([x.__basicsize__ for x in kinds]) <= ROOM
 
@@ -65,7 +65,7 @@ cdef class Keeper(Watcher):
     """A watcher that hands out stand-ins, and computes them when they ask."""
 
     cdef object read(self, StandIn stand_in, reason, bint is_number):
-        """Its elements, to be looked at. A number that is made of them would have no gradient."""
+        """Its elements, read-only. `is_number` says that the caller would lose their gradient."""
         raise NotImplementedError
 
     cdef object expose(self, StandIn stand_in, reason):
@@ -73,7 +73,7 @@ cdef class Keeper(Watcher):
         raise NotImplementedError
 
     cdef list stand_ins(self):
-        """From the oldest on."""
+        """The live stand-ins, oldest first."""
         cdef list found = []
         cdef PyObject* link = self.newest
         while link != NULL:
@@ -87,7 +87,7 @@ cdef class Keeper(Watcher):
 @cython.no_gc
 @cython.freelist(64)
 cdef class Variable:
-    """What would be one block of memory. All the stand-ins for its views share it."""
+    """One future block of memory and its current value. The stand-ins of its views share it."""
 
     def __dealloc__(self):
         self.value.is_named = False
@@ -100,7 +100,7 @@ cdef class Variable:
 
 @cython.no_gc
 cdef class StandIn(Watched):
-    """In watched code it acts through the hooks. Elsewhere it computes itself when it is used."""
+    """A pending array. Watched code defers work on it; any other use computes it first."""
 
     def __init__(self):
         raise TypeError("a stand-in cannot be made directly")
@@ -335,7 +335,7 @@ cdef class StandIn(Watched):
 
 
 cdef class TensorStandIn(StandIn):
-    """The garbage collector tracks a Tensor. An attribute gives this class its header too."""
+    """A stand-in for a Tensor. Its object attribute gives it the GC header that a Tensor has."""
 
 
 cdef StandIn new_stand_in(Keeper keeper, Value value, Kind kind, bint writable):
@@ -350,7 +350,7 @@ cdef StandIn new_stand_in(Keeper keeper, Value value, Kind kind, bint writable):
 cdef StandIn new_view(
     StandIn viewed, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable
 ):
-    """The offset is from the viewed one's first element, in items of the new layout."""
+    """A stand-in for a view. `offset` is from `viewed`'s start, in items of the new layout."""
     offset += viewed.offset * (viewed.view_layout.itemsize // layout.itemsize)
     return linked(viewed.variable, layout, offset, kind, writable and viewed.is_writable)
 
@@ -420,7 +420,7 @@ cdef object real_type(StandIn stand_in):
 
 
 cdef object own_attribute(StandIn stand_in, str name):
-    """An attribute that needs no values, or else NotImplemented."""
+    """The attribute, if it can be answered without the elements, or else NotImplemented."""
     cdef TensorLayout layout = stand_in.view_layout
     if name == "shape":
         return layout.dims()
@@ -483,7 +483,7 @@ cdef object called(function, tuple args, dict kwargs):
 
 
 cdef object peeked(StandIn stand_in):
-    """A read-only object like the one that it would become. Its value must exist."""
+    """A read-only object like the one that the stand-in will become. Its value must exist."""
     return viewed_as(stand_in, stand_in.variable.value.tensor, False)
 
 
@@ -496,7 +496,7 @@ cdef object viewed_as(StandIn stand_in, Tensor whole, bint writable):
 
 
 cdef int make_real(list stand_ins) except -1:
-    """Their values must exist, and the list must hold all the stand-ins of their variables."""
+    """Turns computed stand-ins into real arrays. The list must hold all that share a variable."""
     cdef StandIn stand_in
     cdef Value value
     cdef list made
@@ -509,9 +509,9 @@ cdef int make_real(list stand_ins) except -1:
         value = stand_in.variable.value
         value.is_exposed = True
         if stand_in.kind == SCALAR and stand_in.view_layout.dtype.kind == ord("b"):
-            continue  # NumPy knows its two truth values by their addresses
+            continue  # np.True_ and np.False_ are singletons, which NumPy compares by address
         is_whole_array = stand_in.is_owner and stand_in.is_writable and stand_in.kind == ARRAY
-        if is_whole_array and is_only_held(value):
+        if is_whole_array and is_sole_holder(value):
             made = [value.tensor.storage]
             value.tensor.storage = item
         else:
@@ -528,8 +528,8 @@ cdef int adopt(Value value) except -1:
     return 0
 
 
-cdef bint is_only_held(Value value) except -1:
-    """Whether its memory is one whole array, to which nothing but the value refers."""
+cdef bint is_sole_holder(Value value) except -1:
+    """Whether the value's memory is one whole array, to which nothing else refers."""
     if _Py_REFCNT(<PyObject*>value.tensor) != 1 or _Py_REFCNT(<PyObject*>value.tensor.storage) != 1:
         return False
     if type(value.tensor.storage) is not cnp.ndarray:
@@ -540,21 +540,17 @@ cdef bint is_only_held(Value value) except -1:
 
 
 cdef int become(StandIn stand_in, list made) except -1:
-    """The list holds the only reference to the real object, and is emptied."""
+    """Turns the stand-in into the object in `made`, which must be its only holder. Empties it."""
     cdef PyObject* real = <PyObject*>made[0]
     Py_INCREF(<object>real)
     made.clear()
     if _Py_REFCNT(real) != 1:
         raise SystemError(f"a stand-in cannot become a shared {type(<object>real).__name__}")
-    # Its own fields lie past the room, where the real type never looks. They go last, since freeing
-    # a value may run any code.
+    # The stand-in's fields lie past `room`, so the real type would never release them. The
+    # variable is released last, since freeing a value may run any code.
     released = stand_in.variable
     unlink(stand_in)
-    clear_fields(stand_in)
+    stand_in.variable = stand_in.view_layout = None
     take_over(<PyObject*>stand_in, real)
     released = None
     return 0
-
-
-cdef void clear_fields(StandIn stand_in) noexcept:
-    stand_in.variable = stand_in.view_layout = None

@@ -7,10 +7,10 @@ cdef enum:
 
 cdef struct Survey:
     bint has_arrays, has_stand_ins, has_strangers, has_gpu
-    bint is_too_deep  # as a list that holds itself is
-    double product
+    bint is_too_deep  # as with a list that holds itself
+    double product  # of the arrays' sizes
     int ndim
-    Py_ssize_t lengths[MAX_AXES]  # of the shape that they broadcast to, from the last axis back
+    Py_ssize_t lengths[MAX_AXES]  # of the broadcast shape, from the last axis back
 
 
 cdef void start_survey(Survey* survey) noexcept

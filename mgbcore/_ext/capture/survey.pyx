@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""A first look at the arguments of a call: how large they are, and whether any is a stranger."""
+"""A *survey* is a cheap first look at a call's arguments: their size, and what they hold."""
 
 import enum
 import random
@@ -37,7 +37,7 @@ cdef void start_survey(Survey* survey) noexcept:
 
 
 cdef int survey_one(Survey* survey, value, int depth) except -1:
-    """A stranger is an object through which NumPy could reach other code, or other arrays."""
+    """Adds an argument. Through a *stranger*, NumPy could reach other code or other arrays."""
     cdef TensorLayout layout
     kind = type(value)
     if kind is cnp.ndarray or kind is Memmap:
@@ -93,7 +93,7 @@ cdef double broadcast_size(Survey* survey) noexcept:
 cdef bint is_inert(value) except -1:
     kind = type(value)
     if isinstance(value, INERT):
-        return kind is not Record  # which is a view of its array
+        return kind is not Record  # a record is a view of its array
     return hasattr(kind, "bit_generator") or (kind.__module__ or "").startswith("numpy.random")
 
 
@@ -101,7 +101,7 @@ cdef bint is_inert(value) except -1:
 
 
 cdef bint is_integer(value) noexcept:
-    """A stand-in for one is not."""
+    """Whether the value is a Python or NumPy integer. A stand-in for one does not count."""
     return type(value) is int or PyObject_TypeCheck(value, <PyTypeObject*>NumpyInteger)
 
 
@@ -129,7 +129,7 @@ cpdef bint is_basic(key) noexcept:
 
 
 cdef Operand real_operand(array, bint may_copy):
-    """None unless a tensor can stand for the array exactly."""
+    """An operand for a real array, or None if no tensor can represent the array exactly."""
     cdef Tensor tensor
     cdef Kind kind = ARRAY if type(array) is cnp.ndarray else MEMMAP
     if isinstance(array, Tensor):
@@ -146,7 +146,7 @@ cdef Operand real_operand(array, bint may_copy):
         if tensor is None or tensor.layout.dtype is not (<cnp.ndarray>array).descr:
             return None
         if is_view_of_array(array):
-            tensor.storage = array.base  # whose references say who else needs it
+            tensor.storage = array.base  # `holds_orphans` counts the references to the owner
     return operand_over(tensor, kind, may_copy)
 
 
@@ -165,7 +165,7 @@ cdef bint is_view_of_array(array) noexcept:
 
 
 cpdef TensorLayout layout_of(array):
-    """That of a stand-in or of a real array. None if no tensor can stand for it."""
+    """The layout of a stand-in or a real array. None if no tensor can represent the array."""
     if isinstance(array, StandIn):
         return (<StandIn>array).view_layout
     cdef Operand operand = real_operand(array, False)

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""Finds the description of a call, without running any Python once one like it has been seen."""
+"""Caches *descriptions*: what a signature gives, writes and costs for certain operand layouts."""
 
 cimport cython
 cimport numpy as cnp
@@ -44,21 +44,21 @@ cdef class Tables:
         self.programs, self.recordings = BoundedCache(MAX_PROGRAMS), BoundedCache(MAX_PROGRAMS)
 
     cpdef count(self, recording):
-        """Notes a hit or a miss."""
+        """Counts a hit or a miss for `cache_info`."""
         if self.recordings.get(recording) is None:
             self.recordings.put(recording, True)
 
     cdef Signature signature(
         self, Rule rule, Arguments given, tuple args, dict kwargs, bint is_differentiated
     ):
-        """None if a fixed argument cannot be told from others."""
+        """The call's signature, cached. None if one of its fixed arguments is not hashable."""
         if len(self.signatures) + len(self.interned) > MAX_SIGNATURES:
             self.forget_descriptions()
             self.signatures, self.interned = {}, {}
         given.words.add(<size_t><void*>rule | is_differentiated)
         cdef list kept = []
         for value in given.kept:
-            # 0j equals -0j, and their texts differ.
+            # 0j equals -0j, so complex numbers are told apart by their repr.
             identity = repr(value) if type(value) is complex else getattr(value, "_identity", value)
             try:
                 kept.append(self.interned.setdefault((type(value), identity), value))
@@ -73,8 +73,8 @@ cdef class Tables:
         return signature
 
     cdef Description recall(self, Rule rule, tuple args, bint is_differentiated, list operands):
-        """The short way, for a call that has only operands and is just like a recent one."""
-        cdef RecentCall recent = self.recent[place_of(rule, args)]
+        """The fast path for a call of operands only that matches a recent one. Fills `operands`."""
+        cdef RecentCall recent = self.recent[bucket_of(rule, args)]
         cdef Py_ssize_t position
         cdef Operand operand
         if recent is None or recent.rule is not rule:
@@ -106,7 +106,7 @@ cdef class Tables:
             if operand.kind == NUMBER:
                 expected.number, expected.operand = value, operand
             recent.operands.append(expected)
-        self.recent[place_of(signature.rule, args)] = recent
+        self.recent[bucket_of(signature.rule, args)] = recent
         return 0
 
     cdef void forget_descriptions(self) noexcept:
@@ -115,14 +115,14 @@ cdef class Tables:
         self.description_count, self.recent = 0, [None] * RECENT_CALLS
 
     cdef Description description(self, Signature signature, Arguments given, lengths):
-        """Also makes operands of the numbers, which may raise as NumPy would."""
+        """The call's description. Converting its numbers to operands may raise as NumPy would."""
         cdef list operands = given.operands
         cdef Py_ssize_t position
         for position in range(len(operands)):
             if operands[position] is None:
                 number, layout = given.originals[position], signature.number_dtypes[position]
                 operands[position] = number_operand(number, layout)
-        if signature.latest is not None and is_for(signature.latest, operands, lengths):
+        if signature.latest is not None and matches(signature.latest, operands, lengths):
             return signature.latest
         cdef tuple layouts = tuple([(<Operand>operand).layout for operand in operands])
         cdef Description found = signature.descriptions.get((layouts, lengths))
@@ -164,8 +164,8 @@ cdef class Expected:
     cdef Operand operand  # of that number
 
 
-cdef inline Py_ssize_t place_of(Rule rule, tuple args) except -1:
-    """The same for a stand-in as for the array that it becomes."""
+cdef inline Py_ssize_t bucket_of(Rule rule, tuple args) except -1:
+    """Where the call goes in `recent`. A stand-in hashes like the array that it becomes."""
     cdef size_t mixed = <size_t><void*>rule
     cdef TensorLayout layout
     cdef int axis
@@ -187,7 +187,7 @@ cdef inline Py_ssize_t place_of(Rule rule, tuple args) except -1:
 
 
 cdef inline Operand like_earlier(value, Expected expected):
-    """The value as an operand, or None unless it is as expected."""
+    """The value as an operand, or None if it differs from the recent call's operand."""
     cdef Operand operand
     cdef TensorLayout layout = expected.layout
     if expected.kind == NUMBER:
@@ -231,7 +231,7 @@ cdef Operand number_operand(number, TensorLayout layout):
     return new_operand(existing_value(tensor, False), layout, 0, NUMBER, False)
 
 
-cdef bint is_for(Description description, list operands, lengths) except -1:
+cdef bint matches(Description description, list operands, lengths) except -1:
     cdef Py_ssize_t position
     for position in range(len(operands)):
         if not (<Operand>operands[position]).layout.equals(description.layouts[position]):
@@ -245,7 +245,7 @@ cdef bint is_model(Description description) except -1:
 
 
 cdef bint describe_like(Description model, Description new) except -1:
-    """The lengths of an elementwise result are those that its operands broadcast to."""
+    """Describes an elementwise call by resizing a model, without tracing. False if it cannot."""
     cdef TensorLayout layout
     cdef Survey survey
     cdef int axis
@@ -280,12 +280,12 @@ cdef TensorLayout resized(TensorLayout model, Survey* survey):
     """A dense layout with the surveyed lengths, and its axes in the same order."""
     cdef TensorLayout layout = model.blank()
     cdef int order[MAX_AXES]
-    cdef int place
+    cdef int position
     cdef Py_ssize_t stride = 1
-    for place in range(model.ndim):
-        layout.append(survey.lengths[model.ndim - 1 - place], 0)
+    for position in range(model.ndim):
+        layout.append(survey.lengths[model.ndim - 1 - position], 0)
     sort_by_stride(model, order)
-    for place in reversed(range(model.ndim)):
-        layout.strides[order[place]] = stride
-        stride *= layout.lengths[order[place]]
+    for position in reversed(range(model.ndim)):
+        layout.strides[order[position]] = stride
+        stride *= layout.lengths[order[position]]
     return layout.sealed()

@@ -1,4 +1,4 @@
-"""Marks the values that one gradient flows through, and finds the deferred calls between them."""
+"""A *tape* marks the values that one gradient flows through, and finds the calls between them."""
 
 cimport cython
 
@@ -18,7 +18,7 @@ cdef class Tape:
     cdef Ledger ledger
     cdef unsigned long long bit
     cdef list sources
-    cdef list inputs  # of its walk, which will be used again though no stand-in names them
+    cdef list inputs  # its walk's inputs, which the gradient reads though no stand-in names them
 
     def __cinit__(self, Ledger ledger not None):
         self.ledger, self.bit, self.sources, self.inputs = ledger, ledger.tapes + 1, [], []
@@ -27,7 +27,7 @@ cdef class Tape:
         ledger.tapes, ledger.is_needed = ledger.tapes | self.bit, True
 
     def start(self, array):
-        """A stand-in to differentiate by, for a fresh stand-in or a dense real array."""
+        """Makes a fresh stand-in or a dense real array a source. Returns its stand-in."""
         cdef Operand operand
         if not isinstance(array, StandIn):
             operand = real_operand(array, False)
@@ -40,9 +40,9 @@ cdef class Tape:
         return array
 
     def walk(self, list results, *, bint takes_over_checks):
-        """(key, walk) for the calls from the sources to the results, which are both its outputs.
+        """(key, walk) for the calls from the sources to the results. Its outputs include both.
 
-        If it takes over the checks, the tape's calls that may raise run only as part of it.
+        With `takes_over_checks`, the tape's calls that may raise run only as part of this walk.
         """
         cdef Walk walk = new_walk(self.bit, False)
         cdef list outputs = [as_operand(result) for result in results]
@@ -81,9 +81,9 @@ cdef class Tape:
             ledger.settle(None)
 
     def frozen(self, list operands):
-        """Operands that stay as these are now, whatever is written to any array later.
+        """Copies of the operands, which no later write to any array can change.
 
-        Those that an outer gradient flows through are left as they are, since it protects them.
+        An operand that an outer gradient flows through is not copied, since that tape protects it.
         """
         cdef Operand operand
         cdef Value value
@@ -103,7 +103,7 @@ cdef Operand as_operand(array):
 
 
 def as_offsets(list tensors):
-    """Operands that are never merged with equal ones."""
+    """Operands for moving offsets. As numbers, they are never merged with equal inputs."""
     cdef list operands = [real_operand(offset, True) for offset in tensors]
     for operand in operands:
         (<Operand>operand).kind = NUMBER

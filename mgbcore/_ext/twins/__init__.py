@@ -1,1 +1,1 @@
-"""The hooks that the functions of `mgbcore.twins` call."""
+"""The hooks that twins call, and the watcher that the hooks report to."""

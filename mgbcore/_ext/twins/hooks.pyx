@@ -32,7 +32,7 @@ cdef type NumpyScalar = np.generic, Record = np.void  # a record is a view of it
 
 
 cdef inline bint is_builtin(value) noexcept:
-    """Whether its operators run no code but Python's and NumPy's own, and touch no array."""
+    """Whether the value's operators run only Python's and NumPy's own code, and touch no array."""
     kind = type(value)
     return (
         kind is int or kind is float or kind is tuple or kind is list or kind is str
@@ -45,7 +45,7 @@ def callee(function, /):
     cdef Watcher watcher = current_watcher()
     if watcher is None:
         return function
-    watcher.hooks_passed += 4  # it costs about as much as four others
+    watcher.hooks_passed += 4  # resolving a callee costs about as much as four other hooks
     return watcher.resolve(function)
 
 
@@ -56,7 +56,7 @@ def _references_of(value, other, last, /):
     return _Py_REFCNT(<PyObject*>value)
 
 
-# What a hook counts for an operand that only the twin's stack holds.
+# The reference count that a hook sees for an operand which only the twin's stack holds.
 cdef Py_ssize_t TEMPORARY = globals()["_references_of"](object(), None, None)
 
 
@@ -71,7 +71,7 @@ def binary(right, left, PythonOperator operator, /):
 
 
 cdef bint is_reused(temporary, other, PythonOperator operator) except -1:
-    """Whether NumPy would put the result in this operand, where that changes its memory order."""
+    """Whether NumPy would compute in this operand, and so give the result its memory order."""
     cdef Watcher watcher = current_watcher()
     return watcher is not None and watcher.decides_order(temporary, other, operator)
 
@@ -112,7 +112,7 @@ cdef inline bint is_about_text_or_types(PythonOperator operator, left) noexcept:
 
 
 cdef bint is_plain_subclass(value, str special) except -1:
-    """Such as a named tuple or an enumeration of integers."""
+    """Whether it is built in, or a subclass (a named tuple, say) that inherits the operator."""
     is_derived = isinstance(value, (int, float)) or isinstance(value, COLLECTIONS)
     return is_builtin(value) or (is_derived and not PyFunction_Check(lookup(value, special)))
 
@@ -154,7 +154,7 @@ def set_item(container, key, value, /):
         if is_array(container):
             return watcher.set_item(container, key, value, is_temporary)
         if isinstance(value, Watched):
-            watcher.checkpoint()  # so that a value that fails replaces no other
+            watcher.checkpoint()  # a value that fails must not replace the old item
         method = None
         if not is_builtin(container):
             method = special_method(watcher, container, "__setitem__")
@@ -222,7 +222,7 @@ def set_attribute(target, value, str name, /):
     if is_array(target):
         return watcher.call(setattr, (target, name, value), None)
     if isinstance(value, Watched):
-        watcher.checkpoint()  # so that a value that fails replaces no other
+        watcher.checkpoint()  # a value that fails must not replace the old attribute
     setter, found = lookup(target, "__setattr__"), lookup(target, name)
     if PyFunction_Check(setter):
         return special_method(watcher, target, "__setattr__")(name, value)
@@ -256,7 +256,7 @@ def iterable(value, /):
 @cython.final
 @cython.internal
 cdef class Stepper:
-    """An iterator whose every step is a callee."""
+    """Wraps an iterator, so that each `next` runs as a twin or is reported as foreign."""
 
     cdef object iterator
 
@@ -284,7 +284,7 @@ def context_manager(value, /):
 @cython.final
 @cython.internal
 cdef class Manager:
-    """A context manager whose two methods are callees."""
+    """Wraps a context manager, so that `__enter__` and `__exit__` are resolved as callees."""
 
     cdef object manager
 
@@ -311,11 +311,11 @@ def enter_try(nothing, /):
 
 
 def abandon(value, /):
-    """The new value of a local that will not be read again. A watcher's own objects are let go."""
+    """The new value of a local that is never read again. None frees a stand-in's pending work."""
     return None if isinstance(value, Watched) else value
 
 
-# What replaces the built-in functions that would otherwise see a watcher's own objects
+# Replacements for built-in functions, which would otherwise expose stand-ins or evade the hooks
 
 
 def watched_type(*args, **kwargs):
@@ -379,5 +379,5 @@ def watched_getitem(container, key, /):
 
 
 def watched_setitem(container, key, value, /):
-    kept = value  # the caller may name it, which the hook cannot tell from here
+    kept = value  # an extra reference, since the caller may name the value: it is no temporary
     set_item(container, key, kept)

@@ -4,6 +4,6 @@
 
 #define PyTraceBack_Here(frame) ((void)(frame))
 
-/* An exception may then have no traceback at all, which Cython's `except` takes for granted. */
+/* An exception may then have no traceback, which Cython's `except` releases without a check. */
 #undef Py_DECREF
 #define Py_DECREF(object) Py_XDECREF(object)

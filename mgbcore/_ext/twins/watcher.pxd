@@ -14,12 +14,12 @@ cpdef enum Role:
     HARMLESS  # it writes to no array and waits for nothing, so it is just called
     TWIN  # a Python function that runs as its twin
     ON_ARRAYS  # it touches no array but its arguments, and the watcher decides what it does
-    DRAWS  # the same, and it draws random numbers
+    DRAWS  # like ON_ARRAYS, but it also draws random numbers
     ITERATES  # harmless, unless it is given an iterable or a function that is not watched
-    MAPS  # the same, but its first argument is a function for it to call
+    MAPS  # like ITERATES, but its first argument is a function that it calls
     CONSTRUCTS  # a class whose __new__ and __init__ are callees in their turn
     REPLACED  # another callee does its work
-    FOREIGN
+    FOREIGN  # it may read or write any array, unseen
 
 
 @cython.final
@@ -33,7 +33,7 @@ cdef class Treatment:
 @cython.final
 cdef class Callees:
     cdef object classify, rewrite
-    cdef dict treatments, keepers
+    cdef dict treatments, anchors
 
     cdef Treatment find(self, callee, subject)
     cdef Treatment find_defined(self, callee, size_t definition)
@@ -44,7 +44,7 @@ cdef class PythonOperator:
     cdef readonly object function, pure_function
     cdef str name, special, not_in_place, reflected
     cdef readonly bint is_in_place
-    cdef PythonOperator reusing  # what NumPy runs instead when an operand is a temporary
+    cdef PythonOperator reusing  # the in-place form, which NumPy runs on a temporary operand
     cdef bint commutes
 
 
@@ -104,6 +104,6 @@ cdef inline bint is_heap_type(kind) noexcept:
 
 
 cdef inline object lookup(value, str name):
-    """The attribute of its class, unbound, or None."""
+    """The attribute of the value's class, unbound, or None."""
     cdef PyObject* found = _PyType_Lookup(Py_TYPE(value), name)
     return None if found == NULL else <object>found

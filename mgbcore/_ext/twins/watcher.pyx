@@ -1,8 +1,8 @@
 # cython: binding=False, boundscheck=False, wraparound=False
-"""A thread's watcher, and how a call from watched code reaches it.
+"""Routes each call in watched code to the thread's *watcher*, which decides what array work does.
 
 Each callee is resolved first: to itself if it is harmless, to its twin if it is Python that can be
-watched, and otherwise to an object that tells the watcher when it is called.
+watched, and otherwise to a `Routed` object that tells the watcher when it is called.
 """
 
 import collections
@@ -72,7 +72,7 @@ PLAIN_ITERABLES = frozenset([
     )
     for kind in (type(sample), type(iter(sample)))
 ])
-# Each of these is watched if all that it holds is.
+# Iterating one of these is watched if iterating everything that it holds is.
 cdef frozenset ADAPTERS = frozenset([
     zip, enumerate, map, filter, reversed, type(iter(np.empty(0))),
     *[kind for kind in vars(itertools).values() if isinstance(kind, type)],
@@ -98,7 +98,7 @@ cdef class Callees:
     """
 
     def __cinit__(self, classify, rewrite):
-        self.classify, self.rewrite, self.treatments, self.keepers = classify, rewrite, {}, {}
+        self.classify, self.rewrite, self.treatments, self.anchors = classify, rewrite, {}, {}
 
     cdef Treatment find(self, callee, subject):
         """All callees with the same `subject`, such as a code object, are treated alike."""
@@ -107,26 +107,26 @@ cdef class Callees:
         if treatment is None:
             treatment = self.classify(callee)
             if type(subject).__weakrefoffset__:
-                self.keepers[key] = weakref.ref(subject, Partial(self.forget, key))
+                self.anchors[key] = weakref.ref(subject, Partial(self.forget, key))
             elif hasattr(type(subject), "__objclass__") or hasattr(subject, "_implementation"):
-                self.keepers[key] = subject  # part of an extension, which is never unloaded
+                self.anchors[key] = subject  # it belongs to an extension, which is never unloaded
             else:
                 return treatment
             self.treatments[key] = treatment
         return treatment
 
     cdef Treatment find_defined(self, callee, size_t definition):
-        """For a C function, which is a new object each time that it is bound."""
+        """Looks up a C function by its definition, since each binding makes a new object."""
         treatment = self.treatments.get(definition)
         if treatment is None:
             treatment = self.classify(callee)
-            if callee.__name__ != "__new__":  # that of every type has the same definition
+            if callee.__name__ != "__new__":  # every type's `__new__` shares one definition
                 self.treatments[definition] = treatment
         return treatment
 
     def forget(self, key, reference):
         self.treatments.pop(key, None)
-        self.keepers.pop(key, None)
+        self.anchors.pop(key, None)
 
 
 @cython.final
@@ -154,7 +154,7 @@ for name in "add and floordiv lshift mul or rshift sub truediv xor".split():
 
 @cython.final
 cdef class Method:
-    """The method of this name of whatever array it is given first."""
+    """An unbound array method: it calls the method of its name on its first argument."""
 
     def __call__(self, array, /, *args, **kwargs):
         if isinstance(array, Watched):
@@ -178,7 +178,7 @@ cpdef Method method_named(str name):
 
 @cython.final
 cdef class Rows:
-    """Rows(array): unlike a sequence's own iterator, it takes no IndexError for the end."""
+    """Rows(array) iterates over the first axis, and never mistakes an IndexError for the end."""
 
     def __cinit__(self, array):
         self.array = array
@@ -194,7 +194,7 @@ cdef class Rows:
 
 
 cdef class Watched:
-    """The base of any class of a watcher's own whose instances the hooks take for arrays."""
+    """The base class of objects that a watcher hands out and the hooks treat as arrays."""
 
 
 cdef class Watcher:
@@ -218,7 +218,7 @@ cdef class Watcher:
             switch_to(outer)
 
     def twin_of(self, function):
-        """The twin of a Python function, though it would not have one as a callee."""
+        """The twin of a Python function, even one whose role as a callee is not TWIN."""
         return self.twin(function, self.callees.find(function, function.__code__))
 
     cdef object operate(self, PythonOperator operator, left, right, bint is_temporary):
@@ -250,7 +250,7 @@ cdef class Watcher:
         return self.handle_foreign(function, args, kwargs or {})
 
     cdef int checkpoint(self) except -1:
-        """Any error that the code so far has earned must be raised by now."""
+        """Raises any error that the operations so far would have raised, had they run at once."""
         return 0
 
     cdef object resolve(self, function):
@@ -262,7 +262,7 @@ cdef class Watcher:
         elif PyCFunction_Check(function):
             owner = PyCFunction_GET_SELF(function)
             if owner != NULL and is_array(<object>owner):
-                if function.__name__ == "resize":  # it counts references, so ours must all be gone
+                if function.__name__ == "resize":  # it refuses an array that pending work refers to
                     self.foreign(tuple, (), None)
                     return function
                 return routed(ON_ARRAYS, method_named(function.__name__), <object>owner)
@@ -301,7 +301,7 @@ cdef class Watcher:
         return self.twin(function, treatment)
 
     cdef object twin(self, function, Treatment treatment):
-        """A new function each time, so that nothing keeps the closure or the defaults alive."""
+        """Makes a new function each time, so that no cache keeps a closure or defaults alive."""
         if treatment.target is None:
             treatment.target = self.callees.rewrite(function.__code__)
         self.is_needed |= treatment.names_extras
@@ -352,7 +352,7 @@ cdef object unwatched(function, tuple args, dict kwargs):
 
 
 def call_unwatched(function, /, *args, **kwargs):
-    """Calls the function with no watcher, and without a word to the active one."""
+    """Calls the function with no watcher, and does not tell the active one."""
     return unwatched(function, args, kwargs)
 
 
@@ -387,7 +387,7 @@ cpdef bint is_twin(code) except -1:
 
 
 cdef bint is_watched_iterable(value) except -1:
-    """Whether taking its items, if it has any, runs no code that could write to an array."""
+    """Whether iterating over the value runs no unwatched code that could write to an array."""
     kind = type(value)
     if kind in PLAIN_ITERABLES or is_array(value) or kind is Routed or kind is Rows:
         return True
@@ -411,7 +411,7 @@ cdef bint is_watched_iterable(value) except -1:
 @cython.internal
 @cython.freelist(16)
 cdef class Routed:
-    """A callee whose role decides what a call of it does. For TWIN, that is not yet known."""
+    """A callee that acts by its role when called. TWIN here means: resolve it at that time."""
 
     cdef Role role
     cdef object function
@@ -456,7 +456,7 @@ cdef bint are_watched(values) except -1:
 
 
 cdef object construct(Watcher watcher, kind, tuple args, dict kwargs):
-    """What `type.__call__` does."""
+    """Makes an instance as `type.__call__` does, with `__new__` and `__init__` as callees."""
     made = invoke(watcher.resolve(kind.__new__), (kind,) + args, kwargs)
     if kind in type(made).__mro__:
         returned = invoke(special_method(watcher, made, "__init__"), args, kwargs)
@@ -466,7 +466,7 @@ cdef object construct(Watcher watcher, kind, tuple args, dict kwargs):
 
 
 cdef object special_method(Watcher watcher, value, str name):
-    """What to call for a special method, bound. None if its class has no such method."""
+    """The value's special method, bound and resolved. None if its class has no such method."""
     found = lookup(value, name)
     if found is None:
         return None
