@@ -34,7 +34,7 @@ def set_num_threads(count: int, /) -> None:
     """Sets the limit for the process or, inside `with num_threads(...)`, for that block."""
     _checked(count)
     if not _blocks.depth:
-        threads.swap_thread_limit(0)  # which ends one that threadpoolctl has set
+        threads.swap_thread_limit(0)  # ends any limit that threadpoolctl set on this thread
     threads.set_limit(count, count == _DEFAULT)
 
 
@@ -73,7 +73,7 @@ def cpu_quotas(root: str) -> Iterator[int]:
         if controllers and "cpu" not in controllers.split(","):
             continue
         mount = f"{root}/sys/fs/cgroup/{controllers}"
-        if controllers and not os.access(mount, os.F_OK):  # it may list them in another order
+        if controllers and not os.access(mount, os.F_OK):  # the mount's name may differ in order
             mount = f"{root}/sys/fs/cgroup/cpu"
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
         for folder in accumulate(group.rstrip("/").split("/"), os.path.join):
@@ -91,7 +91,7 @@ def _read(path: str) -> str:
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
-    """Shows threadpoolctl our limit. It is not OpenMP's own, which PyTorch shares and changes."""
+    """Shows threadpoolctl our limit. That is separate from OpenMP's, which PyTorch changes."""
 
     user_api = "openmp"
     internal_api = "mgbcore"
@@ -102,7 +102,7 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
         return get_num_threads()
 
     def set_num_threads(self, count: int) -> None:
-        """For the calling thread, as OpenMP's is. Going back to the process's limit ends that."""
+        """Limits the calling thread, as OpenMP does. The process's own limit lifts that again."""
         count = min(max(count, 1), MAX_THREADS)
         threads.swap_thread_limit(0)
         if _blocks.depth or count != get_num_threads():

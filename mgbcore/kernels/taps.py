@@ -1,4 +1,4 @@
-"""Which inputs each position of one axis is made from, for resizing and pooling."""
+"""The *taps* of resizing and pooling: the inputs that each position along an axis combines."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 class Taps(NamedTuple):
     """Position `o` combines the `counts[o]` inputs from `first[o]` on.
 
-    Neither the first nor the last of them ever moves backwards as `o` grows. One of weight zero
+    Neither the first nor the last input ever moves backwards as `o` grows. An input of weight zero
     adds nothing, even if it is NaN or infinite.
     """
 
@@ -26,10 +26,10 @@ class Taps(NamedTuple):
     @classmethod
     def clamped(cls, starts: NDArray[Any], weights: NDArray[Any], length: int) -> "Taps":
         """Taps past an end of the axis give their weight to that end."""
-        places = (starts[:, None] + np.arange(weights.shape[1])).clip(0, length - 1)
-        first, merged = places[:, 0], np.zeros_like(weights)
-        np.add.at(merged, (np.arange(len(first))[:, None], places - first[:, None]), weights)
-        return cls(first, places[:, -1] + 1 - first, merged)
+        inputs = (starts[:, None] + np.arange(weights.shape[1])).clip(0, length - 1)
+        first, merged = inputs[:, 0], np.zeros_like(weights)
+        np.add.at(merged, (np.arange(len(first))[:, None], inputs - first[:, None]), weights)
+        return cls(first, inputs[:, -1] + 1 - first, merged)
 
     @property
     def most(self) -> int:
@@ -37,12 +37,12 @@ class Taps(NamedTuple):
         return int(self.counts.max(initial=1)) if self.weights is None else self.weights.shape[1]
 
     def positions(self) -> NDArray[Any]:
-        """By position and tap. One with fewer taps repeats its last."""
+        """The input that each (position, tap) reads. Positions with fewer taps repeat the last."""
         reach = np.minimum(np.arange(self.most), self.counts[:, None] - 1)
         return np.asarray(self.first[:, None] + reach)
 
     def transposed(self, length: int) -> "Taps":
-        """Those of the adjoint, whose positions are the `length` inputs."""
+        """The adjoint's taps: for each of the `length` inputs, the positions that read it."""
         inputs = np.arange(length)
         first = np.searchsorted(self.first + self.counts, inputs, "right")
         taps = Taps(first, np.searchsorted(self.first, inputs, "right") - first)

@@ -1,4 +1,4 @@
-"""The arenas that a compiled function keeps between calls."""
+"""Keeps a compiled function's arenas, the blocks that hold its temporaries, between calls."""
 
 from weakref import WeakSet
 
@@ -9,19 +9,19 @@ cimport cython
 from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.core.tensor cimport Tensor, uninitialized
 
-cdef object everyones = WeakSet()
+cdef object all_arenas = WeakSet()
 
 
 @cython.final
 cdef class Arenas:
-    """On each device, one for each call that has run at once. A function's plans share them."""
+    """The idle arenas of one function's plans, by device. Concurrent calls take one each."""
 
     def __cinit__(self):
         self.idle = {}
-        everyones.add(self)
+        all_arenas.add(self)
 
     cdef Tensor take(self, Py_ssize_t nbytes, device):
-        """One that is too small makes way for a new one."""
+        """An idle arena of at least `nbytes`. One that is too small is freed and replaced."""
         cdef list idle = self.idle.get(device)
         cdef Tensor arena = idle.pop() if idle else None
         if arena is None or arena.layout.size < nbytes:
@@ -34,6 +34,6 @@ cdef class Arenas:
 
 
 def empty_cache():
-    for arenas in list(everyones):
+    for arenas in list(all_arenas):
         arenas.idle.clear()
     pool.empty_cache()

@@ -26,7 +26,7 @@ from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
 cdef slice WHOLE = slice(None)
 
 cdef enum:
-    STAGED_BYTES = 16 << 10
+    BUFFER_BYTES = 16 << 10
     STRIP_BYTES = 64 << 10
     SHORTEST_STREAMED_RUN = 16 * LINE
     TILE_ROWS = 512
@@ -37,14 +37,14 @@ cdef struct Piece:
     intptr_t row_stride
     intptr_t start
 
-# A tile is a band of rows by a strip of columns.
+# A tile is `height` rows by a `strip` of columns.
 cdef struct Join:
     const Routines* level
     char* target
     Piece* pieces
     intptr_t count, rows, width
-    intptr_t band, strip, strips
-    bint streams, stages
+    intptr_t height, strip, strips
+    bint streams, is_buffered
 
 
 def concat(list tensors not None, Py_ssize_t axis, bint stacks, Tensor out):
@@ -58,12 +58,12 @@ def concat(list tensors not None, Py_ssize_t axis, bint stacks, Tensor out):
     if not has_channels_last(tensors if out is None else [out], layout.ndim):
         return join_rows(tensors, axis, layout, out)
     order = axes.CHANNELS_LAST[layout.ndim]
-    tensors, axis = [stored(x, order) for x in tensors], order.index(axis)
+    tensors, axis = [reorder(x, order) for x in tensors], order.index(axis)
     layout = joined_layout(tensors, axis, False)
-    joined = join_rows(tensors, axis, layout, None if out is None else stored(out, order))
+    joined = join_rows(tensors, axis, layout, None if out is None else reorder(out, order))
     if joined is None:
         return None
-    return stored(joined, [order.index(own) for own in range(len(order))]) if out is None else out
+    return reorder(joined, [order.index(own) for own in range(len(order))]) if out is None else out
 
 
 cdef bint has_channels_last(list tensors, int ndim) except -1:
@@ -74,7 +74,7 @@ cdef bint has_channels_last(list tensors, int ndim) except -1:
     return False
 
 
-cdef Tensor stored(Tensor tensor, order):
+cdef Tensor reorder(Tensor tensor, order):
     return tensor.view(tensor.layout.dimshuffle(order), 0)
 
 
@@ -156,13 +156,13 @@ cdef int run(Join* work, char* target) except -1:
     cdef int status
     work.level, work.target = routines(), target
     work.streams = work.level.stream and nbytes >= STREAMED_BYTES
-    work.stages = work.streams and work.width <= STAGED_BYTES // 4
-    # Each call of a mover should have a few lines to move.
-    work.band = max(STAGED_BYTES // work.width, min(4 * LINE * work.count // work.width, 64), 1)
-    work.stages &= work.band * work.width <= 4 * STAGED_BYTES
-    work.strip = work.width if work.stages else max(STRIP_BYTES // work.band, 4 * LINE)
+    work.is_buffered = work.streams and work.width <= BUFFER_BYTES // 4
+    # A tile is tall enough that each call of a mover has a few cache lines to move.
+    work.height = max(BUFFER_BYTES // work.width, min(4 * LINE * work.count // work.width, 64), 1)
+    work.is_buffered &= work.height * work.width <= 4 * BUFFER_BYTES
+    work.strip = work.width if work.is_buffered else max(STRIP_BYTES // work.height, 4 * LINE)
     work.strips = (work.width - 1) // work.strip + 1
-    cdef intptr_t tiles = ((work.rows - 1) // work.band + 1) * work.strips
+    cdef intptr_t tiles = ((work.rows - 1) // work.height + 1) * work.strips
     if nbytes < WORK_WITHOUT_GIL:
         status = run_tiles(work, 0, tiles)
     else:
@@ -175,18 +175,18 @@ cdef int run(Join* work, char* target) except -1:
 
 cdef int run_tiles(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
     cdef const Join* work = <Join*>context
-    cdef char* stage = thread_scratch(work.band * work.width if work.stages else 0)
+    cdef char* scratch = thread_scratch(work.height * work.width if work.is_buffered else 0)
     cdef char* target
     cdef intptr_t tile, row, rows, column
-    if not stage:
+    if not scratch:
         return OUT_OF_MEMORY
     for tile in range(first, last):
-        row = tile // work.strips * work.band
-        rows, target = min(work.band, work.rows - row), work.target + row * work.width
+        row = tile // work.strips * work.height
+        rows, target = min(work.height, work.rows - row), work.target + row * work.width
         column = tile % work.strips * work.strip
-        fill_tile(work, stage if work.stages else target, row, rows, column)
-        if work.stages:
-            move_runs(work.level.stream, target, 0, stage, 0, 1, rows * work.width)
+        fill_tile(work, scratch if work.is_buffered else target, row, rows, column)
+        if work.is_buffered:
+            move_runs(work.level.stream, target, 0, scratch, 0, 1, rows * work.width)
     if work.streams:
         work.level.fence()
     return DONE
@@ -200,7 +200,7 @@ cdef void fill_tile(
     cdef bint streams
     while column < end:
         run = min((piece + 1).start, end) - column
-        streams = work.streams and not work.stages and run >= SHORTEST_STREAMED_RUN
+        streams = work.streams and not work.is_buffered and run >= SHORTEST_STREAMED_RUN
         move_runs(
             work.level.stream if streams else work.level.strided, target + column, work.width,
             piece.data + row * piece.row_stride + column - piece.start, piece.row_stride, rows, run,
@@ -256,7 +256,7 @@ cdef intptr_t move_rows(
     const Routines* level, char* target, intptr_t room, char* table, const char* mask,
     intptr_t rows, intptr_t row_bytes,
 ) noexcept nogil:
-    """Returns how many the mask keeps, or -1 if there is no room for them."""
+    """Copies the rows that the mask keeps and returns their number, or -1 if over `room`."""
     cdef intptr_t lists[2 * TILE_ROWS]  # all offsets and the kept ones, or else the kept rows
     cdef Keeper keep_items = level.keep_items[row_bytes] if row_bytes <= LANE else NULL
     cdef Rows shape = Rows(row_bytes, 1, 1, 1, row_bytes, 0, 0)

@@ -31,8 +31,8 @@ active_trace = innermost_trace
 cdef class PreparedCall:
     """PreparedCall(result layout, segments, overwritable)
 
-    Slot 0 is the result and the others are the inputs. The result may be the very same elements
-    as any of the first `overwritable` inputs.
+    Slot 0 is the result and the others are the inputs. The result may overwrite any of the first
+    `overwritable` inputs, if the two have the same address and layout.
     """
 
     cdef TensorLayout result
@@ -79,8 +79,8 @@ cdef class PreparedCall:
 @cython.final
 @cython.internal
 cdef class RecentCall:
-    """A call on the CPU that is recognised without running any Python: by the very same operator,
-    by layouts, and by Python numbers. An int must be equal, while any float will do.
+    """A CPU call that can be repeated without running any Python. A later call matches if it has
+    the same operator object, equal layouts and equal ints. Its floats may have any value.
     """
 
     cdef object operator
@@ -89,10 +89,10 @@ cdef class RecentCall:
     cdef TensorLayout out
     cdef PreparedCall call
     cdef bint gives_scalar
-    cdef object generation  # of the cache that the call came from
+    cdef object generation  # the cache's when this was made; clearing the cache makes this stale
 
     cdef tuple match(self, tuple given):
-        """The inputs as tensors, if they are like those that it was made for."""
+        """The inputs as tensors, or None if they do not match the remembered call."""
         cdef Py_ssize_t index
         if len(given) != len(self.expected):
             return None
@@ -126,7 +126,7 @@ cdef inline Tensor as_number(value, Tensor earlier):
     return number
 
 
-cdef inline Py_ssize_t place_of(operator, tuple given) except -1:
+cdef inline Py_ssize_t recent_index(operator, tuple given) except -1:
     cdef size_t mixed = <size_t><void*>operator
     for value in given:
         if isinstance(value, Tensor):
@@ -141,9 +141,9 @@ cdef class Dispatcher:
     """Dispatcher(prepare, interpret, settle, maxsize)
 
     `prepare(operator, input layouts, layout of out or None, device or None)` makes a PreparedCall.
-    `interpret(operator, inputs, out)` runs an operator that is not plain.
-    `settle(operator, inputs, out)` gives the device of a call that involves a GPU, and its inputs
-    there.
+    `interpret(operator, inputs, out)` runs an operator that has no static kernels.
+    `settle(operator, inputs, out)` chooses the device of a call that involves a GPU, and returns
+    it with the inputs moved there.
     """
 
     cdef object prepare, interpret, settle
@@ -178,7 +178,7 @@ cdef class Dispatcher:
         return self.run_and_remember(operator, inputs, out, given)
 
     cdef Tensor repeat(self, operator, tuple given, Tensor out):
-        cdef RecentCall recent = self.recent[place_of(operator, given)]
+        cdef RecentCall recent = self.recent[recent_index(operator, given)]
         if recent is None or recent.operator is not operator:
             return None
         if recent.generation is not self.cache.generation or (out is None) != (recent.out is None):
@@ -208,13 +208,13 @@ cdef class Dispatcher:
         recent.numbers = None if inputs is given else tuple(numbers)
         recent.call, recent.generation = call, self.cache.generation
         recent.gives_scalar = call.result.ndim == 0 and operator.gives_scalars
-        self.recent[place_of(operator, given)] = recent
+        self.recent[recent_index(operator, given)] = recent
 
     cpdef Tensor run_kernels(self, operator, tuple inputs, Tensor out):
         return self.run_and_remember(operator, inputs, out, None)
 
     cdef Tensor run_and_remember(self, operator, tuple inputs, Tensor out, tuple given):
-        """`given` are the inputs before they were made tensors, if the call may be repeated."""
+        """`given` holds the inputs before coercion, or None if the call is not to be repeated."""
         device = None
         if involves_gpu(operator, inputs, out):
             device, inputs = self.settle(operator, inputs, out)

@@ -1,4 +1,4 @@
-"""A planned program, ready to run: kernel runs with host steps between them."""
+"""A planned program, ready to run: a list of segments, and the memory that they work on."""
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -15,9 +15,9 @@ from mgbcore._ext.cpu.signals cimport allow_interruption
 cdef class Executable:
     """Executable(inputs, constants, results, arena_sizes, bound_slots, segments, arenas)
 
-    Slots are numbered: inputs, constants, results, arenas, then those that host steps bind.
-    An input is a layout, a result is (layout, device) and an arena is (bytes, device). Each call
-    has its own arenas, so threads may share this.
+    A slot holds one base address. Slots are numbered: inputs, constants, results, arenas, then
+    those that host steps bind. An input is a layout, a result is (layout, device) and an arena is
+    (bytes, device). Each call has its own arenas, so threads may share an executable.
     """
 
     def __cinit__(
@@ -34,10 +34,10 @@ cdef class Executable:
         return self.execute(inputs, outs, False)
 
     def run_into(self, list inputs, list targets, list hazards):
-        """Writes the last results to targets of their very layouts, and returns the others.
+        """Writes the last results into `targets`, of the planned layouts, and returns the others.
 
-        Each result's hazards are the inputs that are read while it is written, with whether it may
-        lie on the same elements. If a target meets one otherwise, nothing runs and this gives None.
+        `hazards[i]` maps each input that is read while result i is written to whether the two may
+        share an address. If they overlap in any other way, nothing runs and this returns None.
         """
         cdef Py_ssize_t count = len(self.results) - len(targets), index
         cdef Tensor target, read
@@ -65,7 +65,7 @@ cdef class Executable:
             else:
                 owners.append(uninitialized(layout, device))
         cdef char** slots = <char**>zeroed(self.slot_count, sizeof(char*))
-        # The caller's own memory is never left half written.
+        # A signal may stop a kernel only if that cannot leave the caller's `outs` half written.
         cdef bint was_allowed = allow_interruption(outs is None)
         try:
             for nbytes, device in self.arena_sizes:
@@ -87,7 +87,7 @@ cdef class Executable:
 cdef int run_segments(
     list segments, list owners, char** slots, Py_ssize_t low, Py_ssize_t high
 ) except -1:
-    """Signals wait from the first step that uses the slots from `low` to `high`."""
+    """Signals are put off once a step uses slots [low, high), which are the caller's outputs."""
     cdef bint is_writing = False
     cdef Py_ssize_t first
     for segment in segments:

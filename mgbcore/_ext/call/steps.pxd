@@ -1,7 +1,7 @@
 cimport cython
 from cpython.ref cimport PyObject
 
-# An operand is found afresh on each run: at an offset from whatever its slot then points to.
+# An operand is an offset from its slot's base address, since the addresses change with each run.
 cdef struct Operand:
     Py_ssize_t slot
     Py_ssize_t offset

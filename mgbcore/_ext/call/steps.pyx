@@ -47,7 +47,7 @@ cdef class KernelRun:
         PyMem_Free(self.operands)
 
     cdef Py_ssize_t first_using(self, Py_ssize_t low, Py_ssize_t high) noexcept:
-        """The first step with an operand in these slots, or else the number of steps."""
+        """The index of the first step with an operand in slots [low, high), else the step count."""
         cdef Py_ssize_t index, position
         for index in range(self.count):
             for position in range((<PreparedKernel>self.steps[index].kernel).operand_count):
@@ -56,7 +56,7 @@ cdef class KernelRun:
         return self.count
 
     cdef int run(self, char** slots, Py_ssize_t last_stop=PY_SSIZE_T_MAX) except -1:
-        """A signal may stop it before any step up to `last_stop`."""
+        """Runs the steps. Signals are handled only before those with an index up to `last_stop`."""
         cdef char* operands[MAX_STEP_OPERANDS]
         cdef Py_ssize_t reached = 0
         cdef int status = DONE
@@ -111,7 +111,7 @@ cdef class HostStep:
 cdef int replay(
     const Step* steps, Py_ssize_t count, char** slots, Py_ssize_t* reached
 ) noexcept nogil:
-    """Goes on from step `reached` to the end, a failure, or the time to look for signals."""
+    """Runs steps from `reached` on, until the end, a failure, or the next check for signals."""
     cdef char* operands[MAX_STEP_OPERANDS]
     cdef const Step* step
     cdef double work = 0

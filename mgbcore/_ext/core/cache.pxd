@@ -4,7 +4,7 @@ cimport cython
 @cython.final
 cdef class BoundedCache:
     cdef dict entries
-    cdef object generation  # another object after each clearing
+    cdef object generation  # replaced by `clear`, so that holders of entries can tell
     cdef readonly Py_ssize_t maxsize, hits, misses
 
     cpdef object get(self, key)

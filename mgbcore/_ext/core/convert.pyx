@@ -71,7 +71,7 @@ cdef foreign_array(value):
 
 
 cdef exported(value):
-    """What DLPack cannot describe is a copy. That is read-only, so that no write to it is lost."""
+    """Imports by DLPack if it can. Otherwise it copies, read-only so that no write is lost."""
     cdef Tensor tensor
     if hasattr(value, "is_neg") and value.is_neg():  # PyTorch's export drops a lazy negation
         tensor = import_dlpack(value.resolve_neg())
@@ -109,8 +109,8 @@ cdef Tensor wrap_ndarray(cnp.ndarray array):
 
 
 cdef inline owner_of(cnp.ndarray array):
-    """`np.asarray(tensor)` lies over a memoryview of an array. NumPy shortens no chain of those,
-    and freeing a long one would overflow the stack.
+    """The object that keeps an array's memory alive, skipping a memoryview. Each round trip through
+    `np.asarray(tensor)` would add one, and freeing many nested ones overflows the stack.
     """
     base = cnp.get_array_base(array)
     if type(base) is not memoryview:

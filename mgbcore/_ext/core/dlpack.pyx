@@ -4,10 +4,7 @@ from mgbcore._ext.core import tensor as tensor_module
 
 cimport cython
 from cpython.pycapsule cimport (
-    PyCapsule_GetPointer,
-    PyCapsule_IsValid,
-    PyCapsule_New,
-    PyCapsule_SetName,
+    PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName,
 )
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
@@ -91,7 +88,7 @@ def export_dlpack(Tensor tensor not None, bint versioned, bint is_copy):
     cdef int axis
     for axis in range(layout.ndim):
         export.shape[axis] = layout.lengths[axis]
-        # The sign means nothing where there is no second element, and some consumers abort on it.
+        # A stride's sign is moot without a second element, and some consumers abort on a minus.
         export.strides[axis] = layout.strides[axis]
         if layout.lengths[axis] == 1 or layout.size == 0:
             export.strides[axis] = abs(layout.strides[axis])

@@ -49,7 +49,7 @@ def as_dtype(dtype_like):
 
 
 def cast_dtype(dtype_like):
-    """As `as_dtype`, for a cast, where another byte order would be asked for in earnest."""
+    """Like `as_dtype`, but refuses a swapped byte order, which a cast could not deliver."""
     cdef cnp.dtype dtype = dtype_like if isinstance(dtype_like, cnp.dtype) else np.dtype(dtype_like)
     if not cnp.PyArray_ISNBO(dtype.byteorder):
         raise TypeError(f"astype: a tensor has native byte order, got {dtype}. Cast x.numpy()")
@@ -57,7 +57,7 @@ def cast_dtype(dtype_like):
 
 
 def named_dtype(str name):
-    """Unlike NumPy, this knows bfloat16 before anything has imported it."""
+    """The dtype with this name. Unlike NumPy, this knows bfloat16 before ml_dtypes is imported."""
     if name not in DTYPE_NAMES:
         raise TypeError(f"a tensor's dtype must be one of {', '.join(DTYPE_NAMES)}; got {name!r}")
     return dtype_of(DTYPE_NAMES.index(name))

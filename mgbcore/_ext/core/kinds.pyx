@@ -14,7 +14,7 @@ cdef type NumpyScalar = np.generic
 
 
 cpdef list in_callers_kind(list results, list arguments):
-    """The results as the kind of array that the first array argument is, where that can be."""
+    """Converts results to the array type of the first array argument, where that is possible."""
     cdef Tensor x
     first = None
     for first in arguments:
@@ -33,5 +33,5 @@ cpdef list in_callers_kind(list results, list arguments):
 
 
 cdef object in_cupy(cupy, x):
-    """Our DLPack export would copy a view with a negative stride, and a write to it be lost."""
+    """Avoids DLPack for a negative stride: our export would copy, and writes would be lost."""
     return cupy.asarray(x).view(x.dtype) if x.layout.span[0] < 0 else cupy.from_dlpack(x)

@@ -45,7 +45,7 @@ cdef enum:
     MISSES_REMEMBERED = 16
     TRACEMALLOC_DOMAIN = 0x6d6762
 
-# A cached block holds its own place in two rings: one of its size class and one of all by age.
+# A cached block's first bytes link it into two rings: its size class, and all blocks by age.
 cdef struct Link:
     Link* newer
     Link* older
@@ -110,7 +110,7 @@ cdef Block allocate(Py_ssize_t nbytes):
 
 
 cdef void follow_working_set(size_t missing) noexcept:
-    """Frees old blocks before a new one is mapped."""
+    """Before a new block is mapped, trims the cache to a multiple of the recent working set."""
     global peak_bytes, trough_bytes
     peak_bytes -= (peak_bytes - in_use_bytes) // MISSES_REMEMBERED
     trough_bytes += (in_use_bytes - trough_bytes) // MISSES_REMEMBERED

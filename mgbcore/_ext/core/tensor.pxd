@@ -5,7 +5,7 @@ cdef class Tensor:
     cdef readonly TensorLayout layout
     cdef object storage  # whatever keeps the memory alive; None while a tensor is only traced
     cdef char* data  # the first element: the storage's start plus this tensor's offset
-    cdef object gpu_device  # None on the CPU. Otherwise only kernels may follow `data`.
+    cdef object gpu_device  # None on the CPU. Otherwise only kernels may dereference `data`.
     cdef bint writable
     cdef bint is_scalar  # it stands for a NumPy scalar, which `+=` replaces instead of changing
     cdef object __weakref__

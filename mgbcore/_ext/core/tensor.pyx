@@ -56,7 +56,7 @@ cdef class Delegated:
         table[self.name].fset(instance, value)
 
 
-# Tensors and foreign arrays can own one another in a chain of any length.
+# Tensors and foreign arrays can own one another to any depth, so freeing must not recurse.
 @cython.trashcan(True)
 @cython.freelist(64)
 cdef class Tensor:

@@ -52,7 +52,7 @@ cdef bint is_array(value) except -1:
 
 
 cpdef object identity(value):
-    """What tells a static value from others. Equality alone would confuse 1, 1.0 and True."""
+    """A key that tells static values apart. Equality alone would confuse 1, 1.0 and True."""
     if isinstance(value, (float, complex)):
         return type(value), struct.pack("dd", value.real, value.imag)
     if isinstance(value, slice):
@@ -117,7 +117,7 @@ cpdef object unflatten(tuple structure, list arrays):
 
 
 def keyed_like(tuple structure not None, given):
-    """`given` with its dicts in the key order of the structure's, so that their arrays pair up."""
+    """Reorders the dicts in `given` to match the structure's, so that their arrays pair up."""
     if not any([token is dict or token is OrderedDict for token in structure]):
         return given
     return reordered(rebuild(iter(structure), repeat(None)), given)

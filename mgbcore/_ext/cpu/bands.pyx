@@ -1,4 +1,8 @@
-"""Runs several kernels over one band of their loops at a time, while its data are in the cache."""
+"""Runs several kernels in turn on one band (a slice of their loops) while it is in the cache.
+
+The kernels are the *members*. Each *level* is a loop axis that is cut into bands. The *workspace*
+is a thread's own memory for the values that members pass to one another.
+"""
 
 from mgbcore._errors import add_site
 
@@ -15,12 +19,12 @@ from mgbcore._ext.cpu.tiling cimport MAX_OPERANDS
 
 cdef enum:
     MAX_LEVELS = 4
-    WORKSPACE = -1  # in place of an operand of the whole
+    WORKSPACE = -1  # as `Operand.outer`: the operand lies in the workspace
 
 MAX_BAND_LEVELS = MAX_LEVELS
 
 cdef struct Operand:
-    Py_ssize_t outer  # which operand of the whole it lies in
+    Py_ssize_t outer  # the operand of the BandsKernel that it lies in
     Py_ssize_t offset
     Py_ssize_t steps[MAX_LEVELS]  # from one band to the next
 
@@ -33,17 +37,17 @@ cdef struct Run:
     PyObject* kernel
     char** operands
     Turns turns
-    bint is_stopped  # set once by the calling thread; another may see that a band late
+    bint is_stopped  # set once by the calling thread; other threads may notice one band late
 
 
 @cython.final
 cdef class BandsKernel(PreparedKernel):
     """BandsKernel(operand count, bands along each level, members, workspace bytes, order)
 
-    A member is (kernel, kernel for the last band of the innermost level, operands, site, rows a
-    band of each level). An operand is (operand of the whole or None for the workspace, byte offset,
-    byte steps). The order is "any"; or "last", where the last member takes the bands one after
-    another; or "all", where all do, and threads share the work of each.
+    A member is (kernel, kernel for the innermost level's last band, operands, site, rows per band
+    at each level). An operand is (outer operand or None for the workspace, byte offset, byte stride
+    at each level). With order "any", bands are independent. With "last", the last member takes them
+    in order. With "all", every member does, and the threads share the work of each band.
     """
 
     cdef list kept
@@ -133,7 +137,7 @@ cdef class BandsKernel(PreparedKernel):
         return kernel
 
     cdef object error(self, int status, char** outer):
-        """Runs again up to the first failure, since only its member can say what went wrong."""
+        """Reruns the bands up to the first failure, since only that member can describe it."""
         cdef char* workspace = thread_workspace(self.workspace_bytes)
         cdef char* operands[MAX_OPERANDS]
         cdef Py_ssize_t band, row
@@ -170,7 +174,7 @@ cdef int run_chunk(void* context, Py_ssize_t first, Py_ssize_t last) noexcept no
 
 
 cdef int run_in_turns(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    """Threads prepare bands side by side. A band that was taken always gets its turn ended."""
+    """Runs the last member in band order. Even a failed band ends its turn, or others hang."""
     cdef Run* run = <Run*>context
     cdef char* workspace
     cdef int status = DONE, count = (<BandsKernel>run.kernel).member_count

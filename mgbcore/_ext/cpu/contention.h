@@ -1,9 +1,9 @@
 /* Notices when other threads or processes keep the cores busy.
  *
- * A team is then far slower than one thread: its members take turns at spinning for whichever has
- * lost its core. So teams report the time that they lose. Once that adds up, kernels run alone for
- * a pause, which doubles for as long as each new attempt loses time too. Updates may race, and at
- * worst make a pause a little early or late. */
+ * A team of threads is then far slower than one thread, because its members spin while they wait
+ * for one that has lost its core. So teams report the time that they lose, as *debt*. Once that adds
+ * up, kernels run on one thread for a *pause*, which doubles while each new attempt loses time too.
+ * Updates may race, and at worst make a pause a little early or late. */
 #include <stdint.h>
 #include <time.h>
 
@@ -28,7 +28,7 @@ static inline int64_t read_clock(clockid_t clock) {
 static inline int64_t mgb_wall_time(void) { return read_clock(CLOCK_MONOTONIC); }
 static inline int64_t mgb_own_time(void) { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 
-/* The threads of this process that have asked for a team in this period, or in the one before. */
+/* Counts the threads that asked for a team in this census period, or in the last if that is more. */
 static int count_callers(int64_t now) {
     static _Atomic int64_t current_period;
     static _Atomic int callers, callers_before;
@@ -51,12 +51,12 @@ static int mgb_fair_share(int cores) {
     return now < contention.alone_until || !share ? 1 : share;
 }
 
-/* For one member of a team: the time since the team was called, less what it spent running. */
+/* `lost` is the time since the team was started, less the time that this member spent running. */
 static void mgb_report_loss(int64_t lost, int64_t now) {
     if (lost < MGB_WAKING || now < contention.alone_until) return;
     int64_t debt = contention.debt - (now - contention.accounted_until) / MGB_FORGIVEN_SHARE;
     if (debt <= 0) debt = contention.pause = 0;
-    /* One long stop, as under a debugger, is no crowd. */
+    /* A loss is capped, so that one long stop, as under a debugger, does not count as contention. */
     debt += lost < MGB_MOST_DEBT / 2 ? lost : MGB_MOST_DEBT / 2;
     contention.accounted_until = now;
     if (debt > MGB_MOST_DEBT) {

@@ -60,7 +60,7 @@ cdef class ConvolveKernel(PreparedKernel):
         cdef int threads = team_size(self.work)
         cdef intptr_t columns = self.groups * self.lane_tiles
         cdef intptr_t row_tiles = parts_of(self.rows, TILE_ROWS)
-        # A few tiles are best shared out evenly.
+        # When there are few tiles, cut more, so that each thread gets the same number.
         while (
             columns * row_tiles % threads
             and columns * row_tiles < 8 * threads

@@ -16,11 +16,11 @@ cdef enum:
     # A transpose that comes from memory wants runs of about four lines on both sides.
     TRANSPOSED_WIDE_BYTES = 32 << 10
     TRANSPOSED_NARROW_BYTES = 64 << 10
-    CROWDED_ROW = 256  # in items
+    CONFLICTING_STRIDE = 256  # in items
 
-# A staged tile is put in order in the cache, so that it can be written in whole lines.
+# How a tile is copied. A buffered one is first packed in scratch space, to be written in lines.
 cdef struct Route:
-    bint staged
+    bint buffered
     Py_ssize_t nbytes
     Move load
     Move store
@@ -44,26 +44,26 @@ cdef class CopyKernel(TiledKernel):
         elif not (self.streams or self.reads_far) and self.tiling.ndim == 1:
             tile_bytes = LONE_AXIS_BYTES
         self.cut(tile_bytes // target.itemsize)
-        cdef bint stages = self.streams or (transposes and self.is_crowded())
+        cdef bint is_buffered = self.streams or (transposes and self.has_set_conflicts())
         self.work = <double>target.size * target.itemsize * (1 if source.contiguous() else 2)
         self.scratch_bytes = self.tiling.volume(0) * target.itemsize
         self.routes = <Route*>zeroed(self.tiling.variants, sizeof(Route))
         for variant in range(self.tiling.variants):
             route = &self.routes[variant]
             route.nbytes = self.tiling.volume(variant) * target.itemsize
-            route.staged = stages and not self.tiling.is_dense(SOURCE, variant)
-            if route.staged:
+            route.buffered = is_buffered and not self.tiling.is_dense(SOURCE, variant)
+            if route.buffered:
                 box = self.tiling.box(PACKED, SOURCE, variant)
                 prepare_move(&route.load, &box, False)
-            box = self.tiling.box(TARGET, PACKED if route.staged else SOURCE, variant)
+            box = self.tiling.box(TARGET, PACKED if route.buffered else SOURCE, variant)
             prepare_move(&route.store, &box, self.streams)
 
-    cdef bint is_crowded(self) noexcept:
-        """Whether the rows of a tile of the target fall in the same few sets of the cache."""
+    cdef bint has_set_conflicts(self) noexcept:
+        """Whether a tile's target rows map to the same few cache sets, and so evict each other."""
         cdef Box box = self.tiling.box(TARGET, SOURCE, 0)
         cdef int position
         for position in range(box.ndim):
-            if box.axes[position].target % (CROWDED_ROW * box.item) == 0:
+            if box.axes[position].target % (CONFLICTING_STRIDE * box.item) == 0:
                 return True
         return False
 
@@ -81,7 +81,7 @@ cdef class CopyKernel(TiledKernel):
     cdef int run_tile(self, Visit* visit) noexcept nogil:
         cdef const Route* route = &self.routes[visit.variant]
         cdef char* source = visit.corners[SOURCE]
-        if route.staged:
+        if route.buffered:
             pace(&visit.ahead, 1 + visit.streams, route.nbytes)
             run_move(&route.load, visit.scratch, source, &visit.ahead)
             source = visit.scratch

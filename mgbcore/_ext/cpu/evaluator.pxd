@@ -16,7 +16,7 @@ cdef enum:
 cdef struct Instruction:
     Loop function
     void* data
-    ChainLoop chain_function  # with neither function, it checks that its argument is all false
+    ChainLoop chain_function  # with neither function, the instruction is a check for any true
     Chain chain
     int arity
     bint uniform

@@ -100,13 +100,13 @@ cdef class Evaluator:
 
 
 cdef list item_sizes(list sources, list instructions):
-    """Those of all the values that an expression handles."""
+    """The item sizes of an expression's sources and of the values that it computes."""
     values = sources + [action for action, _, _ in instructions if isinstance(action, InnerLoop)]
     return [value.dtype.itemsize for value in values]
 
 
 cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
-    """A source that repeats along long rows, and that only chains read, need not be spread.
+    """Finds sources that are constant along long rows and read only by chains, which need no load.
 
     A row is all of a tile but its outermost axis.
     """
@@ -172,7 +172,7 @@ cdef prepare_loads(Evaluator evaluator, Tiling tiling):
 
 
 cdef inline bint is_still_loaded(const Visit* visit, int source) noexcept nogil:
-    """A broadcast source is often the same as in the tile before."""
+    """Whether a source's register still holds the right values, as a broadcast one often does."""
     return (
         visit.variant == visit.previous_variant
         and visit.corners[source] == visit.previous_corners[source]

@@ -8,7 +8,7 @@ from mgbcore._ext.cpu.tiling cimport Tiling
 cdef class Footprint:
     cdef Line* lines
     cdef Py_ssize_t count, capacity
-    cdef Py_ssize_t whole_lines  # the rest are the ends of the target's runs
+    cdef Py_ssize_t whole_lines  # `lines` past this count are the ends of the target's runs
     cdef bint runs_are_aligned
 
     cdef int add(self, int operand, Py_ssize_t offset) except -1

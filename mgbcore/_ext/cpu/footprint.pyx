@@ -1,4 +1,4 @@
-"""The cache lines that one tile must fetch from memory, as a list to prefetch."""
+"""Lists a tile's *footprint*, the cache lines that it needs from memory, for prefetching."""
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
@@ -16,8 +16,8 @@ cdef enum:
 cdef class Footprint:
     """Footprint(tiling, distances, streams=False)
 
-    Every line of the operands that `distances` has, so many bytes further on. If the target
-    `streams`, also the ends of its runs, since a partial line is written through the cache.
+    `distances` maps each operand to prefetch to a byte offset that is added to all of its lines. If
+    the target `streams`, the ends of its runs are listed too: partial lines go through the cache.
     """
 
     def __cinit__(self, Tiling tiling not None, dict distances not None, bint streams=False):
@@ -56,7 +56,7 @@ cdef class Footprint:
 
 
 cdef dict large_operands(Tiling tiling, int first):
-    """The distances for the operands from `first` on that do not stay in the cache."""
+    """Gives a distance of 0 to each operand from `first` on that is too large to stay cached."""
     return {x: 0 for x in range(first, tiling.operand_count) if not tiling.is_cached(x)}
 
 

@@ -1,8 +1,8 @@
 """Gather and scatter by index arrays.
 
-The loop runs over *points*, each of which moves one row. A tile of points is turned into offsets
-first. An index that is the same all over a tile only moves the table's base, and offsets are kept
-for as long as the other indices stay the same.
+The loop runs over *points*, each of which moves one row between the *table* (the indexed array) and
+the *dense side*. A tile of points is turned into offsets first. An index that is constant over a
+tile only moves the table's base, and offsets are reused while the other indices stay the same.
 """
 
 import numpy as np
@@ -33,12 +33,12 @@ cdef enum:
     SHORTEST_LONE_AXIS = 128
     TILE_BYTES = 256 << 10
     CACHED_BYTES = 512 << 10
-    # The lists of offsets in scratch space.
+    # The lists of offsets in scratch space. A row's partner is its copy on the dense side.
     FIXED = 0
     OFFSETS = 1
-    PLACES = 2
+    PARTNERS = 2
     KEPT = 3
-    ALL_PLACES = 4
+    ALL_PARTNERS = 4
     OWNED = 5
     LISTS = 6
 
@@ -80,7 +80,7 @@ cdef class IndexedKernel(PreparedKernel):
     cdef const Routines* level
     cdef bint scatters, checks_first
     cdef intptr_t volumes[2]
-    cdef intptr_t window_start, window_bytes  # what a tile reads all over, from its base
+    cdef intptr_t window_start, window_bytes  # the part of the table that a tile reads at random
     cdef intptr_t list_length, most_owners
     cdef size_t scratch_bytes
     cdef list indices
@@ -105,7 +105,7 @@ cdef class IndexedKernel(PreparedKernel):
         PyMem_Free(self.lookups)
 
     cdef void cut(self, intptr_t row_bytes) noexcept:
-        """A tile takes in short axes for as long as its dense side stays evenly spaced."""
+        """Cuts tiles of points. Short axes share a tile while the dense side is evenly spaced."""
         cdef const Axis* innermost = &self.tiling.axes[max(self.tiling.ndim - 1, 0)]
         cdef intptr_t volume = innermost.length, points = TILE_POINTS
         cdef int axes = min(self.tiling.ndim, 1)
@@ -164,7 +164,7 @@ cdef class IndexedKernel(PreparedKernel):
         )
         if self.mover.rows.distance and is_short:
             self.footprint = Footprint(self.tiling, large_operands(self.tiling, FIRST_INDEX))
-        # Each owner reads all the indices, which only slow rows repay.
+        # Every owning thread reads all the indices, which pays only if rows are slow to update.
         self.most_owners = 4 + row_bytes // 16 if whole > SHARED_BYTES or row_bytes >= LINE else 1
 
     cdef int run(self, char** operands) noexcept nogil:
@@ -202,7 +202,7 @@ cdef class IndexedKernel(PreparedKernel):
             return OUT_OF_MEMORY
         self.tiling.list_offsets(self.table, lists + FIXED * self.list_length)
         if run.owners > 1:
-            self.tiling.list_offsets(self.dense, lists + ALL_PLACES * self.list_length)
+            self.tiling.list_offsets(self.dense, lists + ALL_PARTNERS * self.list_length)
         cdef bint is_valid = self.find_rows(first, run.operands, &cursors[first % 3])
         for tile in range(first, last):
             cursor, following = &cursors[tile % 3], &cursors[(tile + 1) % 3]
@@ -223,7 +223,7 @@ cdef class IndexedKernel(PreparedKernel):
                     ahead, batch.ahead = self.footprint.lookahead(following.corners), &ahead
             if run.moves:
                 batch.table, batch.dense = cursor.base, cursor.corners[self.dense]
-                batch.offsets, batch.places = lists + OFFSETS * self.list_length, NULL
+                batch.offsets, batch.partners = lists + OFFSETS * self.list_length, NULL
                 batch.count = self.volumes[cursor.variant]
                 if run.owners > 1:
                     self.keep_owned(&batch, lists, owner, run.owners)
@@ -287,14 +287,15 @@ cdef class IndexedKernel(PreparedKernel):
         self, Batch* batch, intptr_t* lists, size_t owner, size_t owners
     ) noexcept nogil:
         cdef intptr_t* kept = lists + KEPT * self.list_length
-        cdef intptr_t* places = lists + PLACES * self.list_length
+        cdef intptr_t* partners = lists + PARTNERS * self.list_length
+        cdef intptr_t* all_partners = lists + ALL_PARTNERS * self.list_length
         cdef char* is_owned = <char*>(lists + OWNED * self.list_length)
         self.level.mark_owned(is_owned, batch.table, batch.offsets, batch.count, owner, owners)
-        self.level.keep_true(places, lists + ALL_PLACES * self.list_length, is_owned, batch.count)
+        self.level.keep_true(partners, all_partners, is_owned, batch.count)
         cdef intptr_t count = self.level.keep_true(kept, batch.offsets, is_owned, batch.count)
         memset(kept + count, 0, MAX_DISTANCE * sizeof(intptr_t))
-        memset(places + count, 0, MAX_DISTANCE * sizeof(intptr_t))
-        batch.offsets, batch.places, batch.count = kept, places, count
+        memset(partners + count, 0, MAX_DISTANCE * sizeof(intptr_t))
+        batch.offsets, batch.partners, batch.count = kept, partners, count
 
     cdef object error(self, int status, char** operands):
         if status == OUT_OF_MEMORY:
@@ -303,7 +304,7 @@ cdef class IndexedKernel(PreparedKernel):
 
 
 cdef object bad_index_error(list indices, char** operands):
-    """For these (layout, lookup) pairs."""
+    """The IndexError for a failed run. `indices` has a (layout, lookup) pair for each operand."""
     cdef int index
     return first_bad_index(
         [new_tensor(indices, operands[index], indices[index][0], False)

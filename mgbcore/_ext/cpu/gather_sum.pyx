@@ -31,7 +31,7 @@ cdef struct Lists:
     intptr_t zeros[TILE_POINTS]
     intptr_t counting[TILE_POINTS]
     intptr_t rows[2][LIST_LENGTH]  # in the table, and in the target
-    intptr_t kept[3][LIST_LENGTH]  # the same for one owner, and the points' numbers
+    intptr_t kept[3][LIST_LENGTH]  # both lists for one thread's points, then those points' numbers
     char is_owned[TILE_POINTS]
 
 cdef struct Run:

@@ -35,7 +35,7 @@ cdef extern from "cpu/image_simd/routines.h" nogil:
 
     ctypedef struct Picks "mgb_picks":
         const intptr_t* starts
-        const int32_t* places
+        const int32_t* indices
         const float* weights
         intptr_t loads
 

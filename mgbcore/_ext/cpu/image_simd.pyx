@@ -1,4 +1,4 @@
-"""The routines of the kernels that make each pixel from a window of others."""
+"""Gives Cython the vector routines that resample, sample and convolve images."""
 
 from mgbcore._ext.cpu.simd cimport level_index
 
@@ -11,7 +11,7 @@ cdef const WindowRoutines* window_routines() noexcept:
 
 
 cdef Images images_of(TensorLayout layout) noexcept:
-    """Of a layout with four axes, or with five where the second counts groups."""
+    """Describes a layout for C. It has four axes, or five of which the second counts groups."""
     cdef const Py_ssize_t* n = layout.lengths + layout.ndim - 3
     cdef const Py_ssize_t* step = layout.strides + layout.ndim - 3
     cdef bint has_groups = layout.ndim == 5

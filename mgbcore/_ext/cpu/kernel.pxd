@@ -1,15 +1,15 @@
 cdef enum:
-    # Statuses of a run. Those in between belong to the kernel.
+    # The statuses of a run. A kernel may give its own meaning to any value between these.
     DONE = 0
     OUT_OF_MEMORY = 0x7ffffffe
     INTERRUPTED = 0x7fffffff  # by a signal, whose handler's error is set
 
 cdef enum:
-    # More than this lies in the cache that the cores share, at best.
+    # Data larger than this miss a core's own cache, and at best hit the one that cores share.
     SHARED_BYTES = 2 << 20
     # A smaller result is better left in the cache for whoever reads it next.
     STREAMED_BYTES = 8 << 20
-    # Shorter work would wait far longer to get the GIL back than it ran.
+    # Shorter work keeps the GIL, since getting it back could take far longer than the work.
     WORK_WITHOUT_GIL = 128 << 10
 
 

@@ -1,4 +1,4 @@
-"""What every prepared CPU kernel is."""
+"""The base class of prepared CPU kernels."""
 
 from cpython.mem cimport PyMem_Calloc
 
@@ -22,7 +22,7 @@ cdef class PreparedKernel:
 
 
 cdef void* zeroed(size_t count, size_t size) except NULL:
-    """A table for a prepared kernel, which frees it with PyMem_Free."""
+    """Allocates a zeroed array, which the caller frees with PyMem_Free."""
     cdef void* table = PyMem_Calloc(count, size)
     if not table:
         raise MemoryError()

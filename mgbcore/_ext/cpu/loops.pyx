@@ -13,7 +13,8 @@ from mgbcore._ext.cpu.simd cimport MAX_LINKS, Loop, routines
 cnp.import_array()
 
 MAX_CHAIN_LINKS = MAX_LINKS
-# In the order of their numbers in routines.h. "From" and "into" take the value so far second.
+# A link is one operation of a chain. These follow the order of the enum in simd/routines.h. In
+# "subtract from" and "divide into", the running value is the right operand.
 LINKS = (
     "start", "start from bytes",
     "add", "subtract", "multiply", "divide", "subtract from", "divide into", "square",
@@ -42,7 +43,7 @@ def ufunc_loop(cnp.ufunc ufunc not None, tuple dtypes not None):
 
 
 def chain_loop(cnp.dtype dtype not None, list links not None):
-    """A loop that starts from its first argument and combines it with each of the others."""
+    """A chain's loop: it starts from the first argument, and each link combines one more."""
     cdef InnerLoop loop = new_loop(NULL, NULL, len(links), dtype)
     loop.chain_function, loop.chain.links = routines().chain[dtype_code(dtype)], len(links)
     if not loop.chain_function or len(links) > MAX_LINKS:
@@ -75,7 +76,7 @@ cdef void store_constant(
 
 
 def imag_loop(cnp.dtype dtype not None):
-    """`dtype` is that of the parts."""
+    """A loop that takes the imaginary parts of complex numbers. `dtype` is the parts' dtype."""
     return new_loop(<Loop>copy_imag, NULL, 1, dtype)
 
 
@@ -103,5 +104,5 @@ def spread_loop(cnp.dtype dtype not None):
 
 
 cdef int combination_code(ufunc) except -1:
-    """The number in routines.h of a ufunc that scatters and reductions combine with."""
+    """The enum value in simd/routines.h for the ufunc of a scatter or a reduction."""
     return (np.add, np.multiply, np.maximum, np.minimum).index(ufunc)

@@ -25,7 +25,7 @@ cdef struct Store:
     bint needed  # else the last instruction may write the target
     Move cached
     Move streamed
-    # Where the last instruction is a chain and the target's runs are long, it writes each itself.
+    # A final chain writes long runs of the target directly, with no register in between.
     intptr_t run_length  # in items, else 0
     Box runs
 
@@ -42,7 +42,7 @@ cdef class MapKernel(TiledKernel):
         cdef list sizes = item_sizes(sources, instructions)
         cdef int variant
         TiledKernel.__init__(self, target, sources, nbytes)
-        # A lone instruction has no registers between it and the next to keep in L1.
+        # A single instruction has no intermediate values to keep in L1, so its tiles can be larger.
         if len(instructions) == 1 and self.tiling.ndim == 1:
             self.cut_run(max(sizes), instructions[0][0])
         elif len(instructions) == 1 or self.tiling.transposes():
@@ -61,15 +61,15 @@ cdef class MapKernel(TiledKernel):
         PyMem_Free(self.stores)
 
     cdef int cut_run(self, Py_ssize_t widest, InnerLoop loop) except -1:
-        """Short tiles let one loop overlap with the streamed stores and prefetches between its
-        calls. Without those, the CPU follows a run best by itself.
+        """Cuts the tiles for one instruction over one axis. If the result streams, short tiles let
+        the loop overlap with stores and prefetches. Otherwise the CPU prefetches best by itself.
         """
         cdef Py_ssize_t read = 0
         cdef int operand
         if not self.streams:
             self.tiling.cut(LONE_AXIS_BYTES // widest)
             return 0
-        if loop.chain_function:  # it overlaps them by itself
+        if loop.chain_function:  # a chain interleaves its own stores and prefetches
             return self.cut(ROOMY_REGISTER_BYTES // widest)
         for operand in range(1, self.operand_count):
             read += self.tiling.itemsizes[operand] * (self.tiling.axes[0].strides[operand] != 0)
@@ -89,16 +89,16 @@ cdef class MapKernel(TiledKernel):
     cdef int run_tile(self, Visit* visit) noexcept nogil:
         cdef char* registers[MAX_REGISTERS]
         cdef const Store* store = &self.stores[visit.variant]
-        cdef bint stages = visit.streams or store.needed
+        cdef bint is_buffered = visit.streams or store.needed
         self.evaluator.load(visit, registers)
-        if not stages:
+        if not is_buffered:
             registers[TARGET] = visit.corners[TARGET]
         cdef int status = self.evaluator.run(
             visit, registers, self.evaluator.count - (store.run_length > 0), store.volume
         )
         if status == DONE and store.run_length:
             self.chain_into_target(visit, registers, store)
-        elif status == DONE and stages:
+        elif status == DONE and is_buffered:
             pace(&visit.ahead, 1, store.volume * self.tiling.itemsizes[TARGET])
             run_move(
                 &store.streamed if visit.streams else &store.cached,

@@ -39,10 +39,10 @@ cdef struct Run:
 cdef class CompactKernel(PreparedKernel):
     """CompactKernel(table, mask, kept, table_rest, dense_rest, mover)
 
-    `table` and `mask` are layouts over the mask's axes, and `kept` is the 1-D layout of the dense
-    side along the true entries; a single value is stored to any number of them. The work is
-    repeated along the axes of the two `rest` layouts. The operands are the target, the source and
-    the mask. With no mover there is no source, and the table's offsets are stored, as int64.
+    `table` (the masked array) and `mask` are layouts over the mask's axes. `kept` is the dense
+    side's 1-D layout along the true entries; a scatter repeats a single value for all of them. The
+    work is repeated along the axes of the `rest` layouts. The operands are the target, the source
+    and the mask. With no mover there is no source, and the table's offsets are stored as int64.
     """
 
     cdef Tiling tiling
@@ -126,7 +126,7 @@ cdef class CompactKernel(PreparedKernel):
     cdef inline intptr_t load(
         self, const Run* run, intptr_t tile, char** corners, char* scratch
     ) noexcept nogil:
-        """Finds a tile, with its mask dense. Returns its volume."""
+        """Points `corners` at a tile, packing its mask if that is strided. Returns its volume."""
         cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
         cdef char* operands[2]
         operands[TABLE], operands[MASK] = run.table, run.mask

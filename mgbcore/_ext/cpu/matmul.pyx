@@ -45,7 +45,7 @@ def suits_blas(TensorLayout target, TensorLayout left, TensorLayout right):
 
 
 cdef bint takes_int() except -1:
-    """SciPy can be built for a BLAS whose lengths have 64 bits, which this kernel cannot call."""
+    """Whether BLAS takes C ints. SciPy can be built with 64-bit lengths, which we cannot pass."""
     return PyCapsule_GetName(capsule_of("dgemv")).startswith(b"void (char *, int *,")
 
 

@@ -13,7 +13,7 @@ cdef struct Box:
     int ndim
     MoveAxis axes[MAX_AXES]
 
-# One rectangle for each position of `outer`.
+# A prepared move: `mover` copies one rectangle for each position of the `outer` box.
 cdef struct Move:
     Mover mover
     Py_ssize_t target_start
@@ -29,7 +29,7 @@ cdef void run_move(
 
 
 cdef inline MoveAxis offsets_at(const Box* box, Py_ssize_t item) noexcept nogil:
-    """Where an item, counted in row-major order, lies on each side."""
+    """The byte offsets in the target and the source of an item, counted in row-major order."""
     cdef MoveAxis offsets = MoveAxis(1, 0, 0)
     cdef int position
     for position in reversed(range(box.ndim)):

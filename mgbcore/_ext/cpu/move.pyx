@@ -1,4 +1,4 @@
-"""Moves one cache-sized box of items, with the register-level mover that suits its strides."""
+"""Prepares and runs a *move*: the copy of one cache-sized box, by the routine for its strides."""
 
 from libc.string cimport memset
 
@@ -165,7 +165,7 @@ cdef bint choose_shuffle(Move* move) noexcept:
 
 
 cdef bint find_permutation(const Box* box, int position, Permutation* permutation) noexcept:
-    """Takes as many columns as fill a line, if their bytes all lie close together."""
+    """Plans one permutation for a cache line of columns, if their source bytes lie close enough."""
     cdef MoveAxis columns = box.axes[position]
     cdef Py_ssize_t sources[LINE]
     cdef Py_ssize_t period = LINE // columns.target, low = 0, high = 0, byte
@@ -184,7 +184,7 @@ cdef bint find_permutation(const Box* box, int position, Permutation* permutatio
 
 
 cdef bint find_pattern(const Box* box, int position, Pattern* pattern) noexcept:
-    """Takes the shortest period, in whole lanes, whose bytes can be loaded lane by lane."""
+    """Plans a shuffle with the shortest period of whole lanes that a few loads each can fill."""
     cdef MoveAxis columns = box.axes[position]
     cdef Py_ssize_t sources[MAX_PERIOD_BYTES]
     cdef Py_ssize_t period = 1, byte
@@ -209,7 +209,7 @@ cdef Py_ssize_t source_of_byte(const Box* box, int outermost, Py_ssize_t byte) n
 
 
 cdef bint cover_with_windows(const Py_ssize_t* sources, Pattern* pattern, Py_ssize_t item) noexcept:
-    """Finds the fewest loads for each lane; there must be fewer than the lane has items."""
+    """Covers each lane with the fewest *windows* (16-byte loads). Fails if it takes too many."""
     cdef Py_ssize_t lane, windows
     for windows in (1, 2, 3, 4, 6, MAX_WINDOWS_PER_LANE):
         if windows * pattern.lanes > MAX_WINDOWS or (windows > 4 and windows * item >= LANE):
@@ -250,7 +250,7 @@ cdef Py_ssize_t lowest_missing(const Py_ssize_t* wanted, unsigned int missing) n
 
 
 cdef bint pull_inside(const Py_ssize_t* sources, Py_ssize_t count, Py_ssize_t* start) noexcept:
-    """Shifts a window until it lies between nearby bytes of the period, which surely exist."""
+    """Shifts a window to lie between bytes that the period reads, so that its load cannot fault."""
     cdef Py_ssize_t low = start[0], high = start[0], byte
     for byte in range(count):
         if abs(sources[byte] - start[0]) <= LINE:

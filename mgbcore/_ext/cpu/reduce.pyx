@@ -2,7 +2,7 @@
 
 Tiles follow the sources' memory. Each is folded down to its *cell*, the box of the target that it
 belongs to, and the tiles of one cell are then combined pairwise. Where there are too few cells to
-share out, their tiles are split into *segments*. None of this depends on the number of threads.
+share out, their tiles are split into *sections*. None of this depends on the number of threads.
 """
 
 cimport cython
@@ -27,9 +27,9 @@ from mgbcore._ext.cpu.tiling cimport MAX_OPERANDS, PACKED, TARGET, Tiling
 
 cdef enum:
     TILE_BYTES = 8 << 10
-    TILES_IN_A_ROW = 16  # are added one by one, as in the leaves of NumPy's pairwise sum
+    TILES_IN_A_ROW = 16  # this many are added one by one, like a leaf of NumPy's pairwise sum
     ENOUGH_PARTS = 64
-    SEGMENT_TILES = 16  # at least
+    SECTION_TILES = 16  # the fewest in a section
     # The buffers in scratch space, after the evaluator's. A stack of cells follows them.
     SPARE = 2
     STACK = 3
@@ -44,7 +44,7 @@ cdef struct Variant:
 cdef struct Run:
     PyObject* kernel
     char** operands
-    char* partials  # for each cell, its segments' values and then their positions
+    char* partials  # for each cell, its sections' values and then their positions
 
 
 @cython.final
@@ -62,7 +62,7 @@ cdef class ReduceKernel(PreparedKernel):
     cdef Folder fold
     cdef Merger merge
     cdef Searcher search
-    cdef intptr_t item, cells, repeats, segments
+    cdef intptr_t item, cells, repeats, sections
     cdef size_t buffer_bytes, cell_bytes, scratch_bytes
 
     def __init__(
@@ -78,7 +78,7 @@ cdef class ReduceKernel(PreparedKernel):
             raise TypeError(f"no routine reduces {dtype} with {ufunc.__name__}")
         self.tiling = Tiling([target] + sources, in_order=True)
         cdef Py_ssize_t elements = TILE_BYTES // max(sizes)
-        # Several whole rows in a tile make no sum longer.
+        # Doubling a tile of whole rows lengthens no sum, so it costs no accuracy.
         if len(instructions) <= 1 and has_short_rows(self.tiling, elements):
             elements *= 2
         self.tiling.cut_in_order(elements, self.tiling.ndim)
@@ -89,7 +89,7 @@ cdef class ReduceKernel(PreparedKernel):
         if any([(x.span[1] - x.span[0]) * x.dtype.itemsize >= STREAMED_BYTES for x in sources]):
             self.footprint = Footprint(self.tiling, large_operands(self.tiling, 1))
         self.cells = self.tiling.tiles // self.repeats
-        self.segments = max(min(ENOUGH_PARTS // self.cells, self.repeats // SEGMENT_TILES), 1)
+        self.sections = max(min(ENOUGH_PARTS // self.cells, self.repeats // SECTION_TILES), 1)
         self.variants = <Variant*>zeroed(self.tiling.variants, sizeof(Variant))
         for variant in range(self.tiling.variants):
             prepare_variant(&self.variants[variant], self.tiling, variant)
@@ -102,17 +102,17 @@ cdef class ReduceKernel(PreparedKernel):
         PyMem_Free(self.variants)
 
     cdef int run(self, char** operands) noexcept nogil:
-        cdef intptr_t parts = self.cells * self.segments, cell
-        cdef size_t partial_bytes = 2 * parts * self.cell_bytes if self.segments > 1 else 0
-        # The calling thread lends the space past its own share.
+        cdef intptr_t parts = self.cells * self.sections, cell
+        cdef size_t partial_bytes = 2 * parts * self.cell_bytes if self.sections > 1 else 0
+        # The partial results lie in the calling thread's scratch space, after its own share.
         cdef char* scratch = thread_scratch(self.scratch_bytes + partial_bytes)
         if not scratch:
             return OUT_OF_MEMORY
         cdef Run run = Run(<PyObject*>self, operands, scratch + self.scratch_bytes)
         cdef int status = run_parts(run_chunk, &run, parts, team_size(self.work))
-        if status == DONE and self.segments > 1:
+        if status == DONE and self.sections > 1:
             for cell in range(self.cells):
-                self.join_segments(&run, cell, scratch)
+                self.join_sections(&run, cell, scratch)
         return status
 
     cdef int run_part(self, const Run* run, intptr_t part, char* scratch) noexcept nogil:
@@ -122,9 +122,9 @@ cdef class ReduceKernel(PreparedKernel):
         cdef char* buffers = scratch + self.evaluator.scratch_bytes
         cdef char* stack = buffers + STACK * self.buffer_bytes
         cdef int64_t* positions = <int64_t*>(stack + self.cell_bytes)
-        cdef intptr_t cell = part // self.segments, segment = part % self.segments, tile
-        cdef intptr_t first = self.repeats * segment // self.segments
-        cdef intptr_t last = self.repeats * (segment + 1) // self.segments
+        cdef intptr_t cell = part // self.sections, section = part % self.sections, tile
+        cdef intptr_t first = self.repeats * section // self.sections
+        cdef intptr_t last = self.repeats * (section + 1) // self.sections
         cdef const Variant* variant = NULL
         cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
         cdef Visit visit = Visit(NULL, -1, NULL, -1, scratch, False, nothing)
@@ -143,7 +143,7 @@ cdef class ReduceKernel(PreparedKernel):
             status = self.evaluator.run(&visit, registers, self.evaluator.count, variant.volume)
             if status != DONE:
                 return status
-            # Folds do not prefetch, and are soon done.
+            # Folds do not prefetch and are quick, so issue all the remaining prefetches now.
             pace(&visit.ahead, 1, 1)
             advance(&visit.ahead, 1)
             values = registers[0 if self.evaluator.count else 1]
@@ -155,13 +155,13 @@ cdef class ReduceKernel(PreparedKernel):
             else:
                 values = self.fold_tile(variant, values, buffers)
                 depth = self.pile(stack, depth, values, variant, tile - first, tile + 1 == last)
-        if self.segments == 1:
+        if self.sections == 1:
             store(variant, visit.corners[TARGET], <char*>positions if self.search else stack)
             return DONE
         cdef intptr_t volume = variant.cell_volume
-        memcpy(self.partial(run, cell, 0) + segment * volume * self.item, stack, volume * self.item)
+        memcpy(self.partial(run, cell, 0) + section * volume * self.item, stack, volume * self.item)
         if self.search:
-            memcpy(self.partial(run, cell, 1) + segment * volume * 8, positions, volume * 8)
+            memcpy(self.partial(run, cell, 1) + section * volume * 8, positions, volume * 8)
         return DONE
 
     cdef inline char* fold_tile(
@@ -194,23 +194,23 @@ cdef class ReduceKernel(PreparedKernel):
         return depth + 1
 
     cdef inline char* partial(self, const Run* run, intptr_t cell, int half) noexcept nogil:
-        return run.partials + (2 * cell + half) * self.segments * self.cell_bytes
+        return run.partials + (2 * cell + half) * self.sections * self.cell_bytes
 
-    cdef void join_segments(self, const Run* run, intptr_t cell, char* scratch) noexcept nogil:
+    cdef void join_sections(self, const Run* run, intptr_t cell, char* scratch) noexcept nogil:
         cdef char* corners[MAX_OPERANDS]
         cdef const Variant* variant = &self.variants[
             self.tiling.find_tile(cell * self.repeats, run.operands, corners)
         ]
-        cdef Fold segments = Fold(1, self.segments, variant.cell_volume)
+        cdef Fold sections = Fold(1, self.sections, variant.cell_volume)
         cdef char* values = self.partial(run, cell, 0)
         cdef const int64_t* positions = <int64_t*>self.partial(run, cell, 1)
         cdef int64_t* winners = <int64_t*>(scratch + self.cell_bytes)
         cdef intptr_t index
         if not self.search:
-            self.fold(scratch, values, &segments, values)
+            self.fold(scratch, values, &sections, values)
             store(variant, corners[TARGET], scratch)
             return
-        self.search(scratch, winners, values, &segments, 0, True)
+        self.search(scratch, winners, values, &sections, 0, True)
         for index in range(variant.cell_volume):
             winners[index] = positions[winners[index] * variant.cell_volume + index]
         store(variant, corners[TARGET], <char*>winners)

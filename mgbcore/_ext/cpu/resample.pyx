@@ -18,7 +18,7 @@ from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
 
 cdef enum:
     MOST_PICKED_TAPS = 16
-    # The operands. The numbers that place a pixel may be followed by an index of images.
+    # The operands. The numbers that give a pixel's coordinates may be followed by an image index.
     TARGET = 0
     IMAGE = 1
     PLACEMENT = 2
@@ -30,7 +30,7 @@ cdef struct Run:
 
 
 cdef class RowKernel(PreparedKernel):
-    """Deals out the rows of `planes` planes of each image. The target is part of `nbytes`."""
+    """Shares the target's rows among threads. `nbytes` is the size of the whole result."""
 
     cdef public intptr_t first_row  # of the target, in the whole result
     cdef Images target, image
@@ -78,7 +78,7 @@ cdef class RowKernel(PreparedKernel):
     cdef void run_row(
         self, const Run* run, char* target, intptr_t n, intptr_t plane, intptr_t row, char* scratch
     ) noexcept nogil:
-        """What subclasses define."""
+        """Writes one row of one plane of image `n`. Subclasses define it."""
 
 
 cdef int run_chunk(void* run, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
@@ -105,7 +105,7 @@ cdef class ResampleKernel(RowKernel):
             self.target, self.image, self.taps_of(rows), self.taps_of(columns),
             Picks(NULL, NULL, NULL, 0), together, 0, target.code, takes_max,
         )
-        # The hardware keeps ahead only where reading never pauses to combine a row's columns.
+        # The hardware prefetcher falls behind when reading pauses to combine each row's columns.
         if together < lanes and image.size * self.item >= STREAMED_BYTES:
             self.job.rows_ahead = 2 * self.image.length.row // len(rows.first) + 1
         if self.item < 8 and together < lanes and self.job.columns.most <= MOST_PICKED_TAPS:
@@ -134,22 +134,22 @@ cdef class ResampleKernel(RowKernel):
         )
 
     cdef prepare_picks(self, columns, intptr_t together, intptr_t lanes):
-        """The tables have the axes (vector, tap, lane). The last result fills its vector."""
+        """Builds `Picks` tables of (vector, tap, lane). The last result repeats as padding."""
         cdef intptr_t count = self.target.length.column * together
         results = np.minimum(np.arange(count + (lanes - count % lanes) % lanes), count - 1)
         pixels, channels = np.divmod(results.reshape(-1, 1, lanes), together)
         taps = np.arange(self.job.columns.most)[:, None]
-        places = (columns.first[pixels] + taps) * together + channels
-        starts = places.min(axis=(1, 2), keepdims=True)
+        indices = (columns.first[pixels] + taps) * together + channels
+        starts = indices.min(axis=(1, 2), keepdims=True)
         weights = taps < columns.counts[pixels]
         if columns.weights is not None:
             weights = np.where(weights, columns.weights[pixels, taps], 0).astype(np.float32)
-        places = np.where(weights != 0, places - starts, -1)
-        cdef intptr_t loads = int(places.max(initial=0)) // (2 * lanes) + 1
+        indices = np.where(weights != 0, indices - starts, -1)
+        cdef intptr_t loads = int(indices.max(initial=0)) // (2 * lanes) + 1
         if loads <= MOST_LOADS:
             self.job.picks = Picks(
                 <intptr_t*>self.kept(starts, np.intp),
-                <int32_t*>self.kept(places, np.int32),
+                <int32_t*>self.kept(indices, np.int32),
                 <float*>self.kept(weights, np.float32),
                 loads,
             )

@@ -1,4 +1,4 @@
-"""Pools boxes whose bounds are data, and spreads values back over them."""
+"""The kernel of ROI pooling: pools boxes whose bounds are data, or spreads values over them."""
 
 cimport cython
 from cpython.ref cimport PyObject
@@ -45,25 +45,25 @@ cdef class BoxesKernel(PreparedKernel):
         return run_parts(run_chunk, &run, self.bins.length.channel, team_size(self.work))
 
     cdef void run_channels(self, char** operands, intptr_t first, intptr_t last) noexcept nogil:
-        """A channel has one owner, which takes the boxes in order."""
+        """Each channel belongs to one thread, which takes the boxes in order, so sums repeat."""
         cdef char* bins = operands[self.action == SPREAD]
         cdef char* images = operands[self.action != SPREAD]
         cdef intptr_t box[<int>BOUNDS]
-        cdef intptr_t channel, number, row, column, place, plane
+        cdef intptr_t channel, number, row, column, offset, plane
         cdef Axes step = self.bins.step
         for channel in range(first, last):
             for number in range(self.bins.length.batch):
                 for row in range(self.bins.length.row):
                     for column in range(self.bins.length.column):
                         self.read_box(box, operands + 2, number, row, column)
-                        place = number * step.batch + channel * step.channel
-                        place += row * step.row + column * step.column
+                        offset = number * step.batch + channel * step.channel
+                        offset += row * step.row + column * step.column
                         plane = box[<int>IMAGE] * self.images.step.batch
                         plane += channel * self.images.step.channel
                         if self.is_double:
-                            visit(self, bins, place, <double*>images + plane, box)
+                            visit(self, bins, offset, <double*>images + plane, box)
                         else:
-                            visit(self, bins, place, <float*>images + plane, box)
+                            visit(self, bins, offset, <float*>images + plane, box)
 
     cdef inline void read_box(
         self, intptr_t* box, char** bounds, intptr_t number, intptr_t row, intptr_t column
@@ -81,7 +81,7 @@ cdef class BoxesKernel(PreparedKernel):
 
 
 cdef inline void visit(
-    BoxesKernel kernel, char* bins, intptr_t place, cython.floating* plane, const intptr_t* box
+    BoxesKernel kernel, char* bins, intptr_t offset, cython.floating* plane, const intptr_t* box
 ) noexcept nogil:
     cdef const Images* images = &kernel.images
     cdef int action = kernel.action
@@ -96,13 +96,13 @@ cdef inline void visit(
             if action == SUM:
                 total += pixel[0]
             elif action == SPREAD:
-                pixel[0] += (<cython.floating*>bins)[place]
+                pixel[0] += (<cython.floating*>bins)[offset]
             elif winner < 0 or (best == best and not pixel[0] <= best):
                 best, winner = pixel[0], row * images.length.column + column
     if action == SUM:
-        (<cython.floating*>bins)[place] = total
+        (<cython.floating*>bins)[offset] = total
     elif action == FIND_MAX:
-        (<int64_t*>bins)[place] = winner
+        (<int64_t*>bins)[offset] = winner
 
 
 cdef int run_chunk(void* run, Py_ssize_t first, Py_ssize_t last) noexcept nogil:

@@ -3,13 +3,13 @@ from libc.stdint cimport intptr_t
 from mgbcore._ext.cpu.simd cimport Batch, RowLoop, Rows
 
 cdef enum:
-    # A list of offsets is followed by this many more, which are only prefetched.
+    # A list of offsets is padded with this many entries, so that prefetching can read ahead.
     MAX_DISTANCE = 64
 
 # Where the rows of a batch lie.
 cdef enum Reach:
     NEAR  # in the cache, or in order
-    WINDOW  # all over a small window, which the batch before prefetches
+    WINDOW  # at random within a small window, which the previous batch prefetches
     FAR
 
 

@@ -1,4 +1,4 @@
-"""What gathers and scatters do with a table's rows, once they know the offsets."""
+"""The *row movers*, which copy or update rows for gathers and scatters, given their offsets."""
 
 cimport cython
 from cpython.ref cimport PyObject
@@ -19,8 +19,8 @@ cdef enum:
     SHORTEST_STREAMED_BATCH = 2 << 10
     LONGEST_STREAMED_ROW = 16 << 10
     SHORTEST_RUN = 32  # in rows
-    STAGED_ITEMS = 512
-    STAGE_BYTES = 16 * STAGED_ITEMS + LINE
+    BUFFER_ITEMS = 512
+    BUFFER_BYTES = 16 * BUFFER_ITEMS + LINE
 
 cdef extern from "Python.h" nogil:
     Py_ssize_t PyTuple_GET_SIZE(PyObject* items)
@@ -28,7 +28,7 @@ cdef extern from "Python.h" nogil:
 
 
 cdef class RowMover:
-    """A row has the 1-D layout `table` in the table, and `dense` on the other side."""
+    """`table` and `dense` are the 1-D layouts of a row in the table and on the dense side."""
 
     def __init__(self, TensorLayout table not None, TensorLayout dense not None):
         self.rows.length, self.rows.item = table.size, table.itemsize
@@ -40,7 +40,7 @@ cdef class RowMover:
         return rows.length == 1 or rows.table_step == rows.dense_step == rows.item
 
     cdef void fit(self, intptr_t dense_row, intptr_t batch_rows, Reach reach) noexcept:
-        """Learns from the kernel how the rows will come."""
+        """Adapts to the kernel's dense row stride, batch size and pattern of access."""
         self.rows.dense_row = dense_row
         if reach == FAR:
             self.rows.prefetched = min(
@@ -52,7 +52,7 @@ cdef class RowMover:
         self.loop(batch, &self.rows)
 
     cdef void move_packed(self, char* dense, const char* rows, intptr_t count) noexcept nogil:
-        """Hands on rows that the kernel has read by itself."""
+        """Writes out rows that the kernel has already packed."""
         memcpy(dense, rows, count * self.rows.dense_row)
 
     cdef void finish(self) noexcept nogil:
@@ -61,7 +61,7 @@ cdef class RowMover:
 
 @cython.final
 cdef class RowReader(RowMover):
-    """RowReader(table, dense, bytes of the result): copies rows out, past the caches if many."""
+    """RowReader(table, dense, bytes of the result): gathers rows, streaming a large result."""
 
     cdef const Routines* level
     cdef bint streams, has_whole_lines
@@ -77,7 +77,7 @@ cdef class RowReader(RowMover):
     cdef void fit(self, intptr_t dense_row, intptr_t batch_rows, Reach reach) noexcept:
         RowMover.fit(self, dense_row, batch_rows, reach)
         self.streams &= dense_row == self.rows.length * self.rows.item <= LONGEST_STREAMED_ROW
-        # Staging costs more than it saves where the loads all hit the cache.
+        # Buffering rows to stream them costs more than it saves if the loads all hit the cache.
         self.streams &= reach != WINDOW and dense_row * batch_rows >= SHORTEST_STREAMED_BATCH
         if self.streams:
             self.scratch_bytes = max(dense_row, STRETCH_BYTES) + 2 * LINE
@@ -101,7 +101,7 @@ cdef class RowReader(RowMover):
             self.move_streamed(batch, scratch)
 
     cdef inline void move_run(self, const Batch* batch) noexcept nogil:
-        """Short rows that follow one another in either direction, as those of a crop do."""
+        """Copies short rows that are adjacent, forwards or backwards, as in a crop or a flip."""
         cdef Lookahead nothing = Lookahead(NULL, NULL, NULL, 0, 0)
         cdef intptr_t nbytes = batch.count * self.rows.dense_row, line
         for line in range(min(batch.upcoming_bytes, 2 * nbytes) // LINE):
@@ -145,8 +145,8 @@ cdef class RowReader(RowMover):
 cdef class RowWriter(RowMover):
     """RowWriter(table, dense, casts, ufunc, fallback)
 
-    Takes the values through `casts`. Then it stores them or, with a ufunc, combines each with the
-    table's. `fallback` does that where no routine can: it is the casts from the table's dtype, the
+    Passes values through `casts`, then stores them or combines them with the table's by `ufunc`.
+    Where no routine does that, the `fallback` loops run: the casts from the table's dtype, the
     ufunc's loop and the casts back.
     """
 
@@ -172,7 +172,7 @@ cdef class RowWriter(RowMover):
             self.loop = level.add_doubles_to_floats
         self.fallback = () if self.loop else tuple([<InnerLoop?>loop for loop in fallback])
         if self.casts or self.fallback:
-            self.scratch_bytes = 4 * STAGE_BYTES
+            self.scratch_bytes = 4 * BUFFER_BYTES
 
     cdef void move(self, const Batch* batch, char* scratch) noexcept nogil:
         cdef intptr_t column = 0, row, columns, count
@@ -181,25 +181,27 @@ cdef class RowWriter(RowMover):
             return
         # Columns never meet, so wide rows may be taken in strips.
         while column < self.rows.length:
-            row, columns = 0, min(self.rows.length - column, STAGED_ITEMS)
+            row, columns = 0, min(self.rows.length - column, BUFFER_ITEMS)
             while row < batch.count:
-                count = min(STAGED_ITEMS // columns, batch.count - row)
-                self.move_staged(batch, scratch, row, count, column, columns)
+                count = min(BUFFER_ITEMS // columns, batch.count - row)
+                self.move_buffered(batch, scratch, row, count, column, columns)
                 row += count
             column += columns
 
-    cdef void move_staged(
+    cdef void move_buffered(
         self, const Batch* batch, char* scratch, intptr_t first, intptr_t count, intptr_t column,
         intptr_t columns,
     ) noexcept nogil:
-        cdef intptr_t places[STAGED_ITEMS]
+        cdef intptr_t starts[BUFFER_ITEMS]
         cdef char* table = batch.table + column * self.rows.table_step
         cdef char* values = batch.dense + column * self.rows.dense_step
         cdef Rows rows = packing(columns, self.given_item, self.rows.dense_step)
         cdef intptr_t row
         for row in range(first, first + count):
-            places[row - first] = batch.places[row] if batch.places else row * self.rows.dense_row
-        run_rows(self.load, values, scratch, places, count, &rows)
+            starts[row - first] = (
+                batch.partners[row] if batch.partners else row * self.rows.dense_row
+            )
+        run_rows(self.load, values, scratch, starts, count, &rows)
         values = run_loops(self.casts, scratch, count * columns, NULL, 0)
         if self.loop:
             rows = self.rows
@@ -208,7 +210,7 @@ cdef class RowWriter(RowMover):
             run_rows(self.loop, table, values, batch.offsets + first, count, &rows)
             return
         rows = packing(columns, self.rows.item, self.rows.table_step)
-        scratch += 2 * STAGE_BYTES
+        scratch += 2 * BUFFER_BYTES
         for row in range(first, first + count):
             run_rows(self.load, table, scratch, batch.offsets + row, 1, &rows)
             updated = run_loops(self.fallback, scratch, columns, values, self.value_item)
@@ -225,24 +227,24 @@ cdef inline void run_rows(
 
 
 cdef inline Rows packing(intptr_t length, intptr_t item, intptr_t step) noexcept nogil:
-    """Between rows with this step and packed ones."""
+    """Describes moves between packed rows and rows whose items are `step` bytes apart."""
     return Rows(length, item, step, item, length * item, 0, 0)
 
 
 cdef char* run_loops(
-    tuple loops, char* stage, intptr_t count, char* second, intptr_t second_item
+    tuple loops, char* scratch, intptr_t count, char* second, intptr_t second_item
 ) noexcept nogil:
-    """Feeds each loop from the one before, in two stages by turns. Returns the last result."""
-    cdef char* stages[2]
+    """Feeds each loop from the one before, through two buffers in turn. Returns the result."""
+    cdef char* buffers[2]
     cdef char* operands[3]
     cdef intptr_t steps[3]
     cdef Py_ssize_t index, total = PyTuple_GET_SIZE(<PyObject*>loops)
     cdef PyObject* loop
-    stages[0], stages[1] = stage, stage + STAGE_BYTES
+    buffers[0], buffers[1] = scratch, scratch + BUFFER_BYTES
     steps[0] = steps[1] = steps[2] = second_item  # a cast does not read them
     for index in range(total):
         loop = PyTuple_GET_ITEM(<PyObject*>loops, index)
-        operands[0], operands[1] = stages[index % 2], second
-        operands[(<InnerLoop>loop).arity] = stages[1 - index % 2]
+        operands[0], operands[1] = buffers[index % 2], second
+        operands[(<InnerLoop>loop).arity] = buffers[1 - index % 2]
         (<InnerLoop>loop).function(operands, &count, steps, (<InnerLoop>loop).data)
-    return stages[total % 2]
+    return buffers[total % 2]

@@ -1,4 +1,4 @@
-"""Lets Ctrl-C end a long kernel, at a point where that kernel asks."""
+"""Lets Ctrl-C end a long kernel, which polls `is_interrupted` where it can safely stop."""
 
 import os
 import threading
@@ -19,12 +19,12 @@ cdef enum:
     NOT_STARTED = -1
     MILLISECONDS_BETWEEN_LOOKS = 50
 
-# No other thread runs signals' handlers, so it would wait for the GIL in vain.
+# Only the main thread runs signal handlers, so any other would wait for the GIL in vain.
 cdef unsigned long main_thread = threading.main_thread().ident
 
 
 cdef bint allow_interruption(bint is_allowed) noexcept:
-    """For this thread's kernels, whose results may then be unfinished. Returns the old setting."""
+    """Sets whether a signal may stop this thread's kernels midway. Returns the old setting."""
     global next_look
     cdef bint was_allowed = next_look != NEVER
     next_look = NOT_STARTED if is_allowed and PyThread_get_thread_ident() == main_thread else NEVER

@@ -63,7 +63,7 @@ cdef extern from "cpu/simd/routines.h" nogil:
         char* table
         char* dense
         const intptr_t* offsets
-        const intptr_t* places
+        const intptr_t* partners
         intptr_t count
         const char* upcoming
         intptr_t upcoming_bytes

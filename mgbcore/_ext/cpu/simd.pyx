@@ -1,4 +1,4 @@
-"""Chooses the instruction-set level whose routines newly prepared kernels use."""
+"""Chooses the *level* (the instruction set) whose routines newly prepared kernels use."""
 
 import os
 

@@ -44,7 +44,7 @@ static void wait_until(const intptr_t *counter, intptr_t value) {
         if (spins > 20000) sched_yield();
 }
 
-/* A kernel's tiles, and the workspace of the bands that it may be running in. */
+/* Each thread has two scratch areas: one for a kernel's tiles, and the workspace for bands. */
 enum { MGB_TILES, MGB_WORKSPACE, MGB_SCRATCH_KINDS };
 static pthread_key_t scratch_keys[MGB_SCRATCH_KINDS];
 static _Thread_local struct { char *start; size_t nbytes; } scratch[MGB_SCRATCH_KINDS];

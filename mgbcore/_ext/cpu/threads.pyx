@@ -1,4 +1,4 @@
-"""The one place that starts threads, and the setting of how many."""
+"""Starts all of the library's threads, and limits how many one kernel's *team* may have."""
 
 from cython.parallel cimport parallel
 from libc.stdint cimport int64_t
@@ -30,7 +30,7 @@ cdef extern from "cpu/contention.h" nogil:
 cdef enum:
     # Work is counted in bytes copied. Less than this does not repay waking a thread.
     WORK_PER_THREAD = 256 << 10
-    # Several chunks a thread let the others take over from one that lost its core.
+    # With several chunks for each thread, the others can take over from one that lost its core.
     CHUNKS_PER_THREAD = 8
 
 OPENMP_VERSION = MGB_OPENMP
@@ -42,7 +42,7 @@ cdef struct Team:
     intptr_t taken
     int64_t called_at
     int status
-    fenv_t* mode  # the caller's rounding and flushing to zero, which each thread has its own of
+    fenv_t* mode  # the caller's rounding and flush-to-zero modes, which each worker adopts
 
 cdef int process_limit = 1
 cdef bint is_default = False  # only then do kernels give way on busy cores
@@ -122,7 +122,7 @@ cdef void end_turn(Turns* turns) noexcept nogil:
 
 
 def processor_count():
-    """Those that the process may use. OpenMP counts them before it binds this thread to one."""
+    """The CPUs that the process may use, as OpenMP counted them before pinning this thread."""
     return mgb_processor_count()
 
 

@@ -26,7 +26,7 @@ cdef struct Run:
 
 cdef class TiledKernel(PreparedKernel):
     def __init__(self, TensorLayout target not None, list sources not None, Py_ssize_t nbytes):
-        """Sources are broadcast to the target, which is not empty and is part of `nbytes`."""
+        """Broadcasts sources to the non-empty target. `nbytes` is the whole result's size."""
         cdef TensorLayout source
         if target.size == 0:
             raise ValueError("an empty target needs no kernel")
@@ -42,12 +42,12 @@ cdef class TiledKernel(PreparedKernel):
         if self.streams or self.reads_far:
             self.footprint = Footprint(self.tiling, large_operands(self.tiling, 1), self.streams)
         elif self.tiling.transposes() and self.nbytes >= SHARED_BYTES:
-            # The CPU cannot foresee the short runs on either side.
+            # The hardware prefetcher cannot predict the short runs of a transpose.
             self.footprint = Footprint(self.tiling, large_operands(self.tiling, TARGET))
         return 0
 
     def prefetch_at(self, dict distances):
-        """Prefetches so many bytes past the tiles of these operands: in the next band."""
+        """Prefetches for the next band: `distances` maps operands to bytes past each tile."""
         self.footprint, self.looks_past_run = Footprint(self.tiling, distances, self.streams), True
 
     cdef int run(self, char** operands) noexcept nogil:
@@ -63,11 +63,11 @@ cdef class TiledKernel(PreparedKernel):
         return status
 
     cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
-        """A signal's handler must not run inside a band, whose workspace it might take."""
+        """Runs without polling for signals, whose handlers could overwrite the band's workspace."""
         return run_slice(self, operands, 0, self.tiling.tiles)
 
     cdef int run_tile(self, Visit* visit) noexcept nogil:
-        """What subclasses define."""
+        """Computes one tile and returns a status. Subclasses define it."""
 
     cdef int run_tiles(
         self, char** operands, bint streams, Py_ssize_t first, Py_ssize_t last
@@ -104,7 +104,7 @@ cdef int run_slice(
 ) noexcept nogil:
     cdef Run run = Run(<PyObject*>kernel, operands, kernel.streams, start)
     cdef int operand
-    # An update in place has just copy_to_device the target's lines into the cache.
+    # Streaming gains nothing for an update in place, which has just loaded the target's lines.
     for operand in range(1, kernel.operand_count):
         run.streams &= operands[operand] != operands[TARGET]
     return run_parts(run_chunk, &run, tiles, team_size(kernel.work))

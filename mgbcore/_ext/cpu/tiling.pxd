@@ -9,7 +9,7 @@ cdef enum:
     MAX_CUT_AXES = 3
     MAX_VARIANTS = 8  # each cut axis may be ragged
     TARGET = 0
-    # In place of an operand: a dense tile in scratch space, and one item there.
+    # These stand in for an operand: a dense tile in scratch space, and one repeated item there.
     PACKED = -1
     REPEATED = -2
 

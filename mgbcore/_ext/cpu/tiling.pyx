@@ -19,8 +19,8 @@ cdef enum:
 cdef class Tiling:
     """Tiling(layouts, in_order=False)
 
-    The target's layout, then each source's, all of one non-empty shape. Axes are sorted and turned
-    to follow the target's memory, unless they are to be walked `in_order`.
+    `layouts` has the target's, then each source's, all of one non-empty shape. Axes are sorted and
+    reversed to follow the target's memory, unless they are to be walked `in_order`.
     """
 
     def __cinit__(self, list layouts, bint in_order=False):
@@ -223,7 +223,7 @@ cdef Axis* axis_to_grow(Tiling tiling) noexcept:
 
 
 cdef bint shapes_tiles(Tiling tiling, int operand) noexcept:
-    """Whether the order in which a source is read matters."""
+    """Whether a source has a say in the tile's shape, because the order of its reads matters."""
     if tiling.crosses(operand):
         return True
     return not tiling.is_cached(operand) and tiling.axes[tiling.ndim - 1].strides[operand] != 0
@@ -267,7 +267,7 @@ cdef void plan_visits(Tiling tiling, const Axis* leading) noexcept:
 
 
 cdef Axis* leading_axis(Tiling tiling) noexcept:
-    """Where the sources' runs go on, if most cross the target: only loads stall a core."""
+    """If most sources cross the target, the axis that continues their runs: only loads stall."""
     cdef int operand, crossing = TARGET, majority = 0
     cdef Py_ssize_t run
     for operand in range(1, tiling.operand_count):

@@ -1,4 +1,4 @@
-"""Buffers to be placed, with time cut into slices: the maximal sets that are alive together."""
+"""The buffers to place, with time cut into *slices*: maximal sets of buffers alive together."""
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -27,7 +27,7 @@ cdef class Tables:
 
 @cython.final
 cdef class Lifetimes:
-    """Starts with the buffers stacked one on another, which each placer then improves on.
+    """Holds the best placement so far. At first buffers are stacked, and each placer improves that.
 
     The sizes sum to less than 2**63, so no height of a packing without holes overflows.
     """
@@ -82,7 +82,7 @@ cdef class Lifetimes:
                 self.size += self.buffers[position].size
 
     def placed_offsets(self):
-        """In the caller's order. A buffer that takes no space or no time lies at 0."""
+        """The offsets in the caller's order. A buffer that takes no space or no time lies at 0."""
         cdef list offsets = [0] * self.given
         cdef Py_ssize_t index
         for index in range(self.count):
@@ -105,7 +105,7 @@ cdef class Lifetimes:
             self.buffers[index] = unsorted[starts[index].index]
 
     cdef void measure_loads(self) noexcept nogil:
-        """Moves `load` to the leaves of a tree of maxima, which answers for the peaks."""
+        """Computes each slice's load, then each buffer's peak from a tree of maxima over them."""
         cdef int64_t* tree = self.load
         cdef Py_ssize_t index, left, right
         self.load += self.slices

@@ -14,7 +14,7 @@ from mgbcore._ext.placement.lifetimes cimport Buffer, Lifetimes, Tables
 cdef enum:
     NOT_BARRED = -1
     NO_BUFFER = -1
-    ROUNDS_PER_BUFFER = 40  # a small input whose bound is out of reach stops early
+    ROUNDS_PER_BUFFER = 40  # stops the search early on a small input that cannot meet its bound
     MAX_TRAIL_LENGTH = 1 << 21
 
 cdef int64_t PLACED = INT64_MAX
@@ -126,7 +126,7 @@ cdef class Search:
                 return
 
     cdef Span part_from(self, Py_ssize_t first) noexcept nogil:
-        """The slices that unplaced buffers tie to this one."""
+        """The *part* that starts at this slice: the run of slices that unplaced buffers connect."""
         cdef Py_ssize_t end = first + 1
         while self.crossing[end]:
             end += 1
@@ -147,7 +147,7 @@ cdef class Search:
         return height
 
     cdef bint can_afford(self, Span part) noexcept nogil:
-        """A descent without a wrong turn passes over the buffers a few times for each of them."""
+        """Whether the budget covers one descent, which scans all buffers for each one placed."""
         cdef Py_ssize_t count = self.buffers_before[part.end] - self.buffers_before[part.first]
         return 2 * count <= self.budget // count
 
@@ -163,7 +163,7 @@ cdef class Search:
             self.undo_choice()
 
     cdef void draw_priorities(self, Span whole, Span members) noexcept nogil:
-        """A random blend of lifetime and area, with noise."""
+        """Gives each buffer a priority: a random blend of its lifetime and area, with noise."""
         cdef double length_weight = self.random(1)
         cdef double area_weight = self.random(2.5)
         cdef double noise = self.random(0.15), length, area
@@ -182,7 +182,7 @@ cdef class Search:
             )
 
     cdef bint descend(self, Span whole, Py_ssize_t count, Py_ssize_t nodes) noexcept nogil:
-        """Finishes the leftmost part before it touches the next."""
+        """Searches depth first, leftmost part first. Returns whether all the buffers fitted."""
         cdef Py_ssize_t first
         # A choice changes at most two cells a buffer and one a slice.
         cdef Py_ssize_t trail_limit = self.max_trail_length - 3 * count
@@ -243,7 +243,7 @@ cdef class Search:
         return True
 
     cdef void blame(self, Py_ssize_t at, Span part) noexcept nogil:
-        """Whatever raised one of this slice's unplaced buffers may be at fault."""
+        """Records a conflict over the lifetimes of the unplaced buffers in an overfull slice."""
         cdef Span members = self.starting_in(Span(part.first, at + 1))
         cdef Py_ssize_t index
         self.failures[at] += 1
@@ -253,7 +253,7 @@ cdef class Search:
                 self.conflict = hull(self.conflict, slices_of(&self.buffers[index]))
 
     cdef Span tightest_slice(self, Span members, int64_t level) noexcept nogil:
-        """Of those that can be filled at this level, the one with least slack and most failures."""
+        """The slice that can be filled at this level and has the least slack and most failures."""
         cdef Py_ssize_t index, at, seen_until = 0, tightest = 0
         cdef double tightness, most = -1, least_slack = 0.005 * self.capacity
         for index in range(members.first, members.end):
@@ -341,7 +341,7 @@ cdef class Search:
         return False
 
     cdef void bar(self, Py_ssize_t barred, Span whole) noexcept nogil:
-        """It must now rest on an unplaced buffer, and so must any that is just like it."""
+        """Bars a buffer, and any identical one, from its level: it must rest on an unplaced one."""
         cdef const Buffer* buffer = &self.buffers[barred]
         cdef Span rivals = self.starting_in(Span(whole.first, buffer.end))
         cdef int64_t level = self.lowest[barred], lowest_top = PLACED - 1

@@ -8,7 +8,7 @@ from mgbcore._ext.placement.lifetimes cimport Buffer, Keyed, Lifetimes, Tables, 
 
 cdef enum Order:
     BY_PEAK_LOAD
-    BY_START  # meets the bound on any chain, by laying every other link on the ground
+    BY_START  # optimal if each buffer overlaps only the next, since every other one lies at 0
     BY_LIFETIME
     BY_AREA
 
@@ -18,7 +18,7 @@ cdef struct Group:
 
 
 def pack_skyline(Lifetimes lifetimes not None):
-    """Keeps the best of four orders, and stops at the lower bound."""
+    """Packs in each of four orders and keeps the lowest result. Stops early at the lower bound."""
     if lifetimes.size == lifetimes.lower_bound:
         return
     cdef Skyline skyline = Skyline.__new__(Skyline, lifetimes)
@@ -69,7 +69,7 @@ cdef class Skyline:
         self.first_until = <Py_ssize_t*>self.tables.zeroed(self.slices + 1, sizeof(Py_ssize_t))
 
     cdef void assign_leaves(self) noexcept nogil:
-        """In Z-order, so that the buffers of a group are close in both first and end."""
+        """Orders the tree's leaves along a Z-curve, so that a group's lifetimes are similar."""
         cdef Py_ssize_t index
         for index in range(self.count):
             self.ranked[index] = Keyed(
@@ -105,7 +105,7 @@ cdef class Skyline:
             self.summarize(node)
 
     cdef int64_t pack(self) noexcept nogil:
-        """Valleys do not affect one another, so the leftmost serves as well as the lowest."""
+        """Fills valleys, leftmost first since they are independent. Returns the height reached."""
         cdef Py_ssize_t first = 0, end, rank, index
         cdef int64_t height, left, right, size = 0
         cdef const Buffer* buffer

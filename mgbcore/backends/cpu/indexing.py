@@ -37,7 +37,7 @@ def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> IndexedKernel:
 
 def prepare_check(kernel: CheckIndices) -> IndexedKernel:
     index = kernel.sources[1].layout
-    # A repeated axis needs one look.
+    # An axis along which the index is broadcast needs only one check.
     index = index.subtensor(tuple(slice(None if stride else 1) for stride in index.stride))[0]
     nowhere = TensorLayout(index.shape, bool, [0] * index.ndim)
     return IndexedKernel([nowhere, nowhere, index], list(kernel.lookups), None, False)
@@ -77,7 +77,7 @@ def _row(layout: TensorLayout, start: int) -> TensorLayout:
 
 
 def _start_of_row(one: TensorLayout, other: TensorLayout, most: int) -> int:
-    """A row is as many of the last axes, up to `most`, as both layouts step through evenly."""
+    """The first axis of a row: up to `most` last axes that collapse to one in both layouts."""
     starts = range(one.ndim - most, one.ndim + 1)
     return next(start for start in starts if _row(one, start).ndim == _row(other, start).ndim == 1)
 
@@ -94,7 +94,7 @@ def _mover(
     if ufunc is None:
         return RowWriter(target, source, cast_loops(source.dtype, stored), None, [])
     working = ufunc.resolve_dtypes((stored, source.dtype, None))[-1]
-    # Integers wrap alike before an addition and after it.
+    # Integer addition wraps, so narrowing the values first gives the same result.
     if ufunc is np.add and stored.kind in "iu" and working.kind in "iu":
         working = stored
     fallback = [

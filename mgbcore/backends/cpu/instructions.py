@@ -1,4 +1,7 @@
-"""Assembles a map's expression into the instructions that the CPU's map kernel runs."""
+"""Assembles a map's expression into the instructions that the CPU's map kernel runs.
+
+A *chain* is a run of float arithmetic that one loop computes; each operation in it is a *link*.
+"""
 
 from functools import lru_cache
 from itertools import count, pairwise
@@ -20,7 +23,7 @@ _RESULT = 0
 _FLOAT32 = np.dtype(np.float32)
 # NumPy's loops for these are five times faster on a run of equal items than on a scalar.
 _SLOW_ON_SCALARS = (np.maximum, np.minimum)
-# The link for a value so far that is the left operand, and for one that is the right.
+# Each ufunc's link if the chain's running value is its left operand, and if it is its right.
 _LINKS: dict[object, tuple[str, str]] = {
     np.add: ("add", "add"),
     np.subtract: ("subtract", "subtract from"),
@@ -32,7 +35,7 @@ _assembled = BoundedCache(1024)
 
 
 def assemble(kernel: Evaluating) -> list[Instruction]:
-    """The list is shared: a new shape for a known expression finds its instructions ready."""
+    """The kernel's instructions. All shapes of an expression share the list: do not change it."""
     key = simd.current_level(), structure_of(kernel.sources, kernel.operations)
     instructions: list[Instruction] | None = _assembled.get(key)
     if instructions is None:
@@ -73,7 +76,7 @@ def _assemble(kernel: Evaluating) -> list[Instruction]:
 
 
 def _chains(operations: tuple[Apply, ...]) -> dict[Expression, list[tuple[str, Expression]]]:
-    """The links of each chain of float arithmetic, under its last value. The others have none."""
+    """Maps the last value of each chain to its links, and each earlier value to an empty list."""
     readers = count_readers(operations)
     chains: dict[Expression, list[tuple[str, Expression]]] = {}
 
@@ -126,7 +129,7 @@ def _loops(part: Apply) -> list[InnerLoop]:
             return [loops.imag_loop(part.dtype)]
         case Primitive.SELECT:
             return [loops.select_loop(part.dtype)]
-    return [loops.spread_loop(part.dtype)]  # all that is left of a spread, and of a check
+    return [loops.spread_loop(part.dtype)]  # a spread or a check only passes its value on
 
 
 def cast_loops(source: DType, target: DType) -> list[InnerLoop]:
@@ -135,7 +138,7 @@ def cast_loops(source: DType, target: DType) -> list[InnerLoop]:
 
 
 def _cast_route(source: DType, target: DType) -> list[DType]:
-    """The dtypes that a cast passes through. They are NumPy's, so it rounds as NumPy does."""
+    """The dtypes that a cast passes through: the same as in NumPy, so that it rounds alike."""
     if simd.has_cast(source, target):
         return [source, target]
     complex_end = next((dtype for dtype in (source, target) if dtype.kind == "c"), None)
@@ -144,7 +147,7 @@ def _cast_route(source: DType, target: DType) -> list[DType]:
 
 
 def _share_registers(instructions: list[Instruction], source_count: int) -> list[Instruction]:
-    """Uses few registers, so that a tile stays in L1. A result never shares an argument's."""
+    """Reuses dead values' registers, to stay in L1. A result never overwrites its arguments."""
     if not instructions:
         return []
     last_reader = {value: i for i, entry in enumerate(instructions) for value in entry[1]}

@@ -1,7 +1,7 @@
 """Prepares matrix products: on BLAS, or as a convolution with one tap.
 
 BLAS has threads of its own, which spin for a tenth of a second after a product and halve the speed
-of the kernels that follow. So it gets what is too small for it to share out, or worth that wait.
+of the kernels that follow. So it gets products too small to wake them, or large enough to pay.
 """
 
 from mgbcore._ext.core.layout import TensorLayout
@@ -37,7 +37,7 @@ def is_for_blas(kernel: Kernel) -> bool:
 
 
 def _matrices(kernel: MatrixProduct) -> tuple[TensorLayout, TensorLayout, TensorLayout]:
-    """With the same batch axes, or with none where one matrix multiplies evenly spaced rows."""
+    """The three layouts with equal batch axes, or with none if the batch folds into the rows."""
     target, (left, right) = kernel.target.layout, (x.layout for x in kernel.sources)
     left, right = (x.broadcast((*target.shape[:-2], *x.shape[-2:])) for x in (left, right))
     rows = [x.try_reshape((-1, x.shape[-1])) for x in (target, left)]

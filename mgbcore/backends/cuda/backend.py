@@ -48,16 +48,16 @@ __all__ = [
 
 
 def fuse(schedule: Schedule) -> None:
-    """CUDA has no kernels of its own."""
+    """Does nothing: CUDA has no fused kernels beyond the common ones."""
 
 
 def can_band(kernel: Kernel, *, is_shared: bool) -> bool:
-    """A band that fits a cache is too little work for a launch."""
+    """Never, since a band that fits a cache is too little work for a launch."""
     return False
 
 
 def overlap(schedule: Schedule) -> None:
-    """Only users choose streams."""
+    """Does nothing: on a GPU, work overlaps only on streams that the user chooses."""
 
 
 def synchronize(device: Device | None) -> None:
@@ -71,7 +71,7 @@ def empty_cache() -> None:
 
 
 def prepare(kernel: Kernel, device: Device) -> Prepared:
-    """The function takes the target and the sources as tensors. Nothing compiles until it runs."""
+    """Returns a function of the target and source tensors, which compiles on its first call."""
     if isinstance(kernel, Transfer):
         return transfers.transfer
     assert device.gpu is not None

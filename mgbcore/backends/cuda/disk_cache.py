@@ -14,7 +14,7 @@ _SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def kept(key: bytes, make: Callable[[], bytes]) -> bytes:
-    """What `make` gives, now or in an earlier call with the same key."""
+    """The binary cached under `key`. On a miss, `make` builds it and it is stored."""
     folder = _private_folder()
     if folder is None:
         return make()
@@ -29,7 +29,7 @@ def kept(key: bytes, make: Callable[[], bytes]) -> bytes:
 
 
 def _private_folder() -> Path | None:
-    """The files are code that will run, so nobody else may be able to put one there."""
+    """The cache's folder, or None if it is off, unusable, or open to others planting code."""
     chosen = os.environ.get("MGBCORE_KERNEL_CACHE")
     if chosen == "":
         return None

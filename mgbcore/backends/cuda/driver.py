@@ -1,4 +1,4 @@
-"""CuPy, and compiling a kernel's source with it."""
+"""Imports CuPy, finds the GPUs, and compiles kernels with NVRTC."""
 
 import hashlib
 import threading
@@ -41,7 +41,7 @@ def legacy_stream() -> Any:
     """The default stream that all threads share, even if CuPy is set to give each its own."""
     handle = cupy.cuda.runtime.streamLegacy
     if get_default_stream_ptr() == handle:
-        return cupy.cuda.Stream.null  # whose free blocks the caller's own CuPy code shares
+        return cupy.cuda.Stream.null  # so that we share pooled blocks with the caller's CuPy code
     return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
 
 
@@ -77,14 +77,14 @@ _loading = threading.Lock()
 
 @cache
 def _nvrtc_version() -> bytes:
-    """The banner of an empty program, which has the patch level that `getVersion` leaves out."""
+    """The PTX of an empty program, whose banner has the patch level that `getVersion` omits."""
     with _loading:
         return _run_nvrtc("", (), cupy.cuda.nvrtc.getPTX)
 
 
 @lru_cache(maxsize=4096)
 def load_kernel(source: str, name: str, gpu: int) -> Any:
-    """The GPU must be the current one."""
+    """Compiles and loads a kernel. `gpu` must be the current GPU."""
     module = cupy.cuda.Module()
     module.load(compile_source(source, cupy.cuda.Device(gpu).compute_capability))
     return module.get_function(name)

@@ -1,4 +1,4 @@
-"""Shares a GPU's memory with other libraries, whose streams take the place of ours."""
+"""Shares a GPU's memory with other libraries, and orders their streams' work with ours."""
 
 import sys
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ NO_STREAM, LEGACY_STREAM, PER_THREAD_STREAM = -1, 1, 2
 
 
 def with_gpu_current(gpu: int) -> Any:
-    """A producer looks for its current stream on the current GPU. That stream stays as it is."""
+    """A context that makes a GPU current, so that a producer finds its own current stream there."""
     return driver.cupy.cuda.Device(gpu)
 
 
@@ -30,7 +30,7 @@ def borrow(owner: object, gpu: int) -> tuple[Memory, Device]:
 def lend(tensor: Tensor, stream: int | None) -> None:
     """Makes a consumer's stream wait for all of our work on the tensor, since it may write too.
 
-    For None the consumer names no stream, and is told to follow the default one.
+    If `stream` is None the consumer named none, and is told to follow the default stream.
     """
     memory, default = tensor._storage, queue_of(tensor.device.gpu, DEFAULT)
     with default:
@@ -69,14 +69,14 @@ def _current_stream(array: Any) -> tuple[int, int] | None:
 
 
 def as_cupy(producer: Any) -> Any:
-    """An array that speaks DLPack, over the memory of one that has the CUDA array interface."""
+    """Wraps an object that has the CUDA array interface in one that supports DLPack."""
     _, is_read_only = producer.__cuda_array_interface__["data"]
     array = driver.cupy.asarray(producer)
     return _ReadOnly(array) if is_read_only else array
 
 
 class _ReadOnly:
-    """CuPy has no read-only arrays, but memory that comes in a legacy capsule is never written."""
+    """Exports a legacy capsule, which we import as read-only. CuPy has no read-only arrays."""
 
     def __init__(self, array: Any) -> None:
         self._array, self.__dlpack_device__ = array, array.__dlpack_device__
@@ -86,7 +86,7 @@ class _ReadOnly:
 
 
 def cupy_view(x: Tensor) -> Any:
-    """For work that the caller puts in order. It does not keep the memory alive."""
+    """A CuPy array over a tensor. The caller must order its work and keep the memory alive."""
     cuda = driver.cupy.cuda
     low, high = (end * x.itemsize for end in x.layout.span)
     memory = cuda.UnownedMemory(x._address + low, high - low, None, x.device.gpu)

@@ -15,9 +15,9 @@ def c_type(dtype: DType) -> str:
 
 
 class Function:
-    """`Expression{status}(is_real, x1, x2, ...)`, for these sources in order.
+    """An expression as C++, called as `Expression{status}(is_real, x1, x2, ...)` on the sources.
 
-    A check that fails sets its flag in the status, unless the call is only padding.
+    A check that fails sets its flag in the status, unless `is_real` is false, as it is for padding.
     """
 
     def __init__(self, value: Expression, sources: Sequence[Region]) -> None:
@@ -46,7 +46,7 @@ class Function:
         return {f"x{n}": f"const {c_type(x.dtype)}" for n, x in enumerate(self.sources, 1)}
 
     def run(self, launch: Launch, *addresses: int) -> None:
-        """The launch's first pointer is the status. Only an expression with checks waits."""
+        """Launches with the status as first pointer. Waits only if there are checks to report."""
         launch(status.cleared() if self._checks else 0, *addresses)
         if self._checks and (failure := status.first_failure()) is not None:
             error, message = self._checks[failure]
@@ -68,11 +68,11 @@ def _computed(part: Apply, arguments: list[str]) -> str:
         case Constant(item):
             low, high = struct.unpack("QQ", item.ljust(16, b"\0"))
             return f"from_words<{result}>({low:#x}ULL, {high:#x}ULL)"
-    return arguments[0]  # all that is left of a spread, and of a check
+    return arguments[0]  # a spread or a check only passes its value on
 
 
 def _function_name(ufunc: np.ufunc, part: Apply) -> str:
-    """The operators that favour scalars spread any other operand after their first."""
+    """The function in ufuncs.cuh. Power and clip mimic NumPy's scalar shortcuts unless spread."""
     others = [x.operation for x in part.arguments[1:] if isinstance(x, Apply)]
     has_shortcuts = ufunc.__name__ in ("power", "clip") and part.dtype.char in "fd"
     return ufunc.__name__ + "_by_scalars" * (has_shortcuts and Primitive.SPREAD not in others)

@@ -38,7 +38,7 @@ _FIRST_INDEX = 2  # among the operands
 def prepare_gather(kernel: Gather, *, is_checked: bool = True) -> Prepared:
     axes = merged(by_stride(_axes(kernel), 0), 1 + len(kernel.sources))
     size, item = kernel.target.dtype.itemsize, c_type(kernel.target.dtype)
-    # Few indices are read twice, so that the host need not wait for the rows.
+    # Indices that are small beside the result are checked first, so the host need not await rows.
     nbytes = kernel.target.layout.size * size
     index_bytes = sum(size_of(_distinct(x)) * x.dtype.itemsize for x in kernel.sources[1:])
     is_ahead = is_checked and nbytes >= max(_CHECKED_AHEAD_BYTES, 4 * index_bytes)
@@ -63,7 +63,8 @@ def prepare_gather(kernel: Gather, *, is_checked: bool = True) -> Prepared:
             for check, index in zip(checks, tensors[_FIRST_INDEX:], strict=False):
                 check(flags, 0, index._address)
             checkpoint = status.checkpoint() if checks else None
-            # After its own check, a flag that this sets late could be taken for a later call's.
+            # Once checked ahead, the gather sets no flag: a late one could be blamed on the next
+            # call.
             launch(flags if is_checked and not checks else 0, *[x._address for x in tensors])
             if is_checked:
                 _raise_if_bad(kernel, tensors, checkpoint)
@@ -78,10 +79,10 @@ def prepare_check(kernel: CheckIndices) -> Prepared:
 
 
 def _checking(kernel: Indexed, number: int) -> Launch:
-    """Looks once at each value of one index."""
+    """A launch that checks each distinct element of one index array."""
     other, index = kernel.sources[0], kernel.sources[1 + number]
     alone = CheckIndices(kernel.target, (other, index), (kernel.lookups[number],))
-    return _locating(alone, _distinct(index))
+    return _point_check(alone, _distinct(index))
 
 
 def _distinct(index: Region) -> list[Axis]:
@@ -93,14 +94,14 @@ def prepare_scatter(kernel: Scatter) -> Prepared:
     operands, stored = 1 + len(kernel.sources), kernel.target.dtype
     axes = _axes(kernel)
     points = merged([axis for axis in axes if not _is_of_row(axis)], operands)
-    locate = _locating(kernel, points)
+    check = _point_check(kernel, points)
     is_exact = stored.kind in "iu" and kernel.sources[0].dtype.kind in "biu"
     is_exact = is_exact and np.result_type(stored, kernel.sources[0].dtype).kind in "iu"
     if kernel.ufunc is np.add and is_exact and stored.itemsize >= 4:
         add = prepare_unordered(kernel, adds_atomically=True)
 
         def check_and_add(*tensors: Tensor) -> None:
-            _check(kernel, locate, *tensors)
+            _check(kernel, check, *tensors)
             add(*tensors)
 
         return check_and_add
@@ -110,8 +111,8 @@ def prepare_scatter(kernel: Scatter) -> Prepared:
         launch = _in_order(kernel, points, merged(row, 2), addresses)
 
         def run(*tensors: Tensor) -> None:
-            keys = driver.cupy.empty(size_of(points), f"i{locate.bits // 8}")
-            locate(status.cleared(), keys.data.ptr, *[x._address for x in tensors[_FIRST_INDEX:]])
+            keys = driver.cupy.empty(size_of(points), f"i{check.bits // 8}")
+            check(status.cleared(), keys.data.ptr, *[x._address for x in tensors[_FIRST_INDEX:]])
             checkpoint = status.checkpoint()
             order = keys.argsort()
             _raise_if_bad(kernel, tensors, checkpoint)
@@ -123,7 +124,7 @@ def prepare_scatter(kernel: Scatter) -> Prepared:
 
 
 def prepare_unordered(kernel: Scatter, *, adds_atomically: bool = False) -> Prepared:
-    """For indices that are in range, and that never meet unless it adds atomically."""
+    """Prepares a scatter whose indices are in range, and distinct unless it adds atomically."""
     update = _update(kernel)
     launch = _launch(
         kernel,
@@ -137,7 +138,7 @@ def prepare_unordered(kernel: Scatter, *, adds_atomically: bool = False) -> Prep
 
 
 def updated(old: Expression, value: Expression, ufunc: np.ufunc | None) -> Expression:
-    """What a scatter leaves in an element."""
+    """The expression for an element's value after a scatter has stored or combined `value`."""
     if ufunc is not None:
         *dtypes, result = ufunc.resolve_dtypes((old.dtype, value.dtype, None))
         value = Apply(ufunc, tuple(map(cast, (old, value), dtypes)), result)
@@ -184,23 +185,23 @@ def _axes(kernel: Indexed) -> list[Axis]:
 
 
 def _is_of_row(axis: Axis) -> bool:
-    """Whether positions along it never meet, and share their indices."""
+    """Whether an axis runs along a row: it moves in the target, and no index changes along it."""
     return axis.strides[0] != 0 and not any(axis.strides[_FIRST_INDEX:])
 
 
 def _reach(kernel: Indexed) -> int:
-    """The same for all the launches of a kernel, which must agree on the size of an offset."""
+    """A bound on offsets, shared by a kernel's launches so that they agree on the offset type."""
     chosen = sum(abs(lookup.stride) * lookup.length for lookup in kernel.lookups)
     return chosen + reach_of(merged(_axes(kernel), 1 + len(kernel.sources)))
 
 
-def _locating(kernel: Indexed, points: list[Axis]) -> Launch:
+def _point_check(kernel: Indexed, points: list[Axis]) -> Launch:
     pointers = {"status": "int", "keys": "Offset"}
-    return _launch(kernel, "locate_points", ["status", "loop", "keys"], pointers, points)
+    return _launch(kernel, "check_points", ["status", "loop", "keys"], pointers, points)
 
 
-def _check(kernel: Indexed, locate: Launch, *tensors: Tensor) -> None:
-    locate(status.cleared(), 0, *[x._address for x in tensors[_FIRST_INDEX:]])
+def _check(kernel: Indexed, check: Launch, *tensors: Tensor) -> None:
+    check(status.cleared(), 0, *[x._address for x in tensors[_FIRST_INDEX:]])
     _raise_if_bad(kernel, tensors)
 
 

@@ -76,7 +76,7 @@ def blocks_for(positions: int, each_thread: int = 1) -> int:
 
 
 def for_each_alignment(prepare: Callable[[tuple[int, ...]], Prepared]) -> Prepared:
-    """How wide an access may be depends on the addresses, which only a call knows."""
+    """Prepares a variant for each alignment of the addresses, which limits the width of a pack."""
     variant = lru_cache(maxsize=16)(prepare)
 
     def run(*tensors: Tensor) -> None:
@@ -91,7 +91,7 @@ class _Status(threading.local):
     pinned: Any = None
 
     def cleared(self) -> int:
-        """Their address."""
+        """Clears the flags and returns their address."""
         if self.pinned is None:
             self.pinned = driver.cupy.cuda.alloc_pinned_memory(4 * MAX_MAP_OPERATIONS)
             self.flags = np.frombuffer(self.pinned, np.int32, MAX_MAP_OPERATIONS)
@@ -104,7 +104,7 @@ class _Status(threading.local):
         return cuda.get_current_stream().record(cuda.Event(disable_timing=True))
 
     def first_failure(self, checkpoint: Any = None) -> int | None:
-        """Waits for the checkpoint, or else for the current stream."""
+        """The first flag that is set, if any, after awaiting the checkpoint or current stream."""
         (checkpoint or driver.cupy.cuda.get_current_stream()).synchronize()
         first = int(self.flags.argmax())
         return first if self.flags[first] else None

@@ -1,4 +1,4 @@
-"""Loop nests over several operands, in the form that kernels take them."""
+"""Loop nests over several operands, as CUDA kernels take them. A *pack* is one wide access."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ class Axis(NamedTuple):
 
 
 def axes_of(loop: TensorLayout, regions: Iterable[Region]) -> list[Axis]:
-    """Those that have a second position, from the last to the first."""
+    """The loop's axes that are longer than 1, innermost first, with each region's strides."""
     strides = zip(*(region.aligned(loop).layout.stride for region in regions), strict=True)
     return [axis for axis in map(Axis, loop.shape, strides) if axis.length > 1][::-1]
 
@@ -32,7 +32,7 @@ def by_stride(axes: Iterable[Axis], operand: int) -> list[Axis]:
 
 
 def merged(axes: Iterable[Axis], operands: int) -> list[Axis]:
-    """The same positions in the same order on fewer axes, but at least one."""
+    """Merges neighbouring axes where every operand allows it. At least one axis is returned."""
     kept: list[Axis] = []
     for axis in axes:
         if kept and axis.strides == tuple(x * kept[-1].length for x in kept[-1].strides):
@@ -58,7 +58,7 @@ def reach_of(axes: Sequence[Axis]) -> int:
 
 
 def widest_pack(itemsize: int, address: int, *multiples: int) -> int:
-    """The most items that one aligned access can take, if their number must divide the others."""
+    """The most items in one aligned access, whose count must also divide each of `multiples`."""
     nbytes = math.gcd(PACK_BYTES, address, *(number * itemsize for number in multiples))
     return max(nbytes // itemsize, 1)
 

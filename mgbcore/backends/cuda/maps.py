@@ -22,12 +22,12 @@ from mgbcore.kernels.expression import DType, Region
 
 def prepare_map(kernel: Map) -> Prepared:
     sources = list(kernel.sources)
-    staged = tiles.source_to_stage(_loop(kernel, sources), sources)
-    if staged is not None:
-        sources.insert(0, sources.pop(staged))
+    buffered = tiles.source_to_buffer(_loop(kernel, sources), sources)
+    if buffered is not None:
+        sources.insert(0, sources.pop(buffered))
     positions = [0, *(kernel.sources.index(x) + 1 for x in sources)]
     function, axes = Function(kernel.value, sources), _loop(kernel, sources)
-    launch_for = partial(_in_packs if staged is None else tiles.in_tiles, kernel, function, axes)
+    launch_for = partial(_in_packs if buffered is None else tiles.in_tiles, kernel, function, axes)
 
     def prepare(addresses: tuple[int, ...]) -> Prepared:
         launch = launch_for([addresses[position] for position in positions])

@@ -23,7 +23,7 @@ from mgbcore.kernels.descriptions import (
 )
 from mgbcore.kernels.expression import Apply, Primitive, Region
 
-_ENTRIES = 16  # of each thread
+_ENTRIES = 16  # of the mask, for each thread
 
 
 class _Listing:
@@ -84,7 +84,7 @@ def prepare_masked(kernel: Compact | MaskedScatter) -> Prepared:
     if isinstance(kernel, MaskedScatter) and count == 1:
         return _prepare_fill(kernel)
 
-    # The list counts in the largest unit that it can, which keeps rows aligned, from its low end.
+    # Listed offsets count from the lowest one, in the strides' gcd, so that rows stay aligned.
     strides = table.layout.stride
     unit = math.gcd(*strides[axis:end]) or 1
     counter = TensorLayout(mask.layout.shape, bool, [x // unit for x in strides[axis:end]])

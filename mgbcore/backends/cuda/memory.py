@@ -39,11 +39,11 @@ class Memory:
     def __init__(self, block: object, home: Queue | None, written: Mark) -> None:
         self.block, self.home, self.written = block, home, written
         self.reads: dict[Queue, Mark] = {}
-        self.guest: Queue | None = None  # on which another library may use it at any time
-        self.stranger_on: int | None = None  # the GPU, if it may do so on a stream of its own
+        self.guest: Queue | None = None  # a queue on which another library may use the memory
+        self.stranger_on: int | None = None  # the GPU, if that library may use a stream of its own
 
     def marks(self, *, is_written: bool) -> list[Mark]:
-        """What must be done before the memory is read, or written."""
+        """The marks that a read of the memory must wait for, or a write if `is_written`."""
         marks = [self.written, *self.reads.copy().values()] if is_written else [self.written]
         return marks if self.guest is None else [*marks, self.guest.mark()]
 
@@ -65,7 +65,7 @@ def in_order(
 ) -> Iterator[None]:
     """Work that is put on the queue inside the block follows all that it conflicts with.
 
-    If other queues are sure to wait for it, it `is_awaited`, and gets an event of its own.
+    Pass `is_awaited` if other queues are sure to wait for the work, to record its event at once.
     """
     with queue:
         for mark in written.marks(is_written=True) if written else ():
@@ -81,7 +81,7 @@ def in_order(
                 memory.reads[queue] = mark
             if written:
                 written.written, written.reads = mark, {}
-            # Another library will not ask before it next uses its memory.
+            # Another library may use its memory without notice, so its queue waits now.
             for memory in (written, *read) if written else read:
                 if memory.guest and memory.guest is not queue:
                     with memory.guest:

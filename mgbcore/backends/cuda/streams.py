@@ -1,7 +1,7 @@
 """Streams, and the events that order one after another.
 
-A point in a stream's work costs nothing until another stream must wait for it. Only then is an
-event recorded, which also covers whatever the stream has been given since.
+A *queue* is one stream of one GPU. A *mark* is a position in a queue's work. It costs nothing until
+another queue waits for it. Only then is an event recorded, which also covers any work added since.
 """
 
 import itertools
@@ -20,7 +20,7 @@ _queues: "dict[tuple[int, int], Queue]" = {}
 
 
 class Mark(NamedTuple):
-    """All that a queue had been given when it had counted this far."""
+    """Stands for all the work that a queue had been given when it issued this number."""
 
     queue: "Queue"
     number: int
@@ -31,7 +31,7 @@ class Mark(NamedTuple):
 
 
 class Queue:
-    """One stream of one GPU. Inside `with queue:` they are CuPy's current ones."""
+    """One stream of one GPU. `with queue:` makes both current in CuPy."""
 
     def __init__(self, gpu: int, number: int) -> None:
         driver.require_gpu(gpu)

@@ -13,11 +13,11 @@ _TILE_BYTES = 16 << 10
 _FEWEST_ITEMS = 4096  # a smaller source stays in the cache, however it is read
 _SHORTEST_ROW = 16
 _BANKS_BYTES = 128
-_TARGET, _STAGED = 0, 1
+_TARGET, _BUFFERED = 0, 1
 
 
-def source_to_stage(axes: list[Axis], sources: Sequence[Region]) -> int | None:
-    """The largest source that packs along the target's innermost axis would read badly."""
+def source_to_buffer(axes: list[Axis], sources: Sequence[Region]) -> int | None:
+    """The index of the largest source that the target's order would read badly, or None."""
     inner, sizes = axes[0], {}
     for number, source in enumerate(sources):
         stride = inner.strides[number + 1]
@@ -34,14 +34,14 @@ def source_to_stage(axes: list[Axis], sources: Sequence[Region]) -> int | None:
 def in_tiles(kernel: Map, function: Function, axes: list[Axis], addresses: list[int]) -> Launch:
     item, target_item = function.sources[0].dtype.itemsize, kernel.target.dtype.itemsize
     stored = list(range(len(axes)))
-    loaded = sorted(stored, key=lambda k: abs(axes[k].strides[_STAGED]) or math.inf)
+    loaded = sorted(stored, key=lambda k: abs(axes[k].strides[_BUFFERED]) or math.inf)
     extents = _cut(axes, [stored, loaded], _TILE_BYTES // max(item, target_item))
     cut = [k for k in stored if extents[k] > 1]
     load_steps, store_steps = _dense_steps(extents, loaded), _dense_steps(extents, stored)
 
-    lowest = sum((length - 1) * min(strides[_STAGED], 0) for length, strides in axes)
-    rising = [(axes[k].length, extents[k], abs(axes[k].strides[_STAGED])) for k in loaded]
-    load_width = _pack_width(rising, item, addresses[_STAGED] + lowest * item)
+    lowest = sum((length - 1) * min(strides[_BUFFERED], 0) for length, strides in axes)
+    rising = [(axes[k].length, extents[k], abs(axes[k].strides[_BUFFERED])) for k in loaded]
+    load_width = _pack_width(rising, item, addresses[_BUFFERED] + lowest * item)
     written = [(axes[k].length, extents[k], axes[k].strides[_TARGET]) for k in stored]
     store_width = _pack_width(written, target_item, addresses[_TARGET])
 
@@ -58,7 +58,7 @@ def in_tiles(kernel: Map, function: Function, axes: list[Axis], addresses: list[
     definition = (
         "struct Tile {\n"
         f"    using Extents = {_numbers(extents[k] for k in cut)};\n"
-        f"    using IsReversed = {_numbers(axes[k].strides[_STAGED] < 0 for k in cut)};\n"
+        f"    using IsReversed = {_numbers(axes[k].strides[_BUFFERED] < 0 for k in cut)};\n"
         f"    using LoadSteps = {_numbers(load_steps[k] for k in cut)};\n"
         f"    using StoreSteps = {_numbers(store_steps[k] for k in cut)};\n"
         f"    static constexpr uint32 VOLUME = {volume}, PERIOD = {period};\n"
@@ -79,7 +79,7 @@ def in_tiles(kernel: Map, function: Function, axes: list[Axis], addresses: list[
 
 
 def _cut(axes: list[Axis], orders: list[list[int]], most_items: int) -> list[int]:
-    """Grows a tile for as long as it fits, always for the order in which its runs are shorter."""
+    """Grows a tile's extents while it fits, always for the order whose runs are shorter."""
     extents = [1] * len(axes)
 
     def end_of_run(order: list[int]) -> tuple[int, int]:
@@ -101,7 +101,7 @@ def _dense_steps(extents: list[int], order: list[int]) -> dict[int, int]:
 
 
 def _pack_width(axes: list[tuple[int, int, int]], itemsize: int, address: int) -> int:
-    """For (length, extent, stride) in memory order. No pack may cross a run's or a tile's end."""
+    """The widest pack within a run and a tile. `axes` is (length, extent, stride), by stride."""
     run = whole_run = 1
     others = list(axes)
     while others and run == whole_run == others[0][2]:

@@ -1,7 +1,7 @@
 """Copies between the host and a GPU, or between two GPUs, on streams of their own.
 
-The host's side goes through pinned buffers, a piece at a time, so the CPU fills one while the
-GPU empties another. An upload returns once the last piece is staged.
+The host's side goes through *pieces*, which are pinned bounce buffers, so that the CPU fills one
+while the GPU empties another. An upload returns once it has filled its last piece.
 """
 
 import threading
@@ -35,13 +35,13 @@ class _Piece:
 
 
 class _Staging:
-    """The pieces of one queue, which are made as they are needed and then take turns."""
+    """The bounce buffers of one queue, which are made on demand and then reused in turn."""
 
     def __init__(self) -> None:
         self.lock, self._pieces = threading.Lock(), deque[_Piece]()
 
     def take(self, *, in_hand: int = 0) -> _Piece:
-        """The least recently taken, unless the caller still has it or a new one saves a wait."""
+        """The oldest piece, or a new one if all are `in_hand` or the oldest is still busy."""
         count = len(self._pieces)
         if count <= in_hand or (count < _PIECES and not self._pieces[0].is_free):
             self._pieces.appendleft(_Piece())
@@ -58,13 +58,13 @@ _stagings: defaultdict[Queue, _Staging] = defaultdict(_Staging)
 
 
 def empty_cache() -> None:
-    for staging in list(_stagings.values()):
-        staging.clear()
+    for buffers in list(_stagings.values()):
+        buffers.clear()
     driver.cupy.get_default_pinned_memory_pool().free_all_blocks()
 
 
 def transfer(target: Tensor, source: Tensor) -> None:
-    """The two have one dense layout, and lie in different memories."""
+    """Copies between tensors that have the same dense layout and lie in different memories."""
     if source.device.gpu is None:
         _upload(target, source)
     elif target.device.gpu is None:
@@ -77,10 +77,10 @@ def transfer(target: Tensor, source: Tensor) -> None:
 
 def _upload(target: Tensor, source: Tensor) -> None:
     queue = queue_of(target.device.gpu, UPLOADS)
-    staging = _stagings[queue]
-    with staging.lock, in_order(queue, target._storage, [], is_awaited=True):
+    buffers = _stagings[queue]
+    with buffers.lock, in_order(queue, target._storage, [], is_awaited=True):
         for start in range(0, source.nbytes, PIECE_BYTES):
-            piece, part = staging.take(), _bytes_from(source, start)
+            piece, part = buffers.take(), _bytes_from(source, start)
             piece.when_free(part.size)[...] = part
             _copy(queue, target._address + start, piece.pinned.ptr, part.size)
             piece.event = queue.record().event
@@ -88,13 +88,13 @@ def _upload(target: Tensor, source: Tensor) -> None:
 
 def _download(target: Tensor, source: Tensor) -> None:
     queue = queue_of(source.device.gpu, DOWNLOADS)
-    staging = _stagings[queue]
+    buffers = _stagings[queue]
     under_way: deque[tuple[_Piece, Tensor]] = deque()
-    with staging.lock, in_order(queue, None, [source._storage], is_awaited=True):
+    with buffers.lock, in_order(queue, None, [source._storage], is_awaited=True):
         for start in range(0, source.nbytes, PIECE_BYTES):
             if len(under_way) == _PIECES:
                 _unload(*under_way.popleft())
-            piece, part = staging.take(in_hand=len(under_way)), _bytes_from(target, start)
+            piece, part = buffers.take(in_hand=len(under_way)), _bytes_from(target, start)
             _copy(queue, piece.pinned.ptr, source._address + start, part.size)
             piece.event = queue.record().event
             under_way.append((piece, part))
@@ -118,7 +118,7 @@ def _copy(queue: Queue, target: int, source: int, nbytes: int) -> None:
 
 def copied(x: Tensor, device: Device) -> Tensor:
     """A copy of a dense tensor in another memory."""
-    # In the pool of the device's own stream, the block would have to wait for its kernels.
+    # Use the upload stream's pool: a block from the device's stream would wait for its kernels.
     copy = uninitialized(x.layout) if device is CPU else allocate(x.layout, device, UPLOADS)
     if x.size:
         transfer(copy, x)

@@ -17,7 +17,7 @@ Strides = Sequence[int]
 
 
 def tables_of(kernel: Resample) -> list[NDArray[Any]]:
-    """The sources that its launch takes after the images."""
+    """The tables of taps that a resampling's launch takes after the images."""
     return [_table(kernel.rows), _table(kernel.columns)]
 
 
@@ -65,7 +65,7 @@ class _Call:
 
 
 def _followed(kernel: Resample | Sample, source: int) -> Strides:
-    """The source's stride along each axis of the loop, or 0 where the kernel finds its own way."""
+    """A source's stride along each loop axis, or 0 where the kernel computes the position."""
     region, axes = kernel.sources[source], range(kernel.target.layout.ndim)
     intervals = [kernel.reads(source, axis) for axis in axes]
     return tuple(0 if x is None else region.layout.stride[x.axis] for x in intervals)

@@ -1,2 +1,2 @@
-#define LEVEL_TABLE mgb_windows_baseline
+#define LEVEL_TABLE mgb_image_baseline
 #include "level.h"

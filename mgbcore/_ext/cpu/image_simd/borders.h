@@ -7,12 +7,12 @@
 /* Coordinates up to this size fit an int32, with their neighbours. */
 #define NEAR (1 << 30)
 
-/* After how many pixels a border repeats itself. */
+/* The number of pixels after which a wrapped or reflected border repeats. */
 INLINE int32_t period_of(int border, int32_t length) {
     return border == MGB_WRAP ? length : border == MGB_REFLECT ? 2 * length : GREATER(2 * length - 2, 1);
 }
 
-/* The position that stands for each of floors[i] + next, or -1 for the constant. */
+/* Maps each floors[i] + next into the image by the border rule, or to -1 for the constant. */
 ROUTINE void resolve(int32_t *restrict to, const int32_t *restrict floors, int32_t next,
                      int32_t length, int border) {
     if (border == MGB_CONSTANT) {
@@ -32,8 +32,8 @@ ROUTINE void resolve(int32_t *restrict to, const int32_t *restrict floors, int32
 }
 
 /* Sets the byte offsets of 1 x 1 or 2 x 2 taps. */
-ROUTINE void locate_taps(intptr_t (*restrict offsets)[MGB_CHUNK], const int32_t *xs,
-                         const int32_t *ys, const mgb_sampling *job, intptr_t item) {
+ROUTINE void find_offsets(intptr_t (*restrict offsets)[MGB_CHUNK], const int32_t *xs,
+                          const int32_t *ys, const mgb_sampling *job, intptr_t item) {
     const intptr_t down = job->image.step.row * item, across = job->image.step.column * item;
     const int side = 1 + job->is_linear;
     int32_t columns[2][MGB_CHUNK], rows[2][MGB_CHUNK];
@@ -47,7 +47,7 @@ ROUTINE void locate_taps(intptr_t (*restrict offsets)[MGB_CHUNK], const int32_t 
     }
 }
 
-/* The taps of a chunk. Inside the image only the first has offsets, and the others lie beside it. */
+/* A chunk's taps. If all are inside the image, only offsets[0] is set: the rest are adjacent. */
 typedef struct {
     intptr_t offsets[4][MGB_CHUNK];
     intptr_t down, across;
@@ -57,19 +57,19 @@ typedef struct {
 INLINE const char *tap_at(const chunk_taps *taps, const char *image, int tap, int i, int is_inside) {
     if (is_inside) return image + taps->offsets[0][i] + tap / 2 * taps->down + tap % 2 * taps->across;
     const intptr_t offset = taps->offsets[tap][i];
-    /* As integers, which makes it a conditional move. */
+    /* Choosing between integers, not pointers, compiles to a conditional move. */
     const uintptr_t inside = (uintptr_t)image + offset, outside = (uintptr_t)taps->fill;
     return (const char *)(offset == OUTSIDE ? outside : inside);
 }
 
-/* Unless the image is turned far, the rows to come read those below these taps. */
+/* Prefetches below these taps, which later rows will read unless the warp rotates far. */
 INLINE void prefetch_below(const chunk_taps *taps, const char *image, intptr_t pixel_bytes) {
     const int apart = pixel_bytes < 3 ? 16 : pixel_bytes < 8 ? 8 : 2;
     for (int i = 0; i < MGB_CHUNK; i += apart)
         __builtin_prefetch(image + taps->offsets[0][i] + 6 * taps->down, 0, 2);
 }
 
-/* The bytes of a pixel of up to four, the first lowest. */
+/* Loads a pixel of up to four bytes as a little-endian integer. */
 INLINE uint64_t pixel_bits(const char *pixel, int channels) {
     uint16_t two;
     uint32_t four;

@@ -33,7 +33,7 @@ INLINE void NAMED(multiply_panel)(NUMBER *sums, const NUMBER *const *rows, const
     }
 }
 
-/* Rows past `height` must be readable, and their sums are not used. */
+/* Multiplies rows by panels. Rows past `height` must be readable, but their sums are unused. */
 ROUTINE __attribute__((noinline)) void NAMED(multiply)(NUMBER *sums, const NUMBER *const *rows,
                                                        int height, const NUMBER *panels,
                                                        intptr_t lanes, intptr_t depth, int adds) {
@@ -51,7 +51,7 @@ ROUTINE __attribute__((noinline)) void NAMED(multiply)(NUMBER *sums, const NUMBE
 
 /* Unfolds one pixel's window, in the order (row, column, channel). */
 INLINE void NAMED(unfold_window)(NUMBER *to, const NUMBER *image, const mgb_convolution *job,
-                                 pixel_place at, span depth) {
+                                 pixel_offsets at, span depth) {
     const mgb_axes size = job->weight.length, length = job->image.length, step = job->image.step;
     const intptr_t across = job->across.dilation * step.column, line = size.column * size.channel;
     const span rows = inside(at.top, job->down.dilation, size.row, length.row);
@@ -79,7 +79,7 @@ ROUTINE void NAMED(unfold_panel)(NUMBER *panel, const NUMBER *image, const mgb_c
     const intptr_t first_row = depth.first % taps / size.column, first_column = depth.first % size.column;
     memset(panel, 0, count * PANEL * sizeof(NUMBER));
     for (intptr_t lane = 0, run; lane < pixels; lane += run) {
-        const pixel_place at = place_of(job, group, first_pixel + lane);
+        const pixel_offsets at = offsets_of(job, group, first_pixel + lane);
         intptr_t channel = first_channel, y = first_row, x = first_column;
         run = LESSER(at.to_row_end, pixels - lane);
         for (intptr_t first = 0; first < LESSER(taps, count); first++) {
@@ -98,7 +98,7 @@ ROUTINE void NAMED(unfold_panel)(NUMBER *panel, const NUMBER *image, const mgb_c
     }
 }
 
-/* Packs the weights of some outputs, which lie `apart`. */
+/* Packs into panels the weights of some outputs, which are `apart` items from one another. */
 ROUTINE void NAMED(pack_weights)(NUMBER *panels, const NUMBER *weights, intptr_t apart,
                                  intptr_t outputs, const intptr_t *offsets, intptr_t depth) {
     const intptr_t whole = (outputs + PANEL - 1) / PANEL * PANEL;
@@ -127,12 +127,12 @@ INLINE void NAMED(store_sums)(NUMBER *target, const NUMBER *sums, const mgb_conv
     target += tile->first_output * step.channel;
     if (job->direction == MGB_ALONG_OUTPUTS) {
         for (int r = 0; r < height; r++)
-            NAMED(copy_run)(target + place_of(job, tile->group, tile->first_pixel + first + r).target,
+            NAMED(copy_run)(target + offsets_of(job, tile->group, tile->first_pixel + first + r).target,
                             step.channel, sums + r * MGB_TILE_LANES, 1, tile->outputs);
         return;
     }
     for (intptr_t lane = 0, run; lane < tile->pixels; lane += run) {
-        const pixel_place at = place_of(job, tile->group, tile->first_pixel + lane);
+        const pixel_offsets at = offsets_of(job, tile->group, tile->first_pixel + lane);
         run = LESSER(at.to_row_end, tile->pixels - lane);
         for (int r = 0; r < height; r++)
             NAMED(copy_run)(target + at.target + (first + r) * step.channel, step.column,
@@ -164,7 +164,7 @@ ROUTINE void NAMED(convolve)(char **operands, const mgb_convolution *job, const 
     for (intptr_t start = 0; start < total; start += part) {
         const span depth = {start, LESSER(start + part, total)};
         const intptr_t count = depth.last - start;
-        const int is_dense = locate_weights(offsets, job, depth);
+        const int is_dense = list_weights(offsets, job, depth);
         if (has_pixel_rows) NAMED(pack_weights)(panels, weights, apart.batch, lanes, offsets, count);
         for (intptr_t lane = 0; !has_pixel_rows && lane < lanes; lane += PANEL)
             NAMED(unfold_panel)(panels + lane * count, image, job, tile->group,
@@ -179,7 +179,7 @@ ROUTINE void NAMED(convolve)(char **operands, const mgb_convolution *job, const 
                 rows[r] = r < height ? row : rows[0];
                 if (r >= height) continue;
                 if (has_pixel_rows) {
-                    const pixel_place at = place_of(job, tile->group, tile->first_pixel + first + r);
+                    const pixel_offsets at = offsets_of(job, tile->group, tile->first_pixel + first + r);
                     NAMED(unfold_window)(row, image, job, at, depth);
                 } else if (is_dense) {
                     rows[r] = weights + (first + r) * apart.batch + offsets[0];

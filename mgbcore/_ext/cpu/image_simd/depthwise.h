@@ -1,12 +1,12 @@
 /* Convolutions with one input and one output in each group, where a matrix product gains nothing. */
 
-/* The groups lie side by side. */
+/* For channels-last images: a vector holds neighbouring groups of one pixel. */
 ROUTINE void NAMED(convolve_groups)(NUMBER *target, const NUMBER *image, const NUMBER *weights,
                                     const mgb_convolution *job, const mgb_tile *tile, NUMBER *packed) {
     const mgb_axes size = job->weight.length, length = job->image.length, step = job->image.step;
     const intptr_t down = job->down.dilation * step.row, across = job->across.dilation * step.column;
     const mgb_axes apart = job->weight.step;
-    /* It is multiplied too, so that an infinite weight gives NaN in every format. */
+    /* Padding is multiplied like any pixel, so that an infinite weight gives NaN in every format. */
     static const NUMBER padding[MGB_TILE_LANES];
     NUMBER sums[MGB_TILE_LANES];
     weights += tile->first_output * apart.group;
@@ -15,11 +15,11 @@ ROUTINE void NAMED(convolve_groups)(NUMBER *target, const NUMBER *image, const N
         NAMED(copy_run)(packed + tap * MGB_TILE_LANES, 1, from, apart.group, tile->outputs);
     }
     for (intptr_t pixel = 0; pixel < tile->pixels; pixel++) {
-        const pixel_place at = place_of(job, tile->first_output, tile->first_pixel + pixel);
+        const pixel_offsets at = offsets_of(job, tile->first_output, tile->first_pixel + pixel);
         const span rows = inside(at.top, job->down.dilation, size.row, length.row);
         const span columns = inside(at.left, job->across.dilation, size.column, length.column);
         const intptr_t corner = at.image + at.top * step.row + at.left * step.column;
-        /* A short last block reaches back over the one before. */
+        /* A short last block overlaps the one before, so that it still loads whole vectors. */
         for (intptr_t first = 0; first < tile->outputs; first += 2 * LANES) {
             const intptr_t lanes[2] = {LESSER(first, tile->outputs - LANES), LESSER(first + LANES, tile->outputs - LANES)};
             NUMBERS totals[2] = {{0}, {0}};
@@ -79,7 +79,7 @@ INLINE void NAMED(convolve_part)(NUMBER *target, const NUMBER *plane, const NUMB
     }
 }
 
-/* Each group is a plane. */
+/* For planar images: each group is a plane, and a vector holds neighbouring pixels of a row. */
 ROUTINE void NAMED(convolve_rows)(NUMBER *target, const NUMBER *image, const NUMBER *weights,
                                   const mgb_convolution *job, const mgb_tile *tile, NUMBER *shifted) {
     const mgb_axes size = job->weight.length, length = job->target.length;

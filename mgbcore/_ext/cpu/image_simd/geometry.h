@@ -1,10 +1,10 @@
-/* Where the windows and the weights of a convolution lie. */
+/* Computes the offsets of a convolution's windows and weights. */
 
 typedef struct {
     intptr_t first, last;
 } span;
 
-/* Those of `count` positions, from `start` on and `step` apart, that lie in [0, length). */
+/* The range of i in [0, count) for which start + i * step lies in [0, length). */
 INLINE span inside(intptr_t start, intptr_t step, intptr_t count, intptr_t length) {
     if (start >= 0 && start + (count - 1) * step < length) return (span){0, count};
     const intptr_t first = start < 0 ? (step - 1 - start) / step : 0;
@@ -15,13 +15,13 @@ INLINE span inside(intptr_t start, intptr_t step, intptr_t count, intptr_t lengt
 /* Where a pixel lies in the target, and where its window starts in the image. */
 typedef struct {
     intptr_t target, image, top, left, to_row_end;
-} pixel_place;
+} pixel_offsets;
 
-INLINE pixel_place place_of(const mgb_convolution *job, intptr_t group, intptr_t pixel) {
+INLINE pixel_offsets offsets_of(const mgb_convolution *job, intptr_t group, intptr_t pixel) {
     const mgb_axes length = job->target.length, step = job->target.step;
     const intptr_t x = pixel % length.column, line = pixel / length.column;
     const intptr_t y = line % length.row, n = line / length.row;
-    return (pixel_place){
+    return (pixel_offsets){
         n * step.batch + group * step.group + y * step.row + x * step.column,
         n * job->image.step.batch + group * job->image.step.group,
         job->down.origin + y * job->down.stride,
@@ -30,8 +30,8 @@ INLINE pixel_place place_of(const mgb_convolution *job, intptr_t group, intptr_t
     };
 }
 
-/* Where each position of the depth lies in one output's weights. Returns whether they are dense. */
-INLINE int locate_weights(intptr_t *offsets, const mgb_convolution *job, span depth) {
+/* Lists each depth position's offset in one output's weights. Returns whether they are dense. */
+INLINE int list_weights(intptr_t *offsets, const mgb_convolution *job, span depth) {
     const mgb_axes size = job->weight.length, step = job->weight.step;
     const int is_last = job->direction == MGB_ALONG_OUTPUTS;
     const intptr_t lengths[3] = {is_last ? size.channel : size.column, is_last ? size.column : size.row};

@@ -1,4 +1,4 @@
-/* The body of one level. The headers in "typed.h" are included once for each type of NUMBER. */
+/* Compiles the routines for one instruction set. "typed.h" is included for float and for double. */
 #include <math.h>
 #include <string.h>
 

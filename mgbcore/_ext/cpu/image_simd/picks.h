@@ -4,14 +4,14 @@
 #if defined(HAS_AVX512)
 #define PICKED_LANES 16
 typedef __m512 picked;
-typedef __m512i places;
+typedef __m512i indices;
 #define ON_FLOATS(operation) _mm512_##operation##_ps
 
-INLINE picked pick(const float *from, places at) {
+INLINE picked pick(const float *from, indices at) {
     return _mm512_permutex2var_ps(_mm512_loadu_ps(from), at, _mm512_loadu_ps(from + 16));
 }
-INLINE places load_places(const int32_t *from) { return _mm512_loadu_si512(from); }
-INLINE picked where_below(places at, int32_t limit, picked below, picked others) {
+INLINE indices load_indices(const int32_t *from) { return _mm512_loadu_si512(from); }
+INLINE picked where_below(indices at, int32_t limit, picked below, picked others) {
     return _mm512_mask_mov_ps(others, _mm512_cmplt_epi32_mask(at, _mm512_set1_epi32(limit)), below);
 }
 INLINE picked winner(picked old, picked value) {
@@ -21,16 +21,16 @@ INLINE picked winner(picked old, picked value) {
 #elif defined(HAS_AVX2)
 #define PICKED_LANES 8
 typedef __m256 picked;
-typedef __m256i places;
+typedef __m256i indices;
 #define ON_FLOATS(operation) _mm256_##operation##_ps
 
-INLINE picked pick(const float *from, places at) {
+INLINE picked pick(const float *from, indices at) {
     return _mm256_blendv_ps(_mm256_permutevar8x32_ps(_mm256_loadu_ps(from), at),
                             _mm256_permutevar8x32_ps(_mm256_loadu_ps(from + 8), at),
                             (picked)_mm256_slli_epi32(at, 28));
 }
-INLINE places load_places(const int32_t *from) { return _mm256_loadu_si256((const places *)from); }
-INLINE picked where_below(places at, int32_t limit, picked below, picked others) {
+INLINE indices load_indices(const int32_t *from) { return _mm256_loadu_si256((const indices *)from); }
+INLINE picked where_below(indices at, int32_t limit, picked below, picked others) {
     return _mm256_blendv_ps(others, below, (picked)_mm256_cmpgt_epi32(_mm256_set1_epi32(limit), at));
 }
 INLINE picked winner(picked old, picked value) {
@@ -44,14 +44,14 @@ INLINE picked winner(picked old, picked value) {
 #if PICKED_LANES
 INLINE void pick_vectors(float *to, const float *row, const mgb_picks *picks, intptr_t count,
                          intptr_t taps, intptr_t loads, int takes_max) {
-    const int32_t *all_places = picks->places;
+    const int32_t *all_indices = picks->indices;
     const float *weights = picks->weights;
     const intptr_t *starts = picks->starts;
     for (intptr_t i = 0; i < count; i += PICKED_LANES) {
         const float *from = row + *starts++;
         picked total = ON_FLOATS(set1)(takes_max ? -INFINITY : 0);
         for (intptr_t tap = 0; tap < taps; tap++) {
-            const places at = load_places(all_places);
+            const indices at = load_indices(all_indices);
             picked value = pick(from, at);
             for (int load = 1; load < loads; load++) {
                 const int skipped = load * 2 * PICKED_LANES;
@@ -60,7 +60,7 @@ INLINE void pick_vectors(float *to, const float *row, const mgb_picks *picks, in
             if (takes_max) value = winner(total, value);
             else value = total + value * ON_FLOATS(loadu)(weights);
             total = where_below(at, 0, total, value);
-            all_places += PICKED_LANES, weights += PICKED_LANES;
+            all_indices += PICKED_LANES, weights += PICKED_LANES;
         }
         ON_FLOATS(storeu)(to + i, total);
     }

@@ -85,7 +85,7 @@ INLINE void NAMED(fold_runs)(NUMBER *to, const char *from, intptr_t length, intp
     }
 }
 
-/* For pixels of up to four values. What a quad adds past a pixel's end, the next overwrites. */
+/* Combines columns for pixels of up to four values. The next pixel overwrites a quad's excess. */
 INLINE void NAMED(fold_short_pixels)(NUMBER *to, const NUMBER *row, const mgb_taps *taps,
                                      intptr_t width, intptr_t channels, int takes_max) {
     for (intptr_t x = 0; x < width; x++) {
@@ -143,7 +143,7 @@ INLINE void NAMED(fold_window)(NUMBER *to, const char *from, const mgb_resamplin
     UNROLLED for (int v = 0; v < vectors; v++) ((NUMBERS *)to)[v] = totals[v];
 }
 
-/* Dense pixels of a vector or more need no row in between. */
+/* Dense pixels of at least a vector are combined in registers, with no intermediate row. */
 INLINE void NAMED(resample_pixels)(char *target, NUMBER *pixel, const char *image,
                                    const mgb_resampling *job, intptr_t row, int dtype, int takes_max) {
     const mgb_axes step = job->target.step;

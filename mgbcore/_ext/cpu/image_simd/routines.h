@@ -1,12 +1,12 @@
-/* The routines that make each pixel from a window of others, as one table for each level. */
-#ifndef MGB_WINDOWS_H
-#define MGB_WINDOWS_H
+/* Declares the routines that resample, sample and convolve: one table for each instruction set. */
+#ifndef MGB_IMAGE_SIMD_H
+#define MGB_IMAGE_SIMD_H
 
 #include <stdint.h>
 
 #include "../../core/dtypes.h"
 
-/* A batch of images, with steps in items. Only a convolution has more than one group. */
+/* A batch of images has a length and a stride in items for each axis. Only convolutions use groups. */
 typedef struct {
     intptr_t batch, group, channel, row, column;
 } mgb_axes;
@@ -25,14 +25,14 @@ typedef struct {
     intptr_t most;
 } mgb_taps;
 
-/* The columns' taps again, for vectors of results that are picked out of a few loads. For each
- * vector there is a start, and for each of its taps a vector of places (negative for none) and one
- * of weights. */
+/* The columns' taps, arranged so that a vector of results is *picked* (permuted) out of a few loads.
+ * Each vector has a start in the row, and for each tap a vector of indices from that start (negative
+ * for none) and a vector of weights. */
 typedef struct {
     const intptr_t *starts;
-    const int32_t *places;
+    const int32_t *indices;
     const float *weights;
-    intptr_t loads; /* pairs of them; 0 if there are no such tables */
+    intptr_t loads; /* pairs of loads that cover a vector's inputs; 0 if picks are not used */
 } mgb_picks;
 
 enum { MGB_MOST_LOADS = 6, MGB_SLACK = 32 * MGB_MOST_LOADS }; /* items that loads may overrun */
@@ -47,7 +47,8 @@ typedef struct {
 } mgb_resampling;
 
 enum { MGB_REPLICATE, MGB_REFLECT, MGB_REFLECT_101, MGB_WRAP, MGB_CONSTANT };
-enum { MGB_MAP = 2, MGB_AFFINE = 6, MGB_PERSPECTIVE = 9 }; /* numbers that place a pixel */
+/* A placement's value is how many numbers give a pixel's coordinates: x and y, or a matrix. */
+enum { MGB_MAP = 2, MGB_AFFINE = 6, MGB_PERSPECTIVE = 9 };
 enum { MGB_CHUNK = 32 };
 
 typedef struct {
@@ -65,7 +66,8 @@ typedef struct {
     intptr_t stride, origin, dilation;
 } mgb_window;
 
-enum { MGB_ALONG_OUTPUTS, MGB_ALONG_PIXELS, MGB_ALONG_GROUPS, MGB_ALONG_ROWS }; /* vectors lie */
+/* The axis that a convolution's vectors lie along. */
+enum { MGB_ALONG_OUTPUTS, MGB_ALONG_PIXELS, MGB_ALONG_GROUPS, MGB_ALONG_ROWS };
 enum { MGB_TILE_LANES = 128, MGB_TILE_ROWS = 768, MGB_TILE_DEPTH = 384, MGB_PRODUCT_ROWS = 6 };
 enum { MGB_SHIFTED_ROWS = 128 };
 
@@ -75,13 +77,13 @@ typedef struct {
     int direction;
 } mgb_convolution;
 
-/* Pixels are counted over the whole batch. Along groups, the "outputs" are the groups, and along
- * rows the "pixels" are whole images. */
+/* A tile of a convolution. Pixels are counted over the whole batch. With MGB_ALONG_GROUPS the
+ * "outputs" are groups, and with MGB_ALONG_ROWS the "pixels" are whole images. */
 typedef struct {
     intptr_t group, first_pixel, pixels, first_output, outputs;
 } mgb_tile;
 
-/* Each writes one row, or one tile. `row` counts in the whole result, and `target` is at it. */
+/* Each writes one row or tile. `row` counts in the whole result, and `target` points at that row. */
 typedef void (*mgb_resampler)(char *target, const char *image, const mgb_resampling *job,
                               intptr_t row, char *scratch);
 typedef void (*mgb_sampler)(char *target, const char *image, char **placement,
@@ -97,13 +99,13 @@ typedef struct {
     mgb_convolver convolve[2];
 } mgb_window_routines;
 
-extern const mgb_window_routines mgb_windows_baseline, mgb_windows_avx2, mgb_windows_avx512;
+extern const mgb_window_routines mgb_image_baseline, mgb_image_avx2, mgb_image_avx512;
 
 static inline const mgb_window_routines *mgb_window_level(int index) {
 #ifdef __x86_64__
-    if (index) return index == 1 ? &mgb_windows_avx2 : &mgb_windows_avx512;
+    if (index) return index == 1 ? &mgb_image_avx2 : &mgb_image_avx512;
 #endif
-    return &mgb_windows_baseline;
+    return &mgb_image_baseline;
 }
 
 #endif

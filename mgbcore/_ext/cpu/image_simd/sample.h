@@ -8,8 +8,8 @@ typedef struct {
 } NAMED(chunk);
 #define CHUNK NAMED(chunk)
 
-/* Past the row's end, the last pixel repeats. */
-INLINE void NAMED(place_pixels)(CHUNK *restrict chunk, char **placement, const NUMBER *matrix,
+/* Computes where a chunk's pixels read the image. Past the row's end, the last pixel repeats. */
+INLINE void NAMED(find_sources)(CHUNK *restrict chunk, char **placement, const NUMBER *matrix,
                                 const mgb_sampling *job, intptr_t row, int32_t first, int32_t count) {
     if (job->placement == MGB_MAP) {
         const intptr_t *steps = job->map_steps;
@@ -34,7 +34,7 @@ INLINE void NAMED(place_pixels)(CHUNK *restrict chunk, char **placement, const N
     }
 }
 
-/* Splits coordinates of any size. One that is not finite counts as far to the left. */
+/* Splits coordinates of any size into floors and fractions. NaN and infinity count as -NEAR. */
 ROUTINE void NAMED(split)(int32_t *restrict floors, NUMBER *restrict values, int32_t length,
                           int border) {
     int is_far = 0;
@@ -75,8 +75,8 @@ INLINE int NAMED(find_taps)(CHUNK *restrict chunk, const mgb_sampling *job, int 
     }
     NAMED(split)(columns, xs, width, job->border);
     NAMED(split)(rows, ys, height, job->border);
-    locate_taps(chunk->taps.offsets, columns, rows, job, ITEM_BYTES(job->dtype));
-    /* Halves of the border's value add up to it exactly, even if it is infinite. */
+    find_offsets(chunk->taps.offsets, columns, rows, job, ITEM_BYTES(job->dtype));
+    /* Far outside, weights of one half blend to exactly the border's value, even an infinite one. */
     if (job->border == MGB_CONSTANT) EACH_PIXEL {
         const int is_off = (columns[i] < -1) | (columns[i] >= width) | (rows[i] < -1) | (rows[i] >= height);
         xs[i] = is_off ? (NUMBER)0.5 : xs[i], ys[i] = is_off ? (NUMBER)0.5 : ys[i];
@@ -84,8 +84,8 @@ INLINE int NAMED(find_taps)(CHUNK *restrict chunk, const mgb_sampling *job, int 
     return 0;
 }
 
-/* A mask spares the sign, so that a finite value times zero is the same zero with it as without.
- * The first weight is zero where the fraction of a coordinate just below 0 rounds up to 1. */
+/* Masks out the taps of weight zero, but keeps their sign, so that a finite value gives the same zero
+ * as unmasked. The first weight is zero where a coordinate just below 0 has a fraction of 1. */
 INLINE void NAMED(find_masks)(MASK (*restrict masks)[MGB_CHUNK], const NUMBER *restrict fractions) {
     const MASK sign = IS_FLOAT ? INT32_MIN : INT64_MIN;
     EACH_PIXEL masks[0][i] = fractions[i] == 1 ? sign : -1, masks[1][i] = fractions[i] == 0 ? sign : -1;
@@ -100,7 +100,7 @@ INLINE NUMBER NAMED(masked)(NUMBER value, MASK mask) {
 #define MIX(a, b, fraction) ((a) * (1 - (fraction)) + (b) * (fraction))
 #define BLEND(a, b, c, d, x, y) MIX(MIX(a, b, x), MIX(c, d, x), y)
 
-/* For pixel `i` of a chunk. Inside the image, the first tap always has some weight. */
+/* Mixes two taps of pixel `i`. Inside the image the first never has weight zero, so needs no mask. */
 #define MASKED_MIX(masked, a, b, fractions, masks, i, is_inside) \
     MIX((is_inside) ? (a) : masked(a, (masks)[0][i]), masked(b, (masks)[1][i]), (fractions)[i])
 
@@ -111,14 +111,14 @@ INLINE NUMBER NAMED(masked_blend)(NUMBER a, NUMBER b, NUMBER c, NUMBER d, const 
     return MASKED_MIX(NAMED(masked), top, bottom, chunk->ys, chunk->row_masks, i, is_inside);
 }
 
-/* Byte `index` of two words. */
+/* Reads byte `index` of two words as a number. */
 INLINE NUMBER NAMED(byte_of)(const uint32_t *words, int index, int dtype) {
     const uint32_t highest = words[index / 4] << (24 - index % 4 * 8);
     if (dtype == MGB_INT8) return (int32_t)highest >> 24;
     return (int32_t)(words[index / 4] >> index % 4 * 8 & 0xff);
 }
 
-/* Pixels of up to four bytes. With three, a load inside the image takes two bytes too many. */
+/* Blends pixels of up to four bytes. With three, a load inside the image reads two extra bytes. */
 INLINE void NAMED(blend_bytes)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
                                int channels, int dtype, int is_inside) {
     const int words = (channels + 1) / 2, loaded = channels == 1 ? 2 : 4 * words;
@@ -154,7 +154,7 @@ INLINE void NAMED(blend_plane)(NUMBER *restrict to, const char *image, const CHU
                                            pairs[1][2 * i + 1], chunk, i, is_inside);
 }
 
-/* Pixels of three or four numbers. A fourth that is not one of theirs is overwritten by the next. */
+/* Blends pixels of three or four numbers. With three, the next pixel overwrites the fourth. */
 INLINE void NAMED(blend_quads)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
                                int channels, int is_inside) {
     EACH_PIXEL {
@@ -169,7 +169,7 @@ INLINE void NAMED(blend_quads)(NUMBER *restrict to, const char *image, const CHU
     }
 }
 
-/* Pixels of many dense values. */
+/* Blends pixels with any number of dense channels. */
 INLINE void NAMED(blend_long)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
                               intptr_t channels, int count, int dtype, int is_inside) {
     for (int i = 0; i < count; i++) {
@@ -199,7 +199,7 @@ INLINE void NAMED(blend_as)(NUMBER *to, const char *image, const CHUNK *chunk, i
     }
 }
 
-/* Bytes beside a border whose value no byte can hold. */
+/* Blends byte pixels beside a constant border whose value does not fit a byte. */
 ROUTINE void NAMED(blend_with_fill)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
                                     intptr_t channels, int count, const mgb_sampling *job) {
     for (int i = 0; i < count; i++) {
@@ -252,8 +252,8 @@ ROUTINE void NAMED(sample)(char *target, const char *image, char **placement,
 
     for (intptr_t first = 0; first < width; first += MGB_CHUNK) {
         const int count = LESSER(MGB_CHUNK, width - first);
-        NAMED(place_pixels)(&chunk, placement, matrix, job, row, first, count);
-        /* Loads that take two pixels at once need them side by side, so others take the long way. */
+        NAMED(find_sources)(&chunk, placement, matrix, job, row, first, count);
+        /* Loading two pixels at once needs them adjacent; otherwise NEAR forces the border path. */
         const int spare = !job->is_linear ? 0 : has_neighbours ? channels == 3 : NEAR;
         const int is_inside = NAMED(find_taps)(&chunk, job, spare);
         if (job->is_linear && (job->dtype == OWN_DTYPE || is_fill_rounded)) {

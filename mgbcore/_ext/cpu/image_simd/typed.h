@@ -71,7 +71,7 @@ INLINE void NAMED(copy_run)(NUMBER *restrict to, intptr_t to_step, const NUMBER 
     }
 }
 
-/* Halves go away from zero. Adding a full half would carry the number just below it up to 1. */
+/* Rounds halves away from zero and saturates. Adding a full 0.5 would round 0.49999997 up to 1. */
 INLINE uint8_t NAMED(saturated)(float value, int dtype) {
     const float low = dtype == MGB_INT8 ? -128 : 0, high = low + 255, half = 0.49999997f;
     value = value > low ? value : low;
@@ -96,7 +96,7 @@ ROUTINE void NAMED(store_run)(char *restrict to, intptr_t step, const NUMBER *re
     })
 }
 
-/* Whole lines go past the caches. */
+/* Stores a run, and writes its whole cache lines with streaming stores. */
 INLINE void NAMED(stream_run)(NUMBER *restrict to, const NUMBER *restrict values, intptr_t count) {
     const intptr_t line = 64 / sizeof(NUMBER), head = -(uintptr_t)to % 64 / sizeof(NUMBER);
     const intptr_t end = head + (count - head) / line * line;

@@ -75,7 +75,7 @@ DEFINE_CAST(COMPLEX128, FLOAT64, x.real)
 DEFINE_CAST(COMPLEX128, COMPLEX64, (COMPLEX64_t){(float)x.real, (float)x.imag})
 
 #ifdef HAS_AVX2
-/* F16C makes every NaN quiet and NumPy does not, so a run that holds one is done again without. */
+/* F16C makes every NaN quiet and NumPy does not, so a run with a NaN is redone in plain C. */
 CAST_SIGNATURE(widen_halves) {
     const uint16_t *source = (const uint16_t *)operands[0];
     float *target = (float *)operands[1];

@@ -18,13 +18,13 @@
     COMBINATION(SUM, type, a + b)                \
     COMBINATION(PRODUCT, type, 1U * a * b)
 
-/* Between the two zeros NumPy takes what the CPU's instruction does: the second on x86. */
+/* Given +0.0 and -0.0, NumPy returns what the CPU's instruction does: the second on x86. */
 #ifdef __aarch64__
 #define KEEPS_TIE(a, b, negative) ((a == b) & (!!__builtin_signbit(a) == negative))
 #else
 #define KEEPS_TIE(a, b, negative) 0
 #endif
-/* A choice made with bits, since compilers turn nested choices between floats into branches. */
+/* Chooses with bit masks, since compilers turn nested choices between floats into branches. */
 #define EITHER(real, keeps_a) \
     bits_##real(real##_bits(b) ^ ((real##_bits(a) ^ real##_bits(b)) & -(__typeof__(real##_bits(a)))(keeps_a)))
 #define REAL(type, real)                                                      \
@@ -56,7 +56,7 @@ REAL(FLOAT32, float) REAL(FLOAT64, double)
 COMBINATION(SUM, FLOAT16, float_to_half(half_to_float(a) + half_to_float(b)))
 COMPLEX(COMPLEX64) COMPLEX(COMPLEX128)
 
-/* X(operation, dtype) for each that has code of its own. */
+/* These expand X(operation, dtype) for each dtype that has routines of its own. */
 #define EACH_UNSIGNED(X, op) X(op, UINT8) X(op, UINT16) X(op, UINT32) X(op, UINT64)
 #define EACH_SIGNED(X, op) X(op, INT8) X(op, INT16) X(op, INT32) X(op, INT64)
 #define EACH_REAL(X, op) X(op, FLOAT32) X(op, FLOAT64)
@@ -64,7 +64,7 @@ COMPLEX(COMPLEX64) COMPLEX(COMPLEX128)
 #define EACH_ARITHMETIC(X, op) EACH_UNSIGNED(X, op) EACH_REAL(X, op) EACH_COMPLEX(X, op)
 #define EACH_ORDERED(X, op) X(op, BOOL) EACH_SIGNED(X, op) EACH_UNSIGNED(X, op) EACH_REAL(X, op)
 
-/* The table entries that borrow another's code; on bools a sum is a maximum. */
+/* Signed integers borrow the unsigned routines. On bools, a sum is MAX and a product is MIN. */
 #define BORROWED(prefix, op, on_bools)                     \
     [MGB_##op][MGB_BOOL] = prefix##_##on_bools##_BOOL,     \
     [MGB_##op][MGB_INT8] = prefix##_##op##_UINT8,          \

@@ -3,7 +3,7 @@
  * Values are combined as trees, so a sum is as accurate as a pairwise one. The trees do not depend
  * on the vector width, so neither do the results. */
 
-/* Each halving also takes in as many of the values that are left over. */
+/* Folds the upper half of the lanes onto the lower, and adds `half` leftover values if there are. */
 #define HALVE(op, type, half)                                                                      \
     if (half < lanes) {                                                                            \
         ROLLED for (int i = 0; i < half; i++) lane[i] = op##_##type(lane[i], lane[i + half]);      \
@@ -82,8 +82,8 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-/* Lays the back half of the rows over the front half until one is left. Each round is one dense
- * run, however short a row is. There are at least two rows. */
+/* Merges the back half of the rows into the front half until one row is left. Each round is one dense
+ * run, however short a row is. There must be at least two rows. */
 ROUTINE void fold_by_halves(char *target, const char *source, const mgb_fold *box, char *spare,
                             intptr_t item, mgb_merger merge) {
     const intptr_t row = box->inner * item;

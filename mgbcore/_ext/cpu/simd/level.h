@@ -1,4 +1,4 @@
-/* The body of one level. Each level's C file names its table and includes this. */
+/* Compiles the routines for one instruction set. Its C file names the table and includes this. */
 #include <string.h>
 
 #include "routines.h"

@@ -16,10 +16,10 @@ enum { MGB_ONE_LINE = 1 << 20 };
 typedef struct {
     char **corners; /* of the next tile, by operand */
     const mgb_line *next, *end;
-    intptr_t rate, credit; /* for each byte of work and so far, where MGB_ONE_LINE is one line */
+    intptr_t rate, credit; /* prefetches due per byte of work, and due now; MGB_ONE_LINE is one */
 } mgb_lookahead;
 
-/* Into the second-level cache. The address need not be valid. */
+/* Prefetches into the second-level cache. The address need not be valid. */
 static inline __attribute__((always_inline)) void mgb_prefetch(const char *base, intptr_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);
 }

@@ -16,14 +16,14 @@ INLINE intptr_t within(intptr_t position, intptr_t piece, intptr_t length) {
     return position + piece <= length ? position : length - piece;
 }
 
-/* Copies `size` >= `piece` bytes in pieces of a constant size; 0 leaves it to the C library. */
+/* Copies `size` >= `piece` bytes in pieces of a constant size. A `piece` of 0 calls memcpy. */
 INLINE void copy_item(char *target, const char *source, intptr_t size, const intptr_t piece) {
     if (piece == 0) {
         memcpy(target, source, size);
         return;
     }
     if (piece < 32) {
-        /* The compiler would keep both moves, since the first might change the source. */
+        /* Skip the first of two equal moves: the compiler cannot, as it might change the source. */
         if (!(__builtin_constant_p(size) && size == piece)) memcpy(target, source, piece);
     } else {
         for (intptr_t at = 0; at + piece < size; at += piece) memcpy(target + at, source + at, piece);

@@ -40,7 +40,7 @@ ROUTINE intptr_t count_true(const char *mask, intptr_t count) {
 }
 
 #ifdef HAS_AVX512
-/* Keeps those of one vector's items whose bits are set. */
+/* Packs those items of one vector whose bits are set, and returns their number. */
 INLINE intptr_t keep_vector(char *kept, const char *items, uint64_t bits, const intptr_t item) {
     const __m512i some = _mm512_loadu_si512(items);
     _mm512_storeu_si512(kept, item == 4 ? _mm512_maskz_compress_epi32(bits, some)
@@ -49,7 +49,7 @@ INLINE intptr_t keep_vector(char *kept, const char *items, uint64_t bits, const 
 }
 #endif
 
-/* Every item is stored, and a true entry moves on past it, so no branch depends on one entry. */
+/* Stores every item, but advances only past those that the mask keeps, to avoid branches. */
 INLINE intptr_t keep(char *restrict kept, const char *restrict items, const char *restrict mask,
                      intptr_t count, const intptr_t item, const int prefetches) {
     enum { DISTANCE = 64 * MGB_LINE };
@@ -93,7 +93,7 @@ DEFINE_KEEP(4)
 DEFINE_KEEP(8)
 DEFINE_KEEP(16)
 
-/* Pages are dealt out to threads by a hash, which spreads skewed targets as well as can be done. */
+/* Marks the rows that thread `owner` updates. Hashing their pages balances skewed indices. */
 ROUTINE void mark_owned(char *restrict is_owned, const char *table, const intptr_t *restrict offsets,
                         intptr_t count, intptr_t owner, intptr_t owners) {
     for (intptr_t i = 0; i < count; i++) {

@@ -17,7 +17,7 @@ typedef struct {
     uint8_t mask[MGB_MAX_WINDOWS][MGB_LANE];
 } mgb_pattern;
 
-/* The same for a period of up to one line, picked from the `reach` <= 256 bytes from `start` on. */
+/* A byte permutation with a period of up to one line, out of `reach` <= 256 bytes at `start`. */
 typedef struct {
     intptr_t period, start, reach;
     uint8_t index[MGB_LINE];
@@ -43,10 +43,10 @@ enum {
     MGB_START, MGB_START_FROM_BYTES,
     MGB_ADD, MGB_SUBTRACT, MGB_MULTIPLY, MGB_DIVIDE, MGB_SUBTRACT_FROM, MGB_DIVIDE_INTO,
     MGB_SQUARE,            /* ignores its operand */
-    MGB_DIVIDE_BY_INVERSE, /* may round otherwise, so only bytes.h uses it, after a test */
+    MGB_DIVIDE_BY_INVERSE, /* may round differently, so bytes.h checks every result first */
 };
 
-/* Each link combines the value so far with its operand: a dense run, or one item at step 0. */
+/* Each link combines the running value with its operand: a dense run, or one item at stride 0. */
 typedef struct {
     int links;
     uint8_t operations[MGB_MAX_LINKS];
@@ -69,13 +69,13 @@ typedef struct {
     intptr_t distance, prefetched; /* how many rows ahead to prefetch, and how many bytes of each */
 } mgb_rows;
 
-/* Row i lies at table + offsets[i], and its partner at dense + places[i] or, without places, at
+/* Row i lies at table + offsets[i], and its partner at dense + partners[i] or, if that is null, at
  * dense + i * dense_row. Both lists must be readable for `distance` entries past their end. */
 typedef struct {
     char *table, *dense;
-    const intptr_t *offsets, *places;
+    const intptr_t *offsets, *partners;
     intptr_t count;
-    const char *upcoming; /* what the next batch will read all over, to be prefetched evenly */
+    const char *upcoming; /* the window that the next batch reads at random, to be prefetched */
     intptr_t upcoming_bytes;
     mgb_lookahead *ahead; /* null, or the next batch's indices, paced by rows */
     intptr_t spacing; /* between neighbouring offsets if it is always the same, else 0 */

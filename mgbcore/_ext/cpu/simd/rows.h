@@ -13,9 +13,9 @@ INLINE void prefetch_row(const char *base, intptr_t offset, intptr_t bytes) {
     __builtin_prefetch((const void *)(start + bytes - 1));
 }
 
-#define WITH_ROW(i, place, ...)                                                     \
+#define WITH_ROW(i, shift, ...)                                                     \
     {                                                                               \
-        char *row = batch.table + batch.offsets[i], *partner = batch.dense + place; \
+        char *row = batch.table + batch.offsets[i], *partner = batch.dense + shift; \
         __VA_ARGS__;                                                                \
     }
 
@@ -23,23 +23,23 @@ INLINE void prefetch_row(const char *base, intptr_t offset, intptr_t bytes) {
 #define EACH_FAR_ROW(prefetched, ...)                                                        \
     for (intptr_t i = 0; i < batch.count; i++) {                                             \
         prefetch_row(batch.table, batch.offsets[i + rows.distance], prefetched);             \
-        if (batch.places && prefetched > MGB_LANE)                                           \
-            prefetch_row(batch.dense, batch.places[i + rows.distance], prefetched);          \
-        WITH_ROW(i, (batch.places ? batch.places[i] : i * rows.dense_row), __VA_ARGS__)      \
+        if (batch.partners && prefetched > MGB_LANE)                                         \
+            prefetch_row(batch.dense, batch.partners[i + rows.distance], prefetched);        \
+        WITH_ROW(i, (batch.partners ? batch.partners[i] : i * rows.dense_row), __VA_ARGS__)  \
     }
 
-/* Short rows come eight at a time. */
-#define EACH_FAR_ITEM(place, ...)                                                            \
+/* Runs the statement on short rows eight at a time, prefetching ahead. */
+#define EACH_FAR_ITEM(shift, ...)                                                            \
     {                                                                                        \
         intptr_t first = 0;                                                                  \
         for (; first + 8 <= batch.count; first += 8) {                                       \
             if (batch.ahead) mgb_advance(batch.ahead, 8);                                    \
             UNROLLED for (intptr_t i = first; i != first + 8; i++) {                         \
                 mgb_prefetch(batch.table, batch.offsets[i + rows.distance]);                 \
-                WITH_ROW(i, place, __VA_ARGS__)                                              \
+                WITH_ROW(i, shift, __VA_ARGS__)                                              \
             }                                                                                \
         }                                                                                    \
-        ROLLED for (intptr_t i = first; i < batch.count; i++) WITH_ROW(i, place, __VA_ARGS__) \
+        ROLLED for (intptr_t i = first; i < batch.count; i++) WITH_ROW(i, shift, __VA_ARGS__) \
     }
 
 #define EACH_NEAR_ITEM(dense_row, ...)                                                        \
@@ -55,7 +55,7 @@ INLINE void prefetch_row(const char *base, intptr_t offset, intptr_t bytes) {
 
 /* Picks the loop for short rows, whose partners are most often `packed` bytes apart. */
 #define EACH_ITEM(packed, ...)                                                               \
-    if (batch.places) EACH_FAR_ITEM(batch.places[i], __VA_ARGS__)                            \
+    if (batch.partners) EACH_FAR_ITEM(batch.partners[i], __VA_ARGS__)                        \
     else if (rows.distance) EACH_FAR_ITEM(i * rows.dense_row, __VA_ARGS__)                   \
     else if (__builtin_constant_p(packed) && rows.dense_row == packed) EACH_NEAR_ITEM(packed, __VA_ARGS__) \
     else EACH_NEAR_ITEM(rows.dense_row, __VA_ARGS__)
@@ -101,7 +101,7 @@ ROW_MOVER(stream_rows) {
 }
 #endif
 
-/* The table holds `type`; the values, and the arithmetic, are `wide`. */
+/* Defines a row update whose table holds `type`, with values and arithmetic of type `wide`. */
 #define DEFINE_WIDE_UPDATE(name, op, type, wide)                                                  \
     INLINE void name##_item(char *row, const char *partner) {                                     \
         *(type##_t *)row = op##_##wide(*(type##_t *)row, *(const wide##_t *)partner);             \
@@ -137,8 +137,8 @@ DEFINE_WIDE_UPDATE(add_doubles_to_floats, SUM, FLOAT32, FLOAT64)
 #define UPDATE_ENTRY(op, type) [MGB_##op][MGB_##type] = update_##op##_##type,
 #define UPDATE_TABLE {EACH_UPDATE(UPDATE_ENTRY) BORROWED(update, SUM, MAX)}
 
-/* Multiplying by 1 changes nothing that the addition would not. A group is summed in registers, a
- * strip of columns at a time; the last strip is shifted back over the one before it. */
+/* Defines the gather-sum loop. Missing weights count as 1, which changes no sum. A group is summed in
+ * registers, a strip of columns at a time; the last strip overlaps the one before it. */
 #define DEFINE_WEIGHTED(type)                                                                     \
     INLINE void sum_groups_##type(const mgb_weighted_rows rows, const int parts) {                \
         typedef type some __attribute__((vector_size(32), aligned(4), may_alias));                \

@@ -24,7 +24,6 @@ using complex128 = Complex<double>;
 
 template <class A, class B> constexpr bool is_same = false;
 template <class T> constexpr bool is_same<T, T> = true;
-template <class T> constexpr bool is_bool = is_same<T, bool>;
 template <class T> constexpr bool is_float = is_same<T, float> || is_same<T, double>;
 template <class T> constexpr bool is_complex = is_same<T, complex64> || is_same<T, complex128>;
 template <class T> constexpr bool is_exact = !is_float<T> && !is_complex<T>;

@@ -8,8 +8,8 @@ template <class T, int N> struct Index {
     const T* data;
     int64 length, stride;
 
-    template <class Place> DEVICE bool add_to(Offset& offset, const Place& place) const {
-        const T given = data[place.of[N]];
+    template <class Offsets> DEVICE bool add_to(Offset& offset, const Offsets& here) const {
+        const T given = data[here.of[N]];
         const uint64 index = uint64(given) + (np::is_negative(given) ? length : 0);
         const bool is_inside = index < uint64(length);
         offset += is_inside ? Offset(index) * Offset(stride) : 0;
@@ -22,9 +22,9 @@ DEVICE void gather(int* status, const Loop& loop, T* target, const T* table, Ind
     Offset from[REPEATS], to[REPEATS];
     bool is_valid = true;
     UNROLLED for (int r = 0; r < REPEATS; r++) {
-        const auto place = loop.locate_within(position_of<REPEATS>(r));
-        to[r] = place.of[0], from[r] = place.of[1];
-        is_valid &= (true & ... & indices.add_to(from[r], place));
+        const auto here = loop.offsets_within(position_of<REPEATS>(r));
+        to[r] = here.of[0], from[r] = here.of[1];
+        is_valid &= (true & ... & indices.add_to(from[r], here));
     }
     if (!is_valid) {
         if (status) *status = 1;
@@ -38,24 +38,24 @@ DEVICE void gather(int* status, const Loop& loop, T* target, const T* table, Ind
 
 // Checks each point. If there are `keys`, they get the offsets of the points' rows in the target.
 template <class Loop, class... Indices>
-DEVICE void locate_points(int* status, const Loop& points, Offset* keys, Indices... indices) {
+DEVICE void check_points(int* status, const Loop& points, Offset* keys, Indices... indices) {
     const Offset point = position_of<1>(0);
     if (point >= points.size) return;
-    const auto place = points.locate(point);
-    Offset offset = place.of[0];
-    if (!(true & ... & indices.add_to(offset, place))) *status = 1;
+    const auto here = points.offsets_at(point);
+    Offset offset = here.of[0];
+    if (!(true & ... & indices.add_to(offset, here))) *status = 1;
     if (keys) keys[point] = offset;
 }
 
-// `order` lists the points by key, and in their own order among equals. The first point of each key
-// applies the updates of them all; if it only stores, the last point does its own alone.
-// The loop runs over the packs of a row and then along the list, whose position is its operand 2.
+// `order` lists the points stably sorted by key. The first point of each key applies the updates of
+// all of them; with ONLY_STORES, the last point stores its own value instead. The loop runs over the
+// packs of a row and then along `order`; operand 2 is the position in `order`.
 template <int WIDTH, bool ONLY_STORES, class Update, class Loop, class Points, class T, class Value>
 DEVICE void scatter_in_order(const Update& update, const Loop& loop, const Points& points, T* target,
                              Value values, const Offset* keys, const int64* order) {
     if (position_of<1>(0) >= loop.size) return;
-    const auto place = loop.locate(position_of<1>(0));
-    const Offset first = place.of[2], key = keys[order[first]];
+    const auto here = loop.offsets_at(position_of<1>(0));
+    const Offset first = here.of[2], key = keys[order[first]];
     const auto shares_key = [&](Offset other) {
         return 0 <= other && other < points.size && keys[order[other]] == key;
     };
@@ -66,27 +66,27 @@ DEVICE void scatter_in_order(const Update& update, const Loop& loop, const Point
     while (jump /= 2) last += shares_key(last + jump) ? jump : 0;
 
     const Offset step = loop.axes[0].strides[1] / WIDTH;
-    auto row = load_pack<T, WIDTH>(target + key + place.of[0]);
+    auto row = load_pack<T, WIDTH>(target + key + here.of[0]);
     _Pragma("unroll 8")
     for (Offset point = first; point <= last; point++) {
-        const Offset offset = points.locate(order[point]).of[1] + place.of[1];
+        const Offset offset = points.offsets_at(order[point]).of[1] + here.of[1];
         row = evaluate<T, WIDTH>(update, WIDTH, row, values.template load<WIDTH>(offset, step, WIDTH));
     }
-    store_pack(target + key + place.of[0], row);
+    store_pack(target + key + here.of[0], row);
 }
 
-// For checked points that never meet, or integer additions, whose order does not matter.
+// Scatters in no order: for checked points that never collide, or for atomic integer additions.
 template <bool ADDS_ATOMICALLY, class Update, class Loop, class T, class Value, class... Indices>
 DEVICE void scatter_at_once(const Update& update, const Loop& loop, T* target, const Value* values,
                             Indices... indices) {
     if (position_of<1>(0) >= loop.size) return;
-    const auto place = loop.locate(position_of<1>(0));
-    Offset offset = place.of[0];
-    if (!(true & ... & indices.add_to(offset, place))) return;
+    const auto here = loop.offsets_at(position_of<1>(0));
+    Offset offset = here.of[0];
+    if (!(true & ... & indices.add_to(offset, here))) return;
     if constexpr (ADDS_ATOMICALLY) {
-        const auto amount = np::wrapping(update(true, T(0), values[place.of[1]]));
+        const auto amount = np::wrapping(update(true, T(0), values[here.of[1]]));
         atomicAdd(reinterpret_cast<decltype(+amount)*>(target + offset), amount);
     } else {
-        target[offset] = update(true, target[offset], values[place.of[1]]);
+        target[offset] = update(true, target[offset], values[here.of[1]]);
     }
 }

@@ -1,28 +1,29 @@
-// Loop nests and the operands that they walk. The kernel's source defines Offset and THREADS.
+// Loop nests and their operands. A *pack* is the items that one instruction loads or stores. The
+// kernel's source defines Offset and THREADS.
 #pragma once
 
 #include "ufuncs.cuh"
 
 // An offset in items for each operand.
-template <int OPERANDS> struct Place { Offset of[OPERANDS]; };
+template <int OPERANDS> struct Offsets { Offset of[OPERANDS]; };
 
 // The innermost axis comes first. loops.py packs this struct.
 template <int AXES, int OPERANDS> struct Loop {
     Offset size;
     struct {
-        Offset length, multiplier, shift;  // the last two divide by the first
+        Offset length, multiplier, shift;  // the multiplier and shift divide by the length
         Offset strides[OPERANDS];
     } axes[AXES];
 
-    DEVICE Place<OPERANDS> locate(Offset position) const {
-        Place<OPERANDS> place = {};
+    DEVICE Offsets<OPERANDS> offsets_at(Offset position) const {
+        Offsets<OPERANDS> here = {};
         UNROLLED for (int axis = 0; axis < AXES; axis++) {
             const Offset rest = axis + 1 < AXES ? divided(position, axis) : 0;
             const Offset coordinate = position - rest * axes[axis].length;
-            UNROLLED for (int n = 0; n < OPERANDS; n++) place.of[n] += coordinate * axes[axis].strides[n];
+            UNROLLED for (int n = 0; n < OPERANDS; n++) here.of[n] += coordinate * axes[axis].strides[n];
             position = rest;
         }
-        return place;
+        return here;
     }
 
     DEVICE Offset divided(Offset position, int axis) const {
@@ -32,8 +33,8 @@ template <int AXES, int OPERANDS> struct Loop {
     }
 
     // A thread past the end repeats the last position, so that its loads need no branch.
-    DEVICE Place<OPERANDS> locate_within(Offset position) const {
-        return locate(position < size ? position : size - 1);
+    DEVICE Offsets<OPERANDS> offsets_within(Offset position) const {
+        return offsets_at(position < size ? position : size - 1);
     }
 };
 
@@ -44,7 +45,7 @@ template <int REPEATS> DEVICE Offset position_of(int repeat) {
 
 template <class T, int WIDTH> struct Pack { T items[WIDTH]; };
 
-// What one instruction moves.
+// An aligned block of bytes that one instruction moves.
 template <int BYTES> struct alignas(BYTES) Word { uint32 parts[BYTES / 4]; };
 template <> struct Word<2> { uint16 part; };
 template <> struct Word<1> { uint8 part; };
@@ -69,7 +70,7 @@ template <class T, int N, bool IS_PACKED = true> struct Source {
     static constexpr int NUMBER = N;
     const T* data;
 
-    template <class Place> DEVICE T at(const Place& place) const { return data[place.of[N]]; }
+    template <class Offsets> DEVICE T at(const Offsets& here) const { return data[here.of[N]]; }
 
     // The first `count` items of the pack that starts at the offset.
     template <int WIDTH> DEVICE Pack<T, WIDTH> load(Offset offset, Offset step, int count) const {

@@ -1,4 +1,4 @@
-// The map whose sources lie as its target does. A thread computes packs along the innermost axis.
+// The map for sources laid out like the target. A thread computes packs along the innermost axis.
 #pragma once
 
 #include "loop.cuh"
@@ -19,14 +19,14 @@ DEVICE void map_packs(const Expression& expression, const Loop& loop, Offset len
     Offset offsets[REPEATS];
     int counts[REPEATS];
     UNROLLED for (int r = 0; r < REPEATS; r++) {
-        const auto place = loop.locate_within(position_of<REPEATS>(r));
-        const Offset left = length - place.of[1 + sizeof...(Sources)];
+        const auto here = loop.offsets_within(position_of<REPEATS>(r));
+        const Offset left = length - here.of[1 + sizeof...(Sources)];
         const int count = IS_RAGGED && left < WIDTH ? int(left) : WIDTH;
-        offsets[r] = place.of[0];
+        offsets[r] = here.of[0];
         counts[r] = position_of<REPEATS>(r) < loop.size ? count : 0;
         results[r] = evaluate<T, WIDTH>(
             expression, counts[r],
-            sources.template load<WIDTH>(place.of[Sources::NUMBER],
+            sources.template load<WIDTH>(here.of[Sources::NUMBER],
                                          loop.axes[0].strides[Sources::NUMBER] / WIDTH, count)...);
     }
     UNROLLED for (int r = 0; r < REPEATS; r++) {

@@ -4,12 +4,12 @@
 
 #include "loop.cuh"
 
-// A bit for each of the thread's entries.
+// Reads the thread's ENTRIES entries of the mask, as one bit each.
 template <int ENTRIES, class Loop> DEVICE uint32 own_entries(const Loop& loop, const bool8* mask) {
     const Offset first = position_of<1>(0) * ENTRIES;
     uint32 bits = 0;
     UNROLLED for (int i = 0; i < ENTRIES; i++)
-        bits |= uint32(widen(mask[loop.locate_within(first + i).of[1]]) && first + i < loop.size) << i;
+        bits |= uint32(widen(mask[loop.offsets_within(first + i).of[1]]) && first + i < loop.size) << i;
     return bits;
 }
 
@@ -39,6 +39,6 @@ DEVICE void list_entries(int* status, const Loop& loop, int64 expected, int64 st
     int64 next = (blockIdx.x ? ends[blockIdx.x - 1] : 0) + running_sum(__popc(bits)) - __popc(bits);
     for (int i = 0; i < ENTRIES; i++)
         if (bits >> i & 1 && next < expected)
-            listed[next++ * step] = start + loop.locate(position_of<1>(0) * ENTRIES + i).of[0];
+            listed[next++ * step] = start + loop.offsets_at(position_of<1>(0) * ENTRIES + i).of[0];
     if (position_of<1>(0) == 0 && ends[gridDim.x - 1] != expected) *status = 1;
 }

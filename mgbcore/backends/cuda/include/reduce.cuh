@@ -36,11 +36,11 @@ DEVICE void reduce(const Expression& expression, const Kept& kept, const Reduced
     const uint32 groups = (kept.size - 1) / LANES + 1, part = blockIdx.x / groups;
     const Offset own = Offset(blockIdx.x % groups) * LANES + lane, first = Offset(part) * ROWS * SERIAL;
     const Offset end = reduced.size - first < ROWS * SERIAL ? reduced.size : first + ROWS * SERIAL;
-    const auto corner = kept.locate_within(own);
+    const auto corner = kept.offsets_within(own);
     const auto value_at = [&](Offset position) {
-        const auto place = reduced.locate(position);
+        const auto here = reduced.offsets_at(position);
         return Fold::start(
-            expression(true, sources.data[corner.of[Sources::NUMBER] + place.of[Sources::NUMBER]]...),
+            expression(true, sources.data[corner.of[Sources::NUMBER] + here.of[Sources::NUMBER]]...),
             position);
     };
 

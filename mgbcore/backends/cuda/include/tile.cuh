@@ -1,5 +1,5 @@
-// The map with a source that lies across its target. A block loads one tile of that source into
-// shared memory in the source's order, and then computes the tile in the target's order.
+// The map for a source that is transposed against its target. A block buffers one tile of that source
+// in shared memory, in the source's order, and then computes it in the target's order.
 #pragma once
 
 #include "loop.cuh"
@@ -12,28 +12,28 @@ template <int... VALUES> struct Numbers {
     }
 };
 
-// A Tile has a number for each of its axes in Extents, IsReversed (in the staged source), and
+// A Tile has a number for each of its axes in Extents, IsReversed (in the buffered source), and
 // LoadSteps and StoreSteps, which are the strides of a dense tile in the two orders. Packs are
 // LOAD_WIDTH and STORE_WIDTH items. A gap every PERIOD items spreads a warp's reads over the banks.
 //
 // `tiles` has the target, the sources, and then the coordinate along each axis of the tile. `whole`
-// has those axes at their full lengths. The staged source is operand 1.
-template <class Tile, class Expression, class Tiles, class Whole, class T, class Staged, class... Sources>
+// has those axes at their full lengths. The buffered source is operand 1.
+template <class Tile, class Expression, class Tiles, class Whole, class T, class Buffered, class... Sources>
 DEVICE void map_tile(const Expression& expression, const Tiles& tiles, const Whole& whole, T* target,
-                     const Staged* staged, Sources... sources) {
+                     const Buffered* buffered, Sources... sources) {
     using Extents = typename Tile::Extents;
     constexpr int AXES = Extents::COUNT, OPERANDS = 2 + sizeof...(Sources);
     constexpr int LOAD_WIDTH = Tile::LOAD_WIDTH, STORE_WIDTH = Tile::STORE_WIDTH;
-    constexpr int GAP = sizeof(Staged) < 4 ? 4 / sizeof(Staged) : 1;
+    constexpr int GAP = sizeof(Buffered) < 4 ? 4 / sizeof(Buffered) : 1;
     constexpr int PIECE = LOAD_WIDTH < GAP ? LOAD_WIDTH : GAP;
     constexpr int LOADS = (Tile::VOLUME / LOAD_WIDTH + THREADS - 1) / THREADS;
     constexpr int STORES = (Tile::VOLUME / STORE_WIDTH + THREADS - 1) / THREADS;
-    __shared__ Word<16> memory[(Tile::VOLUME + Tile::VOLUME / Tile::PERIOD * GAP) * sizeof(Staged) / 16 + 1];
+    __shared__ Word<16> memory[(Tile::VOLUME + Tile::VOLUME / Tile::PERIOD * GAP) * sizeof(Buffered) / 16 + 1];
     const auto shared = [&](uint32 item) {
-        return reinterpret_cast<Staged*>(memory) + (item + item / Tile::PERIOD * GAP);
+        return reinterpret_cast<Buffered*>(memory) + (item + item / Tile::PERIOD * GAP);
     };
 
-    const auto corner = tiles.locate(blockIdx.x);
+    const auto corner = tiles.offsets_at(blockIdx.x);
     uint32 filled[AXES];
     Offset lowest = corner.of[1], steps[AXES];
     UNROLLED for (int k = 0; k < AXES; k++) {
@@ -44,7 +44,7 @@ DEVICE void map_tile(const Expression& expression, const Tiles& tiles, const Who
         if (Tile::IsReversed::at(k)) lowest += Offset(filled[k] - 1) * stride;
     }
 
-    Pack<Staged, LOAD_WIDTH> packs[LOADS];
+    Pack<Buffered, LOAD_WIDTH> packs[LOADS];
     UNROLLED for (int r = 0; r < LOADS; r++) {
         const uint32 item = (r * THREADS + threadIdx.x) * LOAD_WIDTH;
         bool is_inside = item < Tile::VOLUME;
@@ -54,11 +54,11 @@ DEVICE void map_tile(const Expression& expression, const Tiles& tiles, const Who
             is_inside &= coordinate < filled[k];
             offset += Offset(coordinate) * steps[k];
         }
-        packs[r] = load_pack<Staged, LOAD_WIDTH>(staged + lowest + (is_inside ? offset : 0));
+        packs[r] = load_pack<Buffered, LOAD_WIDTH>(buffered + lowest + (is_inside ? offset : 0));
     }
     UNROLLED for (int r = 0; r < LOADS; r++) {
         const uint32 item = (r * THREADS + threadIdx.x) * LOAD_WIDTH;
-        const auto pieces = reinterpreted<Pack<Pack<Staged, PIECE>, LOAD_WIDTH / PIECE>>(packs[r]);
+        const auto pieces = reinterpreted<Pack<Pack<Buffered, PIECE>, LOAD_WIDTH / PIECE>>(packs[r]);
         UNROLLED for (int i = 0; i < LOAD_WIDTH / PIECE; i++)
             if (item < Tile::VOLUME) store_pack(shared(item) + i * PIECE, pieces.items[i]);
     }
@@ -73,7 +73,7 @@ DEVICE void map_tile(const Expression& expression, const Tiles& tiles, const Who
         Pack<T, STORE_WIDTH> result;
         Offset start = 0;
         UNROLLED for (int i = 0; i < STORE_WIDTH; i++) {
-            auto place = corner;
+            auto here = corner;
             uint32 item = 0;
             UNROLLED for (int k = 0; k < AXES; k++) {
                 // A pack that stays within the innermost axis shares the work of its first item.
@@ -83,10 +83,10 @@ DEVICE void map_tile(const Expression& expression, const Tiles& tiles, const Who
                 const uint32 loaded = Tile::IsReversed::at(k) ? filled[k] - 1 - coordinate : coordinate;
                 item += loaded * Tile::LoadSteps::at(k);
                 UNROLLED for (int n = 0; n < OPERANDS; n++)
-                    place.of[n] += Offset(coordinate) * whole.axes[k].strides[n];
+                    here.of[n] += Offset(coordinate) * whole.axes[k].strides[n];
             }
-            if (i == 0) start = place.of[0];
-            result.items[i] = expression(true, *shared(item), sources.at(place)...);
+            if (i == 0) start = here.of[0];
+            result.items[i] = expression(true, *shared(item), sources.at(here)...);
         }
         store_pack(target + start, result);
     }

@@ -44,7 +44,7 @@ template <class T> DEVICE T minimum(T a, T b) { return isnan(a) || a < b ? a : b
 template <class T> DEVICE T fmax(T a, T b) { return isnan(b) || greater_equal(a, b) ? a : b; }
 template <class T> DEVICE T fmin(T a, T b) { return isnan(b) || less_equal(a, b) ? a : b; }
 template <class T> DEVICE T clip(T x, T low, T high) { return minimum(maximum(x, low), high); }
-// Here NumPy compares the real parts of a limit whose imaginary part is NaN.
+// NumPy's complex clip compares real parts even if a limit's imaginary part is NaN.
 template <class T> DEVICE Complex<T> clip(Complex<T> x, Complex<T> low, Complex<T> high) {
     if (!(isnan(x) || low.real < x.real || low < x)) x = low;
     return isnan(x) || x.real < high.real || x < high ? x : high;
@@ -162,7 +162,7 @@ ROUNDING(floor) ROUNDING(ceil) ROUNDING(trunc) ROUNDING(rint)
 template <class T> DEVICE Complex<T> rint(Complex<T> z) { return {::rint(z.real), ::rint(z.imag)}; }
 
 template <class T> DEVICE T nextafter(T a, T b) { return ::nextafter(a, b); }
-// The one ufunc that takes halves as they are.
+// nextafter is the only ufunc that takes float16 without widening it.
 DEVICE float16 nextafter(float16 a, float16 b) {
     const float from = widen(a), to = widen(b);
     if (isnan(from) || isnan(to)) return {0x7e00};

@@ -4,7 +4,7 @@
 
 #include "loop.cuh"
 
-// An axis that a thread moves along by itself.
+// An axis that a thread indexes itself, outside the loop nest.
 struct Side {
     int64 length, stride;
 
@@ -14,7 +14,7 @@ struct Side {
     }
 };
 
-// Halves go away from zero, and bytes saturate.
+// Converts to the pixel type. Bytes round halves away from zero, and saturate.
 template <class T, class Number> DEVICE T as_pixel(Number value) {
     if constexpr (is_float<T>) {
         return value;
@@ -42,22 +42,22 @@ struct Taps {
 template <class Number, bool TAKES_MAX, class Loop, class T>
 DEVICE void resample(const Loop& loop, T* target, const T* image, Taps rows, Taps columns) {
     if (position_of<1>(0) >= loop.size) return;
-    const auto place = loop.locate(position_of<1>(0));
-    const float64 *down = rows.of(place.of[2]), *across = columns.of(place.of[3]);
+    const auto here = loop.offsets_at(position_of<1>(0));
+    const float64 *down = rows.of(here.of[2]), *across = columns.of(here.of[3]);
     const auto combined = [](Number total, Number value, float64 weight, bool is_first) {
         if constexpr (TAKES_MAX) return is_first || value > total || value != value ? value : total;
         else return total + weighted(value, Number(weight));
     };
     Number total = 0;
     for (int64 x = 0; x < int64(across[1]); x++) {
-        const int64 column = place.of[1] + (int64(across[0]) + x) * columns.stride;
+        const int64 column = here.of[1] + (int64(across[0]) + x) * columns.stride;
         Number part = 0;
         for (int64 y = 0; y < int64(down[1]); y++)
             part = combined(part, image[column + (int64(down[0]) + y) * rows.stride], down[3 + y], !y);
         total = combined(total, part, across[3 + x], !x);
     }
     if constexpr (!TAKES_MAX) total /= Number(down[2]) * Number(across[2]);
-    target[place.of[0]] = as_pixel<T>(total);
+    target[here.of[0]] = as_pixel<T>(total);
 }
 
 enum Border { REPLICATE, REFLECT, REFLECT_101, WRAP, CONSTANT };
@@ -89,17 +89,17 @@ template <Border BORDER, class Number> struct Neighbours {
     }
 };
 
-// The operands after the image are the numbers that place a pixel, the index, the row and the column.
+// The operands after the image are the map or matrix numbers, the index, the row and the column.
 template <Border BORDER, bool IS_LINEAR, class Loop, class T, class Number, class... Numbers>
 DEVICE void sample(const Loop& loop, T* target, const T* image, const int64* index, Side batch,
                    Side height, Side width, int64 fill_bits, const Number* first, Numbers... others) {
     constexpr int COUNT = 1 + sizeof...(Numbers);
     if (position_of<1>(0) >= loop.size) return;
-    const auto place = loop.locate(position_of<1>(0));
+    const auto here = loop.offsets_at(position_of<1>(0));
     const Number* const sources[] = {first, others...};
-    const auto number = [&](int n) { return sources[n][place.of[2 + n]]; };
+    const auto number = [&](int n) { return sources[n][here.of[2 + n]]; };
     const auto product = [&](int n) {
-        const Number row = place.of[3 + COUNT], column = place.of[4 + COUNT];
+        const Number row = here.of[3 + COUNT], column = here.of[4 + COUNT];
         return number(n) * column + (number(n + 1) * row + number(n + 2));
     };
     Number x, y;
@@ -107,7 +107,7 @@ DEVICE void sample(const Loop& loop, T* target, const T* image, const int64* ind
     else x = product(0), y = product(3);
     if constexpr (COUNT == 9) x /= product(6), y /= product(6);
 
-    image += place.of[1] + (index ? batch.clipped(index[place.of[2 + COUNT]]) * batch.stride : 0);
+    image += here.of[1] + (index ? batch.clipped(index[here.of[2 + COUNT]]) * batch.stride : 0);
     const Neighbours<BORDER, Number> columns(IS_LINEAR ? x : rint(x), width);
     const Neighbours<BORDER, Number> rows(IS_LINEAR ? y : rint(y), height);
     const Number fill = Number(reinterpreted<float64>(fill_bits));
@@ -118,9 +118,9 @@ DEVICE void sample(const Loop& loop, T* target, const T* image, const int64* ind
     const auto blend = [&](int down) {
         return weighted(tap(down, 0), 1 - columns.fraction) + weighted(tap(down, 1), columns.fraction);
     };
-    if constexpr (!IS_LINEAR) target[place.of[0]] = as_pixel<T>(tap(0, 0));
-    else if ((columns.taps[0] & columns.taps[1]) < 0 || (rows.taps[0] & rows.taps[1]) < 0) target[place.of[0]] = as_pixel<T>(fill);
-    else target[place.of[0]] = as_pixel<T>(weighted(blend(0), 1 - rows.fraction) + weighted(blend(1), rows.fraction));
+    if constexpr (!IS_LINEAR) target[here.of[0]] = as_pixel<T>(tap(0, 0));
+    else if ((columns.taps[0] & columns.taps[1]) < 0 || (rows.taps[0] & rows.taps[1]) < 0) target[here.of[0]] = as_pixel<T>(fill);
+    else target[here.of[0]] = as_pixel<T>(weighted(blend(0), 1 - rows.fraction) + weighted(blend(1), rows.fraction));
 }
 
 struct Window {
@@ -130,20 +130,20 @@ struct Window {
     DEVICE int64 at(Offset position, int64 tap) const { return origin + position * stride + tap * dilation; }
 };
 
-// Each tap is summed apart, which keeps a long sum accurate.
+// Each tap's channels are summed separately, which keeps a long sum accurate.
 template <class Loop, class T>
 DEVICE void convolve(const Loop& loop, T* target, const T* image, const T* weight, Side channels,
                      Side inputs, Window down, Window across) {
     if (position_of<1>(0) >= loop.size) return;
-    const auto place = loop.locate(position_of<1>(0));
+    const auto here = loop.offsets_at(position_of<1>(0));
     T total = 0;
     for (int64 y = 0; y < down.weight.length; y++) {
         T line = 0;
         for (int64 x = 0; x < across.weight.length; x++) {
-            const int64 row = down.at(place.of[3], y), column = across.at(place.of[4], x);
+            const int64 row = down.at(here.of[3], y), column = across.at(here.of[4], x);
             if (!down.image.has(row) || !across.image.has(column)) continue;
-            const T* pixel = image + place.of[1] + row * down.image.stride + column * across.image.stride;
-            const T* factors = weight + place.of[2] + y * down.weight.stride + x * across.weight.stride;
+            const T* pixel = image + here.of[1] + row * down.image.stride + column * across.image.stride;
+            const T* factors = weight + here.of[2] + y * down.weight.stride + x * across.weight.stride;
             T part = 0;
             for (int64 c = 0; c < channels.length; c++)
                 part = fma(pixel[c * channels.stride], factors[c * inputs.stride], part);
@@ -151,18 +151,18 @@ DEVICE void convolve(const Loop& loop, T* target, const T* image, const T* weigh
         }
         total += line;
     }
-    target[place.of[0]] = total;
+    target[here.of[0]] = total;
 }
 
-// Its bounds are the operands of a place from FIRST on.
+// A box to pool. Its five bounds are the loop's operands from FIRST on.
 template <int FIRST> struct Box {
     int64 image, top, bottom, left, right;
 
-    template <class Place, class... Bounds>
-    DEVICE Box(const Place& place, Side batch, Side height, Side width, Bounds... given) {
+    template <class Offsets, class... Bounds>
+    DEVICE Box(const Offsets& here, Side batch, Side height, Side width, Bounds... given) {
         const int64* const bounds[] = {given...};
         const auto bound = [&](int n, int64 most) {
-            return Side{most + 1, 0}.clipped(bounds[n][place.of[FIRST + n]]);
+            return Side{most + 1, 0}.clipped(bounds[n][here.of[FIRST + n]]);
         };
         image = bound(0, batch.length - 1);
         top = bound(1, height.length), bottom = bound(2, height.length);
@@ -174,20 +174,20 @@ template <class Loop, class Result, class T, class... Bounds>
 DEVICE void pool_boxes(const Loop& loop, Result* target, const T* images, Side batch, Side height,
                        Side width, Bounds... bounds) {
     if (position_of<1>(0) >= loop.size) return;
-    const auto place = loop.locate(position_of<1>(0));
-    const Box<2> box(place, batch, height, width, bounds...);
+    const auto here = loop.offsets_at(position_of<1>(0));
+    const Box<2> box(here, batch, height, width, bounds...);
     float64 total = 0;
     int64 winner = -1;
     T best = 0;
     for (int64 row = box.top; row < box.bottom; row++) {
         for (int64 column = box.left; column < box.right; column++) {
-            const T pixel = images[place.of[1] + box.image * batch.stride + row * height.stride + column * width.stride];
+            const T pixel = images[here.of[1] + box.image * batch.stride + row * height.stride + column * width.stride];
             total += pixel;
             if (winner < 0 || (best == best && !(pixel <= best))) best = pixel, winner = row * width.length + column;
         }
     }
-    if constexpr (is_float<Result>) target[place.of[0]] = total;
-    else target[place.of[0]] = winner;
+    if constexpr (is_float<Result>) target[here.of[0]] = total;
+    else target[here.of[0]] = winner;
 }
 
 // A pixel goes through all the bins in order, so no two threads add to one element.
@@ -195,14 +195,14 @@ template <class Loop, class Bins, class T, class... Bounds>
 DEVICE void spread_boxes(const Loop& loop, const Bins& bins, T* target, const T* values, Side batch,
                          Side height, Side width, Bounds... bounds) {
     if (position_of<1>(0) >= loop.size) return;
-    const auto place = loop.locate(position_of<1>(0));
-    const int64 image = place.of[2], row = place.of[3], column = place.of[4];
-    T total = target[place.of[0]];
+    const auto here = loop.offsets_at(position_of<1>(0));
+    const int64 image = here.of[2], row = here.of[3], column = here.of[4];
+    T total = target[here.of[0]];
     for (Offset number = 0; number < bins.size; number++) {
-        const auto bin = bins.locate(number);
+        const auto bin = bins.offsets_at(number);
         const Box<1> box(bin, batch, height, width, bounds...);
         if (box.image == image && box.top <= row && row < box.bottom && box.left <= column && column < box.right)
-            total += values[place.of[1] + bin.of[0]];
+            total += values[here.of[1] + bin.of[0]];
     }
-    target[place.of[0]] = total;
+    target[here.of[0]] = total;
 }
