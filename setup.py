@@ -35,7 +35,7 @@ def extension(source: Path) -> Extension:
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
         extra_compile_args=FLAGS + (VECTOR_FLAGS if c_files else []) + LAST_FLAGS,
-        depends=HEADERS if c_files else [],
+        depends=HEADERS if c_files else [x for x in HEADERS if Path(x).parent == source.parent],
     )
 
 

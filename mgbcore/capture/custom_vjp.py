@@ -18,7 +18,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.twins.watcher import call_unwatched, call_watched, current_watcher
 from mgbcore.capture.deferrer import Deferrer
 from mgbcore.capture.tape import must_defer
-from mgbcore.dispatch.apply import current_recorder, recording
+from mgbcore.dispatch.apply import current_trace, tracing_into
 from mgbcore.graph.autodiff import replay
 from mgbcore.graph.graph import Graph
 from mgbcore.kernels.device import CPU
@@ -38,7 +38,7 @@ class _TracedRule:
 
     def __init__(self, rule: Callable[..., Any], residuals: Any, result: Any) -> None:
         structure, arrays = trees.flatten((residuals, result))
-        with recording(None):
+        with tracing_into(None):
             trace = Trace(keeps_gradients=True)
         inputs = [
             trace.add_input(layout_of(x), x.device if isinstance(x, Tensor) else CPU)
@@ -72,7 +72,7 @@ def _identity_of(graph: Graph) -> Hashable:
 
 
 def _attached(rule: _TracedRule, args: tuple[Any, ...], result: Any, residuals: Any) -> Any:
-    return with_rule(rule, args, result, residuals) if current_recorder() else result
+    return with_rule(rule, args, result, residuals) if current_trace() else result
 
 
 _ATTACH = Rule("custom_vjp", _attached)
@@ -101,9 +101,9 @@ class CustomVjp:
         raise TypeError(f"custom_vjp: call defvjp on {self._function!r} before differentiating")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        recorder, deferrer = current_recorder(), current_watcher()
-        if recorder is not None:
-            may_be_differentiated = recorder.keeps_gradients
+        tracer, deferrer = current_trace(), current_watcher()
+        if tracer is not None:
+            may_be_differentiated = tracer.keeps_gradients
         else:
             may_be_differentiated = isinstance(deferrer, Deferrer) and deferrer.tapes != 0
         # A forward rule usually calls the function itself.
@@ -121,7 +121,7 @@ class CustomVjp:
             result, residuals = call_watched(forward, *args)
         finally:
             _in_forward_rule.reset(token)
-        if recorder is not None or not isinstance(deferrer, Deferrer):
+        if tracer is not None or not isinstance(deferrer, Deferrer):
             return with_rule(watched(rule), args, result, residuals)
         traced_rule = _TracedRule(rule, residuals, result)
         args, residuals = mapped(_if_array, (args, residuals))

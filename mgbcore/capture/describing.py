@@ -17,7 +17,7 @@ from mgbcore.capture.in_trace import as_variable, traced_call
 from mgbcore.capture.probing import Probed, probe
 from mgbcore.capture.script import TENSOR_KINDS
 from mgbcore.capture.weighing import weigh
-from mgbcore.dispatch.apply import recording
+from mgbcore.dispatch.apply import tracing_into
 from mgbcore.dispatch.operator import DepType
 from mgbcore.dispatch.spec import dense_like
 from mgbcore.graph.node import Node
@@ -48,9 +48,9 @@ def describe(description: Description, operands: list[Operand]) -> None:
 
 def _describe(description: Description, operands: list[Operand]) -> None:
     signature = description.signature
-    with recording(None):
+    with tracing_into(None):
         trace = Trace(keeps_gradients=signature.is_differentiated)
-    with recording(trace):
+    with tracing_into(trace):
         inputs = [_input_for(trace, operand) for operand in operands]
         before = list(trace.graph.inputs)
         structure, arrays = trees.flatten(traced_call(trace, description, inputs))

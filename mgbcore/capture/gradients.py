@@ -19,7 +19,7 @@ from mgbcore._ext.twins.watcher import call_watched, current_watcher
 from mgbcore.capture.compile import CompiledFunction, can_watch
 from mgbcore.capture.deferrer import Deferrer
 from mgbcore.capture.tape import TapedCall
-from mgbcore.dispatch.apply import current_recorder
+from mgbcore.dispatch.apply import current_trace
 from mgbcore.dispatch.spec import may_be_equal
 from mgbcore.runtime.program import trace
 from mgbcore.tracing.gradients import Differentiated
@@ -67,7 +67,7 @@ def _in_a_call(function: Callable[..., Any]) -> Callable[..., Any]:
     own._always_watch()
 
     def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if current_recorder() is not None or isinstance(current_watcher(), Deferrer):
+        if current_trace() is not None or isinstance(current_watcher(), Deferrer):
             return function(*args, **kwargs)
         if can_watch():
             return own(first, *args, **kwargs)
@@ -102,7 +102,7 @@ def _derivative(
             return call_watched(function, *merged, **kwargs)
 
         deferrer = current_watcher()
-        if current_recorder() is not None:
+        if current_trace() is not None:
             traced = Differentiated(watched(of_chosen), list(map(as_tensor, chosen)))
             _check_scalar(traced.structure, [x.spec for x in traced.graph.outputs])
             results = traced.of_scalar(range(len(chosen)), with_value=with_value)
@@ -157,7 +157,7 @@ def _vjp(function: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any],
         return call_watched(function, *trees.unflatten(structure, list(arrays)))
 
     call: Differentiated | TapedCall
-    if current_recorder() is not None:
+    if current_trace() is not None:
         call = Differentiated(watched(of_chosen), list(map(as_tensor, chosen)))
         results = call.outputs()
     else:

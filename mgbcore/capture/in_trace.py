@@ -9,7 +9,7 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.capture.script import INPUT, Line, Script, Use
-from mgbcore.dispatch.apply import apply, attributed_to, current_recorder
+from mgbcore.dispatch.apply import apply, attributed_to, current_trace
 from mgbcore.dispatch.spec import have_same_order, is_dense
 from mgbcore.ops.copies import Copy
 from mgbcore.ops.elementwise.complex_parts import imag, real
@@ -30,7 +30,7 @@ class ScriptTracer:
     """Traces a script. `moving` maps the position of each moving offset to its traced input."""
 
     def __init__(self, offsets: Sequence[int], moving: Mapping[int, Tensor]) -> None:
-        self._trace = cast(Trace, current_recorder())
+        self._trace = cast(Trace, current_trace())
         self._offsets, self._moving = offsets, moving
 
     def outputs(self, script: Script, inputs: Sequence[Tensor]) -> list[Tensor]:

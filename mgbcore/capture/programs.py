@@ -11,7 +11,7 @@ from mgbcore.capture.in_numpy import in_layout
 from mgbcore.capture.in_trace import ScriptTracer
 from mgbcore.capture.script import INPUT, Offsets, Script, moving_inputs
 from mgbcore.capture.weighing import cost_in_cache
-from mgbcore.dispatch.apply import apply, recording, small_copy_on
+from mgbcore.dispatch.apply import apply, small_copy_on, tracing_into
 from mgbcore.dispatch.spec import dense_like
 from mgbcore.kernels.device import CPU, Device
 from mgbcore.ops.copies import COPY
@@ -98,9 +98,9 @@ class RecordedProgram:
         return version, inputs + offsets
 
     def _traced(self, walk: Walk, values: list[Tensor], moving: dict[int, Tensor]) -> _Version:
-        with recording(None):
+        with tracing_into(None):
             trace = Trace()
-        with recording(trace):
+        with tracing_into(trace):
             inputs = [trace.add_input(x.layout, x.device) for x in values]
             for x, operand, value in zip(inputs, walk.inputs, values, strict=True):
                 if operand.kind is Kind.NUMBER and value.device is CPU:

@@ -30,7 +30,7 @@ _numbers = BoundedCache(256)
 _site: ContextVar[Site] = ContextVar("mgbcore.site", default=None)
 
 
-class Recorder(Protocol):
+class Tracer(Protocol):
     """What operators need of a trace."""
 
     keeps_gradients: bool  # its graph may be differentiated
@@ -46,9 +46,9 @@ class Recorder(Protocol):
 
 
 @contextmanager
-def recording(recorder: Recorder | None) -> Iterator[None]:
+def tracing_into(tracer: Tracer | None) -> Iterator[None]:
     """Sends operators to this trace inside the block; with None, runs them at once."""
-    token = active_trace.set(recorder)
+    token = active_trace.set(tracer)
     try:
         yield
     finally:
@@ -88,9 +88,9 @@ def expanded(operator: Builtin, inputs: tuple[Tensor, ...]) -> Tensor:
     return as_tensor(operator.expand(*inputs))
 
 
-def current_recorder() -> Recorder | None:
-    recorder: Recorder | None = active_trace.get()
-    return recorder
+def current_trace() -> Tracer | None:
+    tracer: Tracer | None = active_trace.get()
+    return tracer
 
 
 def _prepare(
@@ -166,7 +166,7 @@ def small_copy_on(x: Tensor, device: Device) -> Tensor:
 def copy_to_device(x: Tensor, device: Device) -> Tensor:
     """A copy in another memory, with the same axis order and the same broadcasts."""
     layout = distinct_part(x.layout)
-    with recording(None):
+    with tracing_into(None):
         part = at_address(x._storage, x._address, layout, False, x.device)
         dense = part if is_dense(layout) else part.copy("K")
         moved = backend_between(x.device, device).transfer(dense, device)

@@ -50,7 +50,7 @@ def spec_with_value(value: NDArray[Any]) -> Spec:
     return spec
 
 
-def stand_in(spec: Spec) -> TensorLayout:
+def placeholder_layout(spec: Spec) -> TensorLayout:
     """A row-major layout with length 1 for each open axis."""
     return TensorLayout([1 if length is None else length for length in spec.shape], spec.dtype)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import apply, recording
+from mgbcore.dispatch.apply import apply, tracing_into
 from mgbcore.dispatch.binding import bound, without
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import DepType
@@ -98,7 +98,7 @@ def _or_placeholder(value: Tensor | None, layout: TensorLayout | None) -> Tensor
 
 
 def evaluate(operator: Builtin, inputs: Sequence[Tensor]) -> Tensor:
-    with recording(None):
+    with tracing_into(None):
         return apply(operator, *inputs)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import current_recorder
+from mgbcore.dispatch.apply import current_trace
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec
@@ -243,6 +243,6 @@ def svd(
         factors = (SvdFactor(form, factor, form == "full")(x, packed) for factor in _FACTORS)
         return SVDResult(*(rounded(factor, x.dtype) for factor in factors))
     # A gradient needs the vectors, and would otherwise factorise again for them.
-    recorder = current_recorder()
-    form = "reduced" if recorder is not None and recorder.keeps_gradients else "values"
+    tracer = current_trace()
+    form = "reduced" if tracer is not None and tracer.keeps_gradients else "values"
     return rounded(SvdFactor(form, "S")(x, Svd(form)(x)), x.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import normalize_axis
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import current_recorder
+from mgbcore.dispatch.apply import current_trace
 from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Casting
 from mgbcore.numpy_api.functions import implements
@@ -55,7 +55,7 @@ def _pieces(
     name: str, arrays: Sequence[ArrayLike], out: ArrayLike, dtype: OptionalDType, casting: Casting
 ) -> Sequence[ArrayLike]:
     """The arrays to join. If the call gives `dtype=` or `casting=`, they are checked and cast."""
-    if current_recorder() is not None:
+    if current_trace() is not None:
         arrays = [x if type(x) in WEAK_TYPES else as_array(x) for x in arrays]
     if dtype is None and casting == "same_kind":
         return arrays

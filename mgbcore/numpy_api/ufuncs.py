@@ -7,7 +7,7 @@ import numpy as np
 from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import apply, current_recorder
+from mgbcore.dispatch.apply import apply, current_trace
 from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Casting
 from mgbcore.dispatch.spec import broadcast_shapes, broadcasts_to
@@ -79,9 +79,9 @@ def _mask_operands(operator: Ufunc, operands: list[Tensor], mask: Tensor) -> lis
 
     Those elements are computed all the same, so they must not raise or put NaN in a gradient.
     """
-    recorder = current_recorder()
+    tracer = current_trace()
     can_raise = operator.ufunc is np.power and operands[1].dtype.kind == "i"
-    if not (can_raise or (recorder is not None and recorder.keeps_gradients)):
+    if not (can_raise or (tracer is not None and tracer.keeps_gradients)):
         return operands
     # A float scalar stays one, since some loops round differently for scalars.
     return [

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from mgbcore._ext.core.convert import as_tensor, share_memory
 from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.tensor import Tensor, uninitialized
-from mgbcore.dispatch.apply import apply, current_recorder, interned
+from mgbcore.dispatch.apply import apply, current_trace, interned
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, Axes, DepType
 from mgbcore.dispatch.spec import Spec
@@ -70,7 +70,7 @@ def _describe(obj: object) -> str:
 
 def _owned(fresh: Tensor | NDArray[Any], device: OptionalDevice) -> Tensor:
     """Values that were just computed on the host, as a tensor that the caller may write to."""
-    owned = as_tensor(fresh) if current_recorder() is None else copy(fresh, "K")
+    owned = as_tensor(fresh) if current_trace() is None else copy(fresh, "K")
     return owned.to_device(as_device(device))
 
 
@@ -92,7 +92,7 @@ def filled(
     stored = as_dtype(like.dtype if dtype is None else dtype)
     destination = None if device is None else as_device(device)
     letter = as_order(order)
-    if value is None and current_recorder() is None:
+    if value is None and current_trace() is None:
         layout = Copy(stored, letter).result_layout(like.layout)
         return uninitialized(layout, destination or like.device)
     operator = interned(FullLike, stored, letter, FullLike.reason, destination)

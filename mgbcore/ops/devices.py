@@ -1,7 +1,7 @@
 """Moving a tensor to another device."""
 
 from mgbcore._ext.core.tensor import Tensor, at_address
-from mgbcore.dispatch.apply import apply, copy_to_device, current_recorder
+from mgbcore.dispatch.apply import apply, copy_to_device, current_trace
 from mgbcore.dispatch.operator import Gradients
 from mgbcore.kernels.device import Device, as_device
 from mgbcore.kernels.records import record
@@ -29,7 +29,7 @@ def to_device(x: Tensor, device: Device | str, /, *, stream: None = None) -> Ten
     """The tensor on `device`: itself if it is there, a view on the same GPU, and else a copy."""
     if stream is not None:
         raise ValueError(f"to_device: name a stream in the device, as 'cuda:0:1'; got {stream!r}")
-    device, is_traced = as_device(device), current_recorder() is not None
+    device, is_traced = as_device(device), current_trace() is not None
     if device is x.device:
         return x
     if device.gpu != x.device.gpu:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import apply, current_recorder
+from mgbcore.dispatch.apply import apply, current_trace
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Spec
@@ -51,8 +51,8 @@ def random_key(name: str, rng: Any) -> Tensor:
 
 def draw_key(generator: Any) -> Tensor:
     """Draws a key. In a trace the result is an input, which each call draws anew before it runs."""
-    recorder = current_recorder()
-    return as_tensor(_next_key(generator)) if recorder is None else recorder.draw_key(generator)
+    tracer = current_trace()
+    return as_tensor(_next_key(generator)) if tracer is None else tracer.draw_key(generator)
 
 
 def _next_key(generator: Any) -> NDArray[np.uint64]:

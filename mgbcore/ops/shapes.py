@@ -10,7 +10,7 @@ from mgbcore._errors import TraceError
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import integers, normalize_axis
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import apply, current_recorder
+from mgbcore.dispatch.apply import apply, current_trace
 from mgbcore.dispatch.builtin import Builtin, Shortcut, Value
 from mgbcore.dispatch.operator import ArrayLike, DepType
 from mgbcore.dispatch.spec import Lengths, Shape, Spec, broadcast_shapes
@@ -59,7 +59,7 @@ def lengths_of(x: Tensor) -> Lengths:
 
 def as_lengths(values: Any, name: str) -> Lengths:
     """One integer or several, as ints, and as 0-d tensors where a trace does not know them yet."""
-    if current_recorder() is None:
+    if current_trace() is None:
         return integers(values, name)
     if isinstance(values, Tensor) and values._is_traced:
         values = [values[index, ...] for index in range(len(values))] if values.ndim else [values]
@@ -69,17 +69,17 @@ def as_lengths(values: Any, name: str) -> Lengths:
 
 
 def as_length(value: Any, name: str) -> Any:
-    recorder = current_recorder()
-    if value is None and recorder is not None:
+    tracer = current_trace()
+    if value is None and tracer is not None:
         raise TraceError(
             f"{name} holds None, a length that is not known while tracing. "
             "Write mg.shape_of(x, axis=i) for x.shape[i], or use -1 in a reshape"
         )
-    if not (isinstance(value, Tensor) and value._is_traced and recorder is not None):
+    if not (isinstance(value, Tensor) and value._is_traced and tracer is not None):
         return integers([value], name)[0]
     if value.ndim or value.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integers, got {value!r}")
-    known = recorder.constant_value(value)
+    known = tracer.constant_value(value)
     return value if known is None else int(known)
 
 

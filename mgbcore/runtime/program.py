@@ -15,9 +15,9 @@ from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.kinds import in_callers_kind
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.backends.backend import hand_back
-from mgbcore.dispatch.apply import current_recorder, recording
+from mgbcore.dispatch.apply import current_trace, tracing_into
 from mgbcore.dispatch.operator import Operator
-from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal, stand_in
+from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal, placeholder_layout
 from mgbcore.graph.autodiff import replay
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.listing import listing
@@ -93,27 +93,27 @@ def trace(function: Callable[..., Any], /, *specs: Any) -> TracedGraph:
     Specs may nest in tuples, lists and dicts, as the arguments then do.
     """
     graph = TracedGraph()
-    recorder, args = _start_trace(graph, specs)
-    graph._results = recorder.call(watched(function), args, {})
+    tracer, args = _start_trace(graph, specs)
+    graph._results = tracer.call(watched(function), args, {})
     return graph
 
 
 def _start_trace(graph: TracedGraph, specs: tuple[Any, ...]) -> tuple[Trace, tuple[Any, ...]]:
     """A trace into the graph, and the arguments that stand for the specs in it."""
-    with recording(None):
-        recorder = Trace(graph, keeps_gradients=True)
+    with tracing_into(None):
+        tracer = Trace(graph, keeps_gradients=True)
 
     def argument(value: object) -> object:
         if not isinstance(value, Spec):
             return value
-        stand_in(value)
-        return recorder.add_open_input(Spec(value.shape, as_dtype(value.dtype), value.device))
+        placeholder_layout(value)
+        return tracer.add_open_input(Spec(value.shape, as_dtype(value.dtype), value.device))
 
     structure, arrays = trees.flatten(specs)
     examples = [Spec(x.shape, x.dtype, x.device) for x in map(as_tensor, arrays)]
     graph._parameters = trees.unflatten(structure, examples)
     structure = guarded(graph, trees.flatten(graph._parameters)[0], by_position=True)
-    return recorder, trees.unflatten(trees.replace_statics(structure, argument), [])
+    return tracer, trees.unflatten(trees.replace_statics(structure, argument), [])
 
 
 class Program:
@@ -131,7 +131,7 @@ class Program:
         out = trees.keyed_like(self._graph._results, out)
         if self._graph._draws:
             tensors += draw_keys(self._graph._draws.values(), generators)
-        if current_recorder() is not None:
+        if current_trace() is not None:
             values = replay(self._graph, tensors)
             results = owned_results([values[x] for x in self._graph.outputs], out)
         elif out is None:
@@ -193,7 +193,7 @@ class Program:
                 raise error(
                     f"input {len(tensors)} must fit {spec}, got {tensor.dtype} {tensor.shape}"
                 )
-            if tensor._is_traced and current_recorder() is None:
+            if tensor._is_traced and current_trace() is None:
                 raise TraceError("a traced tensor was used outside its trace")
             device = as_device(spec.device)
             if tensor.device.gpu not in (None, device.gpu):

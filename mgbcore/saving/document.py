@@ -7,10 +7,10 @@ import numpy as np
 
 from mgbcore._ext.core import trees
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import recording
+from mgbcore.dispatch.apply import tracing_into
 from mgbcore.dispatch.builtin import as_builtin
 from mgbcore.dispatch.operator import DepType, Operator
-from mgbcore.dispatch.spec import Spec, may_be_equal, stand_in
+from mgbcore.dispatch.spec import Spec, may_be_equal, placeholder_layout
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
 from mgbcore.ops.randomness import is_generator
@@ -112,13 +112,13 @@ def rebuild(
 
 
 def _add_inputs(graph: Graph, parameters: tuple[Any, ...]) -> None:
-    with recording(None):
-        recorder = Trace(graph)
+    with tracing_into(None):
+        tracer = Trace(graph)
 
     def add_input(value: object) -> None:
         if isinstance(value, Spec):
-            stand_in(value)
-            recorder.add_open_input(value)
+            placeholder_layout(value)
+            tracer.add_open_input(value)
 
     trees.replace_statics(trees.flatten(parameters)[0], add_input)
 
@@ -140,7 +140,7 @@ def _add_operator(graph: Graph, entry: dict[str, Any], nodes: list[Node], decode
     if is_bound and not any(moves in need for need in needs):
         raise ValueError(f"{operator.name} has no bounds to hold")
     node = graph._add(operator, inputs, None, is_bound=is_bound)
-    stand_in(node.spec)
+    placeholder_layout(node.spec)
     shape, dtype = tuple(entry["shape"]), entry["dtype"]
     # A later version may infer a length that this one left open.
     if node.spec.dtype.name != dtype or not may_be_equal(node.spec.shape, shape):

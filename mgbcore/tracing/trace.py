@@ -12,7 +12,7 @@ from mgbcore._ext.core import trees
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, at_address
-from mgbcore.dispatch.apply import attributed_site, current_recorder, expanded, recording
+from mgbcore.dispatch.apply import attributed_site, current_trace, expanded, tracing_into
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import DepType
 from mgbcore.dispatch.spec import Spec
@@ -33,7 +33,7 @@ _SHARED_BY_VALUE_BYTES = 256
 
 class Trace:
     def __init__(self, graph: Graph | None = None, *, keeps_gradients: bool = False) -> None:
-        outer = current_recorder()
+        outer = current_trace()
         self.outer = outer if isinstance(outer, Trace) else None
         self.graph = Graph() if graph is None else graph
         self.keeps_gradients: bool = keeps_gradients or bool(outer and outer.keeps_gradients)
@@ -49,7 +49,7 @@ class Trace:
 
     @property
     def is_open(self) -> bool:
-        trace: Any = current_recorder()
+        trace: Any = current_trace()
         while trace is not None and trace is not self:
             trace = trace.outer
         return trace is self
@@ -92,7 +92,7 @@ class Trace:
     def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> Any:
         """Traces the function. Its result arrays become the outputs; returns how they nest."""
         try:
-            with recording(self):
+            with tracing_into(self):
                 structure, results = trees.flatten(function(*args, **kwargs))
                 self.graph.outputs = [self.node_of(as_tensor(result)) for result in results]
                 structure = trees.replace_statics(structure, partial(as_result, self.graph))

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from mgbcore._errors import TraceError
 from mgbcore._ext.core.tensor import Tensor, without_data
-from mgbcore.dispatch.apply import Recorder, current_recorder
+from mgbcore.dispatch.apply import Tracer, current_trace
 from mgbcore.dispatch.builtin import Builtin
-from mgbcore.dispatch.spec import stand_in
+from mgbcore.dispatch.spec import placeholder_layout
 from mgbcore.graph.node import Node
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views.assignment import Overwrite
 from mgbcore.ops.views.base import View, ViewLike
 
 
-class Builder(Recorder, Protocol):
+class Builder(Tracer, Protocol):
     """What traced tensors need of their trace."""
 
     @property
@@ -86,7 +86,7 @@ class TracedTensor(Tensor):
         variable = self._variable
         if not variable.trace.is_open:
             raise TraceError(explain_no_data(self, "a write"))
-        if variable.trace is not current_recorder():
+        if variable.trace is not current_trace():
             raise write_error("a tensor from outside the function that is differentiated")
         if variable.borrowed_as is not None:
             raise write_error(variable.borrowed_as)
@@ -156,7 +156,7 @@ def _create(
 ) -> TracedTensor:
     kind, layout = TracedTensor, node.layout
     if layout is None:
-        kind, layout = OpenTensor, stand_in(node.spec)
+        kind, layout = OpenTensor, placeholder_layout(node.spec)
     tensor = without_data(kind, layout, node.device, writable, is_scalar)
     tensor._variable, tensor._origin, tensor._is_weak = variable, origin, False
     tensor._node, tensor._version = node, variable.node

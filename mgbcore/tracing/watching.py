@@ -21,7 +21,7 @@ from mgbcore._ext.twins.watcher import (
     current_watcher,
     method_named,
 )
-from mgbcore.dispatch.apply import current_recorder
+from mgbcore.dispatch.apply import current_trace
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.creation import filled
 from mgbcore.ops.elementwise.selection import unless
@@ -60,7 +60,7 @@ class TraceWatcher(Watcher):
 
     def __init__(self, outer: "TraceWatcher | None") -> None:
         super().__init__(CALLEES)
-        self._trace = cast(Trace, current_recorder())
+        self._trace = cast(Trace, current_trace())
         # Both tables are keyed by the id of the array that owns the memory.
         self._new = weakref.WeakValueDictionary[int, NDArray[Any]]()
         self._joined: dict[int, tuple[NDArray[Any], Tensor]] = dict(outer._joined) if outer else {}

@@ -7,7 +7,7 @@ from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.rows import RowMover
 
 @final
-class IndexedKernel(PreparedKernel):
+class GatherScatterKernel(PreparedKernel):
     def __init__(
         self,
         layouts: list[TensorLayout],

@@ -64,8 +64,8 @@ cdef struct Run:
 
 
 @cython.final
-cdef class IndexedKernel(PreparedKernel):
-    """IndexedKernel(layouts, lookups, mover, checks_first)
+cdef class GatherScatterKernel(PreparedKernel):
+    """GatherScatterKernel(layouts, lookups, mover, checks_first)
 
     The layouts are over the points: the target's, the source's, then each index's. A lookup is
     (axis, length, stride) in the table. With no mover the indices are only checked. A scatter
@@ -326,11 +326,11 @@ def first_bad_index(list indices, list lookups):
 
 cdef int run_chunk(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
     cdef const Run* run = <Run*>context
-    return (<IndexedKernel>run.kernel).run_tiles(
+    return (<GatherScatterKernel>run.kernel).run_tiles(
         run, first * run.part_tiles, last * run.part_tiles, 0
     )
 
 
 cdef int run_owner(void* run, Py_ssize_t owner, Py_ssize_t _) noexcept nogil:
-    cdef intptr_t tiles = (<IndexedKernel>(<Run*>run).kernel).tiling.tiles
-    return (<IndexedKernel>(<Run*>run).kernel).run_tiles(<Run*>run, 0, tiles, owner)
+    cdef intptr_t tiles = (<GatherScatterKernel>(<Run*>run).kernel).tiling.tiles
+    return (<GatherScatterKernel>(<Run*>run).kernel).run_tiles(<Run*>run, 0, tiles, owner)

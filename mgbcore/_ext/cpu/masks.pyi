@@ -5,7 +5,7 @@ from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.rows import RowMover
 
 @final
-class CompactKernel(PreparedKernel):
+class MaskKernel(PreparedKernel):
     def __init__(
         self,
         table: TensorLayout,

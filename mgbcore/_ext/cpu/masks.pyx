@@ -36,8 +36,8 @@ cdef struct Run:
 
 
 @cython.final
-cdef class CompactKernel(PreparedKernel):
-    """CompactKernel(table, mask, kept, table_rest, dense_rest, mover)
+cdef class MaskKernel(PreparedKernel):
+    """MaskKernel(table, mask, kept, table_rest, dense_rest, mover)
 
     `table` (the masked array) and `mask` are layouts over the mask's axes. `kept` is the dense
     side's 1-D layout along the true entries; a scatter repeats a single value for all of them. The
@@ -207,8 +207,8 @@ cdef class CompactKernel(PreparedKernel):
 
 
 cdef int count_chunks(void* run, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    return (<CompactKernel>(<Run*>run).kernel).count_chunks(<Run*>run, first, last)
+    return (<MaskKernel>(<Run*>run).kernel).count_chunks(<Run*>run, first, last)
 
 
 cdef int move_chunks(void* run, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    return (<CompactKernel>(<Run*>run).kernel).move_chunks(<Run*>run, first, last)
+    return (<MaskKernel>(<Run*>run).kernel).move_chunks(<Run*>run, first, last)

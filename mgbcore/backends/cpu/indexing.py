@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
-from mgbcore._ext.cpu.gather import IndexedKernel
-from mgbcore._ext.cpu.masks import CompactKernel
+from mgbcore._ext.cpu.gather import GatherScatterKernel
+from mgbcore._ext.cpu.masks import MaskKernel
 from mgbcore._ext.cpu.rows import RowMover, RowReader, RowWriter
 from mgbcore.backends.cpu.instructions import cast_loops, ufunc_loop
 from mgbcore.kernels.descriptions import (
@@ -19,7 +19,7 @@ from mgbcore.kernels.descriptions import (
 )
 
 
-def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> IndexedKernel:
+def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> GatherScatterKernel:
     shape, lookups = kernel.target.layout.shape, list(kernel.lookups)
     target, source, *indices = (x.layout.broadcast(shape) for x in (kernel.target, *kernel.sources))
     moving = [
@@ -30,20 +30,20 @@ def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> IndexedKernel:
     split = _start_of_row(target, source, most=len(shape) - max(moving, default=-1) - 1)
     layouts = [_axes(layout, range(split)) for layout in (target, source, *indices)]
     mover = _mover(kernel, nbytes, _row(target, split), _row(source, split))
-    return IndexedKernel(
+    return GatherScatterKernel(
         layouts, lookups, mover, isinstance(kernel, Scatter) and kernel.checks_first
     )
 
 
-def prepare_check(kernel: CheckIndices) -> IndexedKernel:
+def prepare_check(kernel: CheckIndices) -> GatherScatterKernel:
     index = kernel.sources[1].layout
     # An axis along which the index is broadcast needs only one check.
     index = index.subtensor(tuple(slice(None if stride else 1) for stride in index.stride))[0]
     nowhere = TensorLayout(index.shape, bool, [0] * index.ndim)
-    return IndexedKernel([nowhere, nowhere, index], list(kernel.lookups), None, False)
+    return GatherScatterKernel([nowhere, nowhere, index], list(kernel.lookups), None, False)
 
 
-def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> CompactKernel:
+def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> MaskKernel:
     target, (source, mask) = kernel.target.layout, (x.layout for x in kernel.sources)
     table, dense = (source, target) if isinstance(kernel, Compact) else (target, source)
     masked = range(kernel.axis, kernel.axis + mask.ndim)
@@ -51,7 +51,7 @@ def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> CompactKerne
     dense_rest = _axes(dense, [axis for axis in range(dense.ndim) if axis != kernel.axis])
     split = _start_of_row(table_rest, dense_rest, most=table.ndim - masked.stop)
     rows = _row(table_rest, split), _row(dense_rest, split)
-    return CompactKernel(
+    return MaskKernel(
         _axes(table, masked),
         mask,
         _axes(dense, [kernel.axis]),
@@ -61,10 +61,10 @@ def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> CompactKerne
     )
 
 
-def prepare_coordinates(kernel: Coordinates) -> CompactKernel:
+def prepare_coordinates(kernel: Coordinates) -> MaskKernel:
     mask, once = kernel.sources[0].layout, TensorLayout((), bool)
     counter = TensorLayout(mask.shape, bool, [int(a == kernel.axis) for a in range(mask.ndim)])
-    return CompactKernel(counter, mask, kernel.target.layout, once, once, None)
+    return MaskKernel(counter, mask, kernel.target.layout, once, once, None)
 
 
 def _axes(layout: TensorLayout, axes: Sequence[int]) -> TensorLayout:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import normalize_axis
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import apply, current_recorder, interned, recording
+from mgbcore.dispatch.apply import apply, current_trace, interned, tracing_into
 from mgbcore.dispatch.builtin import Builtin, Input
 from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Spec, broadcasts_to, product
@@ -123,14 +123,14 @@ def count_true(mask: Tensor) -> int | Tensor:
         return count
     if mask.device is CPU:
         return int(np.count_nonzero(mask.numpy()))
-    with recording(None):
+    with tracing_into(None):
         return int(reductions.sum(mask))
 
 
 def holds_traced(value: object) -> bool:
     """Whether it is a traced tensor, or lists and tuples with one inside."""
     if isinstance(value, list | tuple):
-        return current_recorder() is not None and any(map(holds_traced, value))
+        return current_trace() is not None and any(map(holds_traced, value))
     return isinstance(value, Tensor) and value._is_traced
 
 

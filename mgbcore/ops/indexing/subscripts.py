@@ -9,7 +9,7 @@ import numpy as np
 from mgbcore._ext.call import direct
 from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.tensor import Tensor, may_overlap
-from mgbcore.dispatch.apply import apply, current_recorder, recording
+from mgbcore.dispatch.apply import apply, current_trace, tracing_into
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import broadcasts_to
 from mgbcore.kernels.records import record
@@ -41,7 +41,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     is_mask = type(key) in (Tensor, np.ndarray) and key.dtype == np.bool
     if (
         is_mask
-        and current_recorder() is None
+        and current_trace() is None
         and (kept := direct.select_by_mask(x, as_tensor(key))) is not None
     ):
         return kept
@@ -62,7 +62,7 @@ def _for_pattern(kind: Callable[[Any], Any], pattern: tuple[Any, ...]) -> Any:
     ndim, *codes = pattern
     markers = {None: None, ...: ..., -1: slice(None), 0: 0}
     key = tuple(markers[code] if code in markers else np.zeros((1,) * code, int) for code in codes)
-    with recording(None):
+    with tracing_into(None):
         selector: Any = select(as_tensor(np.zeros((1,) * ndim)), entries_of(key)).selector
     return kind(selector)
 

@@ -14,7 +14,7 @@ from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.layout import integers, normalize_axis
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import apply, current_recorder
+from mgbcore.dispatch.apply import apply, current_trace
 from mgbcore.dispatch.builtin import Builtin, Input, Shortcut, Value
 from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Spec, may_be_equal, total
@@ -89,7 +89,7 @@ def concat(
     if axis is None:
         tensors, axis = [x.reshape(-1) for x in tensors], 0
     axis = operator.index(axis)
-    joined = None if current_recorder() else direct.concat(tensors, axis, False, target)
+    joined = None if current_trace() else direct.concat(tensors, axis, False, target)
     return apply(Concat(axis), *tensors, out=target) if joined is None else joined
 
 
@@ -97,7 +97,7 @@ def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0, out: ArrayLike | Non
     """Arrays of one shape, side by side along a new axis."""
     tensors, target = _pieces("stack", arrays, out)
     axis = normalize_axis(axis, tensors[0].ndim + 1, "stack")
-    joined = None if current_recorder() else direct.concat(tensors, axis, True, target)
+    joined = None if current_trace() else direct.concat(tensors, axis, True, target)
     if joined is not None:
         return joined
     for x in tensors:

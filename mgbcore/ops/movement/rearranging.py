@@ -9,10 +9,10 @@ import numpy as np
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout, integers, normalize_axis
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import apply, current_recorder
+from mgbcore.dispatch.apply import apply, current_trace
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, Axes, Gradients
-from mgbcore.dispatch.spec import Shape, Spec, may_be_equal, product, stand_in, total
+from mgbcore.dispatch.spec import Shape, Spec, may_be_equal, placeholder_layout, product, total
 from mgbcore.kernels.descriptions import Map
 from mgbcore.kernels.device import CPU
 from mgbcore.kernels.expression import Region
@@ -139,7 +139,7 @@ def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> T
             raise ValueError(f"repeat: repeats must not be negative, got {times}")
         inner = tuple(times if other == axis else 1 for other in range(x.ndim))
         return apply(Repeat((1,) * x.ndim, inner), x)
-    if x.ndim == 1 and current_recorder() is None and x.device is counts.device is CPU:
+    if x.ndim == 1 and current_trace() is None and x.device is counts.device is CPU:
         # NumPy repeats a vector in the time that building the gather's indices would take.
         total_repeats(counts := converted(counts, np.int64, copy=False))
         return as_tensor(np.repeat(x.numpy(), counts.numpy()))
@@ -161,7 +161,9 @@ class Diagonal(View):
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
-        length = None if None in x.shape[-2:] else self.result_layout(stand_in(x)).shape[-1]
+        length = (
+            None if None in x.shape[-2:] else self.result_layout(placeholder_layout(x)).shape[-1]
+        )
         return Spec((*x.shape[:-2], length), x.dtype)
 
 

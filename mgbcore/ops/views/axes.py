@@ -9,7 +9,7 @@ from mgbcore._ext.core.layout import TensorLayout, integers
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import Shortcut, Value
 from mgbcore.dispatch.operator import ArrayLike, Axes
-from mgbcore.dispatch.spec import Shape, Spec, stand_in
+from mgbcore.dispatch.spec import Shape, Spec, placeholder_layout
 from mgbcore.kernels.records import record
 from mgbcore.ops.views.base import View
 
@@ -23,7 +23,7 @@ class Shuffle(View, abstract=True):
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
-        self.view(stand_in(x))
+        self.view(placeholder_layout(x))
         return Spec(
             [1 if axis < 0 else x.shape[axis] for axis in self.sources(len(x.shape))], x.dtype
         )
@@ -156,7 +156,7 @@ class Flip(View):
         return flipped(layout, self.axes)
 
     def infer(self, *inputs: Spec) -> Spec:
-        self.view(stand_in(inputs[0]))
+        self.view(placeholder_layout(inputs[0]))
         return inputs[0]
 
 

@@ -22,7 +22,7 @@ from mgbcore.dispatch.spec import (
     broadcast_shapes,
     broadcasts_to,
     distinct_part,
-    stand_in,
+    placeholder_layout,
 )
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.records import record
@@ -146,7 +146,7 @@ class Reshape(Sized):
     def infer(self, *inputs: Spec) -> Spec:
         x, shape = inputs[0], self.open_shape
         if None not in x.shape and not self.moving:
-            return Spec(self.result_layout(stand_in(x)).shape, x.dtype)
+            return Spec(self.result_layout(placeholder_layout(x)).shape, x.dtype)
         # The known lengths of one side must at least divide the whole size of the other.
         given, wanted = (
             math.prod(n for n in side if n not in (None, -1)) for side in (x.shape, shape)

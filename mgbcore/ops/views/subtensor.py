@@ -10,7 +10,7 @@ from mgbcore._ext.core.layout import TensorLayout, out_of_bounds, unnamed_axes
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import Shortcut, Value
 from mgbcore.dispatch.operator import DepType
-from mgbcore.dispatch.spec import Lengths, Shape, Spec, stand_in
+from mgbcore.dispatch.spec import Lengths, Shape, Spec, placeholder_layout
 from mgbcore.kernels.records import record
 from mgbcore.ops.shapes import ShapeOf, as_length, filled_in, split_lengths
 from mgbcore.ops.views.base import View, viewed
@@ -51,7 +51,7 @@ class Subtensor(View):
         if not all(0 <= i < len(numbers) and type(numbers[i]) is int for i in self.moving):
             raise ValueError(f"subtensor: only integers move, got {self.moving} of {self.key}")
         is_moving = _with_numbers(self.key, [i in self.moving for i in range(len(numbers))])
-        unnamed = unnamed_axes(stand_in(x), self.key)
+        unnamed = unnamed_axes(placeholder_layout(x), self.key)
         axes = iter(enumerate(x.shape))
         shape: list[int | None] = []
         for entry, moves in zip(self.key, is_moving, strict=True):
