@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore.numpy_api.dispatch import FUNCTIONS, UFUNCS
 from mgbcore.numpy_api.forwarded import FORWARDED
+from mgbcore.numpy_api.protocols import FUNCTIONS, UFUNCS
 
 PAGE = Path(__file__).with_name("numpy.md")
 HEADER = "| Topic | Names under `np.` |\n|---|---|\n"

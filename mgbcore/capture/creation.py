@@ -20,7 +20,7 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.spec import Shape
 from mgbcore.kernels.expression import DType, Region
 from mgbcore.kernels.kernel import Kernel
-from mgbcore.numpy_api.dispatch import array_function
+from mgbcore.numpy_api.protocols import array_function
 from mgbcore.ops import creation
 from mgbcore.ops.copies import FullLike, as_order, axis_order
 

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from mgbcore._ext.twins.watcher import Method
-from mgbcore.numpy_api.dispatch import written_name
+from mgbcore.numpy_api.protocols import written_name
 
 _SUBSCRIPTS = {operator.getitem: "indexing", operator.setitem: "an assignment"}
 

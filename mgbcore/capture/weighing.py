@@ -15,7 +15,7 @@ from mgbcore.ops.elementwise.power import Pow
 from mgbcore.ops.elementwise.selection import Require
 from mgbcore.ops.indexing.gather import Gather, Scatter
 from mgbcore.ops.indexing.selectors import ByMask
-from mgbcore.ops.library import LibraryOperator
+from mgbcore.ops.library_calls import LibraryOperator
 from mgbcore.ops.products import Matmul
 from mgbcore.ops.reductions.base import Extreme, Reduction
 from mgbcore.ops.views.assignment import Overwrite

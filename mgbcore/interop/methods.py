@@ -11,7 +11,7 @@ from mgbcore.dispatch.apply import apply, call_operator, copy_to_device
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.interop import array_api, dlpack, pickling
 from mgbcore.kernels.device import CPU
-from mgbcore.numpy_api import dispatch as numpy_dispatch
+from mgbcore.numpy_api import protocols
 from mgbcore.numpy_api import sorting as numpy_sorting
 from mgbcore.numpy_api import views as numpy_views
 from mgbcore.ops import copies, devices, formats, products
@@ -71,7 +71,7 @@ _OPERATORS = {
 
 def bind_methods() -> None:
     methods.update({f"__{name}__": partial(apply, UFUNCS[f]) for name, f in _OPERATORS.items()})
-    methods.update({f.__name__: numpy_dispatch.as_method(f) for f in _AS_IN_NUMPY})
+    methods.update({f.__name__: protocols.as_method(f) for f in _AS_IN_NUMPY})
     methods.update(
         __getitem__=indexing.getitem,
         __setitem__=indexing.setitem,
@@ -81,8 +81,8 @@ def bind_methods() -> None:
         __matmul__=products.matmul_operator,
         __copy__=lambda self: copies.copy(self, "K"),
         __deepcopy__=lambda self, memo: copies.copy(self, "K"),
-        __array_ufunc__=numpy_dispatch.array_ufunc,
-        __array_function__=numpy_dispatch.array_function,
+        __array_ufunc__=protocols.array_ufunc,
+        __array_function__=protocols.array_function,
         __dlpack__=dlpack.to_dlpack,
         __dlpack_device__=lambda self: dlpack_device(self),
         __cuda_array_interface__=property(dlpack.cuda_array_interface),
@@ -92,7 +92,7 @@ def bind_methods() -> None:
         _cpu=CPU,
         _copy_to_device=copy_to_device,
         _cuda_backend=cuda_backend,
-        _in_numpy=numpy_dispatch.operate_in_numpy,
+        _in_numpy=protocols.operate_in_numpy,
         _zeros_like=copies.zero_gradient,
         _zeros_in_format=zeros_in_format,
         _explain_no_data=_explain_no_data,

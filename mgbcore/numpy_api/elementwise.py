@@ -9,7 +9,7 @@ import numpy as np
 from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
-from mgbcore.numpy_api.functions import implements
+from mgbcore.numpy_api.registry import implements
 from mgbcore.ops.copies import converted
 from mgbcore.ops.elementwise import rounding
 from mgbcore.ops.elementwise.base import WEAK_TYPES

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mgbcore.numpy_api.functions import FUNCTIONS
+from mgbcore.numpy_api.registry import FUNCTIONS
 from mgbcore.ops import copies, creation, products, sets, sorting
 from mgbcore.ops.elementwise.complex_parts import imag, real
 from mgbcore.ops.indexing.counting import bincount, nonzero

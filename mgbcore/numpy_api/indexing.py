@@ -12,7 +12,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.dispatch.spec import Lengths
-from mgbcore.numpy_api.functions import implements
+from mgbcore.numpy_api.registry import implements
 from mgbcore.ops.copies import converted
 from mgbcore.ops.elementwise.selection import clip, unless
 from mgbcore.ops.indexing import counting

@@ -12,7 +12,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import current_trace
 from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Casting
-from mgbcore.numpy_api.functions import implements
+from mgbcore.numpy_api.registry import implements
 from mgbcore.numpy_api.views import at_least, diagonal
 from mgbcore.ops import copies
 from mgbcore.ops.creation import OptionalDType

@@ -8,7 +8,7 @@ from mgbcore._ext.core.axes import normalize_axes
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import Axes
 from mgbcore.dispatch.spec import Shape
-from mgbcore.numpy_api.functions import implements
+from mgbcore.numpy_api.registry import implements
 from mgbcore.ops.copies import converted
 from mgbcore.ops.reductions.base import rounded, working_dtype
 from mgbcore.ops.reductions.statistics import root_of_sum

@@ -11,7 +11,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.kernels.expression import DType
-from mgbcore.numpy_api.functions import as_mask, implements
+from mgbcore.numpy_api.registry import as_mask, implements
 from mgbcore.ops import copies
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import selection

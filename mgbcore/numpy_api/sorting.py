@@ -8,7 +8,7 @@ import numpy as np
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
-from mgbcore.numpy_api.functions import implements
+from mgbcore.numpy_api.registry import implements
 from mgbcore.ops import sets, sorting
 
 

@@ -11,7 +11,7 @@ from mgbcore._ext.core.axes import normalize_axes
 from mgbcore._ext.core.layout import normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike, Axes
-from mgbcore.numpy_api.functions import implements
+from mgbcore.numpy_api.registry import implements
 from mgbcore.ops import copies
 from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.movement import rearranging

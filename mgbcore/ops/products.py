@@ -22,7 +22,7 @@ from mgbcore.ops.dtypes import WIDE_FLOATS
 from mgbcore.ops.elementwise.base import refuse_bfloat16
 from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.elementwise.ufuncs import conj
-from mgbcore.ops.library import LibraryOperator
+from mgbcore.ops.library_calls import LibraryOperator
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.values import without_surplus_axes

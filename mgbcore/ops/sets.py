@@ -13,7 +13,7 @@ from mgbcore.ops.creation import filled
 from mgbcore.ops.elementwise.base import refuse_bfloat16
 from mgbcore.ops.elementwise.ufuncs import logical_not
 from mgbcore.ops.indexing.counting import nonzero
-from mgbcore.ops.library import LibraryOperator
+from mgbcore.ops.library_calls import LibraryOperator
 from mgbcore.ops.movement.joining import concat
 from mgbcore.ops.reductions.scans import cumulative_sum, diff
 from mgbcore.ops.shapes import lengths_of, shape_of

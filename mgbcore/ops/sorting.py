@@ -17,7 +17,7 @@ from mgbcore.ops.elementwise.base import refuse_bfloat16
 from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.formats import row_major
 from mgbcore.ops.indexing.gather import ScatterSet, along_axis, take, take_along_axis
-from mgbcore.ops.library import LibraryOperator
+from mgbcore.ops.library_calls import LibraryOperator
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views.axes import flip

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 
 import mgbcore as mg
-from mgbcore.numpy_api.dispatch import UFUNCS
+from mgbcore.numpy_api.protocols import UFUNCS
 from tests.support import (
     BFLOAT16,
     NUMBER_DTYPES,

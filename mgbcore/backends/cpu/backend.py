@@ -10,7 +10,7 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, uninitialized
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore.backends.cpu.gather_sum import fuse_gather_sums
-from mgbcore.backends.cpu.pairing import pair_scatters
+from mgbcore.backends.cpu.parallel_scatters import pair_scatters
 from mgbcore.backends.cpu.preparation import prepare_kernel
 from mgbcore.backends.cpu.products import is_for_blas
 from mgbcore.kernels.descriptions import Convolve, LibraryCall

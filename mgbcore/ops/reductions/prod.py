@@ -15,7 +15,7 @@ from mgbcore.kernels.records import record
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise.selection import where
-from mgbcore.ops.library import LibraryOperator
+from mgbcore.ops.library_calls import LibraryOperator
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.reductions.base import Reduction, reduced, total_dtype
 from mgbcore.ops.reductions.scans import Scan, cumulative_sum, prepended, scanned

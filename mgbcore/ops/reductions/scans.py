@@ -15,7 +15,7 @@ from mgbcore.kernels.expression import DType
 from mgbcore.kernels.records import record
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise.base import refuse_bfloat16
-from mgbcore.ops.library import LibraryOperator
+from mgbcore.ops.library_calls import LibraryOperator
 from mgbcore.ops.movement.joining import concat
 from mgbcore.ops.movement.padding import pad
 from mgbcore.ops.reductions.base import total_dtype

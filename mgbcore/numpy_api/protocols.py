@@ -27,14 +27,17 @@ from mgbcore.numpy_api import (  # noqa: F401 (they register)
     reductions,
     sorting,
     statistics,
-    ufuncs,
+    ufunc_calls,
     views,
 )
 from mgbcore.numpy_api.creation import TAKE_LIKE
-from mgbcore.numpy_api.functions import FUNCTIONS
+from mgbcore.numpy_api.registry import FUNCTIONS
 from mgbcore.ops.elementwise.base import UFUNCS
 
-_UFUNC_FORMS: dict[str, Callable[..., Any]] = {"__call__": ufuncs.call, "outer": ufuncs.outer}
+_UFUNC_FORMS: dict[str, Callable[..., Any]] = {
+    "__call__": ufunc_calls.call,
+    "outer": ufunc_calls.outer,
+}
 
 
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
