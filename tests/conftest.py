@@ -5,9 +5,8 @@ from hypothesis import HealthCheck, settings
 
 from mgbcore._ext.cpu import simd
 from mgbcore.dispatch.apply import apply
-from mgbcore.planner.allocation import allocate
 from mgbcore.planner.verifier import verify
-from mgbcore.runtime import link as planned
+from mgbcore.runtime.link import Planned
 from tests import support
 
 # Most tests use small arrays, which would otherwise be left to NumPy and never reach a kernel.
@@ -85,11 +84,14 @@ def level(request):
 
 @pytest.fixture(autouse=True, scope="session")
 def every_plan_is_verified():
-    def verified(schedule):
-        allocation = allocate(schedule)
-        verify(schedule, allocation)
-        return allocation
+    """That includes each binding of a class of shapes."""
 
+    def verified(self, *args):
+        initialize(self, *args)
+        if self.details is not None:  # it is None in the example that a derivation makes
+            verify(*self.details())
+
+    initialize = Planned.__init__
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planned, "allocate", verified)
+        patch.setattr(Planned, "__init__", verified)
         yield

@@ -1,17 +1,27 @@
 """Regions of numbered buffers, and elementwise expressions over them."""
 
+from mgbcore._ext.core.symbols import derived
+
 cimport cython
 
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout, sort_by_stride
+from mgbcore._ext.core.symbols cimport current_deriver
 
 
 @cython.final
-@cython.no_gc
 cdef class Region:
-    """Region(buffer, layout, offset in elements=0). In an expression it stands for its values."""
+    """Region(buffer, layout, offset in elements=0). In an expression it stands for its values.
 
-    def __cinit__(self, Py_ssize_t buffer, TensorLayout layout not None, Py_ssize_t offset=0):
-        self.buffer, self.layout, self.offset, self.dtype = buffer, layout, offset, layout.dtype
+    The layout and the offset may be symbolic.
+    """
+
+    cdef readonly Py_ssize_t buffer
+    cdef readonly object layout, offset, dtype
+    __match_args__ = ("buffer", "layout", "offset")
+
+    def __cinit__(self, Py_ssize_t buffer, layout, offset=0):
+        self.buffer, self.layout, self.offset = buffer, layout, offset
+        self.dtype = (<TensorLayout>layout).dtype if type(layout) is TensorLayout else layout.dtype
 
     def __eq__(self, other):
         if not isinstance(other, Region):
@@ -19,17 +29,21 @@ cdef class Region:
         cdef Region region = other
         return (
             self.buffer == region.buffer
+            and self.layout == region.layout
             and self.offset == region.offset
-            and self.layout.equals(region.layout)
         )
 
     def __hash__(self):
-        return ((<size_t>self.layout.hash * 31U + self.offset) * 1000003U + self.buffer) >> 1
+        # In a derivation a dict must compare any two that could be equal, to note the outcome.
+        if current_deriver() is not None:
+            return self.buffer
+        cdef size_t mixed = (<TensorLayout?>self.layout).hash
+        return ((mixed * 31U + <Py_ssize_t>self.offset) * 1000003U + self.buffer) >> 1
 
     def __repr__(self):
         return f"Region({self.buffer}, {self.layout}, {self.offset})"
 
-    cpdef Region viewed(self, TensorLayout layout, Py_ssize_t offset=0):
+    cpdef Region viewed(self, layout, offset=0):
         """A view of this region, given relative to its first element."""
         return Region.__new__(Region, self.buffer, layout, self.offset + offset)
 
@@ -38,20 +52,26 @@ cdef class Region:
         layout, offset = self.layout.subtensor((slice(None),) * axis + (slice(*bounds),))
         return self.viewed(layout, offset)
 
-    cpdef Region aligned(self, TensorLayout loop):
+    cpdef Region aligned(self, loop):
         """Broadcast to the shape of `loop`. Regions that a loop reads alike come out equal."""
-        cdef TensorLayout layout = self.layout, stretched = layout.blank()
-        cdef int axis, own
-        for axis in range(loop.ndim):
-            own = axis + layout.ndim - loop.ndim
-            is_moving = own >= 0 and layout.lengths[own] == loop.lengths[axis] > 1
-            stretched.append(loop.lengths[axis], layout.strides[own] if is_moving else 0)
-        return self.viewed(stretched.sealed())
+        return Region.__new__(Region, self.buffer, aligned(self.layout, loop), self.offset)
 
     @property
     def span(self):
         """The range of its buffer's elements that it lies in."""
-        return self.offset + self.layout.low, self.offset + self.layout.high
+        low, high = self.layout.span
+        return self.offset + low, self.offset + high
+
+
+@derived
+def aligned(TensorLayout layout not None, TensorLayout loop not None):
+    cdef TensorLayout stretched = layout.blank()
+    cdef int axis, own
+    for axis in range(loop.ndim):
+        own = axis + layout.ndim - loop.ndim
+        is_moving = own >= 0 and layout.lengths[own] == loop.lengths[axis] > 1
+        stretched.append(loop.lengths[axis], layout.strides[own] if is_moving else 0)
+    return stretched.sealed()
 
 
 @cython.final
@@ -60,6 +80,7 @@ cdef class Apply:
 
     cdef readonly object operation, dtype
     cdef readonly tuple arguments
+    __match_args__ = ("operation", "arguments", "dtype")
 
     def __cinit__(self, operation, tuple arguments not None, dtype):
         self.operation, self.arguments, self.dtype = operation, arguments, dtype
@@ -80,7 +101,7 @@ def structure_of(tuple regions not None, tuple operations not None):
     cdef Apply operation
     for region in regions:
         numbers[region] = len(numbers)
-        parts.append((region.layout.code, region.layout.low == 0 and region.layout.high == 1))
+        parts.append((region.dtype, region.layout.span == (0, 1)))
     for operation in operations:
         arguments = tuple([numbers[argument] for argument in operation.arguments])
         numbers[operation] = len(numbers)
@@ -118,7 +139,7 @@ cpdef substitute(root, dict replacements):
     return root if found is None else found
 
 
-def seen_through(Region read not None, TensorLayout stored not None, tuple sources not None):
+def seen_through(Region read not None, stored, tuple sources not None):
     """For a read of what a map stored: the region of each of the map's sources that it depends on.
 
     None if strides cannot express one of them.
@@ -133,7 +154,11 @@ def seen_through(Region read not None, TensorLayout stored not None, tuple sourc
     return moved
 
 
-cpdef tuple compose(TensorLayout view, Py_ssize_t offset, TensorLayout stored, TensorLayout source):
+@derived
+def compose(
+    TensorLayout view not None, Py_ssize_t offset, TensorLayout stored not None,
+    TensorLayout source not None,
+):
     """Where a view of a buffer finds its elements, had they been left where they came from.
 
     Each element of the buffer, laid out densely as `stored`, came from the same position of

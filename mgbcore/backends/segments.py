@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from mgbcore._errors import Site, StaleProgramError
 from mgbcore._ext.call.steps import HostStep, KernelRun
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore.backends.backend import backend_between, backend_of
@@ -44,8 +45,8 @@ def prepare_segments(
             continue
         operands = [(*address_of(x), x.layout) for x in kernel.operands]
         moved_slot = operands.pop(0)[0] if isinstance(kernel, MovingView) else None
-        segments.append(HostStep(prepared, operands, moved_slot, site))
-    return [KernelRun(x) if isinstance(x, list) else x for x in segments]
+        segments.append(derive(HostStep, prepared, operands, moved_slot, site))
+    return [derive(KernelRun, x) if isinstance(x, list) else x for x in segments]
 
 
 def _prepare(kernel: Kernel, device: Device) -> PreparedKernel | Callable[..., object]:

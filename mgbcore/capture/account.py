@@ -59,8 +59,8 @@ class Accountant(Deferrer):
     def note_program(
         self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason
     ) -> None:
-        site = program.script.lines[-1].site if reason == RETURNED else calling_site()
-        key = program.recording, site, worded(reason)
+        site = program.form.outline.calls[-1][1] if reason == RETURNED else calling_site()
+        key = program.form.recording, site, worded(reason)
         if key not in self.programs:
             self.programs[key] = ProgramRun(program.memory_plan(walk, targets), *key[1:])
         self.runs[key] += 1

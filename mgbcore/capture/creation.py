@@ -26,6 +26,7 @@ from mgbcore.ops.copies import FullLike, as_order, axis_order
 
 ON_HOST = as_tensor(np.zeros(()))  # for NumPy's `like=`
 _NOTHING = slice(0)
+_SHAPE_FIRST = 0, "shape"
 _ITEM = np.zeros(1, bool)
 _UNSET = object()
 _COPY_MODES = {"ALWAYS": True, "IF_NEEDED": None, "NEVER": False}
@@ -86,7 +87,7 @@ def _full_tensor(shape: Shape, value: Any, dtype: DType, order: str, device: Any
     return creation.filled(creation.shaped(shape), value, dtype, order, device)
 
 
-_FULL_TENSOR = Rule("np.full", _full_tensor, is_ours=True)
+_FULL_TENSOR = Rule("np.full", _full_tensor, is_ours=True, sizes=_SHAPE_FIRST)
 
 
 def _constant(
@@ -169,7 +170,12 @@ def _rules() -> dict[Any, Rule]:
         rules.append(rule(kind, partial(_cast, kind), Growth.BY_BROADCASTING))
     for ours in (creation.empty, creation.full, creation.ones, creation.zeros):
         name, growth = f"mg.{ours.__name__}", Growth.BY_SHAPE
-        rules.append((ours, Rule(name, ours, growth=growth, is_ours=True, written=_NOTHING)))
+        rules.append(
+            (
+                ours,
+                Rule(name, ours, growth=growth, is_ours=True, written=_NOTHING, sizes=_SHAPE_FIRST),
+            )
+        )
     for left_to_numpy in (np.arange, np.eye, np.identity):
         rules.append(rule(left_to_numpy, lambda *args, **kwargs: NotImplemented, Growth.NEVER))
     return dict(rules)

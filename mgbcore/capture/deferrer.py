@@ -21,7 +21,7 @@ from mgbcore.capture.describing import OpenShapeError, describe
 from mgbcore.capture.gains import Gains
 from mgbcore.capture.in_numpy import run_plainly
 from mgbcore.capture.names import name_of
-from mgbcore.capture.programs import RecordedProgram
+from mgbcore.capture.programs import ProgramForm, RecordedProgram
 from mgbcore.capture.rules import RULES, rule_for_ours
 from mgbcore.capture.torch_methods import refuse_if_ambiguous
 from mgbcore.ops.randomness import draw_key
@@ -59,18 +59,20 @@ class Deferrer(Deferring):
     # Programs
 
     def new_program(self, walk: Walk) -> RecordedProgram:
-        return RecordedProgram(walk, self.tables.arenas)
+        if (form := self.tables.forms.get(key := walk.form_key())) is None:
+            self.tables.forms.put(key, form := ProgramForm(walk, self.tables.arenas))
+        return RecordedProgram(form, walk)
 
     def execute(
         self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason
     ) -> list[Tensor]:
-        self.tables.count(program.recording)
+        self.tables.count(program.form.recording)
         if self.gains.is_worth_planning(program) or self.records_all:
-            self.has_rounded |= program.is_inexact
+            self.has_rounded |= program.form.is_inexact
             return program.run(walk, targets, not self.writes_to_out)
         if self.gains.is_losing:
             self.defer_only_large_work()
-        return run_plainly(program.script, walk.tensors(), walk.offsets, targets)
+        return run_plainly(program.script, walk.tensors(), targets)
 
     def must_check_now(self) -> bool:
         return is_inside_try()

@@ -1,8 +1,9 @@
 """Fills in a call's description (results, writes, risks) by tracing it alone, without values."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from mgbcore._ext.capture.pending import Description, Kind, Operand, Result
 from mgbcore._ext.capture.signatures import Signature
 from mgbcore._ext.core import axes, trees
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.twins.watcher import call_unwatched
 from mgbcore.capture.in_trace import as_variable, traced_call
@@ -21,7 +23,7 @@ from mgbcore.dispatch.apply import tracing_into
 from mgbcore.dispatch.operator import DepType
 from mgbcore.dispatch.spec import dense_like
 from mgbcore.graph.node import Node
-from mgbcore.kernels.device import CPU
+from mgbcore.kernels.device import CPU, Device
 from mgbcore.ops.copies import AsContiguous
 from mgbcore.ops.gradients import StopGradient
 from mgbcore.ops.indexing.gather import Scatter
@@ -37,23 +39,51 @@ class OpenShapeError(TraceError):
     """The lengths of a call's results depend on its operands' values."""
 
 
-def describe(description: Description, operands: list[Operand]) -> None:
+class _Result(NamedTuple):
+    """The fields of a `Result`, whose layout and offset may still be symbolic."""
+
+    kind: Kind
+    layout: TensorLayout
+    device: Device | None
+    is_writable: bool = True
+    viewed: int = -1
+    offset: int = 0
+    is_operand: bool = False
+
+
+def describe(
+    signature: Signature, operands: list[Operand], layouts: Any, lengths: Any, sizes: Any
+) -> Description:
+    """For a call that none of the signature's templates fits."""
+    miniature_call = partial(probe, signature, operands, sizes)
+    function = partial(_describe, signature, operands, miniature_call)
     try:
-        call_unwatched(_describe, description, operands)
+        description: Description = call_unwatched(
+            signature.classes.make, function, (layouts, lengths, sizes)
+        )
     except Exception as error:
         # The error is cached, so it must not keep the frames of this call alive.
         error.__context__ = error.__cause__ = None
+        description = Description(signature).for_shapes(layouts, lengths, sizes, (), 0, 0)
         description.refusal = error.with_traceback(None)
+    return description
 
 
-def _describe(description: Description, operands: list[Operand]) -> None:
-    signature = description.signature
+def _describe(
+    signature: Signature,
+    operands: list[Operand],
+    miniature_call: Callable[[], list[Probed] | None],
+    layouts: tuple[TensorLayout, ...],
+    lengths: Any,
+    sizes: Any,
+) -> Description:
+    """The operands give only what is in the signature. Their layouts are the next argument."""
     with tracing_into(None):
         trace = Trace(keeps_gradients=signature.is_differentiated)
     with tracing_into(trace):
-        inputs = [_input_for(trace, operand) for operand in operands]
+        inputs = [_input_for(trace, *pair) for pair in zip(operands, layouts, strict=True)]
         before = list(trace.graph.inputs)
-        structure, arrays = trees.flatten(traced_call(trace, description, inputs))
+        structure, arrays = trees.flatten(traced_call(trace, signature, inputs, lengths, sizes))
         nodes = [trace.node_of(array) for array in arrays]
     after = [x._variable.node for x in inputs]
     written = {
@@ -65,26 +95,30 @@ def _describe(description: Description, operands: list[Operand]) -> None:
         raise OpenShapeError(f"the shape that {signature.rule.name} gives depends on the values")
     results = [_result(signature, x, node, inputs) for x, node in zip(arrays, nodes, strict=True)]
     trace.graph.outputs = [*written.values(), *nodes]
-    weigh(description, trace.graph._live_nodes(), is_numpys=not _gives_tensors(signature))
-    description.results = _as_in_numpy(description, results, operands)
-    fresh = [node for node, x in zip(nodes, description.results, strict=True) if x.viewed < 0]
+    description = Description(signature)
+    size, saving = weigh(
+        description, trace.graph._live_nodes(), is_numpys=not _gives_tensors(signature)
+    )
+    results = _as_in_numpy(description, results, layouts, miniature_call)
+    fresh = [node for node, x in zip(nodes, results, strict=True) if x.viewed < 0]
     description.structure, description.written = structure, tuple(written)
     description.writes_all = all(map(_is_whole_write, written.values()))
     description.flows = tuple(_flow(node, before) for node in (*written.values(), *fresh))
     description.draws = tuple(trace.graph._draws.values())
+    description.find_form([(x.viewed, x.device) for x in results], type(lengths) is tuple)
+    made = tuple(derive(Result, *result) for result in results)
+    return derive(description.for_shapes, layouts, lengths, sizes, made, size, saving)
 
 
-def _input_for(trace: Trace, operand: Operand) -> TracedTensor:
-    x = trace.add_input(operand.layout, operand.device or CPU)
-    if operand.kind is Kind.NUMBER and (value := operand.tensor) is not None:
-        trace.add_example(x, value)
+def _input_for(trace: Trace, operand: Operand, layout: TensorLayout) -> TracedTensor:
+    x = trace.add_input(layout, operand.device or CPU)
     return as_variable(trace, x, operand.kind, is_writable=operand.is_writable)
 
 
 # Results
 
 
-def _result(signature: Signature, array: Any, node: Node, inputs: list[TracedTensor]) -> Result:
+def _result(signature: Signature, array: Any, node: Node, inputs: list[TracedTensor]) -> _Result:
     kind, device = _kind_of(signature, array, node), None if node.device is CPU else node.device
     owners = [x._variable for x in inputs]
     if isinstance(array, TracedTensor) and array._variable in owners:
@@ -95,9 +129,9 @@ def _result(signature: Signature, array: Any, node: Node, inputs: list[TracedTen
         is_alike = (signature.kinds[position] in TENSOR_KINDS) == (kind in TENSOR_KINDS)
         is_operand = array is inputs[position] and (is_alike or not converts)
         if found is not None and signature.kinds[position] not in (Kind.SCALAR, Kind.NUMBER):
-            return Result(kind, found[0], device, array._writable, position, found[1], is_operand)
+            return _Result(kind, found[0], device, array._writable, position, found[1], is_operand)
     layout = node.layout or TensorLayout(node.spec.shape, node.spec.dtype)
-    return Result(kind, dense_like(layout), device)
+    return _Result(kind, dense_like(layout), device)
 
 
 def _gives_tensors(signature: Signature) -> bool:
@@ -137,28 +171,29 @@ def _layout_and_offset(
 
 
 def _as_in_numpy(
-    description: Description, results: list[Result], operands: list[Operand]
-) -> tuple[Result, ...]:
+    description: Description,
+    results: list[_Result],
+    layouts: Sequence[TensorLayout],
+    miniature_call: Callable[[], list[Probed] | None],
+) -> list[_Result]:
     """The results with NumPy's types and memory order. Sets `doubt` where those are unsure."""
     signature = description.signature
     if not results or any(x.kind in TENSOR_KINDS for x in results) or signature.rule.must_plan:
-        return tuple(results)
-    if any(not x.layout.size for x in operands):
+        return results
+    if any(not layout.size for layout in layouts):
         description.doubt = "an operand is empty"  # NumPy has warnings of its own for that
     if description.doubt is not None:
-        return tuple(results)  # a probe would issue the same warning
+        return results  # a probe would issue the same warning
     if signature.probed is None:
-        signature.probed = probe(signature, operands) or []
+        signature.probed = miniature_call() or []
     if len(signature.probed) != len(results):
         if any(x.viewed < 0 and x.layout.ndim != 1 for x in results):
             description.doubt = _UNKNOWN_ORDER
-        return tuple(results)
-    return tuple(
-        _reconciled(description, *pair) for pair in zip(results, signature.probed, strict=True)
-    )
+        return results
+    return [_reconciled(description, *pair) for pair in zip(results, signature.probed, strict=True)]
 
 
-def _reconciled(description: Description, ours: Result, theirs: Probed) -> Result:
+def _reconciled(description: Description, ours: _Result, theirs: Probed) -> _Result:
     layout, is_scalar = ours.layout, issubclass(theirs.type, np.generic)
     is_plain = is_scalar or theirs.type is np.ndarray or theirs.is_operand
     if not is_plain or theirs.dtype is not layout.dtype or len(theirs.order) != layout.ndim:
@@ -170,14 +205,14 @@ def _reconciled(description: Description, ours: Result, theirs: Probed) -> Resul
     if theirs.is_view:
         is_tensor = description.signature.kinds[ours.viewed] in TENSOR_KINDS
         is_operand = theirs.is_operand and not is_tensor
-        return Result(
+        return _Result(
             Kind.ARRAY, layout, None, theirs.is_writable, ours.viewed, ours.offset, is_operand
         )
     moving = [length for length, real in zip(theirs.shape, layout.shape, strict=True) if real > 1]
     if len(moving) > 1 and min(moving) < 2:
         description.doubt = _UNKNOWN_ORDER  # an axis of the miniature was too short to show it
     layout = axes.dense(layout.shape, layout.dtype, theirs.order)
-    return Result(Kind.SCALAR if is_scalar else Kind.ARRAY, layout, None, theirs.is_writable)
+    return _Result(Kind.SCALAR if is_scalar else Kind.ARRAY, layout, None, theirs.is_writable)
 
 
 # Writes and gradients

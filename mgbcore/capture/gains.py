@@ -8,6 +8,7 @@ from mgbcore.capture.programs import RecordedProgram
 _TO_PLAN, _TO_PLAN_AN_OPERATOR, _TO_DESCRIBE = 300_000, 70_000, 100_000
 _TO_WATCH, _PER_HOOK, _TO_RECORD, _PER_HANDLER = 4_000, 40, 1_000, 25_000
 _TO_START_A_PROGRAM, _TO_CALL_PLAINLY = 25_000, 8_000
+_TO_BIND, _TO_BIND_AN_OPERATOR = 15_000, 2_000
 _MOST_LOST = 3_000_000
 
 
@@ -22,15 +23,22 @@ class Gains:
 
     def is_worth_planning(self, program: RecordedProgram) -> bool:
         """Counts a run and decides, assuming that a program which ran often will keep running."""
-        program.runs += 1
+        form = program.form
+        form.runs, program.runs = form.runs + 1, program.runs + 1
         saving = program.saving - _TO_START_A_PROGRAM
-        cost = _TO_PLAN + _TO_PLAN_AN_OPERATOR * program.operator_count
-        is_worth_it = program.is_planned or program.must_be_planned
-        is_worth_it = is_worth_it or saving * program.runs**2 >= cost
-        if is_worth_it or (saving > 0 and (program.runs > 1 or self._is_early)):
+        if program.is_planned:
             self._gained += saving
-        if not is_worth_it and (saving <= 0 or program.runs == 1):
-            self._lost += _TO_START_A_PROGRAM + _TO_CALL_PLAINLY * len(program.script.lines)
+            return True
+        to_plan = _TO_PLAN + _TO_PLAN_AN_OPERATOR * form.operator_count
+        # While new shapes tend to fit a template, all runs of a form share the cost of planning.
+        runs = form.runs if form.classes.are_worth_deriving else program.runs
+        if runs > program.runs:
+            saving -= (_TO_BIND + _TO_BIND_AN_OPERATOR * form.operator_count) / program.runs
+        is_worth_it = form.must_be_planned or saving * runs**2 >= to_plan
+        if is_worth_it or (saving > 0 and (runs > 1 or self._is_early)):
+            self._gained += saving
+        if not is_worth_it and (saving <= 0 or runs == 1):
+            self._lost += _TO_START_A_PROGRAM + _TO_CALL_PLAINLY * len(form.outline.calls)
         return is_worth_it
 
     @property

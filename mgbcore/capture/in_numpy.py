@@ -17,9 +17,7 @@ from mgbcore.ops.copies import COPY
 
 
 @np.errstate(all="ignore")
-def run_plainly(
-    script: Script, inputs: list[Tensor], offsets: list[int], targets: Sequence[Tensor]
-) -> list[Tensor]:
+def run_plainly(script: Script, inputs: list[Tensor], targets: Sequence[Tensor]) -> list[Tensor]:
     """Runs the script. Its last outputs go into the targets, and the others are returned."""
     values = {(INPUT, number): x for number, x in enumerate(inputs)}
     sources = [use.source for use in script.outputs]
@@ -33,7 +31,7 @@ def run_plainly(
                 bases[position] = target_of[line_number, number]
             elif source[0] == INPUT or script.last_reader[source] > line_number:
                 bases[position] = _copy(bases[position], dense_like(bases[position].layout))
-        values |= {(line_number, n): x for n, x in enumerate(_call(line, bases, offsets))}
+        values |= {(line_number, n): x for n, x in enumerate(_call(line, bases))}
         del bases
         for use in line.uses:
             if script.last_reader[use.source] == line_number:
@@ -48,10 +46,12 @@ def in_layout(x: Tensor, layout: TensorLayout) -> Tensor:
     return x if x.layout == layout else at_address(x._storage, x._address, layout, True, x.device)
 
 
-def _call(line: Line, bases: list[Tensor], offsets: list[int]) -> list[Tensor]:
+def _call(line: Line, bases: list[Tensor]) -> list[Tensor]:
     signature = line.description.signature
     operands = zip(bases, line.uses, signature.kinds, strict=True)
-    args, kwargs = signature.filled([_as_kind(_view(x, use, offsets), k) for x, use, k in operands])
+    args, kwargs = signature.filled(
+        [_as_kind(_view(x, use), k) for x, use, k in operands], line.sizes
+    )
     try:
         returned = signature.rule.plain(*args, **kwargs)
     except (ValueError, IndexError, AssertionError) as error:
@@ -65,10 +65,10 @@ def _call(line: Line, bases: list[Tensor], offsets: list[int]) -> list[Tensor]:
     return values
 
 
-def _view(base: Tensor, use: Use, offsets: list[int]) -> Tensor:
+def _view(base: Tensor, use: Use) -> Tensor:
     if use.offset is None:
         return base
-    offset = offsets[use.offset] if use.part < 0 else 2 * offsets[use.offset] + use.part
+    offset = use.offset if use.part < 0 else 2 * use.offset + use.part
     address = base._address + offset * use.layout.dtype.itemsize
     return at_address(base._storage, address, use.layout, base._writable, base.device)
 

@@ -1,9 +1,10 @@
 """Makes a script's calls on traced tensors, which gives a graph to plan or to differentiate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, cast
 
-from mgbcore._ext.capture.pending import Description, Kind
+from mgbcore._ext.capture.pending import Kind
+from mgbcore._ext.capture.signatures import Signature
 from mgbcore._ext.core import axes, trees
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
@@ -27,11 +28,10 @@ class InOrder(Copy, abstract=True):
 
 
 class ScriptTracer:
-    """Traces a script. `moving` maps the position of each moving offset to its traced input."""
+    """Makes a script's calls in the active trace."""
 
-    def __init__(self, offsets: Sequence[int], moving: Mapping[int, Tensor]) -> None:
+    def __init__(self) -> None:
         self._trace = cast(Trace, current_trace())
-        self._offsets, self._moving = offsets, moving
 
     def outputs(self, script: Script, inputs: Sequence[Tensor]) -> list[Tensor]:
         values = {(INPUT, number): x for number, x in enumerate(inputs)}
@@ -56,7 +56,9 @@ class ScriptTracer:
             for i, use in enumerate(line.uses[: len(kinds)])
         ]
         trace.drawn_keys = bases[len(kinds) :]
-        results = line.new_results(traced_call(trace, description, operands))
+        results = line.new_results(
+            traced_call(trace, description.signature, operands, line.lengths, line.sizes)
+        )
         made = [*((x, x.layout) for x in written.values()), *results]
         return [_in_order(as_variable(trace, as_tensor(x)), layout) for x, layout in made]
 
@@ -68,16 +70,16 @@ class ScriptTracer:
             return base if is_exact else strided_view(base, layout, 0)
         if use.part >= 0:
             layout = TensorLayout(layout.shape, base.dtype, [n // 2 for n in layout.stride])
-        moving = [self._moving[use.offset]] if use.offset in self._moving else []
-        view = strided_view(base, layout, self._offsets[use.offset], *moving)
+        view = strided_view(base, layout, use.offset)
         return view if use.part < 0 else (real, imag)[use.part](view)
 
 
-def traced_call(trace: Trace, description: Description, operands: Sequence[Tensor]) -> Any:
-    """What the described call returns for traced operands."""
-    signature, lengths = description.signature, description.lengths
+def traced_call(
+    trace: Trace, signature: Signature, operands: Sequence[Tensor], lengths: Any, sizes: Any
+) -> Any:
+    """What a call returns for traced operands. `Description` says what the last two are."""
     generators = [GeneratorArgument(trace.graph, n) for n in range(signature.generator_count)]
-    args, kwargs = signature.filled(list(operands), generators)
+    args, kwargs = signature.filled(list(operands), sizes, generators)
     trace.known_count = lengths if isinstance(lengths, int) else None
     returned = signature.rule.traced(*args, **kwargs)
     trace.known_count = None

@@ -29,11 +29,11 @@ class Probed(NamedTuple):
     is_operand: bool
 
 
-def probe(signature: Signature, operands: Sequence[Operand]) -> list[Probed] | None:
+def probe(signature: Signature, operands: Sequence[Operand], sizes: Any) -> list[Probed] | None:
     """Makes the call in miniature. None if that fails, as when an argument fixes a length."""
     try:
         miniatures = [_miniature(operand) for operand in operands]
-        args, kwargs = signature.filled(miniatures)
+        args, kwargs = signature.filled(miniatures, sizes)
         with np.errstate(all="ignore"):
             results = trees.flatten(signature.rule.plain(*args, **kwargs))[1]
         return [_probed(result, miniatures) for result in results]

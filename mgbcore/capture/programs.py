@@ -1,16 +1,19 @@
-"""A *recorded program* is a script with its graph and plans, which are made when first needed."""
+"""The programs that pending calls become: planned for a class of shapes, and bound for each."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import TypeAlias
 
 from mgbcore._ext.call.arenas import Arenas
-from mgbcore._ext.capture.pending import Kind, Walk
+from mgbcore._ext.capture.pending import Walk
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import is_deriving
 from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.shapes.classes import ShapeClasses
 from mgbcore.capture.in_numpy import in_layout
 from mgbcore.capture.in_trace import ScriptTracer
-from mgbcore.capture.script import INPUT, Offsets, Script, moving_inputs
-from mgbcore.capture.weighing import cost_in_cache
+from mgbcore.capture.script import INPUT, Outline, Script, Shapes
+from mgbcore.capture.weighing import cost_in_cache, is_one_light_call
 from mgbcore.dispatch.apply import apply, small_copy_on, tracing_into
 from mgbcore.dispatch.spec import dense_like
 from mgbcore.kernels.device import CPU, Device
@@ -20,99 +23,110 @@ from mgbcore.runtime.link import Planned
 from mgbcore.runtime.runner import Runner
 from mgbcore.tracing.trace import Trace
 
-
-class _Version(NamedTuple):
-    """The graph for one set of moving offsets. It stays valid for a thread after it is replaced."""
-
-    moving: tuple[int, ...]
-    runner: Runner
-    # By the results' layouts. None where lengths depend on the data, so that each run must plan.
-    plans: dict[tuple[TensorLayout, ...], Planned | None]
-
-    def plan(self, inputs: list[Tensor], layouts: tuple[TensorLayout, ...]) -> Planned | None:
-        try:
-            return self.plans[layouts]
-        except KeyError:
-            planned = self.runner.fixed_plan([x.layout for x in inputs], layouts)
-            return self.plans.setdefault(layouts, planned)
+_Layouts: TypeAlias = tuple[TensorLayout, ...]
 
 
-class RecordedProgram:
+class ProgramForm:
+    """What the programs that differ only in their lengths, strides and offsets have in common."""
+
     def __init__(self, walk: Walk, arenas: Arenas) -> None:
-        self.script = Script(walk)
-        self.recording, self.runs = self.script.recording, 0
-        descriptions = [line.description for line in self.script.lines]
-        ends = [x.layout for x in walk.inputs] + [use.layout for use in self.script.outputs]
-        self.saving = sum(x.saving for x in descriptions) - cost_in_cache(descriptions, ends)
+        self.outline, self.classes, self.runs = Outline.of(walk), ShapeClasses(), 0
+        script = Script(self.outline, walk.shapes())
+        descriptions = [line.description for line in script.lines]
+        self.recording = script.recording
         self.operator_count = sum(x.operator_count for x in descriptions)
         self.is_inexact = any(x.is_inexact for x in descriptions)
+        self.is_one_light_call = is_one_light_call(descriptions)
         # Run unplanned, these would round differently, warn, or be impossible for NumPy.
         self.must_be_planned = self.is_inexact or any(
             x.doubt or x.draws or x.signature.rule.must_plan or isinstance(x.lengths, tuple)
             for x in descriptions
         )
-        self._may_fail = any(x.may_fail for x in descriptions)
-        self._layouts = tuple(dense_like(use.layout) for use in self.script.outputs)
-        self._arenas, self._offsets = arenas, Offsets(walk.offsets)
-        self._uploads = _uploads(self.script, walk)
-        self._version: _Version | None = None
+        self.may_fail = any(x.may_fail for x in descriptions)
+        self.uploads = _uploads(script, walk)
+        self._devices = [
+            self.uploads.get(number, x.device or CPU) for number, x in enumerate(walk.inputs)
+        ]
+        self._arenas = arenas
+
+    def planned(self, shapes: Shapes, targets: _Layouts) -> Planned | Runner:
+        """A runner where a length depends on the data, so that each run must plan."""
+        inputs = shapes, targets
+        found: Planned | None = self.classes.find(inputs)
+        return found or self.classes.make(self._plan, inputs)
+
+    def _plan(self, shapes: Shapes, targets: _Layouts) -> Planned | Runner:
+        script = Script(self.outline, shapes)
+        with tracing_into(None):
+            trace = Trace()
+        with tracing_into(trace):
+            inputs = list(map(trace.add_input, script.input_layouts, self._devices))
+            trace.graph.outputs = list(map(trace.node_of, ScriptTracer().outputs(script, inputs)))
+        runner = Runner(trace.graph, self._arenas)
+        results = [*_result_layouts(script)[: len(script.outputs) - len(targets)], *targets]
+        if (planned := runner.fixed_plan(list(script.input_layouts), results)) is not None:
+            return planned
+        if is_deriving():
+            raise TypeError("a length depends on the data, so the graph is kept, and not a plan")
+        return runner
+
+
+class RecordedProgram:
+    """A form with the shapes of one call."""
+
+    def __init__(self, form: ProgramForm, walk: Walk) -> None:
+        self.form, self._shapes, self.runs = form, walk.shapes(), 0
+        _, inputs, outputs, _ = self._shapes
+        self.saving = walk.saving() - cost_in_cache(inputs + outputs, form.is_one_light_call)
+        self._plans: dict[_Layouts, Planned | Runner] = {}  # by the layouts of the targets
+
+    @cached_property
+    def script(self) -> Script:
+        return Script(self.form.outline, self._shapes)
 
     @property
     def is_planned(self) -> bool:
-        return self._version is not None
+        return bool(self._plans)
 
     def run(self, walk: Walk, targets: list[Tensor], is_atomic: bool) -> list[Tensor]:
         """Its last outputs go into the targets, which an error leaves intact if `is_atomic`."""
-        version, inputs = self._prepared(walk)
-        if targets and not (is_atomic and self._may_fail):
-            direct = version.plan(inputs, self._layouts_with(targets))
-            if direct is not None:
+        inputs = self._inputs(walk)
+        if targets and not (is_atomic and self.form.may_fail):
+            direct = self._planned(tuple([x.layout for x in targets]))
+            if isinstance(direct, Planned):
                 others = direct.executable.run_into(inputs, targets, direct.hazards)
                 if others is not None:
                     return others
-        if (planned := version.plan(inputs, self._layouts)) is None:
-            results = list(map(in_layout, version.runner.run(inputs), self._layouts))
-        else:
+        if isinstance(planned := self._planned(()), Planned):
             results = planned.executable.run(inputs, None)
+        else:
+            results = list(map(in_layout, planned.run(inputs), _result_layouts(self.script)))
         for target in reversed(targets):
             apply(COPY, results.pop(), out=target)
         return results
 
     def memory_plan(self, walk: Walk, targets: Sequence[Tensor]) -> MemoryPlan:
-        version, inputs = self._prepared(walk)
-        planned = version.plan(inputs, self._layouts_with(targets))
-        return version.runner.plan(inputs) if planned is None else planned.plan
+        planned = self._planned(tuple(x.layout for x in targets))
+        return planned.plan if isinstance(planned, Planned) else planned.plan(self._inputs(walk))
 
-    def _layouts_with(self, targets: Sequence[Tensor]) -> tuple[TensorLayout, ...]:
-        return *self._layouts[: len(self._layouts) - len(targets)], *[x.layout for x in targets]
+    def _planned(self, targets: _Layouts) -> Planned | Runner:
+        if (planned := self._plans.get(targets)) is None:
+            planned = self._plans[targets] = self.form.planned(self._shapes, targets)
+        return planned
 
-    def _prepared(self, walk: Walk) -> tuple[_Version, list[Tensor]]:
-        inputs, moving, version = walk.tensors(), self._offsets.admit(walk.offsets), self._version
-        for number, device in self._uploads:
+    def _inputs(self, walk: Walk) -> list[Tensor]:
+        inputs = walk.tensors()
+        for number, device in self.form.uploads.items():
             inputs[number] = small_copy_on(inputs[number], device)
-        offsets = moving_inputs(moving, walk.offsets) if moving else []
-        if version is None or version.moving != moving:
-            version = self._version = self._traced(
-                walk, inputs, dict(zip(moving, offsets, strict=True))
-            )
-        return version, inputs + offsets
-
-    def _traced(self, walk: Walk, values: list[Tensor], moving: dict[int, Tensor]) -> _Version:
-        with tracing_into(None):
-            trace = Trace()
-        with tracing_into(trace):
-            inputs = [trace.add_input(x.layout, x.device) for x in values]
-            for x, operand, value in zip(inputs, walk.inputs, values, strict=True):
-                if operand.kind is Kind.NUMBER and value.device is CPU:
-                    trace.add_example(x, value)
-            offsets = {position: trace.add_argument(x) for position, x in moving.items()}
-            outputs = ScriptTracer(self._offsets.first, offsets).outputs(self.script, inputs)
-            trace.graph.outputs = list(map(trace.node_of, outputs))
-        return _Version(tuple(moving), Runner(trace.graph, self._arenas), {})
+        return inputs
 
 
-def _uploads(script: Script, walk: Walk) -> list[tuple[int, Device]]:
-    """(number, GPU) for each small input that only that GPU's maps read, so a copy stays there."""
+def _result_layouts(script: Script) -> list[TensorLayout]:
+    return [dense_like(use.layout) for use in script.outputs]
+
+
+def _uploads(script: Script, walk: Walk) -> dict[int, Device]:
+    """The small inputs that only one GPU's maps read. They seldom change, so copies stay there."""
     readers: dict[int, set[Device | None]] = {}
     for line in script.lines:
         description = line.description
@@ -121,8 +135,8 @@ def _uploads(script: Script, walk: Walk) -> list[tuple[int, Device]]:
         for line_number, number in (use.source for use in line.uses):
             if line_number == INPUT:
                 readers.setdefault(number, set()).add(device)
-    return [
-        (number, device)
+    return {
+        number: device
         for number, (device, *others) in readers.items()
         if device is not None and not others and walk.inputs[number].is_small
-    ]
+    }

@@ -17,8 +17,12 @@ from mgbcore.capture import attributes, creation, indexing, probing
 from mgbcore.capture.names import name_of
 from mgbcore.numpy_api.registry import FUNCTIONS
 from mgbcore.ops import dtypes, shapes
+from mgbcore.ops.copies import reshape
 from mgbcore.ops.elementwise import selection
 from mgbcore.ops.elementwise.base import UFUNCS, WEAK_TYPES, resolve_dtypes
+from mgbcore.ops.movement.padding import pad
+from mgbcore.ops.movement.rearranging import roll
+from mgbcore.ops.views.base import broadcast_to
 
 _NOTHING, _FIRST, _AFTER_TWO = slice(0), slice(1), slice(2, None)
 _UFUNC_OF = {
@@ -53,6 +57,17 @@ _METHODS = (
     "cumsum", "dot", "flatten", "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round",
     "searchsorted", "std", "sum", "take", "var", "__copy__",
 )  # fmt: skip
+# The position and the name of an argument that often differs from call to call, and that decides
+# no more than lengths and offsets.
+_SIZES: dict[Any, tuple[int, str]] = {
+    **dict.fromkeys((np.pad, pad), (1, "pad_width")),
+    **dict.fromkeys((np.roll, roll), (1, "shift")),
+    **dict.fromkeys((broadcast_to, reshape), (1, "shape")),
+}
+
+
+def _sizes_of(function: Any) -> dict[str, Any]:
+    return {"sizes": _SIZES[function]} if function in _SIZES else {}
 
 
 def _kinds(operands: tuple[Any, ...]) -> list[Any]:
@@ -174,7 +189,9 @@ def _numpy_rules() -> dict[Any, Rule]:
         growth = Growth.NEVER if function in _VIEWS else Growth.BY_BROADCASTING
         growth = Growth.BY_PRODUCT if function is np.outer else growth
         written = _NOTHING if function in _VIEWS else written
-        rules[function] = Rule(name_of(function), function, growth=growth, written=written)
+        rules[function] = Rule(
+            name_of(function), function, growth=growth, written=written, **_sizes_of(function)
+        )
     for ufunc in UFUNCS:
         written = slice(ufunc.nin, None)
         rules[ufunc] = _elementwise(ufunc, partial(_loop_dtypes, ufunc), written=written)
@@ -222,7 +239,7 @@ def rule_for_ours(function: Callable[..., Any]) -> Rule:
     """The rule for one of mgbcore's own functions, which serves as its own traced form."""
     if (ufunc := _UFUNC_NAMED.get(function.__name__)) is not None and function.__closure__:
         return _elementwise(function, partial(_loop_dtypes, ufunc), is_ours=True, written=_NOTHING)
-    rule = Rule(name_of(function), function, is_ours=True)
+    rule = Rule(name_of(function), function, is_ours=True, **_sizes_of(function))
     return Rule(rule.name, handler=partial(_ours, rule), is_ours=True)
 
 

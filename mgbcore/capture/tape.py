@@ -9,49 +9,45 @@ from mgbcore._ext.capture.pending import Kind, Operand, Walk
 from mgbcore._ext.capture.signatures import Rule
 from mgbcore._ext.capture.stand_ins import is_pending
 from mgbcore._ext.capture.survey import layout_of
-from mgbcore._ext.capture.tapes import Tape, as_offsets
+from mgbcore._ext.capture.tapes import Tape
 from mgbcore._ext.core import trees
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.twins.watcher import call_watched
 from mgbcore.capture.deferrer import Deferrer
 from mgbcore.capture.in_trace import ScriptTracer
-from mgbcore.capture.script import Offsets, Script, moving_inputs
+from mgbcore.capture.script import Outline, Script, Shapes
 from mgbcore.dispatch.spec import is_dense
 from mgbcore.ops.formats import copy_in_format
 from mgbcore.tracing.gradients import Differentiated
 
 
 class _TapeScript:
-    """The script from a tape's sources to its results. Calls with the same tape share it."""
+    """The script from a tape's sources to its results. Tapes that differ in shapes share it."""
 
     def __init__(self, walk: Walk, result_count: int) -> None:
-        self._script, self.offsets = Script(walk), Offsets(walk.offsets)
-        self._input_count, self._result_count = len(walk.inputs), result_count
-        self._sources = [use.source[1] for use in self._script.outputs[result_count:]]
+        self._outline, self._result_count = Outline.of(walk), result_count
 
     def gradients(
-        self,
-        moving: tuple[int, ...],
-        inputs: list[Tensor],
-        upstream: list[Tensor] | None,
-        with_value: bool,
+        self, shapes: Shapes, inputs: list[Tensor], upstream: list[Tensor] | None, with_value: bool
     ) -> list[Tensor]:
-        """Traces the gradients. `inputs` ends with the moving offsets; a scalar has no upstream."""
+        """Traces the gradients. A scalar has no upstream."""
+        script = Script(self._outline, shapes)
+        sources = [use.source[1] for use in script.outputs[self._result_count :]]
 
         def forward(*tensors: Tensor) -> list[Tensor]:
-            offsets = dict(zip(moving, tensors[self._input_count :], strict=True))
-            tracer = ScriptTracer(self.offsets.first, offsets)
-            return tracer.outputs(self._script, tensors[: self._input_count])[: self._result_count]
+            return ScriptTracer().outputs(script, tensors)[: self._result_count]
 
         differentiated = Differentiated(forward, inputs)
         if upstream is None:
-            return differentiated.of_scalar(self._sources, with_value=with_value)
-        return differentiated.gradients(self._sources, upstream)
+            return differentiated.of_scalar(sources, with_value=with_value)
+        return differentiated.gradients(sources, upstream)
 
 
-_AS_TENSORS = Rule("grad", _TapeScript.gradients, is_ours=True, must_plan=True)
-_AS_ARRAYS = Rule("grad", _TapeScript.gradients, result_kind=Kind.ARRAY, must_plan=True)
+_AS_TENSORS = Rule("grad", _TapeScript.gradients, is_ours=True, must_plan=True, sizes=(1, "shapes"))
+_AS_ARRAYS = Rule(
+    "grad", _TapeScript.gradients, result_kind=Kind.ARRAY, must_plan=True, sizes=(1, "shapes")
+)
 
 
 class TapedCall:
@@ -71,18 +67,17 @@ class TapedCall:
             self.structure, self.results = trees.flatten(call_watched(function, *arguments))
             results = [x if is_pending(x) else as_tensor(x) for x in self.results]
             key, walk = tape.walk(results, takes_over_checks=not is_kept)
-            if (script := deferrer.tables.programs.get(key)) is None:
-                deferrer.tables.programs.put(key, script := _TapeScript(walk, len(results)))
+            if (script := deferrer.tables.forms.get(key)) is None:
+                deferrer.tables.forms.put(key, script := _TapeScript(walk, len(results)))
         finally:
             tape.close()
-        self._script, self._moving = script, script.offsets.admit(walk.offsets)
-        inputs: list[Operand] = tape.frozen(walk.inputs) if is_kept else walk.inputs
-        self._inputs = inputs + as_offsets(moving_inputs(self._moving, walk.offsets))
+        self._script, self._shapes = script, walk.shapes()
+        self._inputs: list[Operand] = tape.frozen(walk.inputs) if is_kept else walk.inputs
 
     def gradients(
         self, deferrer: Deferrer, upstream: list[Any] | None, *, with_value: bool = False
     ) -> list[Any]:
-        arguments = self._script, self._moving, self._inputs, upstream, with_value
+        arguments = self._script, self._shapes, self._inputs, upstream, with_value
         return list(must_defer(deferrer, self._rule, *arguments))
 
 

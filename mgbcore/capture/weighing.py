@@ -1,12 +1,15 @@
 """Estimates what a call risks and what planning it saves, from the operators in its trace."""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
 from operator import add, mul, sub
 
 import numpy as np
 
 from mgbcore._ext.capture.pending import Description
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.shapes.derivation import larger
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.graph.node import Node
 from mgbcore.ops.copies import Copy, FullLike
@@ -21,28 +24,33 @@ from mgbcore.ops.reductions.base import Extreme, Reduction
 from mgbcore.ops.views.assignment import Overwrite
 from mgbcore.ops.views.base import View
 
-# Roughly what a planned program saves on NumPy's time, in nanoseconds for each byte that NumPy
+# Roughly what a planned program saves on NumPy's time, in nanoseconds for each kB that NumPy
 # reads or writes. NumPy's indexing and reductions are slower than its maps, so they save more.
-_SAVED_ON_MAPS, _SAVED_ON_OTHERS = 0.02, 0.06
+_SAVED_ON_MAPS, _SAVED_ON_OTHERS = 20, 60
+_KILOBYTE = 1000
 _OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
 # NumPy runs these as fast as the cache delivers their operands.
 _LIGHT = (np.add, np.subtract, np.multiply, add, sub, mul)
 
 
-def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> None:
-    """`is_numpys` says that the plain call would run in NumPy, and not in our eager kernels."""
+def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tuple[int, int]:
+    """Sets the description's flags. Returns its size and its saving, which depend on lengths.
+
+    `is_numpys` says that the plain call would run in NumPy, and not in our eager kernels.
+    """
+    largest = saving = 0
     for node in nodes:
         operator = node.operator
         if operator is None or isinstance(operator, View):
             continue
         is_map = isinstance(operator, Elementwise | Copy | Overwrite)
         touched = [(_size(x), x.spec.dtype.itemsize) for x in _touched(node)]
-        description.size = max(description.size, *(size for size, _ in touched))
+        largest = reduce(larger, (size for size, _ in touched), largest)
         description.operator_count += 1
         description.is_blank = isinstance(operator, FullLike)
         if not isinstance(operator, FullLike | Overwrite):
             nbytes = sum(size * itemsize for size, itemsize in touched)
-            description.saving += nbytes * (_SAVED_ON_MAPS if is_map else _SAVED_ON_OTHERS)
+            saving += nbytes * (_SAVED_ON_MAPS if is_map else _SAVED_ON_OTHERS) // _KILOBYTE
         description.is_costly |= not is_map
         description.may_fail |= _may_fail(operator, node)
         if node.spec.dtype.kind in "fc" and isinstance(operator, Reduction | Matmul):
@@ -53,19 +61,22 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> No
             description.calls_numpy = True
         if is_numpys and _drops_imaginary_parts(node):
             description.doubt = "NumPy warns when it drops imaginary parts"
+    return largest, saving
 
 
-def cost_in_cache(descriptions: list[Description], layouts: list[TensorLayout]) -> float:
+def is_one_light_call(descriptions: list[Description]) -> bool:
+    return len(descriptions) == 1 and descriptions[0].signature.rule.plain in _LIGHT
+
+
+def cost_in_cache(layouts: Sequence[TensorLayout], is_light: bool) -> float:
     """The saving that a program forfeits when its inputs and results fit the cache.
 
     NumPy is as fast there. On larger arrays, our threads and pooled memory win it back.
     """
-    first, *others = descriptions
-    is_one_light_pass = not others and first.signature.rule.plain in _LIGHT
-    is_one_light_pass &= len({(x.shape, x.stride) for x in layouts if x.ndim}) == 1
+    is_one_light_pass = is_light and len({(x.shape, x.stride) for x in layouts if x.ndim}) == 1
     sizes = [x.size * x.dtype.itemsize for x in layouts]
     cached_bytes = _SHARED_CACHE_BYTES if is_one_light_pass else _OWN_CACHE_BYTES
-    return sum(sizes) * _SAVED_ON_MAPS if max(sizes, default=0) <= cached_bytes else 0
+    return sum(sizes) * _SAVED_ON_MAPS / _KILOBYTE if max(sizes, default=0) <= cached_bytes else 0
 
 
 def _size(node: Node) -> int:

@@ -13,6 +13,7 @@ from mgbcore._ext.call.eager import Dispatcher, PreparedCall, active_trace
 from mgbcore._ext.core.cache import BoundedCache
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import derive, is_deriving, is_symbol
 from mgbcore._ext.core.tensor import Tensor, at_address, uninitialized
 from mgbcore.backends.backend import backend_between
 from mgbcore.backends.segments import KernelOnDevice, prepare_segments
@@ -38,10 +39,13 @@ class Tracer(Protocol):
     def record(self, operator: Builtin, inputs: tuple[Tensor, ...], out: Tensor | None) -> Tensor:
         """Adds an operator to the graph, and returns its traced result."""
 
+    def add_constant(self, value: Tensor) -> Tensor:
+        """The traced tensor for a symbolic one, whose value each binding makes again."""
+
     def draw_key(self, generator: Any) -> Tensor:
         """A traced random key, which each call draws from the Generator or else the system."""
 
-    def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
+    def constant_value(self, tensor: Tensor) -> NDArray[Any] | int | None:
         """The value of a small traced tensor, if it is the same on every call."""
 
 
@@ -69,12 +73,14 @@ def attributed_site() -> Site:
     return _site.get()
 
 
-def _constructed(kind: Callable[..., Builtin], *parameters: Hashable) -> Builtin:
+@lru_cache(maxsize=MAX_PREPARED_CALLS)
+def _shared(kind: Callable[..., Builtin], *parameters: Hashable) -> Builtin:
     return kind(*parameters)
 
 
-# Gives the same operator object for equal parameters, so that `apply` recognises a repeated call.
-interned: Callable[..., Builtin] = lru_cache(maxsize=MAX_PREPARED_CALLS)(_constructed)
+def interned(kind: Callable[..., Builtin], *parameters: Hashable) -> Builtin:
+    """The same operator object for equal parameters, so that `apply` recognises a repeated call."""
+    return kind(*parameters) if is_deriving() else _shared(kind, *parameters)
 
 
 def call_operator(operator: Operator, *inputs: ArrayLike) -> Tensor:
@@ -93,11 +99,17 @@ def current_trace() -> Tracer | None:
     return tracer
 
 
+def derived_tensor(function: Callable[..., Tensor], *args: Any) -> Tensor:
+    """`function(*args)`, computed at once. Of symbols, it is a constant of the trace."""
+    value, tracer = derive(function, *args), current_trace()
+    return tracer.add_constant(value) if tracer is not None and is_symbol(value) else value
+
+
 def _prepare(
     operator: Builtin,
+    device: Device | None,
     inputs: tuple[TensorLayout, ...],
     out: TensorLayout | None,
-    device: Device | None,
 ) -> PreparedCall:
     result = operator.result_layout(*inputs)
     if out is not None:
@@ -108,7 +120,7 @@ def _prepare(
     kernels = operator.kernels(target, *sources)
     steps = [KernelOnDevice(kernel, device or CPU, None) for kernel in kernels]
     segments = prepare_segments(steps, lambda slot: (slot, 0))
-    return PreparedCall(result, segments, _overwritable(kernels, target, sources))
+    return derive(PreparedCall, result, segments, _overwritable(kernels, target, sources))
 
 
 def _overwritable(kernels: Sequence[Kernel], result: Region, inputs: list[Region]) -> int:

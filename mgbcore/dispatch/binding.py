@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import derive
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, DepType
 from mgbcore.dispatch.spec import Spec, spec_with_value
@@ -29,6 +31,9 @@ class _Bound(Builtin, abstract=True):
     def read_positions(self, count: int) -> Sequence[int]:
         return [i for i, need in enumerate(self.dependencies(count)) if DepType.DEV_VALUE in need]
 
+    def result_layout(self, *inputs: TensorLayout) -> TensorLayout:
+        return derive(Builtin.result_layout, self, *inputs)
+
     def infer(self, *inputs: Spec) -> Spec:
         specs = list(inputs)
         for position, value in self.values.items():
@@ -44,10 +49,14 @@ class _Bound(Builtin, abstract=True):
 
 def bound(operator: Builtin, positions: list[int], values: list[NDArray[Any]]) -> Builtin:
     """The operator with these values for its inputs at `positions`, which it no longer takes."""
-    frozen = [value.copy() for value in values]
-    for value in frozen:
-        value.flags.writeable = False
+    frozen = [derive(_frozen, value) for value in values]
     return operator.bind(*frozen) or _Bound(operator, dict(zip(positions, frozen, strict=True)))
+
+
+def _frozen(value: NDArray[Any]) -> NDArray[Any]:
+    copy = value.copy()
+    copy.flags.writeable = False
+    return copy
 
 
 def without(items: Sequence[_Item], positions: list[int]) -> list[_Item]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from mgbcore._ext.core import axes
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import derive, is_deriving
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ANY_VALUE, ArrayLike, Casting, DepType, Gradients, Operator
 from mgbcore.dispatch.spec import Lengths, Spec, channels_last, is_channels_last, may_be_equal
@@ -27,7 +28,7 @@ Input = TypeVar("Input")  # a layout or a node
 # The package's own operators, by the names that saved programs know them by.
 registry: "dict[str, type[Builtin]]" = {}
 
-_USERS_MEMBERS = "name", "inputs", "needs", "infer", "compute", "expand", "group_sizes", "_identity"
+_USERS_MEMBERS = "name", "inputs", "needs", "compute", "group_sizes", "_identity"
 _READS = DepType.DEV_VALUE | DepType.HOST_VALUE
 _RUNS_PRODUCER = DepType.DEV_VALUE | DepType.DEV_COMP_ORDER
 
@@ -204,8 +205,20 @@ class _UsersOperator(Builtin, abstract=True):
     def definition(self) -> Operator:
         return self._operator
 
+    def result_layout(self, *inputs: TensorLayout) -> TensorLayout:
+        return derive(Builtin.result_layout, self, *inputs)
+
+    def infer(self, *inputs: Spec) -> Spec:
+        refuse_symbols(self.name)
+        return self._operator.infer(*inputs)
+
+    def expand(self, *inputs: Tensor) -> Tensor:
+        refuse_symbols(self.name)
+        return self._operator.expand(*inputs)
+
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         """Only a built-in rule may leave off the zeros at the end."""
+        refuse_symbols(self.name)
         parts = self._operator.gradient(upstream, result, *inputs)
         if not isinstance(parts, list | tuple) or len(parts) != len(inputs):
             raise TypeError(
@@ -213,6 +226,12 @@ class _UsersOperator(Builtin, abstract=True):
                 f"got {parts!r}"
             )
         return parts
+
+
+def refuse_symbols(name: str) -> None:
+    """Users' code must see real numbers, so what calls it is planned for each shape apart."""
+    if is_deriving():
+        raise TypeError(f"{name}: a user's rule is not run on symbolic lengths")
 
 
 def as_builtin(operator: Operator) -> Builtin:

@@ -25,6 +25,7 @@ class Spec:
     """
 
     __slots__ = ("device", "dtype", "shape", "value")
+    __match_args__ = ("shape", "dtype", "device")
 
     def __init__(
         self, shape: Sequence[int | None], dtype: DTypeLike, device: Device | str | None = None

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from mgbcore._errors import add_site
 from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.symbols import is_symbol
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import apply, attributed_to
+from mgbcore.dispatch.apply import apply, attributed_to, current_trace
 from mgbcore.dispatch.spec import may_be_equal
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.node import Node
@@ -21,7 +22,8 @@ def replay(
     values = dict(zip(graph._given, inputs, strict=True))
     for node in graph._live_nodes():
         if node.constant is not None:
-            values[node] = node.constant
+            tracer = current_trace() if is_symbol(node.constant) else None
+            values[node] = node.constant if tracer is None else tracer.add_constant(node.constant)
         elif node.operator is not None and (with_effects or not node.operator.has_effect):
             with attributed_to(node.site):
                 values[node] = apply(node.operator, *(values[x] for x in node.inputs))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, tracing_into
 from mgbcore.dispatch.binding import bound, without
@@ -77,14 +78,23 @@ def _infer_value(node: Node, operator: Builtin) -> None:
         types = [x.value_type for x in read] + [node.inputs[i].shape_type for i in shapes_only]
         node.value_type = max(InferType.RT_STATIC, node.shape_type, *types)
     if node.is_folded_at_plan_time and all(x.constant is not None for x in read):
-        value = operator.infer_value(*(x.spec for x in node.inputs))
-        if value is not None:
-            node.constant = as_tensor(value)
-        elif node.has_static_layout:
-            tensors = [_or_placeholder(x.constant, x.layout) for x in node.inputs]
-            node.constant = evaluate(operator, tensors)
+        node.constant = derive(_value_from_shapes, operator, [x.spec for x in node.inputs])
+        if node.constant is None and node.has_static_layout:
+            operands = [(x.constant, x.layout) for x in node.inputs]
+            node.constant = derive(_value_from_operands, operator, operands)
         if node.constant is not None:
             node.value_type = InferType.CONST
+
+
+def _value_from_shapes(operator: Builtin, specs: list[Spec]) -> Tensor | None:
+    value = operator.infer_value(*specs)
+    return None if value is None else as_tensor(value)
+
+
+def _value_from_operands(
+    operator: Builtin, operands: Sequence[tuple[Tensor | None, TensorLayout | None]]
+) -> Tensor:
+    return evaluate(operator, [_or_placeholder(*operand) for operand in operands])
 
 
 def _or_placeholder(value: Tensor | None, layout: TensorLayout | None) -> Tensor:
@@ -110,30 +120,16 @@ class Facts(NamedTuple):
     value: Tensor | None  # if it is folded at plan time
 
 
-class Inference:
-    """Infers nodes for the layouts of a call, and skips those whose inputs have not changed."""
-
-    def __init__(self) -> None:
-        self._last: dict[Node, tuple[object, Facts]] = {}
-
-    def facts(self, node: Node, layouts: list[TensorLayout], values: dict[Node, Tensor]) -> Facts:
-        key: object = layouts
-        if node.host_inputs or node.is_folded_at_plan_time:
-            key = (
-                layouts,
-                [x.numpy().tobytes() for x in map(values.get, node.inputs) if x is not None],
-            )
-        last = self._last.get(node)
-        if last is None or last[0] != key:
-            facts = _infer_for_call(node, layouts, values)
-            # Later nodes may have static layouts that rely on the shape inferred while tracing.
-            if not may_be_equal(facts.layout.shape, node.spec.shape):
-                raise ValueError(
-                    f"{facts.operator.name}: a result must fit {node.spec}, as inferred while "
-                    f"tracing; got shape {facts.layout.shape}"
-                )
-            last = self._last[node] = key, facts
-        return last[1]
+def facts_of(node: Node, layouts: list[TensorLayout], values: dict[Node, Tensor]) -> Facts:
+    """Infers a node for the layouts that its inputs have in one call."""
+    facts = _infer_for_call(node, layouts, values)
+    # Later nodes may have static layouts that rely on the shape inferred while tracing.
+    if not may_be_equal(facts.layout.shape, node.spec.shape):
+        raise ValueError(
+            f"{facts.operator.name}: a result must fit {node.spec}, as inferred while "
+            f"tracing; got shape {facts.layout.shape}"
+        )
+    return facts
 
 
 def _infer_for_call(node: Node, layouts: list[TensorLayout], values: dict[Node, Tensor]) -> Facts:
@@ -147,11 +143,10 @@ def _infer_for_call(node: Node, layouts: list[TensorLayout], values: dict[Node, 
         inputs, layouts = without(inputs, positions), without(layouts, positions)
     if not node.is_folded_at_plan_time:
         return Facts(operator, operator.result_layout(*layouts), None)
-    known = operator.infer_value(*(Spec(layout.shape, layout.dtype) for layout in layouts))
-    if known is None:
-        value = evaluate(operator, [_or_placeholder(values.get(x), layout) for x, layout in inputs])
-    else:
-        value = as_tensor(known)
+    value = derive(_value_from_shapes, operator, [Spec(x.shape, x.dtype) for x in layouts])
+    if value is None:
+        operands = [(values.get(x), layout) for x, layout in inputs]
+        value = derive(_value_from_operands, operator, operands)
     return Facts(operator, value.layout, value)
 
 

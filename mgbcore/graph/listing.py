@@ -31,7 +31,7 @@ def _definition(node: Node, names: dict[Node, str]) -> str:
     parameters = [
         f"{name}={value}"
         for name, value in vars(node.operator.definition).items()
-        if name not in ("_identity", "reason", "destination")
+        if name not in ("_identity", "_latest", "reason", "destination")
         and not (value is None or (isinstance(value, tuple) and not value))
     ]
     return f"{node.operator.name}({', '.join([*(names[x] for x in node.inputs), *parameters])})"

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from weakref import WeakValueDictionary
 
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.graph.graph import Graph
-from mgbcore.graph.inference import Inference
 from mgbcore.graph.node import Node
 from mgbcore.ops.views.base import View
 
@@ -17,9 +17,13 @@ class Stage:
     nodes: list[Node]
     outputs: list[Node]
     waiting: list[Node]  # the nodes whose shapes depend on values that are known only in a call
-    inference: Inference = field(default_factory=Inference)
     # Large constants on the GPUs that read them, which all plans of the stage share.
     uploads: WeakValueDictionary[Hashable, Tensor] = field(default_factory=WeakValueDictionary)
+
+    @cached_property
+    def awaited(self) -> list[Node]:
+        """The values that the waiting nodes wait for."""
+        return list(dict.fromkeys(x for node in self.waiting for x in awaited(node)))
 
 
 def awaited(node: Node) -> list[Node]:
@@ -50,7 +54,7 @@ def cut_into_stages(graph: Graph) -> list[Stage]:
         checks = [x for x in unread if x.stage == number]
         stages.append(_stage(number, nodes, outputs, checks, home))
         wanted |= dict.fromkeys(stages[-1].inputs)
-        wanted |= dict.fromkeys(x for node in stages[-1].waiting for x in awaited(node))
+        wanted |= dict.fromkeys(stages[-1].awaited)
     stages[-1].inputs = graph._given
     return stages[::-1]
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.regions import Apply as Apply
 from mgbcore._ext.regions import Region as Region
 
@@ -46,7 +47,8 @@ _CHEAP = {
 
 def is_cheap(part: Apply) -> bool:
     """Whether it takes far less time than moving its result to memory and back."""
-    return part.operation in _CHEAP and part.dtype.char not in "eFD"
+    is_listed = type(part.operation) is not Constant and part.operation in _CHEAP
+    return is_listed and part.dtype.char not in "eFD"
 
 
 def cast(value: Expression, dtype: DType) -> Expression:
@@ -54,7 +56,11 @@ def cast(value: Expression, dtype: DType) -> Expression:
 
 
 def constant(value: complex, dtype: DType) -> Apply:
-    return Apply(Constant(np.array(value, dtype).tobytes()), (), dtype)
+    return Apply(Constant(derive(_item, value, dtype)), (), dtype)
+
+
+def _item(value: complex, dtype: DType) -> bytes:
+    return np.array(value, dtype).tobytes()
 
 
 def is_in_step(source: Region, target: Region) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
+from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.kernels.expression import Apply, Expression, Region
 
 
@@ -24,8 +25,8 @@ class Interval(NamedTuple):
 
     def needed_by(self, start: int, stop: int, length: int) -> tuple[int, int]:
         """The part of a source of this length that a slice needs, and at least one position."""
-        first = min(max(start * self.scale + self.low, 0), length - 1)
-        return first, min(max(stop * self.scale + self.high, first + 1), length)
+        first = smaller(larger(start * self.scale + self.low, 0), length - 1)
+        return first, smaller(larger(stop * self.scale + self.high, first + 1), length)
 
 
 class Kernel:
@@ -103,7 +104,10 @@ class Kernel:
         for number, source in enumerate(self.sources):
             if (interval := self.reads(number, axis)) is not None:
                 length = source.layout.shape[interval.axis]
-                source = source.sliced(interval.axis, *interval.needed_by(start, stop, length))
+                part = (
+                    interval.needed_by(start, stop, length) if interval.has_halo else (start, stop)
+                )
+                source = source.sliced(interval.axis, *part)
             parts.append(source)
         return self.over(self.target.sliced(axis, start, stop), *parts)
 

@@ -10,6 +10,7 @@ from mgbcore.dispatch.binding import without
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import DepType
 from mgbcore.dispatch.spec import Spec, channels_last, have_same_order, is_channels_last
+from mgbcore.graph.inference import facts_of
 from mgbcore.graph.node import Node
 from mgbcore.graph.stages import Stage, awaited
 from mgbcore.kernels.descriptions import Map, MovingView
@@ -38,7 +39,7 @@ def lower(
         node: schedule.add_buffer(layout, Role.INPUT, node.device)
         for node, layout in zip(stage.inputs, layouts, strict=True)
     }
-    node, facts_of = None, stage.inference.facts
+    node = None
     transfers = Transfers(schedule, stage.uploads)
     conversions: _Conversions = {}
     try:

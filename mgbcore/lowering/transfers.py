@@ -3,6 +3,7 @@
 from collections.abc import Hashable, MutableMapping
 
 from mgbcore._ext.core import axes
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor, at_address
 from mgbcore.dispatch.apply import copy_to_device
 from mgbcore.dispatch.builtin import Builtin
@@ -37,14 +38,7 @@ class Transfers:
     def _constant(self, x: Region, device: Device) -> Region:
         """Transfers a constant while planning, so that no call has to."""
         whole = self._schedule.constants[x.buffer]
-        address = whole._address + x.offset * whole.itemsize
-        # A small constant may be freed with this plan, so its address cannot be a key.
-        uploads = self._uploads if whole.size > MAX_FOLDED_SIZE else {}
-        key = address, x.layout, device.gpu
-        if (moved := uploads.get(key)) is None:
-            part = at_address(whole._storage, address, x.layout, False, whole.device)
-            moved = uploads[key] = copy_to_device(part, device)
-        return self._schedule.add_constant(moved)
+        return self._schedule.add_constant(derive(_transferred, whole, x, device, self._uploads))
 
     def _step(self, x: Region, node: Node) -> Region:
         schedule, part = self._schedule, x.viewed(distinct_part(x.layout))
@@ -56,3 +50,16 @@ class Transfers:
         moved = schedule.add_buffer(part.layout, TEMPORARY, node.device)
         schedule.add_step(Step(Transfer(moved, (part,), schedule.device_of(x)), _NAMES, node.site))
         return moved.viewed(moved.layout.broadcast(x.layout.shape))
+
+
+def _transferred(
+    whole: Tensor, x: Region, device: Device, uploads: MutableMapping[Hashable, Tensor]
+) -> Tensor:
+    address = whole._address + x.offset * whole.itemsize
+    # A small constant may be freed with this plan, so its address cannot be a key.
+    uploads = uploads if whole.size > MAX_FOLDED_SIZE else {}
+    key = address, x.layout, device.gpu
+    if (moved := uploads.get(key)) is None:
+        part = at_address(whole._storage, address, x.layout, False, whole.device)
+        moved = uploads[key] = copy_to_device(part, device)
+    return moved

@@ -16,7 +16,7 @@ from mgbcore._ext.core.axes import common_order, dense
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.apply import apply, derived_tensor
 from mgbcore.dispatch.builtin import Builtin, Value
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, broadcasts_to
@@ -139,5 +139,9 @@ def _multiples(count: Any, stride: Any) -> Tensor:
         rows = _multiples(-(-count // _LONGEST_TERM), stride * _LONGEST_TERM)
         return (rows[:, None] + _multiples(_LONGEST_TERM, stride)).reshape(-1)[:count]
     if isinstance(count, int) and isinstance(stride, int):
-        return as_tensor(np.arange(count, dtype=_STATE) * np.uint64(stride * _GAMMA % 2**64))
+        return derived_tensor(_known_multiples, count, stride)
     return converted(arange(count) * stride, _STATE) * _GAMMA
+
+
+def _known_multiples(count: int, stride: int) -> Tensor:
+    return as_tensor(np.arange(count, dtype=_STATE) * np.uint64(stride * _GAMMA % 2**64))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin
@@ -58,7 +59,7 @@ class Separable(Builtin, abstract=True):
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
         if not result.layout.size:
             return []  # the taps of an empty batch could still take gigabytes
-        rows, columns = self.both_taps(inputs[0].layout.shape[2:])
+        rows, columns = derive(self.both_taps, inputs[0].layout.shape[2:])
         # A single unweighted tap is taken as a maximum, which copies its bits unchanged.
         is_copy = rows.weights is None and rows.divisors is None
         return [Resample(result, inputs, rows, columns, self.takes_max or is_copy)]

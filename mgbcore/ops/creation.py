@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from mgbcore._ext.core.convert import as_tensor, share_memory
 from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.tensor import Tensor, uninitialized
-from mgbcore.dispatch.apply import apply, current_trace, interned
+from mgbcore.dispatch.apply import apply, current_trace, derived_tensor, interned
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, Axes, DepType
 from mgbcore.dispatch.spec import Spec
@@ -218,7 +218,11 @@ def arange(
         if any(isinstance(bound, Tensor) for bound in bounds):
             operator = Arange(as_dtype(np.int64 if dtype is None else dtype))
             return apply(operator, *bounds).to_device(as_device(device))
-    return _owned(np.arange(*map(_number, bounds), dtype=dtype), device)
+    return _owned(derived_tensor(_evenly_spaced, bounds, dtype), device)
+
+
+def _evenly_spaced(bounds: tuple[Any, ...], dtype: OptionalDType) -> Tensor:
+    return as_tensor(np.arange(*map(_number, bounds), dtype=dtype))
 
 
 def linspace(

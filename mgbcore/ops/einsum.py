@@ -38,11 +38,13 @@ def _parse(subscripts: str, operands: tuple[Tensor, ...]) -> tuple[list[str], st
     """A label for each axis of each operand and of the result. Digits stand for an ellipsis."""
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
-    error = ValueError(
-        f"einsum: {subscripts!r} does not fit operands of shapes {[x.shape for x in operands]}"
-    )
+
+    def error() -> ValueError:
+        shapes = [x.shape for x in operands]
+        return ValueError(f"einsum: {subscripts!r} does not fit operands of shapes {shapes}")
+
     if len(terms) != len(operands) or not all(re.fullmatch(_TERM, x) for x in (*terms, result)):
-        raise error
+        raise error()
     unnamed = [
         x.ndim - len(term.replace("...", "")) for term, x in zip(terms, operands, strict=True)
     ]
@@ -50,7 +52,7 @@ def _parse(subscripts: str, operands: tuple[Tensor, ...]) -> tuple[list[str], st
         count < 0 or (count and "..." not in term)
         for count, term in zip(unnamed, terms, strict=True)
     ):
-        raise error
+        raise error()
     spare = (string.digits + string.punctuation)[: max(unnamed)]
     if not arrow:
         result = "..." + "".join(sorted(x for x in string.ascii_letters if given.count(x) == 1))
@@ -59,7 +61,7 @@ def _parse(subscripts: str, operands: tuple[Tensor, ...]) -> tuple[list[str], st
         term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, unnamed, strict=True)
     ]
     if len(set(wanted)) < len(wanted) or not set(spare) <= set(wanted) <= set("".join(terms)):
-        raise error
+        raise error()
     return terms, wanted
 
 

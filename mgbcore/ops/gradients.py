@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.builtin import as_builtin
+from mgbcore.dispatch.builtin import as_builtin, refuse_symbols
 from mgbcore.dispatch.operator import ArrayLike, Gradients, Operator
 from mgbcore.kernels.records import record
 from mgbcore.ops.views.base import Alias
@@ -36,6 +36,7 @@ class WithPullback(Alias):
     broadcasts = True
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        refuse_symbols("custom_vjp")
         return [None, *self.pullback(upstream, *inputs[1:])]
 
 

@@ -142,13 +142,10 @@ def _fitted(product: Tensor, target: Tensor, own_ndim: int) -> Tensor:
 def _summed_length(name: str, left: Tensor, right: Tensor, pairs: Sequence[tuple[int, int]]) -> Any:
     """The product of the lengths that are summed over, which must be the same in both."""
     total = math.prod(lengths_of(left)[one] for one, _ in pairs)
-    message = (
-        f"{name}: the axes {list(pairs)} of {left.shape} and {right.shape} must pair up in length"
-    )
     for one, other in pairs:
-        total = unless(
-            lengths_of(left)[one] != lengths_of(right)[other], total, ValueError, message
-        )
+        if (differ := lengths_of(left)[one] != lengths_of(right)[other]) is not False:
+            axes = f"the axes {list(pairs)} of {left.shape} and {right.shape}"
+            total = unless(differ, total, ValueError, f"{name}: {axes} must pair up in length")
     return total
 
 

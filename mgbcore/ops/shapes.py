@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from mgbcore._errors import TraceError
 from mgbcore._ext.core.convert import as_tensor
-from mgbcore._ext.core.layout import integers, normalize_axis
+from mgbcore._ext.core.layout import integers, integers_or_symbols, normalize_axis
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, current_trace
 from mgbcore.dispatch.builtin import Builtin, Shortcut, Value
@@ -64,7 +65,7 @@ def as_lengths(values: Any, name: str) -> Lengths:
     if isinstance(values, Tensor) and values._is_traced:
         values = [values[index, ...] for index in range(len(values))] if values.ndim else [values]
     if not isinstance(values, list | tuple):
-        return integers(values, name)
+        return integers_or_symbols(values, name)
     return tuple(as_length(value, name) for value in values)
 
 
@@ -76,11 +77,11 @@ def as_length(value: Any, name: str) -> Any:
             "Write mg.shape_of(x, axis=i) for x.shape[i], or use -1 in a reshape"
         )
     if not (isinstance(value, Tensor) and value._is_traced and tracer is not None):
-        return integers([value], name)[0]
+        return integers_or_symbols([value], name)[0]
     if value.ndim or value.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integers, got {value!r}")
     known = tracer.constant_value(value)
-    return value if known is None else int(known)
+    return value if known is None else derive(int, known)
 
 
 def split_lengths(lengths: Lengths) -> tuple[Lengths, Shape, list[Tensor]]:
@@ -91,5 +92,5 @@ def split_lengths(lengths: Lengths) -> tuple[Lengths, Shape, list[Tensor]]:
 
 
 def filled_in(numbers: Sequence[Any], positions: Shape, values: Sequence[Any]) -> Lengths:
-    replacements = dict(zip(positions, map(int, values), strict=True))
+    replacements = dict(zip(positions, (derive(int, x) for x in values), strict=True))
     return tuple(replacements.get(position, number) for position, number in enumerate(numbers))

@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.symbols import is_symbol
 from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import derived_tensor
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Shape, broadcasts_to
 from mgbcore.kernels.expression import DType
@@ -18,6 +20,8 @@ def from_python(value: object, dtype: DTypeLike | None) -> Tensor:
     """Numbers, or nested sequences of them, in new memory. Integers must fit the dtype."""
     if value is None or isinstance(value, str):
         raise TypeError(f"a tensor holds numbers, got {value!r}")
+    if is_symbol(value):
+        return derived_tensor(from_python, value, dtype)
     return as_tensor(np.array(value, dtype))
 
 
@@ -41,4 +45,4 @@ def without_surplus_axes(value: Tensor, ndim: int) -> Tensor:
     if value.ndim <= ndim:
         return value
     surplus = value.shape[: value.ndim - ndim]
-    return squeeze(value, range(len(surplus))) if set(surplus) == {1} else value
+    return squeeze(value, range(len(surplus))) if surplus.count(1) == len(surplus) else value

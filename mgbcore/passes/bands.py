@@ -10,11 +10,13 @@ are too large for each thread to have one, all threads share one in the arena.
 
 import heapq
 import math
+from functools import reduce
 from itertools import accumulate
 from operator import floordiv
 from typing import NamedTuple
 
 from mgbcore._ext.cpu.bands import MAX_BAND_LEVELS
+from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.backends.backend import backend_of
 from mgbcore.kernels.descriptions import Bands, Member
 from mgbcore.kernels.expression import Region
@@ -114,7 +116,7 @@ class _Former:
             if self.loop_bytes[last] // math.prod(group.lengths) > _LARGEST_BAND_BYTES:
                 continue
             self._grow(group)
-            largest = max(map(self.loop_bytes.__getitem__, group.axes))
+            largest = self._largest_loop(group)
             # With no workspace, only the parts of one large result gain by sharing the cache.
             is_large = self.schedule.buffers[self.kernels[last].target.buffer].nbytes >= largest
             if (
@@ -126,10 +128,13 @@ class _Former:
                 return None if self._reduces_thin_columns(group) else group
         return None
 
+    def _largest_loop(self, group: _Group) -> int:
+        return reduce(larger, map(self.loop_bytes.__getitem__, group.axes))
+
     def _band_of(self, group: _Group) -> int:
         """How many positions of the innermost level one band has."""
-        largest = max(map(self.loop_bytes.__getitem__, group.axes)) // math.prod(group.lengths)
-        return min(max(_BAND_BYTES // largest, 1), group.lengths[-1])
+        largest = self._largest_loop(group) // math.prod(group.lengths)
+        return smaller(larger(_BAND_BYTES // largest, 1), group.lengths[-1])
 
     def _reduces_thin_columns(self, group: _Group) -> bool:
         """Whether each band would take a few bytes from every row of a large array."""

@@ -3,8 +3,9 @@
 from itertools import accumulate, chain
 from typing import NamedTuple
 
+from mgbcore._ext.core.symbols import derive
 from mgbcore.kernels.device import Device
-from mgbcore.planner.placement import place
+from mgbcore.planner.placement import Placement, place
 from mgbcore.planner.plan import MemoryPlan, PlannedBuffer, PlannedStep
 from mgbcore.schedule.schedule import TEMPORARY, Role, Schedule
 
@@ -32,16 +33,20 @@ def allocate(schedule: Schedule) -> Allocation:
     arenas, lower_bound = {}, 0
     for device in dict.fromkeys(buffers[number].device for number in held):
         numbers = [number for number in held if buffers[number].device is device]
-        placement = place(
+        placement = derive(
+            _placed,
             [held[number][0] for number in numbers],
             [held[number][1] for number in numbers],
             [buffers[number].nbytes for number in numbers],
-            alignment=ALIGNMENT,
         )
         offsets.update(zip(numbers, placement.offsets, strict=True))
         arenas[device] = placement.size
         lower_bound += placement.lower_bound
     return Allocation(lifetimes, offsets, arenas, lower_bound)
+
+
+def _placed(starts: list[int], ends: list[int], sizes: list[int]) -> Placement:
+    return place(starts, ends, sizes, alignment=ALIGNMENT)
 
 
 def _lifetimes(schedule: Schedule) -> dict[int, list[int]]:

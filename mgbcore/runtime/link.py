@@ -1,6 +1,6 @@
 """Takes a schedule through the passes and the planner to something that runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,9 @@ from mgbcore._ext.call.executable import Executable
 from mgbcore._ext.core import trees
 from mgbcore._ext.core.convert import as_target
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.shapes.classes import postponed
 from mgbcore.backends.segments import KernelOnDevice, prepare_segments
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import check_target
@@ -23,26 +25,25 @@ from mgbcore.schedule.schedule import Role, Schedule
 
 
 class Planned:
-    """A stage of a graph, planned for one set of input layouts."""
+    """A stage of a graph, planned for one set of input layouts.
 
-    def __init__(self, schedule: Schedule, arenas: Arenas) -> None:
-        for rewrite in PASSES:
-            rewrite(schedule)
-        self._schedule, self._allocation = schedule, allocate(schedule)
-        self.results = [result.layout for result in schedule.results]
-        self.executable = _link(schedule, self._allocation, arenas)
+    For each result, `hazards` has the inputs that are still read after its first write. Such an
+    input maps to True if the result may even so be written over those very elements.
+    """
+
+    def __init__(
+        self,
+        executable: Executable,
+        results: list[TensorLayout],
+        hazards: list[dict[int, bool]],
+        details: Callable[[], tuple[Schedule, Allocation]],
+    ) -> None:
+        self.executable, self.results, self.hazards = executable, results, hazards
+        self.details = details
 
     @cached_property
     def plan(self) -> MemoryPlan:
-        return describe(self._schedule, self._allocation)
-
-    @cached_property
-    def hazards(self) -> list[dict[int, bool]]:
-        """For each result, the inputs that are still read after its first write.
-
-        Such an input maps to True if the result may even so be written over those very elements.
-        """
-        return [_hazards(self._schedule, result.buffer) for result in self._schedule.results]
+        return describe(*self.details())
 
     def run(self, inputs: list[Tensor], out: Any) -> list[Tensor]:
         if out is None:
@@ -52,6 +53,20 @@ class Planned:
             if result is not target:
                 apply(COPY, result, out=target)
         return targets
+
+
+def plan_and_link(schedule: Schedule, arenas: Arenas) -> Planned:
+    for rewrite in PASSES:
+        rewrite(schedule)
+    allocation = allocate(schedule)
+    details = postponed((schedule, allocation))
+    return derive(
+        Planned,
+        _link(schedule, allocation, arenas),
+        [result.layout for result in schedule.results],
+        [_hazards(schedule, result.buffer) for result in schedule.results],
+        details,
+    )
 
 
 def _hazards(schedule: Schedule, result: int) -> dict[int, bool]:
@@ -109,7 +124,8 @@ def _link(schedule: Schedule, allocation: Allocation, arenas: Arenas) -> Executa
         KernelOnDevice(step.kernel, schedule.device_of(step.kernel.target), step.site)
         for step in schedule.steps
     ]
-    return Executable(
+    return derive(
+        Executable,
         [buffers[number].layout for number in inputs],
         [schedule.constants[number] for number in constants],
         [(result.layout, schedule.device_of(result)) for result in schedule.results],

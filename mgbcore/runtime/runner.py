@@ -1,20 +1,23 @@
-"""Runs a graph on any inputs that fit it: a stage at a time, each planned once for its shapes."""
+"""Runs a graph on any inputs that fit it, a stage at a time, with plans for classes of shapes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from mgbcore._errors import StaleProgramError
 from mgbcore._ext.call.arenas import Arenas
 from mgbcore._ext.core.cache import BoundedCache
+from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.shapes.classes import ShapeClasses
 from mgbcore.graph.graph import Graph
 from mgbcore.graph.inference import host_values
 from mgbcore.graph.node import Node
 from mgbcore.graph.stages import Stage, awaited, cut_into_stages
 from mgbcore.lowering.lowering import lower
 from mgbcore.planner.plan import MemoryPlan, joined_plans
-from mgbcore.runtime.link import Planned
+from mgbcore.runtime.link import Planned, plan_and_link
 from mgbcore.tracing.randomness import blank_keys
 
 MAX_PLANS = 256
@@ -29,11 +32,8 @@ class Runner:
         self._has_checks, self._is_fresh = bool(graph._checks), True
         self._blank_keys = blank_keys(graph)
         self._plans = BoundedCache(MAX_PLANS)
-        self._last_use = {
-            x: stage
-            for stage in self._stages
-            for x in (*stage.inputs, *(x for node in stage.waiting for x in awaited(node)))
-        }
+        self._classes = {id(stage): ShapeClasses() for stage in self._stages}
+        self._last_use = {x: stage for stage in self._stages for x in stage.inputs + stage.awaited}
 
     def fixed_plan(
         self, inputs: list[TensorLayout], results: Sequence[TensorLayout]
@@ -42,7 +42,7 @@ class Runner:
         first, *others = self._stages
         if others or first.waiting:
             return None
-        return Planned(lower(first, inputs, {}, results), self._arenas)
+        return plan_and_link(lower(first, inputs, {}, results), self._arenas)
 
     def run(self, tensors: list[Tensor], out: Any = None) -> list[Tensor]:
         may_be_stale, self._is_fresh = self._has_checks and not self._is_fresh, False
@@ -83,10 +83,21 @@ class Runner:
         key = id(stage), *layouts, *(_plan_key(node, values) for node in stage.waiting)
         planned: Planned | None = None if anew else self._plans.get(key)
         if planned is None:
-            known = {x: values[x] for node in stage.waiting for x in awaited(node)}
-            planned = Planned(lower(stage, layouts, known), self._arenas)
-            self._plans.put(key, planned)
+            self._plans.put(key, planned := self._plan_for_new_shape(stage, layouts, values))
         return planned
+
+    def _plan_for_new_shape(
+        self, stage: Stage, layouts: list[TensorLayout], values: dict[Node, Tensor]
+    ) -> Planned:
+        # A plan keeps these values, so they must not be the caller's memory.
+        inputs = layouts, [as_tensor(values[x].numpy().copy()) for x in stage.awaited]
+        classes = self._classes[id(stage)]
+        found: Planned | None = classes.find(inputs)
+        return found or classes.make(partial(self._plan, stage), inputs)
+
+    def _plan(self, stage: Stage, layouts: list[TensorLayout], known: list[Tensor]) -> Planned:
+        values = dict(zip(stage.awaited, known, strict=True))
+        return plan_and_link(lower(stage, layouts, values), self._arenas)
 
 
 def _plan_key(node: Node, values: dict[Node, Tensor]) -> object:

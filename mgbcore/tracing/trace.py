@@ -74,9 +74,8 @@ class Trace:
         node = self.graph._add_input(Spec(layout.shape, layout.dtype), layout, device)
         return traced(Variable(self, node))
 
-    def add_example(self, x: Tensor, value: Tensor) -> None:
-        """Gives an input's value in the call being traced, in case a view uses it as a bound."""
-        self._examples[self.node_of(x)] = value
+    def add_constant(self, value: Tensor) -> Tensor:
+        return traced(Variable(self, self.graph._add_constant(value), _CAPTURED))
 
     def add_open_input(self, spec: Spec) -> Tensor:
         layout = None if spec.shape else as_tensor(np.empty((), spec.dtype)).layout
@@ -152,10 +151,10 @@ class Trace:
         values = [example.numpy() for example in examples if example is not None]
         return operator.bind(*values) if len(values) == len(bounds) else None
 
-    def constant_value(self, tensor: Tensor) -> NDArray[Any] | None:
+    def constant_value(self, tensor: Tensor) -> NDArray[Any] | int | None:
         node = self.node_of(tensor)
         if self.known_count is not None and isinstance(node.operator, Sum):
-            return np.array(self.known_count)
+            return self.known_count
         return None if node.constant is None else node.constant.numpy()
 
     def _peek(self, wanted: Node) -> Tensor | None:

@@ -7,9 +7,12 @@ and every view of it sees the new values when it is next read.
 
 import math
 from dataclasses import dataclass
+from operator import index
 from typing import Any, NamedTuple, Protocol, cast
 
 from mgbcore._errors import TraceError
+from mgbcore._ext.core.axes import format_of
+from mgbcore._ext.core.symbols import Symbol, decide
 from mgbcore._ext.core.tensor import Tensor, without_data
 from mgbcore.dispatch.apply import Tracer, current_trace
 from mgbcore.dispatch.builtin import Builtin
@@ -145,6 +148,39 @@ class OpenTensor(TracedTensor):
         )
 
 
+class SymbolicTensor(TracedTensor):
+    """A traced tensor whose layout is symbolic. Only these properties may tell its lengths."""
+
+    __slots__ = ()
+
+    @property
+    def layout(self) -> Any:
+        return self._node.layout
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(self.layout.shape)
+
+    @property
+    def size(self) -> Any:
+        return self.layout.size
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        return tuple(stride * self.itemsize for stride in self.layout.stride)
+
+    @property
+    def format(self) -> Any:
+        return decide(format_of, self.layout)
+
+    def __len__(self) -> int:
+        return index(self.shape[0])
+
+
 def traced(
     variable: Variable, *, is_scalar: bool = False, is_writable: bool = True
 ) -> TracedTensor:
@@ -157,6 +193,8 @@ def _create(
     kind, layout = TracedTensor, node.layout
     if layout is None:
         kind, layout = OpenTensor, placeholder_layout(node.spec)
+    if isinstance(layout, Symbol):
+        kind, layout = kind if kind is OpenTensor else SymbolicTensor, layout.example
     tensor = without_data(kind, layout, node.device, writable, is_scalar)
     tensor._variable, tensor._origin, tensor._is_weak = variable, origin, False
     tensor._node, tensor._version = node, variable.node

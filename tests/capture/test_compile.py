@@ -62,10 +62,11 @@ def test_a_recording_is_for_a_class_of_shapes_and_any_numbers():
 
 
 def test_the_caches_are_bounded():
-    roll = mg.compile(lambda x, shift: np.roll(x, shift))
-    for shift in range(1, 300):
-        assert_same(roll(ramp(3), shift), np.roll(ramp(3), shift))
-    assert roll.cache_info().currsize == len(roll._tables.programs) == 256
+    tile = mg.compile(lambda x, count: np.tile(x, count))
+    for count in range(1, 300):
+        assert_same(tile(ramp(3), count), np.tile(ramp(3), count))
+    tables = tile._tables
+    assert tile.cache_info().currsize == len(tables.programs) == len(tables.forms) == 256
 
 
 def test_no_result_lies_in_an_arena_or_in_an_earlier_result():

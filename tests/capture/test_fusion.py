@@ -118,7 +118,7 @@ def test_changing_numbers_and_offsets_of_arguments_plan_nothing(plans):
     assert (len(plans), compiled.cache_info().misses) == (1, 1)
 
 
-def test_an_offset_into_a_pending_array_is_an_input_once_it_has_moved(plans):
+def test_a_new_offset_into_a_pending_array_is_only_bound(plans):
     def paste(x, top):
         canvas = np.pad(x, ((20, 20), (0, 0)))
         canvas[top : top + 9] += 1
@@ -141,11 +141,11 @@ def test_a_time_loop_runs_one_program_many_times(plans):
     assert len(plans) == 1
 
 
-def test_shapes_that_never_repeat_are_not_planned(plans):
+def test_shapes_that_never_repeat_are_planned_as_a_class(plans):
     compiled = mg.compile(curve)
     for rows in range(12_000, 12_040):
         assert_same(compiled(x := eighths(rows)), curve(x))
-    assert not plans
+    assert len(plans) == 2  # for the first shape that repaid it, and for all the others
 
 
 def test_a_function_that_gains_nothing_runs_as_its_plain_self():

@@ -1,8 +1,10 @@
 """Seeded random programs give the same bits in NumPy, eager and compiled."""
 
 import itertools
+import math
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import scipy.ndimage
 from hypothesis import given, settings
 
 import mgbcore as mg
+from mgbcore.dispatch.apply import apply
 from mgbcore.passes import bands, inline_maps, ordering
 from tests.support import (
     any_device,
@@ -159,7 +162,7 @@ class EverydayProgram(Program):
 
     def branch(self, x, writable):
         if x.size and np.max(x) > pick(self.rng, [0, 50, 500]):
-            self.keep(x - x.min())
+            self.keep(x - (x.min() + 0))
         elif (kept := x[x > 1]).size:
             self.keep(kept[: len(kept) // 2 + 1] * 2)
 
@@ -195,6 +198,79 @@ class EverydayProgram(Program):
             self.kept.append(x)
         if len(self.values) > 2:
             del self.values[self.rng.integers(len(self.values))]
+
+
+class Choices:
+    """Replays fractions that were drawn before, since a trace allows no draw."""
+
+    def __init__(self, fractions):
+        self.random = iter(fractions).__next__
+
+    def integers(self, count):
+        return int(self.random() * count)
+
+    def geometric(self, chance):
+        return 1 + int(math.log(1 - self.random(), 1 - chance))
+
+    def permutation(self, count):
+        return sorted(range(count), key=lambda _: self.random())
+
+
+class AnyShapeProgram(Program):
+    """Makes the same calls whatever the lengths are, and adds floats, whose order shows."""
+
+    def __init__(self, fractions, x):
+        self.rng, self.values = Choices(fractions), [(x, False)]
+
+    def actions(self):
+        return [
+            self.view,
+            self.view,
+            self.compute,
+            self.compute,
+            self.reduce,
+            self.resize,
+            self.mask,
+        ]
+
+    def partner(self, x):
+        return pick(self.rng, [np.flip(x), x[:1], x[..., -1:], x, 2])
+
+    def view(self, x, writable):
+        cuts = [np.s_[1:], np.s_[:-2], np.s_[::-1], np.s_[::2], np.s_[:], np.s_[:], np.s_[:5]]
+        key = tuple(pick(self.rng, cuts) for _ in x.shape)
+        choices = [
+            lambda: x[key],
+            lambda: x.transpose(self.rng.permutation(x.ndim)),
+            lambda: x[x.shape[0] // 2 :],
+            lambda: x.reshape(x.shape[0], math.prod(x.shape[1:])),
+        ]
+        self.keep(pick(self.rng, choices)())
+
+    def reduce(self, x, _):
+        axis, x = self.rng.integers(x.ndim), np.clip(x, -99, 99) / 7
+        total = pick(self.rng, [np.sum, np.sum, np.mean, np.var])(x, axis, keepdims=True)
+        self.keep(x - total if self.rng.random() < 0.7 else total)
+
+    def resize(self, x, _):
+        axis = self.rng.integers(x.ndim)
+
+        def pasted():
+            canvas = np.zeros_like(x, shape=(x.shape[0] + 3, *x.shape[1:]))
+            canvas[1:-2] = x
+            return canvas
+
+        choices = [
+            lambda: np.concatenate([x + 1, x[::-1], x], axis),
+            lambda: np.roll(x, x.shape[0] // 3, axis),
+            lambda: np.pad(x, [(1, -length % 4) for length in x.shape]),
+            lambda: x[np.arange(x.shape[0])[::-2]],
+            pasted,
+        ]
+        self.keep(pick(self.rng, choices)())
+
+    def mask(self, x, _):
+        self.keep(x[np.sum(x > 0, tuple(range(1, x.ndim))) % 2 == 0] * 2)
 
 
 def random_case(rng):
@@ -278,6 +354,35 @@ def test_everyday_programs_do_what_they_do_plain(monkeypatch, policy, rng):
         for describe in (type, moving_strides, lambda x: x.flags.writeable):
             assert list(map(describe, got)) == list(map(describe, want))
         assert sharing(got) == sharing(want)
+
+
+@pytest.mark.parametrize("through", ["compile", "trace", "grad", "eager"])
+@settings(max_examples=settings().max_examples // 4)
+@given(rngs)
+def test_a_shape_gives_the_same_bits_whichever_shapes_came_before(thresholds, through, rng):
+    fractions, length, ndim = rng.random(300).tolist(), int(rng.integers(1, 12)), rng.integers(1, 4)
+    order, dtype = rng.permutation(ndim), pick(rng, DTYPES[: 2 if through == "grad" else None])
+
+    def function(x):
+        # On a tensor, since NumPy warns of an empty mean.
+        results = AnyShapeProgram(fractions, mg.asarray(x)).run(length)
+        return sum(mg.sum(y * 1.0) for y in results) if through == "grad" else results
+
+    def new_function():
+        if through == "trace":
+            return mg.trace(function, mg.Spec([None] * ndim, dtype)).compile()
+        if through == "eager":
+            apply.cache.clear()
+        return {"compile": mg.compile, "grad": mg.value_and_grad}.get(through, partial)(function)
+
+    def new_input():
+        shape = [pick(rng, [0, 1, 2, 8, 8, *rng.integers(3, 40, 12)]) for _ in order]
+        whole = random_values(rng, (*shape[:-1], shape[-1] + pick(rng, [0, 0, 3])), dtype)
+        return whole[..., : shape[-1]].transpose(order)
+
+    inputs, shared = [new_input() for _ in range(12)], new_function()
+    for x, got in zip(inputs, [shared(x) for x in inputs], strict=True):
+        assert_all_same(got, new_function()(x))
 
 
 def sharing(arrays):

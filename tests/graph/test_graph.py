@@ -38,8 +38,11 @@ def names(function, *specs):
 
 @pytest.fixture
 def plans(monkeypatch):
-    made, planned = [], runner.Planned
-    monkeypatch.setattr(runner, "Planned", lambda *args: made.append(1) or planned(*args))
+    """Has an entry for each plan that is made or bound for a shape."""
+    made, plan = [], runner.Runner._plan_for_new_shape
+    monkeypatch.setattr(
+        runner.Runner, "_plan_for_new_shape", lambda *args: made.append(1) or plan(*args)
+    )
     return made
 
 

@@ -11,7 +11,7 @@ from cpython.mem cimport PyMem_Free
 from libc.stdint cimport intptr_t
 from libc.string cimport memcpy
 
-from mgbcore._ext.core.axes cimport is_channels_last
+from mgbcore._ext.core.axes cimport runs_channels_last
 from mgbcore._ext.core.convert cimport as_tensor
 from mgbcore._ext.core.dtypes cimport MGB_BOOL, MGB_INT8, MGB_UINT64
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout, add_overflows
@@ -69,7 +69,7 @@ def concat(list tensors not None, Py_ssize_t axis, bint stacks, Tensor out):
 cdef bint has_channels_last(list tensors, int ndim) except -1:
     cdef Tensor tensor
     for tensor in tensors:
-        if tensor.is_on_host() and tensor.layout.ndim == ndim and is_channels_last(tensor.layout):
+        if tensor.is_on_host() and tensor.layout.ndim == ndim and runs_channels_last(tensor.layout):
             return True
     return False
 

@@ -1,6 +1,7 @@
 """The eager call: find the prepared kernels for an operator and its layouts, and run them."""
 
 from contextvars import ContextVar
+from functools import partial
 
 cimport cython
 cimport numpy as cnp
@@ -15,6 +16,7 @@ from mgbcore._ext.core.dtypes cimport MGB_FLOAT32, MGB_FLOAT64
 from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.core.tensor cimport Tensor, may_overlap, uninitialized
 from mgbcore._ext.cpu.kernel cimport zeroed
+from mgbcore._ext.shapes.classes cimport ShapeClasses
 
 cdef enum:
     FEW_SLOTS = 16
@@ -140,7 +142,7 @@ cdef inline Py_ssize_t recent_index(operator, tuple given) except -1:
 cdef class Dispatcher:
     """Dispatcher(prepare, interpret, settle, maxsize)
 
-    `prepare(operator, input layouts, layout of out or None, device or None)` makes a PreparedCall.
+    `prepare(operator, device or None, input layouts, layout of out or None)` makes a PreparedCall.
     `interpret(operator, inputs, out)` runs an operator that has no static kernels.
     `settle(operator, inputs, out)` chooses the device of a call that involves a GPU, and returns
     it with the inputs moved there.
@@ -240,9 +242,24 @@ cdef class Dispatcher:
         key = tuple(parts)
         call = self.cache.get(key)
         if call is None:
-            call = self.prepare(operator, key[3:], out, device)
-            if len(inputs) <= MAX_CACHED_INPUTS:
-                self.cache.put(key, call)
+            if len(inputs) > MAX_CACHED_INPUTS:
+                return self.prepare(operator, device, key[3:], out)
+            call = self.for_new_shape(operator, device, key[3:], out)
+            self.cache.put(key, call)
+        return call
+
+    cdef PreparedCall for_new_shape(self, operator, device, tuple layouts, TensorLayout out):
+        cdef TensorLayout layout
+        cdef size_t forms = out is None
+        for layout in layouts:
+            forms = forms * 1000003U + (layout.ndim << 8 | layout.code)
+        key = operator._identity, device, forms
+        cdef ShapeClasses classes = self.cache.get(key)
+        if classes is None:
+            self.cache.put(key, classes := ShapeClasses())
+        call = classes.find((layouts, out))
+        if call is None:
+            call = classes.make(partial(self.prepare, operator, device), (layouts, out))
         return call
 
 

@@ -40,6 +40,7 @@ cdef class Operand:
     cdef readonly bint is_writable
 
     cdef Tensor view(self)
+    cdef bint is_small_copy(self) noexcept
     cdef bint is_whole(self) noexcept
 
 
@@ -59,22 +60,30 @@ cdef class Description:
     cdef readonly object signature
     cdef readonly tuple layouts  # of the operands
     cdef readonly object lengths  # result lengths that depend on the operands' values, or None
+    cdef readonly object sizes  # the argument that its rule takes for sizes, or None
+    cdef size_t form  # equal for descriptions that differ only in their shapes
     cdef size_t number
     cdef public object refusal  # an error, if the call cannot be deferred
     cdef public object doubt  # why deferring could differ visibly from NumPy, or None
     cdef public tuple structure  # of its results
-    cdef public tuple results
+    cdef readonly tuple results
     cdef public tuple written  # the positions of the operands that it writes to
     cdef public bint writes_all  # it overwrites every element of those operands
     cdef public tuple flows  # for each value that it gives: the operands that gradients reach
     cdef public tuple draws  # for each random key that it takes: a Generator's position, or None
-    cdef public Py_ssize_t size  # the elements of its largest operand or result
+    cdef readonly Py_ssize_t size  # the elements of its largest operand or result
     cdef public Py_ssize_t operator_count
-    cdef public double saving  # roughly, the nanoseconds that a planned program saves on it
+    cdef readonly double saving  # roughly, the nanoseconds that a planned program saves on it
     cdef public bint may_fail  # it may raise for some values, or has an effect
     cdef public bint is_inexact  # it may round differently from NumPy
     cdef public bint calls_numpy, is_by_vector  # NumPy's routine runs it; a matrix times a vector
-    cdef public bint is_costly, is_blank  # it is more than a map; it only allocates or fills
+    cdef public bint is_costly, is_blank
+
+    cpdef Description for_shapes(
+        self, tuple layouts, lengths, sizes, tuple results, Py_ssize_t size, double saving
+    )
+    cdef tuple shapes(self)
+  # it is more than a map; it only allocates or fills
 
 
 @cython.final
@@ -97,7 +106,10 @@ cdef class Walk:
     cdef unsigned long long tape
     cdef bint passes_stored
     cdef list calls, values
-    cdef readonly list inputs, offsets
+    cdef readonly list inputs
+    cdef list offsets
+    cdef bytes whole_key
+    cdef Py_ssize_t form_bytes
     cdef list references
     cdef list outputs
 

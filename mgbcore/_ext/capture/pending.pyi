@@ -68,23 +68,36 @@ class Description:
     refusal: Exception | None
     doubt: str | None
     structure: tuple[Any, ...]
-    results: tuple[Result, ...]
     written: tuple[int, ...]
     writes_all: bool
     flows: tuple[tuple[int, ...], ...]
     draws: tuple[Any, ...]
-    size: int
     operator_count: int
-    saving: float
     may_fail: bool
     is_inexact: bool
     calls_numpy: bool
     is_by_vector: bool
     is_costly: bool
     is_blank: bool
-    def __new__(
-        cls, signature: Signature, layouts: tuple[TensorLayout, ...], lengths: Any
-    ) -> Self: ...
+    def __new__(cls, signature: Signature) -> Self: ...
+    def find_form(self, results: list[Any], has_shapes: bool) -> None: ...
+    def for_shapes(
+        self,
+        layouts: tuple[TensorLayout, ...],
+        lengths: Any,
+        sizes: Any,
+        results: tuple[Result, ...],
+        size: int,
+        saving: float,
+    ) -> Description: ...
+    @property
+    def results(self) -> tuple[Result, ...]: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def saving(self) -> float: ...
+    @property
+    def sizes(self) -> Any: ...
     @property
     def signature(self) -> Signature: ...
     @property
@@ -96,11 +109,10 @@ class Description:
 class Walk:
     @property
     def inputs(self) -> list[Operand]: ...
-    @property
-    def offsets(self) -> list[int]: ...
     def tensors(self) -> list[Tensor]: ...
+    def form_key(self) -> bytes: ...
+    def shapes(self) -> Any: ...
+    def saving(self) -> float: ...
     def listing(
         self,
-    ) -> tuple[
-        list[tuple[Description, Site]], list[tuple[int, int, bool, int]], list[TensorLayout]
-    ]: ...
+    ) -> tuple[list[tuple[Description, Site]], list[tuple[int, int, bool, int]]]: ...

@@ -77,7 +77,10 @@ cdef class Operand:
     @property
     def is_small(self):
         """Whether it is a number, or a dense private copy of a few elements."""
-        is_dense = self.layout.low == 0 and self.layout.high == self.layout.size
+        return self.is_small_copy()
+
+    cdef bint is_small_copy(self) noexcept:
+        cdef bint is_dense = self.layout.low == 0 and self.layout.high == self.layout.size
         return is_dense and (self.kind == NUMBER or self.value.copied_from != NULL)
 
     @property
@@ -128,16 +131,39 @@ cdef class Result:
 
 @cython.final
 cdef class Description:
-    """Description(signature, layouts, lengths): what a call does to operands of these layouts.
+    """Description(signature): what a call does to operands of certain layouts.
 
     The call's values are the new contents of the operands that it writes to, followed by its
-    results that are not views.
+    results that are not views. A new description gets its flags, and then `for_shapes` copies it.
     """
 
-    def __cinit__(self, signature, tuple layouts not None, lengths):
-        self.signature, self.layouts, self.lengths = signature, layouts, lengths
-        self.number = next_number()
+    def __cinit__(self, signature):
+        self.signature, self.number = signature, next_number()
         self.results = self.written = self.flows = self.draws = ()
+
+    def find_form(self, list results, bint has_shapes):
+        """Gives it the same `form` as the signature's other descriptions that trace alike."""
+        flags = self.may_fail, self.is_inexact, self.doubt, self.operator_count, has_shapes
+        key = self.written, self.draws, tuple(results), flags
+        self.form = self.signature.forms.setdefault(key, self.number)
+
+    cpdef Description for_shapes(
+        self, tuple layouts, lengths, sizes, tuple results, Py_ssize_t size, double saving
+    ):
+        cdef Description new = Description.__new__(Description, self.signature)
+        new.layouts, new.lengths, new.sizes = layouts, lengths, sizes
+        new.results, new.size, new.saving = results, size, saving
+        new.form, new.doubt, new.structure = self.form, self.doubt, self.structure
+        new.written, new.writes_all = self.written, self.writes_all
+        new.flows, new.draws, new.operator_count = self.flows, self.draws, self.operator_count
+        new.may_fail, new.is_inexact, new.is_costly = self.may_fail, self.is_inexact, self.is_costly
+        new.calls_numpy, new.is_by_vector = self.calls_numpy, self.is_by_vector
+        new.is_blank = self.is_blank
+        return new
+
+    cdef tuple shapes(self):
+        results = tuple([(<Result>result).layout for result in self.results])
+        return self.layouts, results, self.lengths, self.sizes
 
 
 @cython.final
@@ -223,7 +249,7 @@ cdef class Walk:
         return 0
 
     cdef bytes key(self, list outputs):
-        """The cache key of the walk's program. Also fills in `inputs` and `offsets`."""
+        """The cache key of the walk's program. Also fills in its inputs, offsets and form."""
         cdef Words words = Words.__new__(Words)
         cdef DeferredCall call
         cdef Operand operand
@@ -232,15 +258,44 @@ cdef class Walk:
         cdef bint is_written
         self.inputs, self.offsets, self.outputs = [], [], outputs
         for call in self.calls:
-            words.add(call.description.number)
+            words.add(call.description.form)
             for position, operand in enumerate(call.operands):
                 is_written = len(call.description.written) and position in call.description.written
                 self.refer(words, operand, is_written, known)
         words.add(0)
         for operand in outputs:
             self.refer(words, operand, False, known)
+        for operand in self.inputs:
+            words.add(operand.is_small_copy())
+        words.add(len(outputs))
+        self.form_bytes = words.count * sizeof(size_t)
+        for call in self.calls:
+            words.add(call.description.number)
+        for operand in self.inputs + outputs:
             words.add(operand.layout.hash)
-        return words.joined()
+        for offset in self.offsets:
+            words.add(<Py_ssize_t>offset)
+        self.whole_key = words.joined()
+        return self.whole_key
+
+    def form_key(self):
+        """The part of the key that leaves out lengths, strides and offsets."""
+        return self.whole_key[:self.form_bytes]
+
+    def shapes(self):
+        """What the form leaves out, as `script.Shapes` describes it."""
+        return (
+            tuple([(<DeferredCall>call).description.shapes() for call in self.calls]),
+            tuple([(<Operand>operand).layout for operand in self.inputs]),
+            tuple([(<Operand>operand).layout for operand in self.outputs]),
+            tuple(self.offsets),
+        )
+
+    def saving(self):
+        cdef double total = 0
+        for call in self.calls:
+            total += (<DeferredCall>call).description.saving
+        return total
 
     cdef int refer(self, Words words, Operand operand, bint is_written, dict known) except -1:
         cdef Value value = operand.value
@@ -260,8 +315,6 @@ cdef class Walk:
                 part = operand.offset & 1
             self.offsets.append(operand.offset if part < 0 else operand.offset >> 1)
         words.add(<size_t>(line + 1) << 32 | <size_t>position << 3 | (part + 1) << 1 | is_view)
-        if is_view and not is_own:
-            words.add(value.layout.hash)
         if self.references is not None:
             self.references.append((line, position, is_view, part))
         return 0
@@ -271,18 +324,16 @@ cdef class Walk:
         return [(<Operand>operand).view() for operand in self.inputs]
 
     def listing(self):
-        """(description, site) for each call; the references; and the outputs' layouts.
+        """(description, site) for each call, and the references.
 
         There is a reference for each operand in turn and then for each output: (a call's line or -1
         for an input, the position of its value or of the input, whether it is a view of that, and 0
         or 1 for the real or imaginary part or else -1).
         """
         cdef DeferredCall call
-        cdef Operand output
         self.references = []
         self.key(self.outputs)
-        calls = [(call.description, site_of(call)) for call in self.calls]
-        return calls, self.references, [output.layout for output in self.outputs]
+        return [(call.description, site_of(call)) for call in self.calls], self.references
 
 
 cdef Walk new_walk(unsigned long long tape, bint passes_stored):

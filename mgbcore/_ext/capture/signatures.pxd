@@ -2,6 +2,7 @@ cimport cython
 
 from mgbcore._ext.capture.pending cimport Description
 from mgbcore._ext.capture.words cimport Words
+from mgbcore._ext.shapes.classes cimport ShapeClasses
 
 # How to estimate a call's size cheaply, since it may be large though no operand is.
 cpdef enum Growth:
@@ -18,6 +19,8 @@ cdef class Rule:
     cdef readonly object plain, traced, handler, number_dtypes, result_kind
     cdef readonly Growth growth
     cdef readonly Py_ssize_t first_written, last_written
+    cdef Py_ssize_t sizes_position
+    cdef str sizes_keyword
     cdef readonly bint is_elementwise, follows_first, is_ours, must_plan
 
 
@@ -38,6 +41,8 @@ cdef class Signature:
     cdef list kept
     cdef tuple number_dtypes
     cdef dict descriptions
+    cdef readonly dict forms
+    cdef readonly ShapeClasses classes
     cdef Description latest, model
     cdef public object probed
     cdef bint is_inexact
@@ -47,9 +52,12 @@ cdef class Signature:
 cdef class Arguments:
     cdef Words words
     cdef list operands, originals, generators, kept
+    cdef object sizes
     cdef bint has_scalars, takes_numbers, takes_lists
 
     cdef object take(self, value, bint is_template, int depth)
+    cdef object take_all(self, Rule rule, tuple args, dict kwargs, bint is_template)
+    cdef bint take_sizes(self, value) except -1
     cdef object take_array(self, value, bint is_template)
 
 

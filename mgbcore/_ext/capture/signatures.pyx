@@ -25,6 +25,7 @@ from mgbcore._ext.capture.survey cimport (
 from mgbcore._ext.capture.words cimport Words
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout, sort_by_stride
 from mgbcore._ext.core.tensor cimport Tensor
+from mgbcore._ext.shapes.classes cimport ShapeClasses
 
 cnp.import_array()
 
@@ -41,7 +42,7 @@ cdef enum:
     OPERAND
     GENERATOR
 
-cdef object UNFIT = object()
+cdef object UNFIT = object(), SIZES = object()
 cdef type Memmap = np.memmap
 cdef tuple NUMERIC_SCALARS = (np.number, np.bool_)
 cdef tuple KINDS = tuple(pending.Kind)
@@ -55,18 +56,21 @@ cdef class Rule:
     *args, **kwargs)` replaces both. `number_dtypes(*args, **kwargs)` gets a dtype for each array
     and returns one for each position; if it is given, positional Python numbers are operands. The
     call may write to `args[written]` and to `out`. It returns tensors if it `is_ours` or has a
-    tensor operand; with `follows_first`, as for a method, only the first operand counts.
+    tensor operand; with `follows_first`, as for a method, only the first operand counts. `sizes`
+    is the position and name of an argument that is left out of signatures, as lengths are.
     """
 
     def __cinit__(
         self, str name, plain=None, traced=None, *, handler=None, number_dtypes=None,
         result_kind=None, Growth growth=BY_BROADCASTING, is_elementwise=False,
         slice written=slice(None), follows_first=False, is_ours=False, must_plan=False,
+        tuple sizes=(-1, None),
     ):
         self.name, self.plain, self.traced, self.handler = name, plain, traced or plain, handler
         self.number_dtypes, self.result_kind, self.growth = number_dtypes, result_kind, growth
         self.is_elementwise, self.is_ours, self.must_plan = is_elementwise, is_ours, must_plan
         self.follows_first = follows_first
+        self.sizes_position, self.sizes_keyword = sizes
         self.first_written, self.last_written, _ = written.indices(MAX_FIXED_ITEMS)
 
 
@@ -147,6 +151,32 @@ cdef class Arguments:
         self.kept.append(value)
         return value
 
+    cdef object take_all(self, Rule rule, tuple args, dict kwargs, bint is_template):
+        """As `take`, for all the arguments. A template is (args, kwargs)."""
+        cdef list positional = []
+        cdef dict named = {}
+        for position, value in enumerate(args):
+            is_sizes = position == rule.sizes_position and self.take_sizes(value)
+            positional.append(SIZES if is_sizes else self.take(value, is_template, 0))
+            if positional[len(positional) - 1] is UNFIT:
+                return UNFIT
+        self.words.add(0)
+        for name in kwargs or ():
+            self.take(name, False, 1)
+            is_sizes = name == rule.sizes_keyword and self.take_sizes(kwargs[name])
+            named[name] = SIZES if is_sizes else self.take(kwargs[name], is_template, 1)
+            if named[name] is UNFIT:
+                return UNFIT
+        return (tuple(positional), named) if is_template else None
+
+    cdef bint take_sizes(self, value) except -1:
+        """Leaves the value out of the signature, if it holds nothing but integers and layouts."""
+        if (sizes := as_sizes(value, 0)) is UNFIT:
+            return False
+        self.words.add(<size_t><void*>SIZES)
+        self.sizes = sizes
+        return True
+
     cdef object take_array(self, value, bint is_template):
         cdef Operand operand
         if isinstance(value, StandIn):
@@ -160,6 +190,20 @@ cdef class Arguments:
         self.originals.append(value)
         add_operand_words(self.words, operand)
         return Slot(len(self.operands) - 1, False) if is_template else None
+
+
+cdef object as_sizes(value, int depth):
+    """The value with tuples for its lists, so that it can be a key; or else UNFIT."""
+    if type(value) is int or type(value) is TensorLayout or value is None:
+        return value
+    if not isinstance(value, (tuple, list)) or depth == MAX_NESTING:
+        return UNFIT
+    items = []
+    for item in value:
+        if (item := as_sizes(item, depth + 1)) is UNFIT:
+            return UNFIT
+        items.append(item)
+    return tuple(items)
 
 
 cdef bint is_fixed(value) except -1:
@@ -182,14 +226,7 @@ cdef Arguments new_arguments(Rule rule):
 cdef Arguments take_apart(Rule rule, tuple args, dict kwargs):
     """None if no deferred call can take these arguments."""
     cdef Arguments given = new_arguments(rule)
-    for value in args:
-        if given.take(value, False, 0) is UNFIT:
-            return None
-    if kwargs:
-        given.words.add(0)
-        if given.take(kwargs, False, 1) is UNFIT:
-            return None
-    return given
+    return None if given.take_all(rule, args, kwargs, False) is UNFIT else given
 
 
 cdef int add_operand_words(Words words, Operand operand) except -1:
@@ -220,25 +257,24 @@ cdef int add_operand_words(Words words, Operand operand) except -1:
 
 @cython.final
 cdef class Signature:
-    def filled(self, list operands, generators=()):
-        """The call's (args, kwargs), with these operands and Generators in the slots."""
-        return fill(self.args, operands, generators), fill(self.kwargs, operands, generators)
+    def filled(self, list operands, sizes, generators=()):
+        """(args, kwargs) with these in the slots."""
+        return fill((self.args, self.kwargs), operands, sizes, generators)
 
 
-cdef object fill(template, list operands, generators):
+cdef object fill(template, list operands, sizes, generators):
     kind = type(template)
     if kind is Slot:
         filling = generators if (<Slot>template).is_generator else operands
         return filling[(<Slot>template).position]
-    if kind is tuple:
-        return tuple([fill(item, operands, generators) for item in <tuple>template])
-    if kind is list:
-        return [fill(item, operands, generators) for item in <list>template]
+    if kind is tuple or kind is list:
+        return kind([fill(item, operands, sizes, generators) for item in template])
     if kind is dict:
-        return {name: fill(item, operands, generators) for name, item in (<dict>template).items()}
+        return {name: fill(item, operands, sizes, generators) for name, item in template.items()}
     if kind is slice:
-        return slice(*fill((template.start, template.stop, template.step), operands, generators))
-    return template
+        bounds = template.start, template.stop, template.step
+        return slice(*fill(bounds, operands, sizes, generators))
+    return sizes if template is SIZES else template
 
 
 cdef Signature new_signature(Rule rule, tuple args, dict kwargs, list kept, bint is_differentiated):
@@ -247,8 +283,8 @@ cdef Signature new_signature(Rule rule, tuple args, dict kwargs, list kept, bint
     cdef Operand operand
     signature.rule, signature.kept, signature.descriptions = rule, kept, {}
     signature.is_differentiated = is_differentiated
-    signature.args = tuple([given.take(value, True, 0) for value in args])
-    signature.kwargs = given.take(kwargs or {}, True, 1)
+    signature.classes, signature.forms = ShapeClasses(), {}
+    signature.args, signature.kwargs = given.take_all(rule, args, kwargs, True)
     signature.kinds = tuple([
         KINDS[NUMBER if operand is None else operand.kind] for operand in given.operands
     ])
@@ -258,7 +294,7 @@ cdef Signature new_signature(Rule rule, tuple args, dict kwargs, list kept, bint
             type(original)(0) if operand is None else operand.layout.dtype
             for operand, original in zip(given.operands, given.originals)
         ]
-        args, kwargs = signature.filled(seen, given.generators)
+        args, kwargs = signature.filled(seen, given.sizes, given.generators)
         by_argument = zip(signature.args, rule.number_dtypes(*args, **kwargs))
         dtypes = {slot.position: dtype for slot, dtype in by_argument if type(slot) is Slot}
         signature.number_dtypes = tuple([

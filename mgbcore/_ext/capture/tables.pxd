@@ -11,7 +11,7 @@ cdef class Tables:
     cdef list recent
     cdef Py_ssize_t description_count
     cdef readonly Py_ssize_t descriptions_made
-    cdef readonly BoundedCache programs, recordings
+    cdef readonly BoundedCache programs, forms, recordings
     cdef readonly object arenas, describe
 
     cpdef count(self, recording)

@@ -35,13 +35,14 @@ cdef enum:
 cdef class Tables:
     """Tables(describe): all that one function remembers between calls.
 
-    `describe(description, operands)` fills in a new description.
+    `describe(signature, operands, layouts, lengths, sizes)` makes a new description.
     """
 
     def __cinit__(self, describe):
         self.signatures, self.interned, self.describe, self.arenas = {}, {}, describe, Arenas()
         self.recent = [None] * RECENT_CALLS
         self.programs, self.recordings = BoundedCache(MAX_PROGRAMS), BoundedCache(MAX_PROGRAMS)
+        self.forms = BoundedCache(MAX_PROGRAMS)
 
     cpdef count(self, recording):
         """Counts a hit or a miss for `cache_info`."""
@@ -122,21 +123,25 @@ cdef class Tables:
             if operands[position] is None:
                 number, layout = given.originals[position], signature.number_dtypes[position]
                 operands[position] = number_operand(number, layout)
-        if signature.latest is not None and matches(signature.latest, operands, lengths):
+        sizes = given.sizes
+        if signature.latest is not None and matches(signature.latest, operands, lengths, sizes):
             return signature.latest
         cdef tuple layouts = tuple([(<Operand>operand).layout for operand in operands])
-        cdef Description found = signature.descriptions.get((layouts, lengths))
+        cdef tuple key = (layouts, lengths, sizes)
+        cdef Description found = signature.descriptions.get(key)
         if found is None:
             if self.description_count >= MAX_DESCRIPTIONS:
                 self.forget_descriptions()
-            found = Description(signature, layouts, lengths)
-            if signature.model is None or not describe_like(signature.model, found):
-                self.describe(found, operands)
+            found = None if signature.model is None else described_like(signature.model, layouts)
+            if found is None:
+                found = signature.classes.find(key)
+            if found is None:
+                found = self.describe(signature, operands, layouts, lengths, sizes)
                 self.descriptions_made += 1
             if signature.rule.is_elementwise and is_model(found):
                 signature.model = found
             signature.is_inexact |= found.is_inexact
-            signature.descriptions[layouts, lengths] = found
+            signature.descriptions[key] = found
             self.description_count += 1
         signature.latest = found
         return found
@@ -231,12 +236,12 @@ cdef Operand number_operand(number, TensorLayout layout):
     return new_operand(existing_value(tensor, False), layout, 0, NUMBER, False)
 
 
-cdef bint matches(Description description, list operands, lengths) except -1:
+cdef bint matches(Description description, list operands, lengths, sizes) except -1:
     cdef Py_ssize_t position
     for position in range(len(operands)):
         if not (<Operand>operands[position]).layout.equals(description.layouts[position]):
             return False
-    return lengths is description.lengths
+    return lengths is description.lengths and sizes == description.sizes
 
 
 cdef bint is_model(Description description) except -1:
@@ -244,36 +249,32 @@ cdef bint is_model(Description description) except -1:
     return is_simple and description.size > 0 and len(description.flows) == 1
 
 
-cdef bint describe_like(Description model, Description new) except -1:
-    """Describes an elementwise call by resizing a model, without tracing. False if it cannot."""
+cdef Description described_like(Description model, tuple layouts):
+    """Describes an elementwise call by resizing another's description. None if it cannot."""
     cdef TensorLayout layout
     cdef Survey survey
     cdef int axis
     start_survey(&survey)
-    for layout in new.layouts:
+    for layout in layouts:
         add_shape(&survey, layout.ndim, layout.lengths)
-    for layout in new.layouts:
+    for layout in layouts:
         for axis in range(layout.ndim):
             if layout.lengths[axis] not in (1, survey.lengths[layout.ndim - 1 - axis]):
-                return False
-    new.size = <Py_ssize_t>broadcast_size(&survey)
+                return None
+    cdef Py_ssize_t size = <Py_ssize_t>broadcast_size(&survey)
     cdef Result result = model.results[0] if model.results else None
     if model.written:
-        layout = new.layouts[model.written[0]]
-        if layout.size != new.size or not layout.is_non_overlapping:
-            return False
+        layout = layouts[model.written[0]]
+        if layout.size != size or not layout.is_non_overlapping:
+            return None
         if result is not None:
-            target = Result(result.kind, layout, result.device, True, result.viewed, 0, True)
-            new.results = (target,)
+            result = Result(result.kind, layout, result.device, True, result.viewed, 0, True)
     elif result.viewed < 0 and result.layout.ndim == survey.ndim:
-        new.results = (Result(result.kind, resized(result.layout, &survey), result.device),)
+        result = Result(result.kind, resized(result.layout, &survey), result.device)
     else:
-        return False
-    new.doubt, new.structure, new.flows = model.doubt, model.structure, model.flows
-    new.written, new.writes_all = model.written, model.writes_all
-    new.operator_count, new.saving = model.operator_count, model.saving * new.size / model.size
-    new.may_fail, new.is_costly, new.is_blank = model.may_fail, model.is_costly, model.is_blank
-    return True
+        return None
+    results = () if result is None else (result,)
+    return model.for_shapes(layouts, None, None, results, size, model.saving * size / model.size)
 
 
 cdef TensorLayout resized(TensorLayout model, Survey* survey):

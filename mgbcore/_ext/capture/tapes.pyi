@@ -3,7 +3,6 @@ from typing import Any, Self, final
 
 from mgbcore._ext.capture.ledger import Ledger
 from mgbcore._ext.capture.pending import Operand, Walk
-from mgbcore._ext.core.tensor import Tensor
 
 @final
 class Tape:
@@ -12,5 +11,3 @@ class Tape:
     def walk(self, results: list[Any], *, takes_over_checks: bool) -> tuple[Hashable, Walk]: ...
     def close(self) -> None: ...
     def frozen(self, operands: list[Operand]) -> list[Operand]: ...
-
-def as_offsets(tensors: list[Tensor]) -> list[Operand]: ...

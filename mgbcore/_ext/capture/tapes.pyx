@@ -4,7 +4,7 @@ cimport cython
 
 from mgbcore._ext.capture.ledger cimport Ledger
 from mgbcore._ext.capture.pending cimport (
-    ARRAY, MEMMAP, NUMBER, DeferredCall, Operand, Value, Walk, existing_value, new_operand,
+    ARRAY, MEMMAP, DeferredCall, Operand, Value, Walk, existing_value, new_operand,
     new_walk,
 )
 from mgbcore._ext.capture.stand_ins cimport StandIn, new_stand_in, operand_of
@@ -58,7 +58,8 @@ cdef class Tape:
             self.ledger.unchecked = [
                 x for x in self.ledger.unchecked if (<DeferredCall>x[0]).walk != walk.number
             ]
-        key = walk.key(outputs + self.sources), len(outputs)
+        walk.key(outputs + self.sources)
+        key = walk.form_key(), len(outputs)
         self.inputs = walk.inputs
         return key, walk
 
@@ -100,11 +101,3 @@ cdef class Tape:
 
 cdef Operand as_operand(array):
     return operand_of(array) if isinstance(array, StandIn) else real_operand(array, True)
-
-
-def as_offsets(list tensors):
-    """Operands for moving offsets. As numbers, they are never merged with equal inputs."""
-    cdef list operands = [real_operand(offset, True) for offset in tensors]
-    for operand in operands:
-        (<Operand>operand).kind = NUMBER
-    return operands

@@ -1,5 +1,7 @@
 """View rules that NumPy states in terms of axes, and the axis order of new results."""
 
+from mgbcore._ext.core.symbols import decided, derived
+
 from mgbcore._ext.core.dtypes cimport dtype_code
 from mgbcore._ext.core.layout cimport (
     MAX_AXES, TensorLayout, as_integers, new_layout, normalize_axis, sort_by_stride,
@@ -18,12 +20,17 @@ cpdef tuple normalize_axes(axes, int ndim, str name):
     return normal
 
 
-cpdef TensorLayout permuted(TensorLayout layout, axes):
+cdef TensorLayout permuted_axes(TensorLayout layout, axes):
     cdef tuple order = normalize_axes(axes, layout.ndim, "permute_dims")
     if len(order) != layout.ndim:
         raise ValueError(f"permute_dims: every axis of shape {layout.dims()} must be named, "
                          f"got {axes}")
     return layout.dimshuffle(order)
+
+
+@derived
+def permuted(TensorLayout layout not None, axes):
+    return permuted_axes(layout, axes)
 
 
 cdef TensorLayout reversed_axes(TensorLayout layout):
@@ -34,6 +41,7 @@ cdef TensorLayout reversed_axes(TensorLayout layout):
     return turned.sealed()
 
 
+@derived
 def expanded(TensorLayout layout not None, tuple axes not None):
     pattern = list(range(layout.ndim))
     for axis in sorted(normalize_axes(axes, layout.ndim + len(axes), "expand_dims")):
@@ -41,6 +49,7 @@ def expanded(TensorLayout layout not None, tuple axes not None):
     return layout.dimshuffle(pattern)
 
 
+@derived
 def squeezed(TensorLayout layout not None, axes):
     dropped = normalize_axes(axes, layout.ndim, "squeeze")
     if any([layout.lengths[axis] != 1 for axis in dropped]):
@@ -49,6 +58,7 @@ def squeezed(TensorLayout layout not None, axes):
     return layout.dimshuffle([axis for axis in range(layout.ndim) if axis not in dropped])
 
 
+@derived
 def flipped(TensorLayout layout not None, axes):
     """(layout, element offset) with these axes reversed."""
     key = [slice(None)] * layout.ndim
@@ -57,6 +67,7 @@ def flipped(TensorLayout layout not None, axes):
     return layout.subtensor(tuple(key))
 
 
+@derived
 def dense(shape, dtype, order):
     """A layout without gaps whose axes lie in memory in `order`, the outermost first."""
     cdef TensorLayout stored = TensorLayout([shape[axis] for axis in order], dtype)
@@ -68,6 +79,7 @@ def dense(shape, dtype, order):
     return layout.sealed()
 
 
+@decided
 def kept_order(TensorLayout layout not None):
     """The axis order that NumPy gives a copy with order="K"."""
     cdef int order[MAX_AXES]
@@ -80,6 +92,7 @@ def kept_order(TensorLayout layout not None):
     return tuple([order[position] for position in range(layout.ndim)])
 
 
+@decided
 def common_order(shape, layouts):
     """The axis order that NumPy gives the result of a ufunc over these operands."""
     cdef list operands = [layout.broadcast(shape) for layout in layouts]
@@ -98,6 +111,7 @@ def common_order(shape, layouts):
     return tuple(order)
 
 
+@derived
 def elementwise_layout(tuple layouts not None, dtype):
     """The layout of a ufunc's result over these operands, or None if they do not broadcast."""
     cdef TensorLayout layout, result = new_layout(dtype_code(dtype))
@@ -123,7 +137,7 @@ cdef tuple unified_order(tuple shape, tuple layouts):
     """NumPy's order, except that a channels-last operand wins where another contradicts it."""
     cdef TensorLayout layout
     for layout in layouts:
-        if layout.ndim == len(shape) and is_channels_last(layout):
+        if layout.ndim == len(shape) and runs_channels_last(layout):
             for other in layouts:
                 if disagree(layout, other.broadcast(shape)):
                     return CHANNELS_LAST[layout.ndim]
@@ -158,10 +172,15 @@ cdef inline bint moves_along(TensorLayout layout, int axis) noexcept:
 
 
 cpdef str format_of(TensorLayout layout):
-    return "nhwc" if is_channels_last(layout) else "nchw"
+    return "nhwc" if runs_channels_last(layout) else "nchw"
 
 
-cpdef bint is_channels_last(TensorLayout layout) except -1:
+@decided
+def is_channels_last(TensorLayout layout not None):
+    return runs_channels_last(layout)
+
+
+cdef bint runs_channels_last(TensorLayout layout) except -1:
     """Whether the layout is not row-major and its strides run channels-last."""
     if not 4 <= layout.ndim <= 5 or layout.contiguous():
         return False

@@ -7,12 +7,12 @@ cimport cython
 @cython.internal
 cdef class Entry:
     cdef object value
-    cdef Py_ssize_t last_used
+    cdef bint was_used
 
 
 @cython.final
 cdef class BoundedCache:
-    """Drops the entry that was used least recently. A hit costs one dict lookup and no more."""
+    """Drops the oldest entry, but one that has been used since its last turn goes to the back."""
 
     def __cinit__(self, Py_ssize_t maxsize):
         self.maxsize, self.entries = maxsize, {}
@@ -29,15 +29,18 @@ cdef class BoundedCache:
             self.misses += 1
             return None
         self.hits += 1
-        entry.last_used = self.hits + self.misses
+        entry.was_used = True
         return entry.value
 
     cpdef put(self, key, value):
-        cdef Entry entry = Entry.__new__(Entry), oldest = entry
-        entry.value, entry.last_used = value, self.hits + self.misses
-        self.entries[key] = entry
-        if len(self.entries) > self.maxsize:
-            for candidate, entry in self.entries.items():
-                if entry.last_used < oldest.last_used:
-                    key, oldest = candidate, entry
-            self.entries.pop(key, None)
+        cdef Entry entry
+        cdef dict entries = self.entries
+        while len(entries) >= self.maxsize and key not in entries:
+            oldest = next(iter(entries))
+            entry = entries.pop(oldest, None)
+            if entry is not None and entry.was_used:
+                entry.was_used = False
+                entries[oldest] = entry
+        entry = Entry.__new__(Entry)
+        entry.value = value
+        entries[key] = entry

@@ -12,6 +12,7 @@ from cpython.buffer cimport PyObject_CheckBuffer
 from mgbcore._ext.core.dlpack cimport import_dlpack
 from mgbcore._ext.core.dtypes cimport dtype_code, dtype_of
 from mgbcore._ext.core.layout cimport TensorLayout, new_layout
+from mgbcore._ext.core.symbols cimport Symbol
 from mgbcore._ext.core.tensor cimport Tensor, new_tensor
 
 cnp.import_array()
@@ -57,6 +58,8 @@ cdef foreign_array(value):
         if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
             raise TypeError("a masked array would lose its mask; pass array.filled(...) instead")
         return value
+    if isinstance(value, Symbol):
+        raise TypeError("a symbol has no elements")
     if isinstance(value, (int, float, complex, list, tuple, np.generic)):
         return None
     if hasattr(value, "__dlpack__"):

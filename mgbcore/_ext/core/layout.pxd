@@ -31,8 +31,8 @@ cdef class TensorLayout:
     cdef bint contiguous(self) noexcept
     cdef TensorLayout select(self, key, Py_ssize_t* offset)
     cpdef TensorLayout collapse_contiguous(self)
-    cpdef TensorLayout broadcast(self, shape)
-    cpdef TensorLayout try_reshape(self, shape)
+    cpdef broadcast(self, shape)
+    cpdef try_reshape(self, shape)
     cpdef TensorLayout dimshuffle(self, pattern)
 
 

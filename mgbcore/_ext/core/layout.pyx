@@ -4,9 +4,16 @@ from numpy.exceptions import AxisError
 
 cimport cython
 from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t, PyNumber_Index
+from cpython.object cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 
 from mgbcore._ext.core.dtypes cimport dtype_code, dtype_of
+from mgbcore._ext.core.symbols cimport Deriver, Symbol, current_deriver
+
+cdef extern from "Python.h":
+    ctypedef struct Callable "PyTypeObject":
+        void* tp_vectorcall
+    object PyObject_Vectorcall(function, PyObject** args, size_t count, PyObject* names)
 
 
 class TensorShape(tuple):
@@ -210,8 +217,11 @@ cdef class TensorLayout:
                 merged.append(length, stride)
         return merged.sealed()
 
-    cpdef TensorLayout broadcast(self, shape):
+    cpdef broadcast(self, shape):
         """The layout stretched to `shape` by NumPy's rule; repeated axes get stride 0."""
+        cdef Deriver deriver = current_deriver()
+        if deriver is not None:
+            return deriver.call(BROADCAST, (self, shape), False)
         cdef tuple lengths = as_integers(shape, "shape")
         cdef TensorLayout stretched = self.blank()
         cdef Py_ssize_t length, axis = self.ndim - len(lengths)
@@ -229,8 +239,11 @@ cdef class TensorLayout:
             axis += 1
         return stretched.sealed()
 
-    cpdef TensorLayout try_reshape(self, shape):
+    cpdef try_reshape(self, shape):
         """The same elements under `shape`, which may hold one -1; None if that needs a copy."""
+        cdef Deriver deriver = current_deriver()
+        if deriver is not None:
+            return deriver.call(TRY_RESHAPE, (self, shape), False)
         cdef TensorLayout reshaped = row_major_reshape(self, shape), runs
         cdef Py_ssize_t covered = 1
         cdef int axis, run
@@ -288,6 +301,9 @@ cdef class TensorLayout:
     def subtensor(self, key):
         """(layout, element offset) for a key of integers, slices, None and Ellipsis."""
         cdef Py_ssize_t offset = 0
+        cdef Deriver deriver = current_deriver()
+        if deriver is not None:
+            return deriver.call(SUBTENSOR, (self, key), False)
         return self.select(key, &offset), offset
 
     cdef TensorLayout select(self, key, Py_ssize_t* offset):
@@ -321,6 +337,26 @@ cdef class TensorLayout:
 
 
 TensorShape.__module__ = "mgbcore"
+cdef object BROADCAST = getattr(TensorLayout, "broadcast")
+cdef object TRY_RESHAPE = getattr(TensorLayout, "try_reshape")
+cdef object SUBTENSOR = getattr(TensorLayout, "subtensor")
+
+
+def make_layout(shape not None, dtype not None, stride=None):
+    """What calling TensorLayout does. Symbolic lengths give a symbolic layout."""
+    cdef Deriver deriver = current_deriver()
+    if deriver is not None:
+        return deriver.call(make_layout, (shape, dtype, stride), False)
+    return TensorLayout.__new__(TensorLayout, shape, dtype, stride)
+
+
+cdef object call_class(kind, PyObject** args, size_t count, PyObject* names):
+    return PyObject_Vectorcall(MAKE_LAYOUT, args, count, names)
+
+
+# An extension type has no `__new__` that could return another type, so its call is replaced.
+cdef object MAKE_LAYOUT = make_layout
+(<Callable*>TensorLayout).tp_vectorcall = <void*>call_class
 
 
 cdef TensorLayout new_layout(int code):
@@ -355,6 +391,14 @@ cdef tuple as_integers(values, str name):
 def integers(values, str name):
     """One integer or a sequence of them, as a tuple of ints. `name` is for the error."""
     return as_integers(values, name)
+
+
+def integers_or_symbols(values, str name):
+    """As `integers`, but any that are symbolic stay so."""
+    if current_deriver() is None or not isinstance(values, (tuple, list, Symbol)):
+        return as_integers(values, name)
+    given = (values,) if isinstance(values, Symbol) else values
+    return tuple([x if isinstance(x, Symbol) else as_integers([x], name)[0] for x in given])
 
 
 cpdef int normalize_axis(axis, int ndim, str name) except -1:

@@ -11,9 +11,10 @@ from cpython.function cimport PyFunction_Check
 from cpython.number cimport PyNumber_Index
 from cpython.ref cimport Py_INCREF, PyTypeObject
 
-from mgbcore._ext.core.axes cimport format_of, permuted, reversed_axes
+from mgbcore._ext.core.axes cimport format_of, permuted_axes, reversed_axes
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout
 from mgbcore._ext.core.pool cimport Block, allocate
+from mgbcore._ext.core.symbols cimport Symbol
 
 cnp.import_array()
 
@@ -227,7 +228,7 @@ cdef class Tensor:
             order = range(self.layout.ndim)[::-1]
         if self.storage is None:
             return table["transpose"](self, order)
-        return self.view(permuted(self.layout, order), 0)
+        return self.view(permuted_axes(self.layout, order), 0)
 
     # Values
 
@@ -568,7 +569,7 @@ cpdef bint has_own_ufuncs(value) except -1:
 
 cdef bint is_operand(value) except -1:
     """False for a value whose own reflected operator should get its turn."""
-    if isinstance(value, (Tensor, int, float, complex, list, tuple, range)):
+    if isinstance(value, (Tensor, int, float, complex, list, tuple, range, Symbol)):
         return True
     if getattr(value, "__array_ufunc__", True) is None or isinstance(value, bytes):
         return False

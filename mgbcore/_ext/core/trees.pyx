@@ -13,6 +13,7 @@ import numpy as np
 cimport cython
 cimport numpy as cnp
 
+from mgbcore._ext.core.symbols cimport Symbol
 from mgbcore._ext.core.tensor cimport Tensor
 
 cnp.import_array()
@@ -51,6 +52,22 @@ cdef bint is_array(value) except -1:
     )
 
 
+@cython.internal
+cdef class SymbolIdentity:
+    """Makes a symbol hashable. All have one hash, so that a dict compares, and notes, each pair."""
+
+    cdef Symbol symbol
+
+    def __cinit__(self, Symbol symbol):
+        self.symbol = symbol
+
+    def __hash__(self):
+        return 0
+
+    def __eq__(self, other):
+        return type(other) is SymbolIdentity and self.symbol == (<SymbolIdentity>other).symbol
+
+
 cpdef object identity(value):
     """A key that tells static values apart. Equality alone would confuse 1, 1.0 and True."""
     if isinstance(value, (float, complex)):
@@ -61,6 +78,8 @@ cpdef object identity(value):
         return type(value), tuple([identity(item) for item in value])
     if isinstance(value, (set, frozenset)):
         return type(value), frozenset([identity(item) for item in value])
+    if isinstance(value, Symbol):
+        return SymbolIdentity(value)
     if hasattr(type(value), "bit_generator"):
         return type(value)  # a trace never reads a Generator, so any one will do
     return type(value), value

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.cpu.gather_sum import GatherSumKernel
 from mgbcore.kernels.descriptions import Gather, ListingSources, Lookup, Map, Reduce, Scatter
 from mgbcore.kernels.device import CPU
@@ -37,7 +38,9 @@ class GatherSum(ListingSources):
     def prepared(self) -> GatherSumKernel:
         indices = [index.layout for index in self.sources[1 : 1 + len(self.lookups)]]
         is_weighted = len(self.sources) > 1 + len(indices)
-        return GatherSumKernel(self.row, indices, list(self.lookups), is_weighted, self.group)
+        return derive(
+            GatherSumKernel, self.row, indices, list(self.lookups), is_weighted, self.group
+        )
 
 
 def fuse_gather_sums(schedule: Schedule) -> None:

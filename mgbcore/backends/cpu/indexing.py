@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.cpu.gather import GatherScatterKernel
 from mgbcore._ext.cpu.masks import MaskKernel
 from mgbcore._ext.cpu.rows import RowMover, RowReader, RowWriter
@@ -30,8 +31,12 @@ def prepare_indexed(kernel: Gather | Scatter, nbytes: int) -> GatherScatterKerne
     split = _start_of_row(target, source, most=len(shape) - max(moving, default=-1) - 1)
     layouts = [_axes(layout, range(split)) for layout in (target, source, *indices)]
     mover = _mover(kernel, nbytes, _row(target, split), _row(source, split))
-    return GatherScatterKernel(
-        layouts, lookups, mover, isinstance(kernel, Scatter) and kernel.checks_first
+    return derive(
+        GatherScatterKernel,
+        layouts,
+        lookups,
+        mover,
+        isinstance(kernel, Scatter) and kernel.checks_first,
     )
 
 
@@ -40,7 +45,7 @@ def prepare_check(kernel: CheckIndices) -> GatherScatterKernel:
     # An axis along which the index is broadcast needs only one check.
     index = index.subtensor(tuple(slice(None if stride else 1) for stride in index.stride))[0]
     nowhere = TensorLayout(index.shape, bool, [0] * index.ndim)
-    return GatherScatterKernel([nowhere, nowhere, index], list(kernel.lookups), None, False)
+    return derive(GatherScatterKernel, [nowhere, nowhere, index], list(kernel.lookups), None, False)
 
 
 def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> MaskKernel:
@@ -51,7 +56,8 @@ def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> MaskKernel:
     dense_rest = _axes(dense, [axis for axis in range(dense.ndim) if axis != kernel.axis])
     split = _start_of_row(table_rest, dense_rest, most=table.ndim - masked.stop)
     rows = _row(table_rest, split), _row(dense_rest, split)
-    return MaskKernel(
+    return derive(
+        MaskKernel,
         _axes(table, masked),
         mask,
         _axes(dense, [kernel.axis]),
@@ -64,7 +70,7 @@ def prepare_masked(kernel: Compact | MaskedScatter, nbytes: int) -> MaskKernel:
 def prepare_coordinates(kernel: Coordinates) -> MaskKernel:
     mask, once = kernel.sources[0].layout, TensorLayout((), bool)
     counter = TensorLayout(mask.shape, bool, [int(a == kernel.axis) for a in range(mask.ndim)])
-    return MaskKernel(counter, mask, kernel.target.layout, once, once, None)
+    return derive(MaskKernel, counter, mask, kernel.target.layout, once, once, None)
 
 
 def _axes(layout: TensorLayout, axes: Sequence[int]) -> TensorLayout:
@@ -89,10 +95,10 @@ def _mover(
     source: TensorLayout,
 ) -> RowMover:
     if isinstance(kernel, Gather | Compact):
-        return RowReader(source, target, nbytes)
+        return derive(RowReader, source, target, nbytes)
     stored, ufunc = target.dtype, kernel.ufunc
     if ufunc is None:
-        return RowWriter(target, source, cast_loops(source.dtype, stored), None, [])
+        return derive(RowWriter, target, source, cast_loops(source.dtype, stored), None, [])
     working = ufunc.resolve_dtypes((stored, source.dtype, None))[-1]
     # Integer addition wraps, so narrowing the values first gives the same result.
     if ufunc is np.add and stored.kind in "iu" and working.kind in "iu":
@@ -102,4 +108,4 @@ def _mover(
         ufunc_loop(ufunc, (working,) * 3),
         *cast_loops(working, stored),
     ]
-    return RowWriter(target, source, cast_loops(source.dtype, working), ufunc, fallback)
+    return derive(RowWriter, target, source, cast_loops(source.dtype, working), ufunc, fallback)

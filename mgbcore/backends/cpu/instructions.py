@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mgbcore._ext.core.cache import BoundedCache
+from mgbcore._ext.core.symbols import derive, is_symbol
 from mgbcore._ext.cpu import loops, simd
 from mgbcore._ext.cpu.loops import InnerLoop
 from mgbcore._ext.regions import count_readers, structure_of
@@ -36,6 +37,10 @@ _assembled = BoundedCache(1024)
 
 def assemble(kernel: Evaluating) -> list[Instruction]:
     """The kernel's instructions. All shapes of an expression share the list: do not change it."""
+    if any(
+        type(x.operation) is Constant and is_symbol(x.operation.item) for x in kernel.operations
+    ):
+        return _assemble(kernel)
     key = simd.current_level(), structure_of(kernel.sources, kernel.operations)
     instructions: list[Instruction] | None = _assembled.get(key)
     if instructions is None:
@@ -96,7 +101,7 @@ def _chains(operations: tuple[Apply, ...]) -> dict[Expression, list[tuple[str, E
             if 0 < len(links) < loops.MAX_CHAIN_LINKS:
                 chains[part], chains[carried] = [*links, ("square", links[-1][1])], []
                 continue
-        if part.operation in _LINKS:
+        if isinstance(part.operation, np.ufunc) and part.operation in _LINKS:
             forwards, backwards = _LINKS[part.operation]
             left, right = part.arguments
             chains[part] = [("start", left), (forwards, right)]
@@ -124,7 +129,7 @@ def _loops(part: Apply) -> list[InnerLoop]:
         case Primitive.CAST:
             return cast_loops(dtypes[0], part.dtype)
         case Constant(item):
-            return [loops.constant_loop(item, part.dtype)]
+            return [derive(loops.constant_loop, item, part.dtype)]
         case Primitive.IMAG:
             return [loops.imag_loop(part.dtype)]
         case Primitive.SELECT:

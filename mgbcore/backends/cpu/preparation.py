@@ -3,6 +3,7 @@
 import math
 from itertools import accumulate
 
+from mgbcore._ext.core.symbols import derive, is_symbol
 from mgbcore._ext.cpu.bands import BandsKernel
 from mgbcore._ext.cpu.copy import CopyKernel
 from mgbcore._ext.cpu.kernel import PreparedKernel
@@ -48,12 +49,14 @@ def prepare_kernel(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
         case Map():
             sources = [source.layout for source in kernel.sources]
             if kernel.operations:
-                return MapKernel(target, sources, assemble(kernel), nbytes)
-            return CopyKernel(target, sources[0], nbytes)
+                return derive(MapKernel, target, sources, assemble(kernel), nbytes)
+            return derive(CopyKernel, target, sources[0], nbytes)
         case Bands():
             return _prepare_bands(kernel)
         case Parallel():
-            return ParallelKernel([(prepare_kernel(x.kernel), x.site) for x in kernel.members])
+            return derive(
+                ParallelKernel, [(prepare_kernel(x.kernel), x.site) for x in kernel.members]
+            )
         case Reduce():
             return _prepare_reduce(kernel)
         case Gather() | Scatter():
@@ -86,8 +89,14 @@ def _prepare_reduce(kernel: Reduce) -> ReduceKernel:
         kernel = kernel.computing(Apply(Primitive.SPREAD, (value,), value.dtype))
     if order != sorted(order):
         target, *sources = (layout.dimshuffle(order) for layout in (target, *sources))
-    return ReduceKernel(
-        target, sources, assemble(kernel), kernel.ufunc, value.dtype, kernel.finds_position
+    return derive(
+        ReduceKernel,
+        target,
+        sources,
+        assemble(kernel),
+        kernel.ufunc,
+        value.dtype,
+        kernel.finds_position,
     )
 
 
@@ -96,7 +105,8 @@ def _prepare_bands(bands: Bands) -> BandsKernel:
     # The gap keeps workspaces aligned, and off the same cache sets.
     sizes = [nbytes // 64 * 64 + 320 for nbytes in bands.workspaces.values()]
     starts = dict(zip(bands.workspaces, accumulate(sizes, initial=0), strict=False))
-    full, ragged = divmod(bands.lengths[-1], bands.band)
+    count = -(-bands.lengths[-1] // bands.band)
+    last = bands.lengths[-1] - (count - 1) * bands.band
     extents = [1] * (len(bands.lengths) - 1) + [bands.band]
     whole = outer.keys() - bands.shared
     writers = [member for member in bands.members if member.kernel.target.buffer in whole]
@@ -112,18 +122,22 @@ def _prepare_bands(bands: Bands) -> BandsKernel:
         # Only a result that one member writes alone may go past the caches.
         is_sole = len(writers) == 1 and kernel is writers[0].kernel
         nbytes = kernel.target.layout.size * kernel.target.dtype.itemsize if is_sole else 0
-        prepared = [
-            prepare_kernel(_first_band(kernel, axes, [*extents[:-1], extent]), nbytes)
-            for extent in ((bands.band, ragged) if ragged else (bands.band,))
-        ]
+        prepared = [prepare_kernel(_first_band(kernel, axes, extents), nbytes)]
+        # A class of shapes need not care whether the last band happens to be a full one.
+        if is_symbol(last) or last != bands.band:
+            prepared.append(
+                prepare_kernel(_first_band(kernel, axes, [*extents[:-1], last]), nbytes)
+            )
         if isinstance(prepared[0], TiledKernel) and nbytes:
             distances = {n: steps[-1] for n, (_, _, steps) in enumerate(operands)}
             prepared[0].prefetch_at({n: far for n, far in distances.items() if n and far})
         rows = [n * (axis == kernel.row_axis) for axis, n in zip(axes, extents, strict=True)]
         members.append((prepared[0], prepared[-1], operands, site, rows))
-    counts = [*bands.lengths[:-1], full + bool(ragged)]
+    counts = [*bands.lengths[:-1], count]
     order = "last" if bands.members[-1].kernel.updates_target else "any"
-    return BandsKernel(len(outer), counts, members, sum(sizes), "all" if bands.shared else order)
+    return derive(
+        BandsKernel, len(outer), counts, members, sum(sizes), "all" if bands.shared else order
+    )
 
 
 def _stride_along(kernel: Kernel, operand: int, axis: int) -> int:

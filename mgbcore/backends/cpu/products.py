@@ -5,12 +5,13 @@ of the kernels that follow. So it gets products too small to wake them, or large
 """
 
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import decide, derive
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.matmul import MatmulKernel, suits_blas
 from mgbcore.kernels.descriptions import MatrixProduct, Window
 from mgbcore.kernels.kernel import Kernel
 
-_OWN_MULTIPLICATIONS = range(1 << 20, 1 << 31)
+_FEWEST_OWN, _MOST_OWN = 1 << 20, 1 << 31  # multiplications in a product that is not for BLAS
 _THINNEST = 32
 _ONE_TAP = Window(stride=1, origin=0, dilation=1)
 
@@ -19,9 +20,9 @@ def prepare_product(kernel: MatrixProduct) -> PreparedKernel:
     target, left, right = matrices = _matrices(kernel)
     stacks = [x.try_reshape((-1, *x.shape[-2:])) for x in matrices]
     (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    is_own = rows * depth * columns in _OWN_MULTIPLICATIONS and min(depth, columns) >= _THINNEST
+    is_own = _FEWEST_OWN <= rows * depth * columns < _MOST_OWN and min(depth, columns) >= _THINNEST
     if not is_own or target.dtype.char not in "fd" or None in stacks:
-        return MatmulKernel(*matrices)
+        return derive(MatmulKernel, *matrices)
     from mgbcore._ext.cpu.convolve import ConvolveKernel
 
     # Each matrix is a group, and each of its rows a pixel.
@@ -29,11 +30,15 @@ def prepare_product(kernel: MatrixProduct) -> PreparedKernel:
     result, image, weight = (
         x.dimshuffle(p) for x, p in zip(stacks, patterns, strict=True) if x is not None
     )
-    return ConvolveKernel(result, image, weight, _ONE_TAP, _ONE_TAP)
+    return derive(ConvolveKernel, result, image, weight, _ONE_TAP, _ONE_TAP)
 
 
 def is_for_blas(kernel: Kernel) -> bool:
-    return type(kernel) is MatrixProduct and not kernel.is_empty and suits_blas(*_matrices(kernel))
+    return (
+        type(kernel) is MatrixProduct
+        and not kernel.is_empty
+        and decide(suits_blas, *_matrices(kernel))
+    )
 
 
 def _matrices(kernel: MatrixProduct) -> tuple[TensorLayout, TensorLayout, TensorLayout]:

@@ -1,5 +1,6 @@
 """Prepares the CPU's kernels for images."""
 
+from mgbcore._ext.core.symbols import derived
 from mgbcore._ext.cpu.convolve import ConvolveKernel
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.resample import ResampleKernel, RowKernel, SampleKernel
@@ -7,6 +8,7 @@ from mgbcore._ext.cpu.roi_pool import BoxesKernel
 from mgbcore.kernels.descriptions import BORDERS, Boxes, Convolve, Resample, Sample
 
 
+@derived
 def prepare(kernel: Resample | Sample | Convolve | Boxes, nbytes: int) -> PreparedKernel:
     target, first = kernel.target.layout, kernel.sources[0].layout
     match kernel:

@@ -3,6 +3,7 @@
 from functools import cache
 
 from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.symbols import derived
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.backends.cuda import driver, memory, streams, windows
 from mgbcore.backends.cuda import transfer as transfers
@@ -70,6 +71,7 @@ def empty_cache() -> None:
     transfers.empty_cache()
 
 
+@derived
 def prepare(kernel: Kernel, device: Device) -> Prepared:
     """Returns a function of the target and source tensors, which compiles on its first call."""
     if isinstance(kernel, Transfer):

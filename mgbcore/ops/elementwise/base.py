@@ -91,8 +91,9 @@ class Ufunc(Elementwise, abstract=True):
             UFUNCS.setdefault(cls.ufunc, cls())
 
     def coerce(self, *operands: ArrayLike) -> Iterable[Tensor]:
-        values = [x if type(x) in WEAK_TYPES else as_tensor(x) for x in operands]
-        kinds: list[Any] = [x.dtype if isinstance(x, Tensor) else type(x) for x in values]
+        # Unlike `type`, `__class__` takes a symbolic length for an int.
+        values = [x if x.__class__ in WEAK_TYPES else as_tensor(x) for x in operands]
+        kinds: list[Any] = [x.dtype if isinstance(x, Tensor) else x.__class__ for x in values]
         return [
             x if isinstance(x, Tensor) else self.scalar(x, dtype)
             for x, dtype in zip(values, resolve_dtypes(self.name, self.ufunc, *kinds), strict=False)

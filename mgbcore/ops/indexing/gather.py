@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import normalize_axis
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, current_trace, interned, tracing_into
 from mgbcore.dispatch.builtin import Builtin, Input
@@ -74,7 +75,7 @@ class Counted(Builtin, abstract=True):
     inputs: ClassVar[tuple[str, ...]] = ("*count",)
 
     def bind(self, *values: NDArray[Any]) -> Builtin:
-        return replace(self, count=int(values[0]))
+        return replace(self, count=derive(int, values[0]))
 
     def check_count(self, mask: Spec) -> None:
         size = product(mask.shape)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar
 
@@ -143,11 +143,18 @@ class SectionSizes(Builtin):
     def compute(self, *inputs: NDArray[Any]) -> ArrayLike:
         return self.infer_value(Spec(inputs[0].shape, inputs[0].dtype))
 
+    @cached_property
+    def _latest(self) -> dict[int, Sequence[int]]:
+        """The callback's last answer, which it is not asked for again when other shapes change."""
+        return {}
+
     def sizes(self, length: int) -> Sequence[int]:
         if self.callback is None:
             whole, longer = divmod(length, self.count)
             return [whole + (piece < longer) for piece in range(self.count)]
-        sizes = integers(list(self.callback(length)), "sizes")
+        if (sizes := self._latest.get(length := operator.index(length))) is None:
+            self._latest.clear()
+            sizes = self._latest[length] = integers(list(self.callback(length)), "sizes")
         if len(sizes) != self.count:
             raise ValueError(f"split: the callback must return {self.count} lengths, got {sizes}")
         return sizes

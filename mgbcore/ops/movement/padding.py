@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply, interned
 from mgbcore.dispatch.builtin import Builtin
@@ -185,7 +186,7 @@ def pad(
     value = np.zeros(1, x.dtype)
     with np.errstate(all="ignore"):
         value[:] = as_tensor(constant_values).numpy()[()]
-    operator = interned(Pad, _widths(pad_width, x.ndim), mode, Constant(value.tobytes()))
+    operator = interned(Pad, derive(_widths, pad_width, x.ndim), mode, Constant(value.tobytes()))
     return apply(operator, x, out=out)
 
 
@@ -204,7 +205,7 @@ def pad_with_constants(x: Tensor, pad_width: ArrayLike, values: Tensor) -> Tenso
         if not values.ndim:
             return padded
     else:
-        widths = _widths(pad_width, x.ndim)
+        widths = derive(_widths, pad_width, x.ndim)
         padded = pad(x, widths)
     constants = broadcast_to(values, (x.ndim, 2))
     # A corner takes the constant of its last axis.

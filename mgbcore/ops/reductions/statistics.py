@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Axes, Gradients
@@ -19,6 +20,7 @@ from mgbcore.ops.elementwise.selection import maximum, where
 from mgbcore.ops.elementwise.ufuncs import conj, sqrt
 from mgbcore.ops.reductions.base import Reduction, reduced, reduced_axes, rounded, working_dtype
 from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.values import as_values
 from mgbcore.ops.views.base import broadcast_to
 
 
@@ -40,7 +42,15 @@ class Mean(Reduction):
 
     def divided(self, upstream: Tensor, lengths: Lengths, correction: float) -> Tensor:
         count = math.prod(lengths[axis] for axis in self.axes)
-        return self.spread(upstream) / asarray(maximum(count - correction, 0), dtype=upstream.dtype)
+        if isinstance(count, Tensor):
+            divisor = asarray(maximum(count - correction, 0), dtype=upstream.dtype)
+        else:
+            divisor = as_values(derive(_corrected, count, correction), upstream.dtype)
+        return self.spread(upstream) / divisor
+
+
+def _corrected(count: int, correction: float) -> float:
+    return max(count - correction, 0)
 
 
 def mean(x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
@@ -75,7 +85,7 @@ class Var(Mean):
         return super().infer(x)
 
     def divisor(self, x: Region) -> float:
-        return max(self.count(x) - self.correction, 0)
+        return derive(_corrected, self.count(x), self.correction)
 
     def expression(self, *inputs: Region) -> Expression:
         x, centre = inputs

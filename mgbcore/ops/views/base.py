@@ -1,7 +1,6 @@
 """The base classes of views, and the views that take a target shape or change nothing."""
 
 import math
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -11,8 +10,9 @@ from numpy.typing import NDArray
 from mgbcore._ext.core.axes import kept_order
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import is_deriving
 from mgbcore._ext.core.tensor import Tensor, methods
-from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.apply import apply, derived_tensor
 from mgbcore.dispatch.builtin import Builtin, Shortcut, Value
 from mgbcore.dispatch.operator import ArrayLike, Axes, DepType, Gradients
 from mgbcore.dispatch.spec import (
@@ -89,7 +89,11 @@ class View(ViewLike, abstract=True):
 
 
 def viewed(x: Tensor, operator: View, *bounds: Tensor) -> Tensor:
-    return apply(operator, x, *bounds) if bounds else x._apply_view(operator)
+    if bounds:
+        return apply(operator, x, *bounds)
+    if is_deriving() and not x._is_traced:
+        return derived_tensor(Tensor._apply_view, x, operator)
+    return x._apply_view(operator)
 
 
 @record
@@ -205,12 +209,11 @@ def broadcast_arrays(*arrays: ArrayLike) -> tuple[Tensor, ...]:
 
 @record
 class Strided(View):
-    """Any view of a vector, by its strides and offset in elements. The offset may be an input."""
+    """Any view of a vector, by its strides and offset in elements."""
 
     shape: Shape
     stride: Shape
     offset: int
-    needs: ClassVar = {"bounds": DepType.HOST_VALUE | DepType.HOST_VALUE_DYNOUT}
 
     def view(self, layout: TensorLayout) -> tuple[TensorLayout, int]:
         strided = TensorLayout(self.shape, layout.dtype, self.stride)
@@ -230,28 +233,22 @@ class Strided(View):
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(self.shape, inputs[0].dtype)
 
-    def bind(self, *values: NDArray[Any]) -> Self:
-        return replace(self, offset=int(values[0]))
-
-    def plan_key(self, *values: NDArray[Any]) -> Hashable:
-        return None
-
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         if TensorLayout(self.shape, bool, self.stride).is_non_overlapping:
             return super().gradient(upstream, result, *inputs)
-        x, *bounds = inputs
+        (x,) = inputs
         gradient = methods["_zeros_like"](x)
         positions: Any = np.arange(x.size, like=x)
-        np.add.at(gradient, viewed(positions, self, *bounds), upstream)
+        np.add.at(gradient, viewed(positions, self), upstream)
         return [gradient]
 
 
-def strided_view(x: Tensor, layout: TensorLayout, offset: int, *moving: Tensor) -> Tensor:
+def strided_view(x: Tensor, layout: TensorLayout, offset: int) -> Tensor:
     """The view of a dense tensor's memory with this layout, at this offset from its start."""
     vector = x.transpose(kept_order(x.layout)).reshape(-1)
     # The gradient of a broadcast is a sum, which is far cheaper than that of other overlaps.
     part = distinct_part(layout)
-    view = viewed(vector, Strided(tuple(part.shape), part.stride, offset), *moving)
+    view = viewed(vector, Strided(tuple(part.shape), part.stride, offset))
     return view if part == layout else broadcast_to(view, layout.shape)
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 from numpy.typing import NDArray
 
 from mgbcore._ext.core.layout import TensorLayout, out_of_bounds, unnamed_axes
+from mgbcore._ext.core.symbols import decide, is_symbol
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import Shortcut, Value
 from mgbcore.dispatch.operator import DepType
@@ -51,7 +52,7 @@ class Subtensor(View):
         if not all(0 <= i < len(numbers) and type(numbers[i]) is int for i in self.moving):
             raise ValueError(f"subtensor: only integers move, got {self.moving} of {self.key}")
         is_moving = _with_numbers(self.key, [i in self.moving for i in range(len(numbers))])
-        unnamed = unnamed_axes(placeholder_layout(x), self.key)
+        unnamed = decide(unnamed_axes, placeholder_layout(x), self.key)
         axes = iter(enumerate(x.shape))
         shape: list[int | None] = []
         for entry, moves in zip(self.key, is_moving, strict=True):
@@ -85,7 +86,9 @@ def subtensor(x: Tensor, key: Key) -> Tensor:
 def _number(given: Any) -> Any:
     if isinstance(given, Tensor):
         return as_length(given, "a slice")
-    return given if given is None or given is Ellipsis else operator.index(given)
+    return (
+        given if given is None or given is Ellipsis or is_symbol(given) else operator.index(given)
+    )
 
 
 def _numbers(key: Key) -> list[Any]:

@@ -1,0 +1,14 @@
+from typing import final
+
+from typing_extensions import disjoint_base
+
+from mgbcore._ext.core.symbols import Deriver, Symbol
+
+@disjoint_base
+class Noted(Symbol): ...
+
+@final
+class Derivation(Deriver): ...
+
+def smaller(one: int, other: int) -> int: ...
+def larger(one: int, other: int) -> int: ...
