@@ -54,7 +54,7 @@ class Deferrer(Deferring):
 
     def __init__(self, tables: Tables, is_early: bool = True) -> None:
         super().__init__(CALLEES, tables, RULES)
-        self.gains = Gains(is_early)
+        self.gains = Gains(tables, is_early)
 
     # Programs
 

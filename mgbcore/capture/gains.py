@@ -3,23 +3,27 @@
 Costs are rough figures in nanoseconds. They are counted, never measured, so that decisions repeat.
 """
 
+from mgbcore._ext.capture.tables import Tables
 from mgbcore.capture.programs import RecordedProgram
 
-_TO_PLAN, _TO_PLAN_AN_OPERATOR, _TO_DESCRIBE = 300_000, 70_000, 100_000
+_TO_PLAN, _TO_PLAN_AN_OPERATOR = 300_000, 70_000
 _TO_WATCH, _PER_HOOK, _TO_RECORD, _PER_HANDLER = 4_000, 40, 1_000, 25_000
 _TO_START_A_PROGRAM, _TO_CALL_PLAINLY = 25_000, 8_000
-_TO_BIND, _TO_BIND_AN_OPERATOR = 15_000, 2_000
+# These are twice what a tight loop measures, since the work between calls empties the caches.
+_TO_BIND, _TO_BIND_AN_OPERATOR, _TO_DESCRIBE = 30_000, 12_000, 8_000
+_TO_TRACE_A_DESCRIPTION = 100_000
 _MOST_LOST = 3_000_000
 
 
 class Gains:
     """What one watched call has gained over the plain function."""
 
-    __slots__ = ("_gained", "_is_early", "_lost")
+    __slots__ = ("_describing_before", "_gained", "_is_early", "_lost", "_tables")
 
-    def __init__(self, is_early: bool) -> None:
+    def __init__(self, tables: Tables, is_early: bool) -> None:
         """`is_early` excuses a first call's one-time costs, since later calls reuse that work."""
         self._is_early, self._gained, self._lost = is_early, 0.0, 0.0
+        self._tables, self._describing_before = tables, _cost_of_describing(tables)
 
     def is_worth_planning(self, program: RecordedProgram) -> bool:
         """Counts a run and decides, assuming that a program which ran often will keep running."""
@@ -46,8 +50,13 @@ class Gains:
         """Whether this call has wasted much time recording programs that NumPy then ran."""
         return self._lost > _MOST_LOST
 
-    def have_paid(self, hooks: int, recorded: int, handlers: int, described: int) -> bool:
+    def have_paid(self, hooks: int, recorded: int, handlers: int) -> bool:
         overhead = _TO_WATCH + _PER_HOOK * hooks + _TO_RECORD * recorded + _PER_HANDLER * handlers
         if not self._is_early:
-            overhead += _TO_DESCRIBE * described
+            overhead += _cost_of_describing(self._tables) - self._describing_before
         return self._gained - self._lost * (self.is_losing or not self._is_early) > overhead
+
+
+def _cost_of_describing(tables: Tables) -> int:
+    traced = _TO_TRACE_A_DESCRIPTION * tables.descriptions_traced
+    return _TO_DESCRIBE * tables.descriptions_made + traced

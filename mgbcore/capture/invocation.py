@@ -17,7 +17,7 @@ from mgbcore.capture.indexing import assign_to_view
 class Invocation:
     """Holds the state of one call, which `compiled.watch` makes. With no watcher it runs plain."""
 
-    __slots__ = ("_call", "_described", "_kinds", "_out", "args", "kwargs", "verdict", "watcher")
+    __slots__ = ("_call", "_kinds", "_out", "args", "kwargs", "verdict", "watcher")
 
     def __init__(
         self,
@@ -28,7 +28,6 @@ class Invocation:
         verdict: Verdict | None = None,
     ) -> None:
         self.watcher, self.verdict, self._call, self._out = watcher, verdict, call, out
-        self._described = 0 if watcher is None else watcher.tables.descriptions_made
         self._kinds = OtherKinds(call.first) if call.has_other_kinds else None
         if self._kinds is not None:
             arguments = self._kinds.converted(arguments)
@@ -95,9 +94,8 @@ class Invocation:
             watcher.raise_any_violation()
         if self.verdict is not None:
             self.verdict.must_watch |= watcher.has_rounded or watcher.is_needed
-            described = watcher.tables.descriptions_made - self._described
             counts = watcher.hooks_passed, watcher.calls_recorded, watcher.handlers_called
-            self.verdict.update(watcher.gains.have_paid(*counts, described))
+            self.verdict.update(watcher.gains.have_paid(*counts))
 
 
 class Rehearsal(Invocation):

@@ -76,8 +76,7 @@ class RecordedProgram:
 
     def __init__(self, form: ProgramForm, walk: Walk) -> None:
         self.form, self._shapes, self.runs = form, walk.shapes(), 0
-        _, inputs, outputs, _ = self._shapes
-        self.saving = walk.saving() - cost_in_cache(inputs + outputs, form.is_one_light_call)
+        self.saving = walk.saving() - cost_in_cache(walk, form.is_one_light_call)
         self._plans: dict[_Layouts, Planned | Runner] = {}  # by the layouts of the targets
 
     @cached_property

@@ -1,14 +1,12 @@
 """Estimates what a call risks and what planning it saves, from the operators in its trace."""
 
 import math
-from collections.abc import Sequence
 from functools import reduce
 from operator import add, mul, sub
 
 import numpy as np
 
-from mgbcore._ext.capture.pending import Description
-from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.capture.pending import Description, Walk
 from mgbcore._ext.shapes.derivation import larger
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.graph.node import Node
@@ -16,7 +14,7 @@ from mgbcore.ops.copies import Copy, FullLike
 from mgbcore.ops.elementwise.base import Elementwise
 from mgbcore.ops.elementwise.power import Pow
 from mgbcore.ops.elementwise.selection import Require
-from mgbcore.ops.indexing.gather import Gather, Scatter
+from mgbcore.ops.indexing.gather import Compress, Gather, Scatter
 from mgbcore.ops.indexing.selectors import ByMask
 from mgbcore.ops.library_calls import LibraryOperator
 from mgbcore.ops.products import Matmul
@@ -28,6 +26,9 @@ from mgbcore.ops.views.base import View
 # reads or writes. NumPy's indexing and reductions are slower than its maps, so they save more.
 _SAVED_ON_MAPS, _SAVED_ON_OTHERS = 20, 60
 _KILOBYTE = 1000
+# The same for each point that NumPy indexes, and for each that `ufunc.at` updates. Such a delay
+# also makes a call count as larger: by one element for each `_DELAY_OF_AN_ELEMENT`.
+_DELAY_OF_A_POINT, _DELAY_OF_AN_UPDATE, _DELAY_OF_AN_ELEMENT = 3, 40, 4
 _OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
 # NumPy runs these as fast as the cache delivers their operands.
 _LIGHT = (np.add, np.subtract, np.multiply, add, sub, mul)
@@ -51,6 +52,8 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
         if not isinstance(operator, FullLike | Overwrite):
             nbytes = sum(size * itemsize for size, itemsize in touched)
             saving += nbytes * (_SAVED_ON_MAPS if is_map else _SAVED_ON_OTHERS) // _KILOBYTE
+        if (delay := _indexing_delay(node)) is not None:
+            largest, saving = larger(largest, delay // _DELAY_OF_AN_ELEMENT), saving + delay
         description.is_costly |= not is_map
         description.may_fail |= _may_fail(operator, node)
         if node.spec.dtype.kind in "fc" and isinstance(operator, Reduction | Matmul):
@@ -68,15 +71,33 @@ def is_one_light_call(descriptions: list[Description]) -> bool:
     return len(descriptions) == 1 and descriptions[0].signature.rule.plain in _LIGHT
 
 
-def cost_in_cache(layouts: Sequence[TensorLayout], is_light: bool) -> float:
+def cost_in_cache(walk: Walk, is_light: bool) -> float:
     """The saving that a program forfeits when its inputs and results fit the cache.
 
     NumPy is as fast there. On larger arrays, our threads and pooled memory win it back.
     """
-    is_one_light_pass = is_light and len({(x.shape, x.stride) for x in layouts if x.ndim}) == 1
-    sizes = [x.size * x.dtype.itemsize for x in layouts]
-    cached_bytes = _SHARED_CACHE_BYTES if is_one_light_pass else _OWN_CACHE_BYTES
-    return sum(sizes) * _SAVED_ON_MAPS / _KILOBYTE if max(sizes, default=0) <= cached_bytes else 0
+    cached_bytes = _OWN_CACHE_BYTES
+    if is_light:
+        _, inputs, outputs, _ = walk.shapes()
+        if len({(x.shape, x.stride) for x in inputs + outputs if x.ndim}) == 1:
+            cached_bytes = _SHARED_CACHE_BYTES
+    total, largest = walk.end_bytes()
+    return total * _SAVED_ON_MAPS / _KILOBYTE if largest <= cached_bytes else 0
+
+
+def _indexing_delay(node: Node) -> int | None:
+    """The nanoseconds that NumPy spends on the points of a gather or scatter, beyond its bytes."""
+    operator = node.operator
+    if not isinstance(operator, Gather | Compress | Scatter):
+        return None
+    table, *others = node.inputs
+    values, keys = (others[0], others[1:]) if isinstance(operator, Scatter) else (node, others)
+    is_simple = len(table.spec.shape) == 1 and values.spec.dtype == table.spec.dtype
+    if is_simple and not isinstance(operator.selector, ByMask):
+        return None  # NumPy has tight loops for vectors
+    is_combining = isinstance(operator, Scatter) and operator.ufunc is not None
+    points = reduce(larger, map(_size, keys))
+    return points * (_DELAY_OF_AN_UPDATE if is_combining else _DELAY_OF_A_POINT)
 
 
 def _size(node: Node) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mgbcore._ext.core.symbols import derive
 from mgbcore.kernels.device import Device
 from mgbcore.planner.placement import Placement, place
-from mgbcore.planner.plan import MemoryPlan, PlannedBuffer, PlannedStep
+from mgbcore.planner.plan import Listing, PlannedBuffer, PlannedStep
 from mgbcore.schedule.schedule import TEMPORARY, Role, Schedule
 
 ALIGNMENT = 64
@@ -59,8 +59,8 @@ def _lifetimes(schedule: Schedule) -> dict[int, list[int]]:
     return lifetimes
 
 
-def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
-    """The plan as users see it."""
+def describe(schedule: Schedule, allocation: Allocation) -> Listing:
+    """The buffers and the steps, as users see them."""
     names, counts = {}, dict.fromkeys(Role, 0)
     for number in sorted({*allocation.lifetimes, *allocation.offsets}):
         role = schedule.buffers[number].role
@@ -97,10 +97,4 @@ def describe(schedule: Schedule, allocation: Allocation) -> MemoryPlan:
         )
         for kernel, operators, _, reason, _ in chain.from_iterable(listed)
     ]
-    return MemoryPlan(
-        tuple(buffers),
-        tuple(steps),
-        sum(allocation.arenas.values()),
-        allocation.lower_bound_bytes,
-        schedule.unplanned_bytes,
-    )
+    return tuple(buffers), tuple(steps)

@@ -1,9 +1,9 @@
 """The plan of a program's memory, as users see it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore.kernels.device import CPU, Device
@@ -38,6 +38,9 @@ class PlannedStep(NamedTuple):
     reason: str  # why the step is needed, if it only copies
 
 
+Listing: TypeAlias = tuple[tuple[PlannedBuffer, ...], tuple[PlannedStep, ...]]
+
+
 @dataclass(frozen=True, repr=False)
 class MemoryPlan:
     """Every buffer and step of a compiled function, for one set of argument layouts."""
@@ -47,6 +50,22 @@ class MemoryPlan:
     arena_bytes: int  # all the memory that a call needs, apart from its arguments and results
     lower_bound_bytes: int  # the most bytes of temporaries alive at once
     unplanned_bytes: int  # with a fresh buffer for every operator
+
+    @classmethod
+    def _listed_later(cls, listing: Callable[[], Listing], *sizes: int) -> "MemoryPlan":
+        """Listing the buffers and steps takes far longer than binding a plan, so it can wait."""
+        plan = object.__new__(cls)
+        vars(plan).update(zip(cls.__match_args__[2:], sizes, strict=True), _listing=listing)
+        return plan
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("buffers", "steps"):
+            raise AttributeError(f"a MemoryPlan has no attribute {name!r}")
+        vars(self)["buffers"], vars(self)["steps"] = self._listing()
+        return vars(self)[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemoryPlan, tuple(getattr(self, name) for name in self.__match_args__)
 
     def to_svg(self) -> str:
         """A picture of the buffers over the steps, against their offsets and coloured by role."""

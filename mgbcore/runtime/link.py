@@ -1,7 +1,7 @@
 """Takes a schedule through the passes and the planner to something that runs."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from mgbcore._ext.call.arenas import Arenas
@@ -20,7 +20,7 @@ from mgbcore.kernels.expression import is_in_step
 from mgbcore.ops.copies import COPY, copy
 from mgbcore.passes.pipeline import PASSES
 from mgbcore.planner.allocation import Allocation, allocate, describe
-from mgbcore.planner.plan import MemoryPlan
+from mgbcore.planner.plan import Listing, MemoryPlan
 from mgbcore.schedule.schedule import Role, Schedule
 
 
@@ -37,13 +37,14 @@ class Planned:
         results: list[TensorLayout],
         hazards: list[dict[int, bool]],
         details: Callable[[], tuple[Schedule, Allocation]],
+        sizes: tuple[int, int, int],
     ) -> None:
         self.executable, self.results, self.hazards = executable, results, hazards
-        self.details = details
+        self.details, self._sizes = details, sizes
 
     @cached_property
     def plan(self) -> MemoryPlan:
-        return describe(*self.details())
+        return MemoryPlan._listed_later(partial(_listing, self.details), *self._sizes)
 
     def run(self, inputs: list[Tensor], out: Any) -> list[Tensor]:
         if out is None:
@@ -53,6 +54,10 @@ class Planned:
             if result is not target:
                 apply(COPY, result, out=target)
         return targets
+
+
+def _listing(details: Callable[[], tuple[Schedule, Allocation]]) -> Listing:
+    return describe(*details())
 
 
 def plan_and_link(schedule: Schedule, arenas: Arenas) -> Planned:
@@ -66,6 +71,7 @@ def plan_and_link(schedule: Schedule, arenas: Arenas) -> Planned:
         [result.layout for result in schedule.results],
         [_hazards(schedule, result.buffer) for result in schedule.results],
         details,
+        (sum(allocation.arenas.values()), allocation.lower_bound_bytes, schedule.unplanned_bytes),
     )
 
 

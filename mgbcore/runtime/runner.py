@@ -83,7 +83,9 @@ class Runner:
         key = id(stage), *layouts, *(_plan_key(node, values) for node in stage.waiting)
         planned: Planned | None = None if anew else self._plans.get(key)
         if planned is None:
-            self._plans.put(key, planned := self._plan_for_new_shape(stage, layouts, values))
+            planned = self._plan_for_new_shape(stage, layouts, values)
+            is_cheap = len(self._classes[id(stage)]) > 0
+            (self._plans.put_on_trial if is_cheap else self._plans.put)(key, planned)
         return planned
 
     def _plan_for_new_shape(

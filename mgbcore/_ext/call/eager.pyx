@@ -244,22 +244,24 @@ cdef class Dispatcher:
         if call is None:
             if len(inputs) > MAX_CACHED_INPUTS:
                 return self.prepare(operator, device, key[3:], out)
-            call = self.for_new_shape(operator, device, key[3:], out)
-            self.cache.put(key, call)
+            call = self.for_new_shape(key, operator, device, key[3:], out)
         return call
 
-    cdef PreparedCall for_new_shape(self, operator, device, tuple layouts, TensorLayout out):
+    cdef PreparedCall for_new_shape(self, key, operator, device, tuple layouts, TensorLayout out):
         cdef TensorLayout layout
         cdef size_t forms = out is None
         for layout in layouts:
             forms = forms * 1000003U + (layout.ndim << 8 | layout.code)
-        key = operator._identity, device, forms
-        cdef ShapeClasses classes = self.cache.get(key)
+        form_key = key[0], device, forms
+        cdef ShapeClasses classes = self.cache.get(form_key)
         if classes is None:
-            self.cache.put(key, classes := ShapeClasses())
+            self.cache.put(form_key, classes := ShapeClasses())
         call = classes.find((layouts, out))
         if call is None:
             call = classes.make(partial(self.prepare, operator, device), (layouts, out))
+            self.cache.put(key, call)
+        else:
+            self.cache.put_on_trial(key, call)
         return call
 
 

@@ -165,11 +165,7 @@ cdef class Ledger(Keeper):
                 outputs = [new_operand(value, value.layout, 0, ARRAY, True) for value in stored]
                 for value, _ in writes or ():
                     outputs.append(new_operand(value, value.layout, 0, ARRAY, True))
-                key = walk.key(outputs)
-                program = self.tables.programs.get(key)
-                if program is None:
-                    program = self.new_program(walk)
-                    self.tables.programs.put(key, program)
+                program = program_for(self, walk, outputs)
                 self.program_count += 1
                 self.small_call_count = 0
                 store(stored, self.execute(program, walk, targets, reason))
@@ -268,13 +264,23 @@ cdef class Ledger(Keeper):
         walk.complete()
         if not walk.calls:
             return None
-        key = walk.key([new_operand(value, value.layout, 0, ARRAY, True) for value in stored])
-        if (program := self.tables.programs.get(key)) is None:
-            self.tables.programs.put(key, program := self.new_program(walk))
-        return program, walk
+        outputs = [new_operand(value, value.layout, 0, ARRAY, True) for value in stored]
+        return program_for(self, walk, outputs), walk
 
     def forget_checks(self):
         self.unchecked = []
+
+
+cdef object program_for(Ledger self, Walk walk, list outputs):
+    key = walk.key(outputs)
+    program = self.tables.programs.get(key)
+    if program is None:
+        program = self.new_program(walk)
+        if len(program.form.classes):
+            self.tables.programs.put_on_trial(key, program)
+        else:
+            self.tables.programs.put(key, program)
+    return program
 
 
 cdef inline Span span_of(Tensor tensor) noexcept:

@@ -61,6 +61,7 @@ cdef class Description:
     cdef readonly tuple layouts  # of the operands
     cdef readonly object lengths  # result lengths that depend on the operands' values, or None
     cdef readonly object sizes  # the argument that its rule takes for sizes, or None
+    cdef bint has_been_used
     cdef size_t form  # equal for descriptions that differ only in their shapes
     cdef size_t number
     cdef public object refusal  # an error, if the call cannot be deferred

@@ -115,6 +115,7 @@ cdef Tensor with_same_layout(Tensor tensor):
 
 
 @cython.final
+@cython.no_gc
 cdef class Result:
     """Result(kind, layout, device, is_writable=True, viewed=-1, offset=0, is_operand=False)
 
@@ -290,6 +291,15 @@ cdef class Walk:
             tuple([(<Operand>operand).layout for operand in self.outputs]),
             tuple(self.offsets),
         )
+
+    def end_bytes(self):
+        """The bytes of all its inputs and outputs, and of the largest of them."""
+        cdef Py_ssize_t total = 0, largest = 0, nbytes
+        cdef Operand operand
+        for operand in self.inputs + self.outputs:
+            nbytes = operand.layout.size * operand.layout.itemsize
+            total, largest = total + nbytes, max(largest, nbytes)
+        return total, largest
 
     def saving(self):
         cdef double total = 0

@@ -153,20 +153,23 @@ cdef class Arguments:
 
     cdef object take_all(self, Rule rule, tuple args, dict kwargs, bint is_template):
         """As `take`, for all the arguments. A template is (args, kwargs)."""
-        cdef list positional = []
-        cdef dict named = {}
-        for position, value in enumerate(args):
-            is_sizes = position == rule.sizes_position and self.take_sizes(value)
-            positional.append(SIZES if is_sizes else self.take(value, is_template, 0))
-            if positional[len(positional) - 1] is UNFIT:
+        cdef list positional = [] if is_template else None
+        cdef dict named = {} if is_template else None
+        cdef Py_ssize_t position
+        for position in range(len(args)):
+            is_sizes = position == rule.sizes_position and self.take_sizes(args[position])
+            if (taken := SIZES if is_sizes else self.take(args[position], is_template, 0)) is UNFIT:
                 return UNFIT
+            if is_template:
+                positional.append(taken)
         self.words.add(0)
         for name in kwargs or ():
             self.take(name, False, 1)
             is_sizes = name == rule.sizes_keyword and self.take_sizes(kwargs[name])
-            named[name] = SIZES if is_sizes else self.take(kwargs[name], is_template, 1)
-            if named[name] is UNFIT:
+            if (taken := SIZES if is_sizes else self.take(kwargs[name], is_template, 1)) is UNFIT:
                 return UNFIT
+            if is_template:
+                named[name] = taken
         return (tuple(positional), named) if is_template else None
 
     cdef bint take_sizes(self, value) except -1:

@@ -10,7 +10,7 @@ cdef class Tables:
     cdef dict signatures, interned
     cdef list recent
     cdef Py_ssize_t description_count
-    cdef readonly Py_ssize_t descriptions_made
+    cdef readonly Py_ssize_t descriptions_made, descriptions_traced
     cdef readonly BoundedCache programs, forms, recordings
     cdef readonly object arenas, describe
 

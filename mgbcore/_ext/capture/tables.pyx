@@ -90,6 +90,9 @@ cdef class Tables:
         return recent.description
 
     cdef int remember(self, Description description, tuple args, list operands) except -1:
+        if not description.has_been_used:  # where shapes keep changing, most are used only once
+            description.has_been_used = True
+            return 0
         cdef RecentCall recent = RecentCall.__new__(RecentCall)
         cdef Signature signature = description.signature
         cdef Operand operand
@@ -137,7 +140,8 @@ cdef class Tables:
                 found = signature.classes.find(key)
             if found is None:
                 found = self.describe(signature, operands, layouts, lengths, sizes)
-                self.descriptions_made += 1
+                self.descriptions_traced += 1
+            self.descriptions_made += 1
             if signature.rule.is_elementwise and is_model(found):
                 signature.model = found
             signature.is_inexact |= found.is_inexact
@@ -270,7 +274,7 @@ cdef Description described_like(Description model, tuple layouts):
         if result is not None:
             result = Result(result.kind, layout, result.device, True, result.viewed, 0, True)
     elif result.viewed < 0 and result.layout.ndim == survey.ndim:
-        result = Result(result.kind, resized(result.layout, &survey), result.device)
+        result = Result.__new__(Result, result.kind, resized(result.layout, &survey), result.device)
     else:
         return None
     results = () if result is None else (result,)

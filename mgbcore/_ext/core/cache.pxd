@@ -4,8 +4,11 @@ cimport cython
 @cython.final
 cdef class BoundedCache:
     cdef dict entries
+    cdef object on_trial  # the keys of the latest entries on trial
+    cdef set dropped  # the hashes of keys that were dropped from there
     cdef object generation  # replaced by `clear`, so that holders of entries can tell
     cdef readonly Py_ssize_t maxsize, hits, misses
 
     cpdef object get(self, key)
     cpdef put(self, key, value)
+    cpdef put_on_trial(self, key, value)

@@ -1,6 +1,11 @@
 """The bounded cache behind eager and compiled calls."""
 
+from collections import deque
+
 cimport cython
+
+cdef enum:
+    ON_TRIAL = 8
 
 
 @cython.final
@@ -15,13 +20,14 @@ cdef class BoundedCache:
     """Drops the oldest entry, but one that has been used since its last turn goes to the back."""
 
     def __cinit__(self, Py_ssize_t maxsize):
-        self.maxsize, self.entries = maxsize, {}
+        self.maxsize, self.entries, self.on_trial, self.dropped = maxsize, {}, deque(), set()
 
     def __len__(self):
         return len(self.entries)
 
     def clear(self):
         self.entries, self.hits, self.misses, self.generation = {}, 0, 0, object()
+        self.on_trial, self.dropped = deque(), set()
 
     cpdef object get(self, key):
         cdef Entry entry = self.entries.get(key)
@@ -44,3 +50,21 @@ cdef class BoundedCache:
         entry = Entry.__new__(Entry)
         entry.value = value
         entries[key] = entry
+
+    cpdef put_on_trial(self, key, value):
+        """For a value that is cheap to make again. It is dropped soon, unless its key comes again.
+
+        So keys that never repeat take little memory, and push no others out.
+        """
+        cdef Entry entry
+        self.put(key, value)
+        if hash(key) in self.dropped:
+            return
+        self.on_trial.append(key)
+        if len(self.on_trial) > ON_TRIAL:
+            entry = self.entries.get(oldest := self.on_trial.popleft())
+            if entry is not None and not entry.was_used:
+                self.entries.pop(oldest, None)
+                if len(self.dropped) >= self.maxsize * 2:
+                    self.dropped = set()
+                self.dropped.add(hash(oldest))

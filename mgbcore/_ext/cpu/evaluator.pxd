@@ -24,18 +24,15 @@ cdef struct Instruction:
     int registers[MAX_ARITY + 1]  # the arguments, then the result
     intptr_t steps[MAX_ARITY + 1]
 
-# How a source's part of a tile reaches its register, unless it can be used where it lies.
-cdef struct Load:
-    bint needed
-    Move move
-
 
 @cython.final
 cdef class Evaluator:
     cdef Instruction* instructions
     cdef int count, operand_count, register_count
     cdef size_t register_bytes, scratch_bytes
-    cdef Load* loads  # by variant, then operand
+    # By variant, then operand: what fills a source's register, or NULL if it is read where it lies.
+    cdef Move** loads
+    cdef int load_count
     cdef list actions
     cdef intptr_t row_lengths[MAX_VARIANTS]  # by variant, if any source is read by rows
     cdef intptr_t row_steps[MAX_REGISTERS]  # not 0 for such a source

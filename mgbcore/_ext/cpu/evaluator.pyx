@@ -1,12 +1,14 @@
 """Computes an elementwise expression over one tile, a vector loop at a time."""
 
 cimport cython
+cimport numpy as cnp
 from cpython.mem cimport PyMem_Free
-from libc.string cimport memchr
+from libc.string cimport memchr, memset
 
+from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.cpu.kernel cimport DONE, zeroed
 from mgbcore._ext.cpu.loops cimport InnerLoop
-from mgbcore._ext.cpu.move cimport Box, prepare_move, run_move
+from mgbcore._ext.cpu.move cimport Box, new_move, run_move
 from mgbcore._ext.cpu.simd cimport LINE, advance, pace
 from mgbcore._ext.cpu.tiling cimport PACKED
 
@@ -37,19 +39,21 @@ cdef class Evaluator:
 
     def __dealloc__(self):
         PyMem_Free(self.instructions)
+        for index in range(self.load_count):
+            PyMem_Free(self.loads[index])
         PyMem_Free(self.loads)
 
     cdef void load(self, Visit* visit, char** registers) noexcept nogil:
         """Gives each register its memory, and fills those of the sources."""
-        cdef const Load* loads = self.loads + visit.variant * self.operand_count
+        cdef Move** loads = self.loads + visit.variant * self.operand_count
         cdef int index
         for index in range(self.register_count):
             registers[index] = visit.scratch + index * self.register_bytes
         for index in range(1, self.operand_count):
-            if not loads[index].needed:
+            if not loads[index]:
                 registers[index] = visit.corners[index]
             elif not is_still_loaded(visit, index):
-                run_move(&loads[index].move, registers[index], visit.corners[index], &visit.ahead)
+                run_move(loads[index], registers[index], visit.corners[index], &visit.ahead)
 
     cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil:
         """Runs the first `count` instructions."""
@@ -101,8 +105,11 @@ cdef class Evaluator:
 
 cdef list item_sizes(list sources, list instructions):
     """The item sizes of an expression's sources and of the values that it computes."""
-    values = sources + [action for action, _, _ in instructions if isinstance(action, InnerLoop)]
-    return [value.dtype.itemsize for value in values]
+    cdef list sizes = [(<TensorLayout?>source).itemsize for source in sources]
+    for instruction in instructions:
+        if isinstance(action := (<tuple?>instruction)[0], InnerLoop):
+            sizes.append((<cnp.dtype>(<InnerLoop>action).dtype).itemsize)
+    return sizes
 
 
 cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
@@ -117,14 +124,14 @@ cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
         return
     for variant in range(tiling.variants):
         evaluator.row_lengths[variant] = tiling.volume(variant, outermost + 1)
-    spread = {
-        register
-        for action, arguments, _ in instructions
-        if not (isinstance(action, InnerLoop) and (<InnerLoop>action).chain_function != NULL)
-        for register in arguments
-    }
+    cdef bint[MAX_REGISTERS] is_spread
+    memset(is_spread, 0, sizeof(is_spread))
+    for action, arguments, _ in instructions:
+        if not (isinstance(action, InnerLoop) and (<InnerLoop>action).chain_function != NULL):
+            for register in <tuple?>arguments:
+                is_spread[<int>register] = True
     for operand in range(1, tiling.operand_count):
-        if operand not in spread and tiling.is_uniform(operand, outermost + 1):
+        if not is_spread[operand] and tiling.is_uniform(operand, outermost + 1):
             evaluator.row_steps[operand] = tiling.axes[outermost].strides[operand]
 
 
@@ -151,24 +158,23 @@ cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions)
             instruction.chain.steps = instruction.steps
             instruction.uniform &= not loop.spreads
             instruction.registers[loop.arity] = result
-            instruction.steps[loop.arity] = loop.dtype.itemsize
+            instruction.steps[loop.arity] = (<cnp.dtype>loop.dtype).itemsize
             steps[result] = 0 if instruction.uniform else instruction.steps[loop.arity]
         instruction += 1
 
 
 cdef prepare_loads(Evaluator evaluator, Tiling tiling):
-    cdef Load* load
     cdef Box box
     cdef int variant, operand
-    evaluator.loads = <Load*>zeroed(tiling.variants * tiling.operand_count, sizeof(Load))
-    for variant in range(tiling.variants):
-        for operand in range(1, tiling.operand_count):
-            load = &evaluator.loads[variant * tiling.operand_count + operand]
-            load.needed = not (tiling.is_uniform(operand) or tiling.is_dense(operand, variant))
-            load.needed &= not evaluator.row_steps[operand]
-            if load.needed:
+    evaluator.loads = <Move**>zeroed(tiling.variants * tiling.operand_count, sizeof(Move*))
+    evaluator.load_count = tiling.variants * tiling.operand_count
+    for operand in range(1, tiling.operand_count):
+        if tiling.is_uniform(operand) or evaluator.row_steps[operand]:
+            continue
+        for variant in range(tiling.variants):
+            if not tiling.is_dense(operand, variant):
                 box = tiling.box(PACKED, operand, variant)
-                prepare_move(&load.move, &box, False)
+                evaluator.loads[variant * tiling.operand_count + operand] = new_move(&box, False)
 
 
 cdef inline bint is_still_loaded(const Visit* visit, int source) noexcept nogil:

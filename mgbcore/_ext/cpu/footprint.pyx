@@ -23,6 +23,7 @@ cdef class Footprint:
     def __cinit__(self, Tiling tiling not None, dict distances not None, bint streams=False):
         cdef Box box
         cdef int operand, position
+        cdef Py_ssize_t distance, first
         for operand, distance in distances.items():
             box, first = tiling.box(PACKED, operand, 0), self.count
             add_runs(self, operand, &box, LINE)
@@ -86,7 +87,7 @@ cdef int add_box(
     Footprint footprint, int operand, const Box* box, int depth,
     Py_ssize_t start, Py_ssize_t run, Py_ssize_t step,
 ) except -1:
-    cdef Py_ssize_t index
+    cdef Py_ssize_t index, corner
     if depth < box.ndim:
         for index in range(box.axes[depth].length):
             corner = start + index * box.axes[depth].source

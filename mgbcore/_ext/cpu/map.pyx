@@ -8,7 +8,7 @@ from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.cpu.evaluator cimport MAX_REGISTERS, Evaluator, Instruction, item_sizes
 from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, zeroed
 from mgbcore._ext.cpu.loops cimport InnerLoop
-from mgbcore._ext.cpu.move cimport Box, Move, offsets_at, prepare_move, run_move, simplify
+from mgbcore._ext.cpu.move cimport Box, Move, offsets_at, new_move, run_move, simplify
 from mgbcore._ext.cpu.simd cimport LINE, pace
 from mgbcore._ext.cpu.tiled cimport LONE_AXIS_BYTES, TiledKernel, Visit
 from mgbcore._ext.cpu.tiling cimport PACKED, REPEATED, TARGET
@@ -23,8 +23,8 @@ cdef enum:
 cdef struct Store:
     intptr_t volume
     bint needed  # else the last instruction may write the target
-    Move cached
-    Move streamed
+    Move* cached  # each is NULL if it can never be used
+    Move* streamed
     # A final chain writes long runs of the target directly, with no register in between.
     intptr_t run_length  # in items, else 0
     Box runs
@@ -37,6 +37,7 @@ cdef class MapKernel(TiledKernel):
     cdef Evaluator evaluator
     cdef const Instruction* last
     cdef Store* stores  # by variant
+    cdef int store_count
 
     def __init__(self, TensorLayout target not None, list sources, list instructions, nbytes):
         cdef list sizes = item_sizes(sources, instructions)
@@ -54,10 +55,14 @@ cdef class MapKernel(TiledKernel):
         self.scratch_bytes = self.evaluator.scratch_bytes
         self.last = &self.evaluator.instructions[self.evaluator.count - 1]
         self.stores = <Store*>zeroed(self.tiling.variants, sizeof(Store))
-        for variant in range(self.tiling.variants):
+        self.store_count = self.tiling.variants
+        for variant in range(self.store_count):
             self.prepare_store(variant)
 
     def __dealloc__(self):
+        for variant in range(self.store_count):
+            PyMem_Free(self.stores[variant].cached)
+            PyMem_Free(self.stores[variant].streamed)
         PyMem_Free(self.stores)
 
     cdef int cut_run(self, Py_ssize_t widest, InnerLoop loop) except -1:
@@ -75,16 +80,18 @@ cdef class MapKernel(TiledKernel):
             read += self.tiling.itemsizes[operand] * (self.tiling.axes[0].strides[operand] != 0)
         return self.cut(min(BYTES_READ_IN_TURN // max(read, 1), ROOMY_REGISTER_BYTES // widest))
 
-    cdef void prepare_store(self, int variant) noexcept:
+    cdef int prepare_store(self, int variant) except -1:
         cdef Store* store = &self.stores[variant]
         cdef Box box = self.tiling.box(TARGET, REPEATED if self.last.uniform else PACKED, variant)
         store.volume = self.tiling.volume(variant)
         store.needed = self.last.uniform or not self.tiling.is_dense(TARGET, variant)
-        prepare_move(&store.cached, &box, False)
-        prepare_move(&store.streamed, &box, True)
         simplify(&box, &store.runs)
         if self.last.chain_function and store.runs.item >= SHORTEST_CHAINED_RUN:
             store.run_length = store.runs.item // box.item
+        else:
+            store.cached = new_move(&box, False) if store.needed else NULL
+            store.streamed = new_move(&box, True) if self.streams else NULL
+        return 0
 
     cdef int run_tile(self, Visit* visit) noexcept nogil:
         cdef char* registers[MAX_REGISTERS]
@@ -101,7 +108,7 @@ cdef class MapKernel(TiledKernel):
         elif status == DONE and is_buffered:
             pace(&visit.ahead, 1, store.volume * self.tiling.itemsizes[TARGET])
             run_move(
-                &store.streamed if visit.streams else &store.cached,
+                store.streamed if visit.streams else store.cached,
                 visit.corners[TARGET], registers[TARGET], &visit.ahead,
             )
         return status

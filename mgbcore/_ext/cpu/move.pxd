@@ -23,6 +23,7 @@ cdef struct Move:
 
 cdef void simplify(const Box* box, Box* simple) noexcept
 cdef void prepare_move(Move* move, const Box* box, bint streamed) noexcept
+cdef Move* new_move(const Box* box, bint streamed) except NULL
 cdef void run_move(
     const Move* move, char* target, const char* source, Lookahead* ahead
 ) noexcept nogil

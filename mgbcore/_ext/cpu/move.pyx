@@ -2,6 +2,7 @@
 
 from libc.string cimport memset
 
+from mgbcore._ext.cpu.kernel cimport zeroed
 from mgbcore._ext.cpu.simd cimport (
     LANE, LINE, MAX_WINDOWS, Pattern, Permutation, Routines, baseline_routines, routines,
 )
@@ -14,6 +15,13 @@ cdef enum:
     MAX_WINDOWS_PER_LANE = 8
     MAX_PERMUTED_BYTES = 4 * LINE
     NOTHING = 0x80
+
+
+cdef Move* new_move(const Box* box, bint streamed) except NULL:
+    """A move is large, so kernels allocate just those that they need, and free them."""
+    cdef Move* move = <Move*>zeroed(1, sizeof(Move))
+    prepare_move(move, box, streamed)
+    return move
 
 
 cdef void prepare_move(Move* move, const Box* box, bint streamed) noexcept:

@@ -30,7 +30,7 @@ cdef class TiledKernel(PreparedKernel):
         cdef TensorLayout source
         if target.size == 0:
             raise ValueError("an empty target needs no kernel")
-        self.tiling = Tiling([target] + [source.broadcast(target.dims()) for source in sources])
+        self.tiling = Tiling([target] + sources)
         self.operand_count = self.tiling.operand_count
         self.nbytes = target.size * target.itemsize
         self.streams = routines().stream and nbytes >= STREAMED_BYTES

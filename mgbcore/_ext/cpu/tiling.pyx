@@ -19,14 +19,15 @@ cdef enum:
 cdef class Tiling:
     """Tiling(layouts, in_order=False)
 
-    `layouts` has the target's, then each source's, all of one non-empty shape. Axes are sorted and
-    reversed to follow the target's memory, unless they are to be walked `in_order`.
+    `layouts` has the target's, which is not empty, and then each source's, which broadcast to it.
+    Axes are sorted and reversed to follow the target's memory, unless they are walked `in_order`.
     """
 
     def __cinit__(self, list layouts, bint in_order=False):
         cdef TensorLayout target = layouts[0], layout
         cdef int order[MAX_AXES]
-        cdef int operand, position
+        cdef int operand, position, own
+        cdef bint is_moving
         cdef Axis axis
         if len(layouts) > MAX_OPERANDS:
             raise ValueError(f"a kernel takes at most {MAX_OPERANDS} operands, got {len(layouts)}")
@@ -37,12 +38,16 @@ cdef class Tiling:
         sort_by_stride(target, order)
         for operand, layout in enumerate(layouts):
             self.itemsizes[operand] = layout.itemsize
+            if not broadcasts(layout, target):
+                layout.broadcast(target.dims())  # which raises
         for position in range(target.ndim):
             if in_order:
                 order[position] = position
             axis.length, axis.extent, axis.ragged_bit = target.lengths[order[position]], 1, 0
             for operand, layout in enumerate(layouts):
-                axis.strides[operand] = layout.strides[order[position]] * layout.itemsize
+                own = order[position] + layout.ndim - target.ndim
+                is_moving = own >= 0 and layout.lengths[own] > 1
+                axis.strides[operand] = layout.strides[own] * layout.itemsize if is_moving else 0
             if axis.length > 1:
                 add_axis(self, &axis, not in_order and axis.strides[TARGET] < 0)
 
@@ -79,7 +84,11 @@ cdef class Tiling:
     cdef void cut(self, Py_ssize_t elements) noexcept:
         """Grows a tile to at most this size, always for the operand with the shortest runs."""
         cdef Py_ssize_t volume = 1, room, extent
-        cdef Axis* axis = axis_to_grow(self)
+        cdef unsigned long long deciding = 1 << TARGET
+        cdef int operand
+        for operand in range(1, self.operand_count):
+            deciding |= <unsigned long long>shapes_tiles(self, operand) << operand
+        cdef Axis* axis = axis_to_grow(self, deciding)
         while axis:
             room = elements // (volume // axis.extent)
             extent = axis.length if axis.length <= min(room, 3 * axis.extent) else 2 * axis.extent
@@ -87,7 +96,7 @@ cdef class Tiling:
                 break
             volume = volume // axis.extent * extent
             axis.extent = extent
-            axis = axis_to_grow(self)
+            axis = axis_to_grow(self, deciding)
         plan_visits(self, leading_axis(self))
 
     cdef void cut_in_order(self, Py_ssize_t elements, int axes) noexcept:
@@ -189,6 +198,14 @@ cdef class Tiling:
         return variant
 
 
+cdef bint broadcasts(TensorLayout source, TensorLayout target) noexcept:
+    cdef int axis, surplus = target.ndim - source.ndim
+    for axis in range(source.ndim if surplus >= 0 else 0):
+        if source.lengths[axis] != 1 and source.lengths[axis] != target.lengths[surplus + axis]:
+            return False
+    return surplus >= 0
+
+
 cdef void add_axis(Tiling tiling, Axis* axis, bint backwards) noexcept:
     """Appends an axis, merged with the last if all operands allow."""
     cdef Axis* last = &tiling.axes[max(tiling.ndim - 1, 0)]
@@ -206,7 +223,8 @@ cdef void add_axis(Tiling tiling, Axis* axis, bint backwards) noexcept:
     tiling.axes[tiling.ndim - 1] = axis[0]
 
 
-cdef Axis* axis_to_grow(Tiling tiling) noexcept:
+cdef Axis* axis_to_grow(Tiling tiling, unsigned long long deciding) noexcept:
+    """`deciding` has a bit for each operand that has a say in the tile's shape."""
     cdef Axis* chosen = NULL
     cdef Axis* axis
     cdef Py_ssize_t shortest = 0, run = 0
@@ -214,7 +232,7 @@ cdef Axis* axis_to_grow(Tiling tiling) noexcept:
     for position in range(tiling.ndim):
         cut_axes += 1 < tiling.axes[position].extent < tiling.axes[position].length
     for operand in range(tiling.operand_count):
-        if operand != TARGET and not shapes_tiles(tiling, operand):
+        if not deciding >> operand & 1:
             continue
         axis = end_of_run(tiling, operand, &run)
         if axis and (axis.extent > 1 or cut_axes < MAX_CUT_AXES) and (not chosen or run < shortest):
@@ -224,6 +242,13 @@ cdef Axis* axis_to_grow(Tiling tiling) noexcept:
 
 cdef bint shapes_tiles(Tiling tiling, int operand) noexcept:
     """Whether a source has a say in the tile's shape, because the order of its reads matters."""
+    cdef int position
+    for position in range(tiling.ndim):
+        if tiling.axes[position].strides[operand] != tiling.axes[position].strides[TARGET]:
+            break
+    else:
+        if tiling.itemsizes[operand] == tiling.itemsizes[TARGET]:
+            return False  # it would ask for just what the target does
     if tiling.crosses(operand):
         return True
     return not tiling.is_cached(operand) and tiling.axes[tiling.ndim - 1].strides[operand] != 0
