@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from mgbcore.numpy_api.families import FUNCTIONS
 from mgbcore.numpy_api.forwarded import FORWARDED
-from mgbcore.numpy_api.protocols import FUNCTIONS, UFUNCS
+from mgbcore.ops.elementwise.base import UFUNCS
 
 PAGE = Path(__file__).with_name("numpy.md")
 HEADER = "| Topic | Names under `np.` |\n|---|---|\n"

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
@@ -11,7 +11,9 @@ from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore.backends.cpu import backend as cpu
 from mgbcore.kernels.device import CPU, Device, as_device
 from mgbcore.kernels.kernel import Kernel
-from mgbcore.schedule.schedule import Schedule
+
+if TYPE_CHECKING:
+    from mgbcore.schedule.schedule import Schedule
 
 
 class Backend(Protocol):
@@ -20,13 +22,13 @@ class Backend(Protocol):
     def prepare(self, kernel: Kernel, device: Device) -> PreparedKernel | Callable[..., object]:
         """Something that runs the kernel: without the GIL, or as a function of its tensors."""
 
-    def fuse(self, schedule: Schedule) -> None:
+    def fuse(self, schedule: "Schedule") -> None:
         """Merges its devices' steps into kernels that it alone has. This follows `inline_maps`."""
 
     def can_band(self, kernel: Kernel, *, is_shared: bool) -> bool:
         """Whether it would run the kernel in bands: each on one thread, or shared by them all."""
 
-    def overlap(self, schedule: Schedule) -> None:
+    def overlap(self, schedule: "Schedule") -> None:
         """Joins its devices' steps that should run at once. This follows all other passes."""
 
     def allocate(self, layout: TensorLayout, device: Device) -> Tensor:

@@ -15,7 +15,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.twins.watcher import OPERATORS, call_unwatched, method_named
 from mgbcore.capture import attributes, creation, indexing, probing
 from mgbcore.capture.names import name_of
-from mgbcore.numpy_api.registry import FUNCTIONS
+from mgbcore.numpy_api.families import FUNCTIONS
 from mgbcore.ops import dtypes, shapes
 from mgbcore.ops.copies import reshape
 from mgbcore.ops.elementwise import selection

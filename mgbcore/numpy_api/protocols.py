@@ -4,7 +4,9 @@ import inspect
 import operator
 from collections import deque
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,27 +19,19 @@ from mgbcore._ext.core.convert import as_target
 from mgbcore._ext.core.tensor import Tensor, has_own_ufuncs
 from mgbcore.dispatch.apply import apply
 from mgbcore.kernels.device import CPU
-from mgbcore.numpy_api import (  # noqa: F401 (they register)
-    elementwise,
-    forwarded,
-    indexing,
-    movement,
-    norms,
-    products,
-    reductions,
-    sorting,
-    statistics,
-    ufunc_calls,
-    views,
-)
-from mgbcore.numpy_api.creation import TAKE_LIKE
-from mgbcore.numpy_api.registry import FUNCTIONS
+from mgbcore.numpy_api import ufunc_calls
 from mgbcore.ops.elementwise.base import UFUNCS
 
 _UFUNC_FORMS: dict[str, Callable[..., Any]] = {
     "__call__": ufunc_calls.call,
     "outer": ufunc_calls.outer,
 }
+
+
+@cache
+def _families() -> ModuleType:
+    """They take a tenth of the time to import the package, so they wait until they are needed."""
+    return import_module("mgbcore.numpy_api.families")
 
 
 def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -53,7 +47,7 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
     if ufunc in UFUNCS and method in _UFUNC_FORMS:
         result = _run_ours(_UFUNC_FORMS[method], (UFUNCS[ufunc], *inputs), kwargs)
     else:
-        result = _run_ours(FUNCTIONS.get(function), inputs, kwargs)
+        result = _run_ours(_families().FUNCTIONS.get(function), inputs, kwargs)
     if result is not NotImplemented:
         return result
     if method == "at":
@@ -74,8 +68,8 @@ def array_function(
         return _run_in_numpy(function, args, kwargs)
     if kwargs.get("device", "") is None:
         del kwargs["device"]  # some creation functions pass on their default
-    keywords = {"device": self.device, **kwargs} if function in TAKE_LIKE else kwargs
-    result = _run_ours(FUNCTIONS.get(function), args, keywords)
+    keywords = {"device": self.device, **kwargs} if function in _families().TAKE_LIKE else kwargs
+    result = _run_ours(_families().FUNCTIONS.get(function), args, keywords)
     if result is not NotImplemented:
         return result
     return _run_in_numpy(function, args, kwargs)

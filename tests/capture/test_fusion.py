@@ -143,7 +143,7 @@ def test_a_time_loop_runs_one_program_many_times(plans):
 
 def test_shapes_that_never_repeat_are_planned_as_a_class(plans):
     compiled = mg.compile(curve)
-    for rows in range(24_000, 24_040):
+    for rows in range(40_000, 40_040):
         assert_same(compiled(x := eighths(rows)), curve(x))
     assert len(plans) == 2  # for the first shape that repaid it, and for all the others
 

@@ -78,13 +78,12 @@ cdef class Description:
     cdef public bint may_fail  # it may raise for some values, or has an effect
     cdef public bint is_inexact  # it may round differently from NumPy
     cdef public bint calls_numpy, is_by_vector  # NumPy's routine runs it; a matrix times a vector
-    cdef public bint is_costly, is_blank
+    cdef public bint is_costly, is_blank  # it is more than a map; it only allocates or fills
 
     cpdef Description for_shapes(
         self, tuple layouts, lengths, sizes, tuple results, Py_ssize_t size, double saving
     )
     cdef tuple shapes(self)
-  # it is more than a map; it only allocates or fills
 
 
 @cython.final

@@ -12,7 +12,7 @@ cdef enum:
 @cython.internal
 cdef class Entry:
     cdef object value
-    cdef bint was_used
+    cdef bint was_used, is_cheap
 
 
 @cython.final
@@ -58,6 +58,8 @@ cdef class BoundedCache:
         """
         cdef Entry entry
         self.put(key, value)
+        if (entry := self.entries.get(key)) is not None:
+            entry.is_cheap = True
         if hash(key) in self.dropped:
             return
         self.on_trial.append(key)
@@ -66,5 +68,16 @@ cdef class BoundedCache:
             if entry is not None and not entry.was_used:
                 self.entries.pop(oldest, None)
                 if len(self.dropped) >= self.maxsize * 2:
-                    self.dropped = set()
+                    forget_idle_entries(self)
                 self.dropped.add(hash(oldest))
+
+
+cdef int forget_idle_entries(BoundedCache cache) except -1:
+    """Among keys that seldom repeat, some come twice by chance. They would fill the cache."""
+    cdef Entry entry
+    cache.dropped = set()
+    for key, entry in list(cache.entries.items()):
+        if entry.is_cheap and not entry.was_used:
+            cache.entries.pop(key, None)
+        entry.was_used = False
+    return 0

@@ -83,6 +83,7 @@ cdef Template template_of(function, tuple inputs):
 
 
 @cython.final
+@cython.internal
 cdef class Postponed:
     """A value that is seldom needed, and so is no part of a binding. Calling this gives it."""
 
@@ -98,7 +99,7 @@ cdef class Postponed:
         if self.template is None:
             return self.value
         integers, objects = self.template.registers(self.inputs, self.count)
-        return resolved(self.value, partial(value_in_registers, integers, objects))
+        return resolved(self.value, partial(_value_in_registers, integers, objects))
 
     def _bound(self, Template template, tuple inputs, count):
         return Postponed(self.value, template, inputs, count)
@@ -110,5 +111,5 @@ def postponed(value):
     return later if derivation is None else derivation.with_template(later._bound)
 
 
-def value_in_registers(list integers, list objects, Noted symbol):
+def _value_in_registers(list integers, list objects, Noted symbol):
     return (integers if type(symbol.example) is int else objects)[symbol.register]

@@ -5,7 +5,9 @@ from typing_extensions import disjoint_base
 from mgbcore._ext.core.symbols import Deriver, Symbol
 
 @disjoint_base
-class Noted(Symbol): ...
+class Noted(Symbol):
+    __array_ufunc__: None
+
 
 @final
 class Derivation(Deriver): ...

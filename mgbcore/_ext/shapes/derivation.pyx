@@ -20,9 +20,9 @@ from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.core.symbols cimport Deriver, Symbol, run_with
 from mgbcore._ext.core.tensor cimport Tensor
 from mgbcore._ext.shapes.template cimport (
-    ADD, BOX, CALL, COUNT, FLOOR_DIVIDE, FORM, HAS_TYPE, HIGH, INPUTS, IS_AT_MOST, IS_EQUAL, IS_LESS,
-    IS_SAME, IS_UNEQUAL, ITEM, LARGER, LENGTH, LIST, LOW, MULTIPLY, REMAINDER, SIZE, SMALLER,
-    STRIDE, SUBTRACT, TEMPLATE, TUPLE, UNBOX, Opcode, Template, calculate, read_field,
+    ADD, BOX, CALL, COUNT, FLOOR_DIVIDE, FORM, HAS_TYPE, HIGH, INPUTS, IS_AT_MOST, IS_EQUAL,
+    IS_LESS, IS_SAME, IS_UNEQUAL, ITEM, LARGER, LENGTH, LIST, LOW, MULTIPLY, REMAINDER, SIZE,
+    SMALLER, STRIDE, SUBTRACT, TEMPLATE, TUPLE, UNBOX, Opcode, Template, calculate, read_field,
 )
 
 cdef dict IN_PYTHON = {
@@ -52,6 +52,7 @@ cdef Noted new_symbol(type kind, Derivation derivation, int register):
 
 
 @cython.final
+@cython.internal
 cdef class SymbolicInt(Noted):
     """A length, a stride, an offset or a size. Its register is its identity."""
 
@@ -153,6 +154,7 @@ cdef object extreme(Opcode opcode, one, other):
     return min(one, other) if opcode == SMALLER else max(one, other)
 
 
+@cython.internal
 cdef class SymbolicObject(Noted):
     """Any other object that a binding makes, such as a prepared kernel or a small tensor."""
 
@@ -178,6 +180,7 @@ cdef class SymbolicObject(Noted):
 
 
 @cython.final
+@cython.internal
 cdef class SymbolicLayout(SymbolicObject):
     """Its dtype and rank are those of its example. Equal layouts are one symbol."""
 

@@ -11,7 +11,6 @@ from mgbcore._ext.cpu.map import MapKernel
 from mgbcore._ext.cpu.parallel import ParallelKernel
 from mgbcore._ext.cpu.reduce import ReduceKernel
 from mgbcore._ext.cpu.tiled import TiledKernel
-from mgbcore.backends.cpu.gather_sum import GatherSum
 from mgbcore.backends.cpu.indexing import (
     prepare_check,
     prepare_coordinates,
@@ -61,8 +60,6 @@ def prepare_kernel(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
             return _prepare_reduce(kernel)
         case Gather() | Scatter():
             return prepare_indexed(kernel, nbytes)
-        case GatherSum():
-            return kernel.prepared()
         case CheckIndices():
             return prepare_check(kernel)
         case Compact() | MaskedScatter():
@@ -75,6 +72,10 @@ def prepare_kernel(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
             from mgbcore.backends.cpu import windows  # most programs need none of its extensions
 
             return windows.prepare(kernel, nbytes)
+    from mgbcore.backends.cpu.gather_sum import GatherSum
+
+    if isinstance(kernel, GatherSum):
+        return kernel.prepared()
     raise TypeError(f"a {kernel.name} runs only inside a compiled function")
 
 
