@@ -25,8 +25,8 @@ class Backend(Protocol):
     def fuse(self, schedule: "Schedule") -> None:
         """Merges its devices' steps into kernels that it alone has. This follows `inline_maps`."""
 
-    def can_band(self, kernel: Kernel, *, is_shared: bool) -> bool:
-        """Whether it would run the kernel in bands: each on one thread, or shared by them all."""
+    def can_band(self, kernel: Kernel) -> bool:
+        """Whether it can run slices of the kernel in bands."""
 
     def overlap(self, schedule: "Schedule") -> None:
         """Joins its devices' steps that should run at once. This follows all other passes."""

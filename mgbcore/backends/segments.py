@@ -27,8 +27,10 @@ class KernelOnDevice(NamedTuple):
 
 
 def prepare_segments(
-    steps: Iterable[KernelOnDevice], slot_of: SlotOf
+    steps: Iterable[KernelOnDevice], slot_of: SlotOf, workspace: tuple[int, int] = (0, 0)
 ) -> list[KernelRun | HostStep]:
+    """`workspace` is the slot and the offset of the memory that bands use."""
+
     def address_of(region: Region) -> tuple[int, int]:
         slot, start = slot_of(region.buffer)
         return slot, start + region.offset * region.dtype.itemsize
@@ -41,7 +43,8 @@ def prepare_segments(
         if isinstance(prepared, PreparedKernel):
             if not (segments and isinstance(segments[-1], list)):
                 segments.append([])
-            segments[-1].append((prepared, list(map(address_of, kernel.operands)), site))
+            addresses = [*map(address_of, kernel.operands), *[workspace] * kernel.has_workspace]
+            segments[-1].append((prepared, addresses, site))
             continue
         operands = [(*address_of(x), x.layout) for x in kernel.operands]
         moved_slot = operands.pop(0)[0] if isinstance(kernel, MovingView) else None

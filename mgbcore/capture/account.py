@@ -12,13 +12,12 @@ from mgbcore._ext.capture.pending import Walk
 from mgbcore._ext.capture.stand_ins import is_pending
 from mgbcore._ext.capture.tables import Tables
 from mgbcore._ext.core.tensor import Tensor, may_overlap
-from mgbcore.capture.deferrer import Deferrer, Reason, worded
+from mgbcore.capture.deferrer import RETURNED, Deferrer, Reason, worded
 from mgbcore.capture.indexing import InPlace
 from mgbcore.capture.names import name_of
 from mgbcore.capture.programs import RecordedProgram
 from mgbcore.planner.plan import MemoryPlan
 
-RETURNED = "the function returned"
 _MOST_LISTED = 50
 
 
@@ -62,7 +61,8 @@ class Accountant(Deferrer):
         site = program.form.outline.calls[-1][1] if reason == RETURNED else calling_site()
         key = program.form.recording, site, worded(reason)
         if key not in self.programs:
-            self.programs[key] = ProgramRun(program.memory_plan(walk, targets), *key[1:])
+            room = self.room_for(program, targets, reason)
+            self.programs[key] = ProgramRun(program.memory_plan(walk, targets, room), *key[1:])
         self.runs[key] += 1
 
     def report_call(self, function: Any, args: Any, kwargs: Any, reason: str) -> None:

@@ -21,6 +21,7 @@ from mgbcore.capture.boundary import in_kind_of, paired_with_out
 from mgbcore.capture.deferrer import Deferrer, new_tables
 from mgbcore.capture.invocation import Invocation, Rehearsal
 from mgbcore.planner.plan import MemoryPlan
+from mgbcore.runtime.limits import as_limit
 from mgbcore.twins import callees
 
 _POLICIES = ("", "auto", "always", "never")
@@ -62,12 +63,19 @@ class CompiledFunction(WatchedFunction):
     """Called like the function it was made from. `out=` takes arrays shaped like its results."""
 
     def __init__(
-        self, function: Callable[..., Any], *, strict: bool = False, policy: str | None = None
+        self,
+        function: Callable[..., Any],
+        *,
+        strict: bool = False,
+        limit: int | None = None,
+        policy: str | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._is_strict, self._policy = strict, _policy() if policy is None else policy
-        may_step_aside = self._policy != "always" and not (strict and self._policy != "never")
-        super().__init__(function, new_tables(), _takes_out(function), may_step_aside)
+        may_step_aside = self._policy == "never" or not (
+            self._policy == "always" or strict or limit
+        )
+        super().__init__(function, new_tables(), _takes_out(function), may_step_aside, limit)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -93,7 +101,7 @@ class CompiledFunction(WatchedFunction):
             if "_picklable" not in vars(self):
                 self._picklable = _renamed(function, f"{name}._picklable")
             function = self._picklable
-        return (compile(strict=True) if self._is_strict else compile), (function,)
+        return compile(strict=self._is_strict, memory_limit=self._limit), (function,)
 
     def __repr__(self) -> str:
         return f"<compiled {self._function!r}>"
@@ -135,6 +143,8 @@ class CompiledFunction(WatchedFunction):
         else:
             watcher = Deferrer(self._tables, verdict.watched_calls < _EARLY_CALLS)
             watcher.records_all = self._policy == "always"
+        if self._limit is not None:
+            watcher.keep_within(self._limit)
         watcher.may_round = not verdict.has_stepped_aside
         return Invocation(watcher, call, arguments, out, verdict)
 
@@ -144,6 +154,8 @@ class CompiledFunction(WatchedFunction):
         out = None if self._takes_out else kwargs.pop("out", None)
         watcher = Accountant(self._tables)
         watcher.insists, watcher.records_all = insists, insists or self._policy == "always"
+        if self._limit is not None:
+            watcher.keep_within(self._limit)
         watch(kind(watcher, look_at(args, kwargs), (args, kwargs), out), self._function)
         return watcher
 
@@ -167,20 +179,28 @@ def _takes_out(function: Callable[..., Any]) -> bool:
 
 
 @overload
-def compile(function: Callable[..., Any], /, *, strict: bool = False) -> CompiledFunction: ...
+def compile(
+    function: Callable[..., Any], /, *, strict: bool = False, memory_limit: int | str | None = None
+) -> CompiledFunction: ...
 @overload
-def compile(*, strict: bool = False) -> Callable[[Callable[..., Any]], CompiledFunction]: ...
-def compile(function: Any = None, /, *, strict: bool = False) -> Any:
+def compile(
+    *, strict: bool = False, memory_limit: int | str | None = None
+) -> Callable[[Callable[..., Any]], CompiledFunction]: ...
+def compile(
+    function: Any = None, /, *, strict: bool = False, memory_limit: int | str | None = None
+) -> Any:
     """Makes a NumPy function run as fused kernels in planned memory, and changes nothing else.
 
     Its Python runs on every call. With `strict=True`, a call that is not one program raises
     `TraceError`. A `Tensor` result comes back in the kind of the first array argument.
+    Apart from its arguments and results, a call takes at most `memory_limit`: bytes, or "64MB".
     """
+    limit = as_limit(memory_limit)
     if function is None:
-        return functools.partial(compile, strict=strict)
+        return functools.partial(compile, strict=strict, memory_limit=limit)
     if not callable(function):
         raise TypeError(f"compile: a function is needed, got {function!r}")
-    return CompiledFunction(function, strict=strict)
+    return CompiledFunction(function, strict=strict, limit=limit)
 
 
 def _renamed(function: FunctionType, name: str) -> FunctionType:

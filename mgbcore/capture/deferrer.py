@@ -17,6 +17,7 @@ from mgbcore._ext.core import trees
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, at_address
 from mgbcore._ext.twins.watcher import call_unwatched
+from mgbcore.capture.budget import Budget
 from mgbcore.capture.describing import OpenShapeError, describe
 from mgbcore.capture.gains import Gains
 from mgbcore.capture.in_numpy import run_plainly
@@ -25,11 +26,14 @@ from mgbcore.capture.programs import ProgramForm, RecordedProgram
 from mgbcore.capture.rules import RULES, rule_for_ours
 from mgbcore.capture.torch_methods import refuse_if_ambiguous
 from mgbcore.ops.randomness import draw_key
+from mgbcore.runtime.limits import Room
 from mgbcore.twins.callees import CALLEES
 from mgbcore.twins.handlers import is_inside_try
 
 # Why a program ended: a clause, or (a function, what happened to it, and perhaps why).
 Reason: TypeAlias = str | tuple[Any, ...]
+RETURNED = "the function returned"
+_OPTIONAL_SHARE = 4  # of a memory limit, for a value that is stored only to save time
 
 
 def new_tables() -> Tables:
@@ -45,6 +49,7 @@ def worded(reason: Reason) -> str:
 
 
 class Deferrer(Deferring):
+    budget: Budget | None = None
     has_rounded = False  # a program has run a sum or a product, which NumPy may round otherwise
     # NumPy reuses a temporary only on platforms where it can see who called it.
     numpy_reuses_temporaries = (
@@ -55,6 +60,21 @@ class Deferrer(Deferring):
     def __init__(self, tables: Tables, is_early: bool = True) -> None:
         super().__init__(CALLEES, tables, RULES)
         self.gains = Gains(tables, is_early)
+
+    def keep_within(self, limit: int) -> None:
+        """Holds the rest of the call to a memory limit, so NumPy must not be left any work."""
+        self.budget = self.budget or Budget(limit)
+        self.budget.limit = min(self.budget.limit, limit)
+        self.records_all = True
+        self.largest_optional_value = self.budget.limit // _OPTIONAL_SHARE
+
+    def room_for(
+        self, program: RecordedProgram, targets: list[Tensor], reason: Reason
+    ) -> Room | None:
+        if self.budget is None:
+            return None
+        new_values = len(program.script.outputs) - len(targets)
+        return self.budget.room_for(0 if reason == RETURNED else new_values)
 
     # Programs
 
@@ -69,7 +89,13 @@ class Deferrer(Deferring):
         self.tables.count(program.form.recording)
         if self.gains.is_worth_planning(program) or self.records_all:
             self.has_rounded |= program.form.is_inexact
-            return program.run(walk, targets, not self.writes_to_out)
+            room = self.room_for(program, targets, reason)
+            if room is not None and (room.taken or room.counted):
+                self.tables.arenas.clear()  # an idle one may be larger than the room that is left
+            results = program.run(walk, targets, not self.writes_to_out, room)
+            if self.budget is not None:
+                self.budget.carry(results)
+            return results
         if self.gains.is_losing:
             self.defer_only_large_work()
         return run_plainly(program.script, walk.tensors(), targets)

@@ -8,9 +8,9 @@ from mgbcore._ext.capture.containers import mapped
 from mgbcore._ext.core import trees
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore.backends.backend import hand_back
-from mgbcore.capture.account import RETURNED, Accountant
+from mgbcore.capture.account import Accountant
 from mgbcore.capture.boundary import OtherKinds, in_kind_of, paired_with_out
-from mgbcore.capture.deferrer import Deferrer
+from mgbcore.capture.deferrer import RETURNED, Deferrer
 from mgbcore.capture.indexing import assign_to_view
 
 
@@ -93,7 +93,9 @@ class Invocation:
         if isinstance(watcher, Accountant):
             watcher.raise_any_violation()
         if self.verdict is not None:
-            self.verdict.must_watch |= watcher.has_rounded or watcher.is_needed
+            self.verdict.must_watch |= (
+                watcher.has_rounded or watcher.is_needed or bool(watcher.budget)
+            )
             counts = watcher.hooks_passed, watcher.calls_recorded, watcher.handlers_called
             self.verdict.update(watcher.gains.have_paid(*counts))
 

@@ -19,11 +19,14 @@ from mgbcore.dispatch.spec import dense_like
 from mgbcore.kernels.device import CPU, Device
 from mgbcore.ops.copies import COPY
 from mgbcore.planner.plan import MemoryPlan
+from mgbcore.runtime.limits import Room
 from mgbcore.runtime.link import Planned
 from mgbcore.runtime.runner import Runner
 from mgbcore.tracing.trace import Trace
 
 _Layouts: TypeAlias = tuple[TensorLayout, ...]
+
+_MOST_PLANS = 64  # of one program, for the layouts of its targets and the room that a limit leaves
 
 
 class ProgramForm:
@@ -49,13 +52,13 @@ class ProgramForm:
         ]
         self._arenas = arenas
 
-    def planned(self, shapes: Shapes, targets: _Layouts) -> Planned | Runner:
+    def planned(self, shapes: Shapes, targets: _Layouts, room: Room | None) -> Planned | Runner:
         """A runner where a length depends on the data, so that each run must plan."""
-        inputs = shapes, targets
+        inputs = shapes, targets, room
         found: Planned | None = self.classes.find(inputs)
         return found or self.classes.make(self._plan, inputs)
 
-    def _plan(self, shapes: Shapes, targets: _Layouts) -> Planned | Runner:
+    def _plan(self, shapes: Shapes, targets: _Layouts, room: Room | None) -> Planned | Runner:
         script = Script(self.outline, shapes)
         with tracing_into(None):
             trace = Trace()
@@ -64,7 +67,7 @@ class ProgramForm:
             trace.graph.outputs = list(map(trace.node_of, ScriptTracer().outputs(script, inputs)))
         runner = Runner(trace.graph, self._arenas)
         results = [*_result_layouts(script)[: len(script.outputs) - len(targets)], *targets]
-        if (planned := runner.fixed_plan(list(script.input_layouts), results)) is not None:
+        if (planned := runner.fixed_plan(list(script.input_layouts), results, room)) is not None:
             return planned
         if is_deriving():
             raise TypeError("a length depends on the data, so the graph is kept, and not a plan")
@@ -77,7 +80,7 @@ class RecordedProgram:
     def __init__(self, form: ProgramForm, walk: Walk) -> None:
         self.form, self._shapes, self.runs = form, walk.shapes(), 0
         self.saving = walk.saving() - cost_in_cache(walk, form.is_one_light_call)
-        self._plans: dict[_Layouts, Planned | Runner] = {}  # by the layouts of the targets
+        self._plans: dict[tuple[_Layouts, Room | None], Planned | Runner] = {}
 
     @cached_property
     def script(self) -> Script:
@@ -87,30 +90,40 @@ class RecordedProgram:
     def is_planned(self) -> bool:
         return bool(self._plans)
 
-    def run(self, walk: Walk, targets: list[Tensor], is_atomic: bool) -> list[Tensor]:
+    def run(
+        self, walk: Walk, targets: list[Tensor], is_atomic: bool, room: Room | None
+    ) -> list[Tensor]:
         """Its last outputs go into the targets, which an error leaves intact if `is_atomic`."""
         inputs = self._inputs(walk)
         if targets and not (is_atomic and self.form.may_fail):
-            direct = self._planned(tuple([x.layout for x in targets]))
+            direct = self._planned(tuple([x.layout for x in targets]), room)
             if isinstance(direct, Planned):
                 others = direct.executable.run_into(inputs, targets, direct.hazards)
                 if others is not None:
                     return others
-        if isinstance(planned := self._planned(()), Planned):
+        if targets and room is not None:
+            count = len(self.script.outputs)
+            room = room._replace(counted=(*room.counted, *range(count - len(targets), count)))
+        if isinstance(planned := self._planned((), room), Planned):
             results = planned.executable.run(inputs, None)
         else:
-            results = list(map(in_layout, planned.run(inputs), _result_layouts(self.script)))
+            made = planned.run(inputs, None, room)
+            results = list(map(in_layout, made, _result_layouts(self.script)))
         for target in reversed(targets):
             apply(COPY, results.pop(), out=target)
         return results
 
-    def memory_plan(self, walk: Walk, targets: Sequence[Tensor]) -> MemoryPlan:
-        planned = self._planned(tuple(x.layout for x in targets))
-        return planned.plan if isinstance(planned, Planned) else planned.plan(self._inputs(walk))
+    def memory_plan(self, walk: Walk, targets: Sequence[Tensor], room: Room | None) -> MemoryPlan:
+        planned = self._planned(tuple(x.layout for x in targets), room)
+        return (
+            planned.plan if isinstance(planned, Planned) else planned.plan(self._inputs(walk), room)
+        )
 
-    def _planned(self, targets: _Layouts) -> Planned | Runner:
-        if (planned := self._plans.get(targets)) is None:
-            planned = self._plans[targets] = self.form.planned(self._shapes, targets)
+    def _planned(self, targets: _Layouts, room: Room | None) -> Planned | Runner:
+        if (planned := self._plans.get((targets, room))) is None:
+            if len(self._plans) == _MOST_PLANS:
+                self._plans.clear()
+            planned = self._plans[targets, room] = self.form.planned(self._shapes, targets, room)
         return planned
 
     def _inputs(self, walk: Walk) -> list[Tensor]:

@@ -7,7 +7,7 @@ from operator import add, mul, sub
 import numpy as np
 
 from mgbcore._ext.capture.pending import Description, Walk
-from mgbcore._ext.shapes.derivation import larger
+from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.graph.node import Node
 from mgbcore.ops.copies import Copy, FullLike
@@ -29,6 +29,7 @@ _KILOBYTE = 1000
 # The same for each point that NumPy indexes, and for each that `ufunc.at` updates. Such a delay
 # also makes a call count as larger: by one element for each `_DELAY_OF_AN_ELEMENT`.
 _DELAY_OF_A_POINT, _DELAY_OF_AN_UPDATE, _DELAY_OF_AN_ELEMENT = 3, 40, 4
+_THIN_PRODUCT, _EXPANSION = 512, 4
 _OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
 # NumPy runs these as fast as the cache delivers their operands.
 _LIGHT = (np.add, np.subtract, np.multiply, add, sub, mul)
@@ -59,12 +60,22 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
         if node.spec.dtype.kind in "fc" and isinstance(operator, Reduction | Matmul):
             description.is_inexact |= not isinstance(operator, Extreme)
             if is_numpys and isinstance(operator, Matmul):
-                description.calls_numpy, description.is_by_vector = True, 1 in node.spec.shape[-2:]
+                _weigh_product(description, node)
         if is_numpys and isinstance(operator, LibraryOperator) and not isinstance(operator, Matmul):
-            description.calls_numpy = True
+            description.calls_numpy = description.suits_bands = True
         if is_numpys and _drops_imaginary_parts(node):
             description.doubt = "NumPy warns when it drops imaginary parts"
     return largest, saving
+
+
+def _weigh_product(description: Description, node: Node) -> None:
+    """Large matrices take far longer to multiply than to store, and BLAS does that best."""
+    left, right = node.inputs
+    lengths = [length or 1 for length in (*left.spec.shape[-2:], right.spec.shape[-1])]
+    description.calls_numpy, description.is_by_vector = True, 1 in node.spec.shape[-2:]
+    description.suits_bands = reduce(smaller, lengths) <= _THIN_PRODUCT
+    is_larger = _size(node) >= _EXPANSION * larger(_size(left), _size(right))
+    description.expands = description.suits_bands and is_larger
 
 
 def is_one_light_call(descriptions: list[Description]) -> bool:

@@ -2,18 +2,36 @@
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import reduce
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from mgbcore._errors import Site
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.regions import substitute, take_apart
+from mgbcore._ext.shapes.derivation import larger
 from mgbcore.kernels.device import Device
-from mgbcore.kernels.expression import Check, Expression, Region, cast
+from mgbcore.kernels.expression import Check, Expression, Region, cast, is_cheap
 from mgbcore.kernels.kernel import Interval, Kernel
 from mgbcore.kernels.records import record
 from mgbcore.kernels.taps import Taps
+
+# The work of some things, for each byte of their results or operands. A copy's is 1.
+_CHEAP_OPERATIONS_IN_A_COPY, _COSTLY_OPERATION, _WINDOW, _LIBRARY_CALL = 4, 3, 4, 32
+_PRODUCT_BYTES_IN_A_COPIED_BYTE = 16
+_CALL_IN_PYTHON_BYTES = 16 << 10  # a library sorts about this much while Python calls it
+
+
+def _nbytes(region: Region) -> int:
+    return region.layout.size * region.dtype.itemsize
+
+
+def _bytes_read_whole(kernel: Kernel, axis: int) -> int:
+    """The bytes of the operands that each slice of an axis needs all of."""
+    whole = [x for number, x in enumerate(kernel.sources) if kernel.reads(number, axis) is None]
+    return sum(map(_nbytes, whole)) + kernel.accumulates(axis) * _nbytes(kernel.target)
 
 
 @record
@@ -34,9 +52,15 @@ class Evaluating(Kernel):
     def can_fail(self) -> bool:
         return any(isinstance(part.operation, Check) for part in self.operations)
 
+    @property
+    def work(self) -> int:
+        cheap = sum(map(is_cheap, self.operations))
+        passes = 1 + cheap // _CHEAP_OPERATIONS_IN_A_COPY
+        passes += _COSTLY_OPERATION * (len(self.operations) - cheap)
+        return self.target.layout.size * self.value.dtype.itemsize * passes
+
     def can_crop(self, axis: int) -> bool:
-        """The slices of an axis that is reduced would all write the same elements."""
-        return self.target.layout.stride[axis] != 0 or self.target.layout.shape[axis] == 1
+        return not self.accumulates(axis)
 
     def takes_any_strides(self, region: Region) -> bool:
         return True
@@ -78,6 +102,15 @@ class Reduce(Evaluating):
     finds_position: bool = False
     name = "reduce"
 
+    def can_crop(self, axis: int) -> bool:
+        """Comparisons cannot tell which of two complex NaNs wins."""
+        return not (self.value.dtype.kind == "c" and self.finds_position and self.accumulates(axis))
+
+    def setup_work(self, axis: int) -> int:
+        """Each slice of a reduced axis merges its result with those of the slices before."""
+        low, high = self.target.layout.span
+        return self.accumulates(axis) * 3 * (high - low) * self.target.dtype.itemsize
+
 
 @record
 class ListingSources(Kernel):
@@ -105,6 +138,14 @@ class Indexed(ListingSources):
     """
 
     lookups: tuple[Lookup, ...]
+    table: ClassVar[int]  # its number among the operands
+
+    @property
+    def can_fail(self) -> bool:
+        return True
+
+    def indexed_axes(self, operand: int) -> list[tuple[int, int]]:
+        return [(x.length, x.stride) for x in self.lookups if operand == self.table]
 
     def or_checks(self) -> "list[Self | CheckIndices]":
         """Indices are checked even where the rows that they choose have no elements."""
@@ -130,17 +171,10 @@ class CheckIndices(Indexed):
 class Gather(Indexed):
     """The first source is the table."""
 
-    name = "gather"
+    name, table = "gather", 1
 
     def can_crop(self, axis: int) -> bool:
         return True
-
-    def span(self, source: int) -> tuple[int, int]:
-        low, high = self.sources[source].span
-        for _, length, stride in self.lookups if source == 0 else ():
-            reach = (length - 1) * stride
-            low, high = (low + reach, high) if reach < 0 else (low, high + reach)
-        return low, high
 
     def takes_any_strides(self, region: Region) -> bool:
         """The lookups hold the table's strides."""
@@ -156,12 +190,16 @@ class Scatter(Indexed):
 
     ufunc: np.ufunc | None
     checks_first: bool = True
-    name = "scatter"
-    updates_target = True
+    name, table = "scatter", 0
+
+    @property
+    def updates_target(self) -> bool:
+        return True
 
     def can_crop(self, axis: int) -> bool:
-        """A slice could check only its own indices before it wrote."""
-        return not self.checks_first
+        """A slice can check only its own indices, and slices that meet must keep the order."""
+        is_outermost = all(length == 1 for length in self.loop[:axis])
+        return not self.checks_first and (is_outermost or not self.accumulates(axis))
 
     def into_temporary(self) -> Self:
         return self.changed(checks_first=False)
@@ -185,7 +223,10 @@ class MaskedScatter(ListingSources):
     axis: int
     ufunc: np.ufunc | None
     name = "masked scatter"
-    updates_target = True
+
+    @property
+    def updates_target(self) -> bool:
+        return True
 
 
 @record
@@ -200,7 +241,9 @@ class Coordinates(ListingSources):
 class Windowed(ListingSources):
     """Makes each pixel of a batch of images from several of its first source's."""
 
-    reads_windows = True
+    @property
+    def work(self) -> int:
+        return _WINDOW * (_nbytes(self.target) + _nbytes(self.sources[0]))
 
     def takes_any_strides(self, region: Region) -> bool:
         return True
@@ -209,14 +252,16 @@ class Windowed(ListingSources):
 class ByRows(Windowed):
     """The axes are (batch, channel, row, column). What it reads depends on a row's number.
 
-    A kernel that has been cropped to some rows knows the number of the first.
+    A kernel that has been cropped to some rows knows the number of the first. If it serves several
+    bands, that number grows by `rows_per_band` from each to the next.
     """
 
     first_row: int
+    rows_per_band: int
     row_axis: ClassVar[int] = 2
 
     def can_crop(self, axis: int) -> bool:
-        return axis <= self.row_axis
+        return axis <= self.row_axis and not self.rows_per_band
 
     def reads(self, source: int, axis: int) -> Interval | None:
         return None if source == 0 and axis >= self.row_axis else super().reads(source, axis)
@@ -224,6 +269,9 @@ class ByRows(Windowed):
     def cropped(self, axis: int, start: int, stop: int) -> Self:
         part = super().cropped(axis, start, stop)
         return part.changed(first_row=self.first_row + start) if axis == self.row_axis else part
+
+    def repeated(self, axis: int, distance: int) -> Self:
+        return self.changed(rows_per_band=distance) if axis == self.row_axis else self
 
 
 @record
@@ -234,7 +282,23 @@ class Resample(ByRows):
     columns: Taps
     takes_max: bool
     first_row: int = 0
+    rows_per_band: int = 0
     name = "resample"
+
+    def reads(self, source: int, axis: int) -> Interval | None:
+        if axis != self.row_axis:
+            return super().reads(source, axis)
+        rows, height = self.loop[axis], self.sources[0].layout.shape[axis]
+        taps = derive(Taps.part, self.rows, self.first_row, self.first_row + rows, 0)
+        return Interval(axis, larger(height // rows, 1), taps=taps)
+
+    def trimmed(self) -> Self:
+        (image,), axis, rows = self.sources, self.row_axis, self.loop[self.row_axis]
+        interval = self.reads(0, axis)
+        assert interval is not None
+        first, end = interval.needed_by(0, rows, image.layout.shape[axis])
+        taps = derive(Taps.part, self.rows, self.first_row, self.first_row + rows, first)
+        return self.changed(sources=(image.sliced(axis, first, end),), rows=taps, first_row=0)
 
 
 BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
@@ -254,6 +318,7 @@ class Sample(ByRows):
     is_linear: bool
     has_index: bool
     first_row: int = 0
+    rows_per_band: int = 0
     name = "sample"
 
     @property
@@ -272,8 +337,29 @@ class Window(NamedTuple):
     dilation: int
 
 
+class SumOfProducts(Kernel):
+    """The last axis of its loop is one that it sums over, and that its target lacks."""
+
+    adds: bool  # to what the target holds, as a slice of that last axis must
+
+    @property
+    def updates_target(self) -> bool:
+        return self.adds
+
+    @property
+    def work(self) -> int:
+        return _nbytes(self.target) * self.loop[-1] // _PRODUCT_BYTES_IN_A_COPIED_BYTE
+
+    def can_crop(self, axis: int) -> bool:
+        return axis < self.target.layout.ndim or self.target.dtype.char in "fd"
+
+    def setup_work(self, axis: int) -> int:
+        """A factor is packed into panels before it is multiplied."""
+        return _bytes_read_whole(self, axis)
+
+
 @record
-class Convolve(Windowed):
+class Convolve(SumOfProducts, Windowed):
     """The target, the images and the weights have the axes (batch, group, channel, row, column).
 
     The weights' batch is the target's channels.
@@ -281,13 +367,22 @@ class Convolve(Windowed):
 
     down: Window
     across: Window
+    adds: bool = False
     name = "convolve"
 
-    def can_crop(self, axis: int) -> bool:
-        return True
+    @property
+    def loop(self) -> tuple[int, ...]:
+        return (*self.target.layout.shape, self.sources[0].layout.shape[2])
+
+    @property
+    def work(self) -> int:
+        rows, columns = self.sources[1].layout.shape[3:]
+        return super().work * rows * columns + _nbytes(self.target)
 
     def reads(self, source: int, axis: int) -> Interval | None:
-        batch, group, channel, row, column = range(5)
+        batch, group, channel, row, column, summed = range(6)
+        if axis == summed:
+            return Interval(channel)
         if source == 1:
             return Interval(group) if axis == group else Interval(0) if axis == channel else None
         if axis in (row, column):
@@ -336,28 +431,6 @@ class Member(NamedTuple):
 
     kernel: Kernel
     site: Site
-    axes: tuple[int, ...] = ()  # in `Bands`: the axis of its loop that each level cuts
-
-
-@record
-class Bands(ListingSources):
-    """Runs its members in order on each band: one position of every level, and `band` of the last.
-
-    The target and the sources stand for whole buffers. A workspace holds just the current band.
-    """
-
-    buffers: tuple[int, ...]  # the numbers that the members know the target and the sources by
-    members: tuple[Member, ...]
-    lengths: tuple[int, ...]  # of the levels, outermost first
-    band: int
-    workspace_bytes: dict[int, int]  # by buffer
-    # Buffers that hold one band too, for all threads. With any, the bands run one after another.
-    shared: tuple[int, ...]
-    name = "bands"
-
-    @property
-    def workspaces(self) -> dict[int, int]:
-        return self.workspace_bytes
 
 
 @record
@@ -383,25 +456,52 @@ class Parallel(ListingSources):
 
 @record
 class LibraryCall(ListingSources):
-    """Calls `function` with NumPy or CuPy, and with the target and the sources as its arrays."""
+    """Calls `function` with NumPy or CuPy, and with the target and the sources as its arrays.
+
+    It may be given any slice of the `free_axes`, but always needs all of the `tables`.
+    """
 
     function: Callable[..., None]
+    free_axes: tuple[int, ...] = ()
+    tables: tuple[int, ...] = ()  # numbers of sources
+    scratch_per_element: int = 0  # the bytes that it allocates, by its largest operand
     name = "library call"
+
+    @property
+    def work(self) -> int:
+        return _LIBRARY_CALL * sum(map(_nbytes, self.sources))
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.scratch_per_element * reduce(larger, (x.layout.size for x in self.operands))
+
+    def can_crop(self, axis: int) -> bool:
+        return axis in self.free_axes
+
+    def setup_work(self, axis: int) -> int:
+        return _LIBRARY_CALL * (_bytes_read_whole(self, axis) + _CALL_IN_PYTHON_BYTES)
+
+    def reads(self, source: int, axis: int) -> Interval | None:
+        return None if source in self.tables else Interval(axis)
 
 
 @record
-class MatrixProduct(LibraryCall):
+class MatrixProduct(SumOfProducts, LibraryCall):
     """The sources are stacks of matrices. A device may have a better way than the function."""
 
+    adds: bool = False
     name = "matmul"
 
-    def can_crop(self, axis: int) -> bool:
-        return True
+    @property
+    def loop(self) -> tuple[int, ...]:
+        return (*self.target.layout.shape, self.sources[0].layout.shape[-1])
 
     def reads(self, source: int, axis: int) -> Interval | None:
         """A row of the result needs all of the right matrix, and a column all of the left."""
-        is_whole = axis == self.target.layout.ndim - 1 - source
-        return None if is_whole else super().reads(source, axis)
+        ndim = self.target.layout.ndim
+        if axis == ndim:
+            return Interval(self.sources[source].layout.ndim - 1 - source)
+        return None if axis == ndim - 1 - source else Kernel.reads(self, source, axis)
 
 
 @record

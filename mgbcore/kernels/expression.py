@@ -1,11 +1,13 @@
 """What a map computes. An operation is a NumPy ufunc, or one of those defined here."""
 
 from enum import Enum
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mgbcore._ext.core.symbols import derive
+from mgbcore._ext.core.layout import TensorLayout
+from mgbcore._ext.core.symbols import decide, derive
 from mgbcore._ext.regions import Apply as Apply
 from mgbcore._ext.regions import Region as Region
 
@@ -15,6 +17,7 @@ Expression: TypeAlias = Region | Apply
 # The most that one kernel's expression may have.
 MAX_MAP_SOURCES = 31
 MAX_MAP_OPERATIONS = 64
+_NOWHERE, _WORK_TO_TELL_APART = 1 << 61, 1000
 
 
 class Primitive(Enum):
@@ -67,3 +70,23 @@ def is_in_step(source: Region, target: Region) -> bool:
     """Whether a map reads each element of a source at the offset where it writes the target."""
     read, written = source.aligned(target.layout), target.aligned(target.layout)
     return (read.layout, read.offset) == (written.layout, written.offset)
+
+
+def are_apart(one: Region, other: Region) -> bool:
+    """Whether two regions, taken to lie in one buffer, surely have no element in common."""
+    (low, high), (other_low, other_high) = one.span, other.span
+    if high <= other_low or other_high <= low:
+        return True
+    return decide(_interleave, one.layout, other.layout, other.offset - one.offset)
+
+
+def _interleave(one: TensorLayout, other: TensorLayout, distance: int) -> bool:
+    """NumPy solves this for arrays. Ours have an element in each byte, and are never read."""
+    first, second = (
+        np.asarray(SimpleNamespace(__array_interface__={
+            "version": 3, "typestr": "|u1", "shape": x.shape, "strides": x.stride,
+            "data": (_NOWHERE + start, True),
+        }))
+        for x, start in ((one, 0), (other, distance))
+    )  # fmt: skip
+    return not np.may_share_memory(first, second, max_work=_WORK_TO_TELL_APART)  # type: ignore[arg-type]

@@ -3,37 +3,49 @@
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self, cast
 
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.kernels.expression import Apply, Expression, Region
+from mgbcore.kernels.taps import Taps
 
 
 class Interval(NamedTuple):
     """The slice [a, b) of a loop's axis needs [a * scale + low, b * scale + high) of a source.
 
-    Any of those positions that lie outside the source are padding, and are not read.
+    Any of those positions that lie outside the source are padding, and are not read. Where no such
+    rule is exact, `taps` says what each position reads, and `scale` is only a rough guide.
     """
 
     axis: int  # of the source
     scale: int = 1
     low: int = 0
     high: int = 0
+    taps: Taps | None = None
 
     @property
     def has_halo(self) -> bool:
         """Whether a slice needs anything but the same positions of the source."""
-        return (self.scale, self.low, self.high) != (1, 0, 0)
+        return self.taps is not None or (self.scale, self.low, self.high) != (1, 0, 0)
+
+    def with_padding(self, start: int, stop: int) -> tuple[int, int]:
+        if self.taps is not None:
+            return derive(Taps.read_by, self.taps, start, stop)
+        return start * self.scale + self.low, stop * self.scale + self.high
 
     def needed_by(self, start: int, stop: int, length: int) -> tuple[int, int]:
         """The part of a source of this length that a slice needs, and at least one position."""
-        first = smaller(larger(start * self.scale + self.low, 0), length - 1)
-        return first, smaller(larger(stop * self.scale + self.high, first + 1), length)
+        if not self.has_halo:
+            return start, stop
+        first, end = self.with_padding(start, stop)
+        first = smaller(larger(first, 0), length - 1)
+        return first, smaller(larger(end, first + 1), length)
 
 
 class Kernel:
     """Writes the `target` region from the `sources`. A kernel never changes once it is made.
 
-    Its *loop* has the shape of its target. The passes know a kernel only by the members of this
-    class, so a new kind of kernel needs no change to them.
+    The passes know a kernel only by the members of this class, so a new kind of kernel needs no
+    change to them.
     """
 
     target: Region
@@ -43,14 +55,17 @@ class Kernel:
 
     # Each element of the target is computed from the elements at the same position of the sources.
     is_elementwise: ClassVar[bool] = False
-    # Each element of the target is made from a window of the first source.
-    reads_windows: ClassVar[bool] = False
-    # It changes a target that an earlier step has filled, so its slices must run in their order.
-    updates_target: ClassVar[bool] = False
     # It checks something, and so must run even if nothing reads its target.
     always_runs: ClassVar[bool] = False
-    # The axis of its loop, if any, along which a slice must be told where it starts.
-    row_axis: ClassVar[int | None] = None
+    # It is handed memory for its own use, after its operands.
+    has_workspace: ClassVar[bool] = False
+    # No operator asks for it, so eager calls never meet it.
+    is_made_by_a_pass: ClassVar[bool] = False
+
+    @property
+    def loop(self) -> tuple[int, ...]:
+        """The lengths of the axes that it runs over: its target's, and then any that it sums."""
+        return self.target.layout.shape
 
     @property
     def targets(self) -> tuple[Region, ...]:
@@ -63,9 +78,24 @@ class Kernel:
         return (self.target, *self.sources)
 
     @property
-    def workspaces(self) -> dict[int, int]:
-        """The buffers that exist only inside it, with the bytes that each takes for each thread."""
-        return {}
+    def work(self) -> int:
+        """Roughly how long it takes, as the bytes that could be copied in that time."""
+        return 2 * self.target.layout.size * self.target.dtype.itemsize
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most memory that it allocates while it runs."""
+        return 0
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether some values make it raise."""
+        return False
+
+    @property
+    def updates_target(self) -> bool:
+        """Whether it changes what an earlier step has written, though that is no source of it."""
+        return False
 
     @property
     def expression(self) -> Expression | None:
@@ -85,6 +115,15 @@ class Kernel:
         """Whether slices of this axis of its loop can run as kernels of their own."""
         return False
 
+    def accumulates(self, axis: int) -> bool:
+        """Whether all slices of this axis contribute to the same elements of the target."""
+        target = self.target.layout
+        return axis >= target.ndim or (target.stride[axis] == 0 and target.shape[axis] > 1)
+
+    def setup_work(self, axis: int) -> int:
+        """The `work` that each slice of this axis does again, however short it is."""
+        return 0
+
     def reads(self, source: int, axis: int) -> Interval | None:
         """What a slice of an axis that it can crop needs of a source. None means all of it.
 
@@ -94,22 +133,31 @@ class Kernel:
         aligned = axis + len(own) - len(loop)
         return Interval(aligned) if aligned >= 0 and own[aligned] == loop[axis] else None
 
-    def span(self, source: int) -> tuple[int, int]:
-        """The range of elements, in a source's buffer, that all its reads of that source lie in."""
-        return self.sources[source].span
+    def indexed_axes(self, operand: int) -> list[tuple[int, int]]:
+        """(length, stride) for each axis of an operand that its region lacks, as data index it."""
+        return []
 
     def cropped(self, axis: int, start: int, stop: int) -> Self:
-        """The kernel that does the slice [start, stop) of an axis that it can crop."""
+        """The kernel that does the slice [start, stop) of an axis that it can crop.
+
+        A source that it reads through taps stays whole, until `trimmed` cuts it.
+        """
         parts = []
         for number, source in enumerate(self.sources):
-            if (interval := self.reads(number, axis)) is not None:
+            if (interval := self.reads(number, axis)) is not None and interval.taps is None:
                 length = source.layout.shape[interval.axis]
-                part = (
-                    interval.needed_by(start, stop, length) if interval.has_halo else (start, stop)
-                )
-                source = source.sliced(interval.axis, *part)
+                source = source.sliced(interval.axis, *interval.needed_by(start, stop, length))
             parts.append(source)
-        return self.over(self.target.sliced(axis, start, stop), *parts)
+        is_own = axis < self.target.layout.ndim
+        return self.over(self.target.sliced(axis, start, stop) if is_own else self.target, *parts)
+
+    def trimmed(self) -> Self:
+        """The same work, with no more of a source than its taps read."""
+        return self
+
+    def repeated(self, axis: int, distance: int) -> Self:
+        """A cropped kernel that also serves the later slices, each this far from the one before."""
+        return self
 
     def takes_any_strides(self, region: Region) -> bool:
         """Whether one of its regions may be replaced by any other of the same shape."""

@@ -36,6 +36,16 @@ class Taps(NamedTuple):
         """The taps that each position has room for."""
         return int(self.counts.max(initial=1)) if self.weights is None else self.weights.shape[1]
 
+    def read_by(self, start: int, stop: int) -> tuple[int, int]:
+        """The range of inputs that the positions [start, stop) read."""
+        return int(self.first[start]), int(self.first[stop - 1] + self.counts[stop - 1])
+
+    def part(self, start: int, stop: int, origin: int) -> "Taps":
+        """The taps of the positions [start, stop), with the inputs counted from `origin`."""
+        kept = slice(start, stop)
+        weights, divisors = (x if x is None else x[kept] for x in (self.weights, self.divisors))
+        return Taps(self.first[kept] - origin, self.counts[kept], weights, divisors)
+
     def positions(self) -> NDArray[Any]:
         """The input that each (position, tap) reads. Positions with fewer taps repeat the last."""
         reach = np.minimum(np.arange(self.most), self.counts[:, None] - 1)

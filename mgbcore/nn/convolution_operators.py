@@ -50,7 +50,8 @@ class Conv2d(Builtin):
         if not all(x.layout.size for x in inputs):
             return _zeros(result)
         target, images, weight = _by_group(result, *inputs)
-        return [Convolve(target, (images, weight), *self.geometry.windows())]
+        down, across = self.geometry.windows()
+        return [Convolve(target, (images, weight), down, across)]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         x, weight = inputs
@@ -121,8 +122,8 @@ class Conv2dByWeight(Conv2dGradient):
         upstream, images, target = (
             _permuted(x, _SWAPPED) for x in _by_group(inputs[0], inputs[1], result)
         )
-        windows = [Window(d, origin, s) for s, origin, d in self.geometry.windows()]
-        return [Convolve(target, (images, upstream), *windows)]
+        down, across = (Window(d, origin, s) for s, origin, d in self.geometry.windows())
+        return [Convolve(target, (images, upstream), down, across)]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         given, x, _ = inputs

@@ -1,5 +1,6 @@
 """The distinct values of a tensor, in ascending order. No NaN equals another."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,11 +87,15 @@ def unique_all(x: ArrayLike, /) -> UniqueAll:
 
 class Isin(LibraryOperator):
     inputs = ("x", "candidates")
+    tables = (1,)
 
     def infer(self, *inputs: Spec) -> Spec:
         x, candidates = inputs
         refuse_bfloat16(self.name, x.dtype, candidates.dtype)
         return Spec(x.shape, np.bool)
+
+    def working_axes(self, ndim: int) -> Collection[int]:
+        return ()
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         x, candidates = inputs

@@ -1,6 +1,7 @@
 """Sorting, and searching what is sorted. NaN is above every number."""
 
 import operator
+from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -28,12 +29,16 @@ class Sort(LibraryOperator):
     axis: int
     stable: bool
     inputs = ("x",)
+    scratch_per_element = 16
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
         refuse_bfloat16(self.name, x.dtype)
         normalize_axis(self.axis, len(x.shape), self.name)
         return Spec(x.shape, x.dtype)
+
+    def working_axes(self, ndim: int) -> Collection[int]:
+        return (self.axis % ndim,)
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         out[...] = sortable(xp, inputs[0])
@@ -75,6 +80,8 @@ def sort(
 
 
 class Argsort(Sort):
+    scratch_per_element = 32
+
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(super().infer(*inputs).shape, np.int64)
 
@@ -105,6 +112,7 @@ class ArgsortEnd(LibraryOperator):
     k: int
     is_last: bool
     inputs = ("x",)
+    scratch_per_element = 32
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
@@ -113,6 +121,9 @@ class ArgsortEnd(LibraryOperator):
             raise ValueError(f"topk: needs k >= 1 and an axis of real numbers, got {self.k} of {x}")
         *others, length = x.shape
         return Spec((*others, None if length is None else min(self.k, length)), np.int64)
+
+    def working_axes(self, ndim: int) -> Collection[int]:
+        return (ndim - 1,)
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         (x,) = inputs
@@ -156,6 +167,7 @@ def topk(
 class Searchsorted(LibraryOperator):
     side: str
     inputs = ("sorted", "values")
+    tables, scratch_per_element = (0,), 24
     gives_scalars = True
 
     def infer(self, *inputs: Spec) -> Spec:
@@ -167,6 +179,9 @@ class Searchsorted(LibraryOperator):
                 f"got shape {table.shape} and {self.side!r}"
             )
         return Spec(values.shape, np.int64)
+
+    def working_axes(self, ndim: int) -> Collection[int]:
+        return ()
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         out[...] = xp.searchsorted(*inputs, side=self.side)

@@ -1,10 +1,12 @@
 """Saves buffers and copies by letting a step write where its result is wanted next."""
 
+from collections.abc import Callable
+
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.regions import compose
-from mgbcore.kernels.expression import Region, is_in_step
+from mgbcore.kernels.expression import Region, are_apart, is_in_step
 from mgbcore.kernels.kernel import Kernel
-from mgbcore.schedule.schedule import Role, Schedule
+from mgbcore.schedule.schedule import Role, Schedule, Step
 
 
 def write_into_slices(schedule: Schedule) -> None:
@@ -18,11 +20,10 @@ def write_into_slices(schedule: Schedule) -> None:
     if not copies:
         return
     users = {buffer: set(positions) for buffer, positions in schedule.uses.users.items()}
-    pinned = {buffer.base for buffer in buffers}  # a moving view refers to its base by number
     for position in reversed(copies):
         part, (old,) = steps[position].kernel.target, steps[position].kernel.sources
         is_whole = schedule.is_whole_temporary(old) and old.layout.shape == part.layout.shape
-        if not is_whole or old.buffer in pinned:
+        if not is_whole or old.buffer in schedule.viewed:
             continue
         moved = {p: _moved(steps[p].kernel, old, part) for p in users[old.buffer] - {position}}
         if all(moved.values()):
@@ -56,9 +57,49 @@ def _moved(kernel: Kernel, old: Region, part: Region) -> Kernel | None:
     return kernel.over(*operands)
 
 
+def update_in_place(schedule: Schedule) -> None:
+    """Makes one buffer of a temporary and its updated copy, where the old values are not needed."""
+    if not any(len(writers) > 1 for writers in schedule.uses.writers.values()):
+        return
+    steps, successors = _taking_over(schedule, _starts_update)
+    renamed: dict[int, int] = {}
+    for old, new in reversed(successors.items()):
+        renamed[old] = renamed.get(new, new)
+        schedule.buffers[renamed[old]].is_written_once = False
+    for position, step in enumerate(steps):
+        if any(region.buffer in renamed for region in step.kernel.operands):
+            moved = (
+                Region(renamed.get(x.buffer, x.buffer), x.layout, x.offset)
+                for x in step.kernel.operands
+            )
+            steps[position] = step._replace(kernel=step.kernel.over(*moved))
+    schedule.effects = [renamed.get(buffer, buffer) for buffer in schedule.effects]
+    schedule.steps = steps
+
+
+def _starts_update(schedule: Schedule, kernel: Kernel) -> bool:
+    if not kernel.is_copy or len(schedule.uses.writers[kernel.target.buffer]) == 1:
+        return False
+    return kernel.sources[0].buffer not in schedule.viewed
+
+
 def overwrite_in_place(schedule: Schedule) -> None:
     """Lets a map that starts a buffer take the memory of a temporary that it reads last."""
-    steps, buffers = schedule.steps, schedule.buffers
+    buffers = schedule.buffers
+    schedule.steps, successors = _taking_over(schedule, lambda _, kernel: kernel.is_elementwise)
+    # Going backwards, each buffer's successor already knows who owns the memory in the end.
+    for old, new in reversed(successors.items()):
+        buffers[old].role, buffers[old].base = Role.OVERWRITTEN, schedule.owner(new)
+    for buffer in buffers if successors else ():
+        if buffer.role is Role.VIEW and buffer.base is not None:
+            buffer.base = schedule.owner(buffer.base)
+
+
+def _taking_over(
+    schedule: Schedule, may_take: Callable[[Schedule, Kernel], bool]
+) -> tuple[list[Step], dict[int, int]]:
+    """The steps without the copies that become needless, and the buffer that follows each."""
+    steps = schedule.steps
     last_read: dict[int, int] = {}  # of each buffer's memory, which views of it read too
     for number, readers in schedule.uses.readers.items():
         owner = schedule.owner(number)
@@ -68,23 +109,17 @@ def overwrite_in_place(schedule: Schedule) -> None:
     kept = []
     for position, step in enumerate(steps):
         kernel, new, old = step.kernel, step.kernel.target.buffer, None
-        if kernel.is_elementwise and new not in started:
+        if new not in started and schedule.owns(new) and may_take(schedule, kernel):
             old = next(
                 (x for x in kernel.sources if _can_take(schedule, position, x, last_read)), None
             )
-        started.add(new)
+        started.update(target.buffer for target in kernel.targets)
         if old is not None and old.buffer not in successors:
             successors[old.buffer] = new
             if kernel.is_copy:
                 continue
         kept.append(step)
-    schedule.steps = kept
-    # Going backwards, each buffer's successor already knows who owns the memory in the end.
-    for old_buffer, new in reversed(successors.items()):
-        buffers[old_buffer].role, buffers[old_buffer].base = Role.OVERWRITTEN, schedule.owner(new)
-    for buffer in buffers if successors else ():
-        if buffer.role is Role.VIEW and buffer.base is not None:
-            buffer.base = schedule.owner(buffer.base)
+    return kept, successors
 
 
 def _can_take(schedule: Schedule, position: int, old: Region, last_read: dict[int, int]) -> bool:
@@ -118,5 +153,4 @@ def _leaves_readable(schedule: Schedule, kernel: Kernel, old: int) -> bool:
 
 
 def _same_or_apart(source: Region, target: Region) -> bool:
-    (low, high), (target_low, target_high) = source.span, target.span
-    return high <= target_low or target_high <= low or is_in_step(source, target)
+    return is_in_step(source, target) or are_apart(source, target)

@@ -1,6 +1,6 @@
 """The plan of a program's memory, as users see it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple, TypeAlias
@@ -24,6 +24,7 @@ class PlannedBuffer(NamedTuple):
     offset: int | None  # if it lies in its device's arena
     lifetime: tuple[int, int]  # its first step, and the one after its last
     base: str | None  # the buffer whose memory it lies in, if that is another
+    reason: str = ""  # why a large temporary exists whole, or that a workspace is computed again
 
     @property
     def dtype(self) -> DType:
@@ -36,6 +37,10 @@ class PlannedStep(NamedTuple):
     writes: str  # buffers, by name
     reads: tuple[str, ...]
     reason: str  # why the step is needed, if it only copies
+    # These are for bands: the other buffers that they write, their number, and the steps of one.
+    also_writes: tuple[str, ...] = ()
+    bands: int = 0
+    members: "tuple[PlannedStep, ...]" = ()
 
 
 Listing: TypeAlias = tuple[tuple[PlannedBuffer, ...], tuple[PlannedStep, ...]]
@@ -47,9 +52,10 @@ class MemoryPlan:
 
     buffers: tuple[PlannedBuffer, ...]
     steps: tuple[PlannedStep, ...]
-    arena_bytes: int  # all the memory that a call needs, apart from its arguments and results
+    arena_bytes: int  # the memory that holds the temporaries
     lower_bound_bytes: int  # the most bytes of temporaries alive at once
     unplanned_bytes: int  # with a fresh buffer for every operator
+    workspace_bytes: int = 0  # what bands and library calls need beside the arena, on one thread
 
     @classmethod
     def _listed_later(cls, listing: Callable[[], Listing], *sizes: int) -> "MemoryPlan":
@@ -85,9 +91,9 @@ class MemoryPlan:
             )
             for x in self.buffers
         ]
-        steps = [step.kernel for step in self.steps]
+        steps = list(map(_kernel_of, self.steps))
         return picture.draw(
-            self._summary(), boxes, steps, (self.arena_bytes, _size(self.arena_bytes))
+            self._summary(), boxes, steps, (self.arena_bytes, in_units(self.arena_bytes))
         )
 
     _repr_svg_ = to_svg
@@ -95,8 +101,9 @@ class MemoryPlan:
     def _summary(self) -> str:
         return (
             f"{len(self.steps)} step{'s' * (len(self.steps) != 1)}, "
-            f"arena {_size(self.arena_bytes)} (lower bound {_size(self.lower_bound_bytes)}), "
-            f"unplanned {_size(self.unplanned_bytes)}"
+            f"arena {in_units(self.arena_bytes)} (lower bound {in_units(self.lower_bound_bytes)}), "
+            + f"workspace {in_units(self.workspace_bytes)}, " * bool(self.workspace_bytes)
+            + f"unplanned {in_units(self.unplanned_bytes)}"
         )
 
     def __repr__(self) -> str:
@@ -106,9 +113,11 @@ class MemoryPlan:
         )
         steps = _table(
             ("step", "kernel", "writes", "reads", "operators"),
-            [_step_row(number, step) for number, step in enumerate(self.steps)],
+            list(_step_rows(self.steps, "")),
         )
-        return f"{self._summary()}\n\n{buffers}\n\n{steps}"
+        reasons = [f"{x.name} ({in_units(x.nbytes)}): {x.reason}" for x in self.buffers if x.reason]
+        parts = self._summary(), buffers, steps, "\n".join(reasons[:_MAX_ROWS])
+        return "\n\n".join(filter(None, parts))
 
 
 def joined_plans(stages: list[MemoryPlan]) -> MemoryPlan:
@@ -130,15 +139,23 @@ def joined_plans(stages: list[MemoryPlan]) -> MemoryPlan:
                     base=buffer.base and f"{number}.{buffer.base}",
                 )
             )
-        for step in stage.steps:
-            writes, *reads = (f"{number}.{name}" for name in (step.writes, *step.reads))
-            steps.append(step._replace(writes=writes, reads=tuple(reads)))
+        steps += [_with_prefix(step, f"{number}.") for step in stage.steps]
     return MemoryPlan(
         tuple(buffers),
         tuple(steps),
         max(stage.arena_bytes for stage in stages),
         max(stage.lower_bound_bytes for stage in stages),
         sum(stage.unplanned_bytes for stage in stages),
+        max(stage.workspace_bytes for stage in stages),
+    )
+
+
+def _with_prefix(step: PlannedStep, prefix: str) -> PlannedStep:
+    return step._replace(
+        writes=prefix + step.writes,
+        reads=tuple(prefix + name for name in step.reads),
+        also_writes=tuple(prefix + name for name in step.also_writes),
+        members=tuple(_with_prefix(member, prefix) for member in step.members),
     )
 
 
@@ -151,7 +168,7 @@ def _buffer_row(buffer: PlannedBuffer) -> tuple[object, ...]:
         buffer.layout.shape,
         buffer.layout.stride,
         buffer.device,
-        _size(buffer.nbytes),
+        in_units(buffer.nbytes),
         f"in {buffer.base}" if buffer.base else "-" if buffer.offset is None else buffer.offset,
         f"{first}-{end - 1}" if end > first + 1 else first,
     )
@@ -160,19 +177,25 @@ def _buffer_row(buffer: PlannedBuffer) -> tuple[object, ...]:
 def _label(buffer: PlannedBuffer) -> str:
     inside = f" in {buffer.base}" if buffer.base else ""
     inside += "" if buffer.device is CPU else f" on {buffer.device}"
-    return f"{buffer.name} {buffer.dtype}{list(buffer.layout.shape)} {_size(buffer.nbytes)}{inside}"
-
-
-def _step_row(number: int, step: PlannedStep) -> tuple[object, ...]:
-    runs = [(name, len(list(run))) for name, run in groupby(step.operators)]
-    operators = [name if count == 1 else f"{name} x{count}" for name, count in runs]
+    inside += f": {buffer.reason}" if buffer.reason else ""
     return (
-        number,
-        step.kernel,
-        step.writes,
-        _listed(step.reads),
-        _listed(operators) + (f": {step.reason}" if step.reason else ""),
+        f"{buffer.name} {buffer.dtype}{list(buffer.layout.shape)} {in_units(buffer.nbytes)}{inside}"
     )
+
+
+def _kernel_of(step: PlannedStep) -> str:
+    return f"{step.bands} {step.kernel}" if step.bands else step.kernel
+
+
+def _step_rows(steps: Sequence[PlannedStep], prefix: str) -> Iterator[tuple[object, ...]]:
+    """The steps of a band follow it, numbered within it."""
+    for number, step in enumerate(steps):
+        runs = [(name, len(list(run))) for name, run in groupby(step.operators)]
+        operators = [name if count == 1 else f"{name} x{count}" for name, count in runs]
+        work = "" if step.members else _listed(operators) + f": {step.reason}" * bool(step.reason)
+        writes = _listed((step.writes, *step.also_writes))
+        yield f"{prefix}{number}", _kernel_of(step), writes, _listed(step.reads), work
+        yield from _step_rows(step.members, f"{prefix}{number}.")
 
 
 def _listed(names: Sequence[str], most: int = 8) -> str:
@@ -189,7 +212,7 @@ def _table(header: tuple[str, ...], rows: list[tuple[object, ...]]) -> str:
     return "\n".join(lines)
 
 
-def _size(nbytes: int) -> str:
+def in_units(nbytes: int) -> str:
     for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
         if nbytes >= scale:
             return f"{nbytes / scale:.1f} {unit}"

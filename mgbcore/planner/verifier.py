@@ -5,9 +5,12 @@ from collections import defaultdict
 from itertools import pairwise, permutations
 
 from mgbcore.kernels.descriptions import Map, MovingView, Parallel
-from mgbcore.kernels.expression import Region
+from mgbcore.kernels.device import CPU, Device
+from mgbcore.kernels.expression import Region, are_apart
 from mgbcore.kernels.kernel import Kernel
 from mgbcore.planner.allocation import ALIGNMENT, Allocation
+from mgbcore.planner.band_verifier import faults_of
+from mgbcore.schedule.bands import Bands, Body
 from mgbcore.schedule.schedule import Role, Schedule
 
 _FOREIGN = (Role.INPUT, Role.CONSTANT)
@@ -19,9 +22,18 @@ class UnsafePlanError(Exception):
 
 def verify(schedule: Schedule, allocation: Allocation) -> None:
     """Works out each buffer's uses afresh, and so trusts none of the planner's lifetimes."""
+    _check(schedule, allocation.offsets, allocation.arenas)
+
+
+def _check(schedule: Schedule, offsets: dict[int, int], arenas: dict[Device, int]) -> None:
     uses: defaultdict[int, list[int]] = defaultdict(list)
     for position, step in enumerate(schedule.steps):
         kernel = step.kernel
+        if isinstance(kernel, Bands):
+            for fault in faults_of(kernel, is_outermost=not isinstance(schedule, Body)):
+                raise UnsafePlanError(f"step {position}: {fault}")
+            for _, body in kernel.stretches:
+                _check(body, body.offsets, {CPU: kernel.workspace.nbytes})
         for target in () if isinstance(kernel, MovingView) else kernel.targets:
             role = schedule.buffers[schedule.owner(target.buffer)].role
             _require(role not in _FOREIGN, f"step {position} writes the caller's memory")
@@ -42,7 +54,7 @@ def verify(schedule: Schedule, allocation: Allocation) -> None:
     }
     for device in {schedule.buffers[owner].device for owner in spans}:
         own = {n: span for n, span in spans.items() if schedule.buffers[n].device is device}
-        _check_arena(schedule, allocation, own)
+        _check_arena(schedule, offsets, arenas[device], own)
 
 
 def _require(condition: object, failure: str) -> None:
@@ -76,21 +88,18 @@ def _clash(source: Region, target: Region) -> bool:
     read, written = source.aligned(target.layout), target.aligned(target.layout)
     if (read.offset, read.layout) == (written.offset, written.layout):
         return False
-    (low, high), (start, stop) = (
-        [x.offset + end for end in x.layout.span] for x in (read, written)
-    )
-    return low < stop and start < high
+    return not are_apart(read, written)
 
 
 def _check_arena(
-    schedule: Schedule, allocation: Allocation, spans: dict[int, tuple[int, int]]
+    schedule: Schedule, offsets: dict[int, int], arena_bytes: int, spans: dict[int, tuple[int, int]]
 ) -> None:
     """Sweeps through the steps with the live byte ranges in order."""
     events = [(first, 0, n) for n, (first, _) in spans.items()]
     events += [(last, 1, n) for n, (_, last) in spans.items()]
     alive: list[tuple[int, int]] = []
     for _, is_leaving, number in sorted(events):
-        start = allocation.offsets[number]
+        start = offsets[number]
         stop = start + schedule.buffers[number].nbytes
         if start == stop:
             continue
@@ -99,7 +108,6 @@ def _check_arena(
             del alive[index]
             continue
         _require(start % ALIGNMENT == 0 <= start, f"buffer {number} is misaligned")
-        arena_bytes = allocation.arenas[schedule.buffers[number].device]
         _require(stop <= arena_bytes, f"buffer {number} lies outside the arena")
         neighbours = alive[max(index - 1, 0) : index + 1]
         is_free = all(high <= start or stop <= low for low, high in neighbours)

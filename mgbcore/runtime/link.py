@@ -16,11 +16,13 @@ from mgbcore.backends.segments import KernelOnDevice, prepare_segments
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import check_target
 from mgbcore.dispatch.spec import may_be_equal
+from mgbcore.kernels.device import CPU
 from mgbcore.kernels.expression import is_in_step
 from mgbcore.ops.copies import COPY, copy
-from mgbcore.passes.pipeline import PASSES
-from mgbcore.planner.allocation import Allocation, allocate, describe
+from mgbcore.planner.allocation import Allocation
+from mgbcore.planner.listing import describe
 from mgbcore.planner.plan import Listing, MemoryPlan
+from mgbcore.runtime.limits import Room, plan_within
 from mgbcore.schedule.schedule import Role, Schedule
 
 
@@ -37,7 +39,7 @@ class Planned:
         results: list[TensorLayout],
         hazards: list[dict[int, bool]],
         details: Callable[[], tuple[Schedule, Allocation]],
-        sizes: tuple[int, int, int],
+        sizes: tuple[int, int, int, int],
     ) -> None:
         self.executable, self.results, self.hazards = executable, results, hazards
         self.details, self._sizes = details, sizes
@@ -45,6 +47,9 @@ class Planned:
     @cached_property
     def plan(self) -> MemoryPlan:
         return MemoryPlan._listed_later(partial(_listing, self.details), *self._sizes)
+
+    def indirect_results(self, inputs: list[Tensor], out: Any) -> tuple[int, ...]:
+        return self.executable.indirect_results(inputs, _targets(out, self.results))
 
     def run(self, inputs: list[Tensor], out: Any) -> list[Tensor]:
         if out is None:
@@ -60,10 +65,9 @@ def _listing(details: Callable[[], tuple[Schedule, Allocation]]) -> Listing:
     return describe(*details())
 
 
-def plan_and_link(schedule: Schedule, arenas: Arenas) -> Planned:
-    for rewrite in PASSES:
-        rewrite(schedule)
-    allocation = allocate(schedule)
+def plan_and_link(lowered: Schedule, arenas: Arenas, room: Room | None = None) -> Planned:
+    schedule, allocation, workspace_bytes = plan_within(lowered, room)
+    sizes = sum(allocation.arenas.values()), allocation.lower_bound_bytes, schedule.unplanned_bytes
     details = postponed((schedule, allocation))
     return derive(
         Planned,
@@ -71,7 +75,7 @@ def plan_and_link(schedule: Schedule, arenas: Arenas) -> Planned:
         [result.layout for result in schedule.results],
         [_hazards(schedule, result.buffer) for result in schedule.results],
         details,
-        (sum(allocation.arenas.values()), allocation.lower_bound_bytes, schedule.unplanned_bytes),
+        (*sizes, workspace_bytes),
     )
 
 
@@ -117,7 +121,9 @@ def _link(schedule: Schedule, allocation: Allocation, arenas: Arenas) -> Executa
     constants = [number for number in schedule.constants if number in allocation.lifetimes]
     views = [number for number in allocation.lifetimes if buffers[number].role is Role.VIEW]
     results = [result.buffer for result in schedule.results]
-    keys = [*inputs, *constants, *results, *allocation.arenas, *views]
+    has_workspace = any(step.kernel.has_workspace for step in schedule.steps)
+    sizes = {CPU: 0} | allocation.arenas if has_workspace else allocation.arenas
+    keys = [*inputs, *constants, *results, *sizes, *views]
     slots = {key: slot for slot, key in enumerate(keys)}
 
     def slot_of(number: int) -> tuple[int, int]:
@@ -135,8 +141,8 @@ def _link(schedule: Schedule, allocation: Allocation, arenas: Arenas) -> Executa
         [buffers[number].layout for number in inputs],
         [schedule.constants[number] for number in constants],
         [(result.layout, schedule.device_of(result)) for result in schedule.results],
-        [(nbytes, device) for device, nbytes in allocation.arenas.items()],
+        [(nbytes, device, has_workspace and device is CPU) for device, nbytes in sizes.items()],
         len(views),
-        prepare_segments(steps, slot_of),
+        prepare_segments(steps, slot_of, (slots.get(CPU, 0), sizes.get(CPU, 0))),
         arenas,
     )

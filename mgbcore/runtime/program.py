@@ -26,6 +26,7 @@ from mgbcore.kernels.device import as_device
 from mgbcore.ops.randomness import is_generator
 from mgbcore.ops.values import from_python
 from mgbcore.planner.plan import MemoryPlan
+from mgbcore.runtime.limits import Room, as_limit
 from mgbcore.runtime.link import owned_results
 from mgbcore.runtime.runner import Runner
 from mgbcore.saving.archive import Archive, open_file, write_archive
@@ -69,9 +70,12 @@ class TracedGraph(Graph):
         value = _node(x).constant
         return None if value is None else value.numpy().copy()
 
-    def compile(self) -> "Program":
-        """A program that runs the graph on any arrays that fit its specs."""
-        return Program(self)
+    def compile(self, *, memory_limit: int | str | None = None) -> "Program":
+        """A program that runs the graph on any arrays that fit its specs.
+
+        Apart from its arguments and results, a call takes at most `memory_limit`.
+        """
+        return Program(self, memory_limit=memory_limit)
 
     def __repr__(self) -> str:
         return listing(self)
@@ -117,10 +121,11 @@ def _start_trace(graph: TracedGraph, specs: tuple[Any, ...]) -> tuple[Trace, tup
 
 
 class Program:
-    """A graph, called like its function. It plans again only for shapes that it has not seen."""
+    """A graph, called like its function. It plans once for each class of shapes."""
 
-    def __init__(self, graph: TracedGraph) -> None:
-        self._graph = graph
+    def __init__(self, graph: TracedGraph, *, memory_limit: int | str | None = None) -> None:
+        self._graph, limit = graph, as_limit(memory_limit)
+        self._room = None if limit is None else Room(limit)
 
     @cached_property
     def _runner(self) -> Runner:
@@ -145,7 +150,7 @@ class Program:
 
     def plan(self, /, *args: Any) -> MemoryPlan:
         """The memory plan for a call with these arguments."""
-        return self._runner.plan(self._inputs(args)[1])
+        return self._runner.plan(self._inputs(args)[1], self._room)
 
     def save(self, path: str | PathLike[str], /) -> None:
         """Writes one file that `load` reads. If that fails, any file at `path` stays as it was."""
@@ -160,7 +165,7 @@ class Program:
     def __reduce__(self) -> tuple[Any, ...]:
         constants, foreign = ConstantWriter(), list[object]()
         document = self._described(constants, foreign)
-        return restored, (document, constants.joined(), foreign)
+        return restored, (document, constants.joined(), foreign, self._room and self._room.limit)
 
     def _described(self, constants: ConstantWriter, foreign: list[object] | None) -> Document:
         graph = self._graph
@@ -168,7 +173,7 @@ class Program:
 
     def _run(self, tensors: list[Tensor], out: Any) -> list[Tensor]:
         try:
-            return self._runner.run(tensors, out)
+            return self._runner.run(tensors, out, self._room)
         except StaleProgramError as error:
             # There is no function to trace again.
             reason = f"a length that was fixed while tracing has changed: {error}"
@@ -203,17 +208,18 @@ class Program:
         return arrays, tensors, generators
 
 
-def load(path: str | PathLike[str], /) -> Program:
+def load(path: str | PathLike[str], /, *, memory_limit: int | str | None = None) -> Program:
     """Reads a saved program, and runs no code from the file.
 
     A file that is damaged, inconsistent, over the limits or too new raises `ValueError`.
     """
+    limit = as_limit(memory_limit)
     with open_file(path) as file:
         try:
             archive = Archive(file)
             document = archive.document()
             check_version(document)
-            return restored(document, archive.constants(document["constant_bytes"]), [])
+            return restored(document, archive.constants(document["constant_bytes"]), [], limit)
         except MemoryError:
             raise
         # Parsers and shape rules refuse bad input with errors of many classes.
@@ -223,13 +229,18 @@ def load(path: str | PathLike[str], /) -> Program:
             raise ValueError(f"cannot load {fspath(path)!r}: {reason}") from error
 
 
-def restored(document: Document, constants: NDArray[np.uint8], foreign: list[object]) -> Program:
+def restored(
+    document: Document,
+    constants: NDArray[np.uint8],
+    foreign: list[object],
+    limit: int | None = None,
+) -> Program:
     """The program that a document describes. Only a pickle has `foreign` objects."""
     check_version(document)
     graph = TracedGraph()
     reader = ConstantReader(constants)
     graph._parameters, graph._results = rebuild(graph, document, reader.read, foreign)
-    return Program(graph)
+    return Program(graph, memory_limit=limit)
 
 
 def _paired(parameter: Any, given: Any) -> Iterator[tuple[Spec | None, Any]]:

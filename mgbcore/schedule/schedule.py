@@ -1,6 +1,7 @@
 """A graph lowered to kernels over numbered buffers. Views have become layouts and offsets."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from enum import StrEnum
 from operator import is_not
@@ -37,14 +38,12 @@ class Buffer:
     viewed: int | None = None  # the buffer that a view is of
     base: int | None = None  # the buffer that owns its memory, if that is another
     is_written_once: bool = False  # no step writes an element that another has written
+    reason: str = ""  # why a large temporary exists whole
+    is_recomputed: bool = False  # earlier bands have had the same values
 
     @property
     def nbytes(self) -> int:
         return self.layout.size * self.layout.dtype.itemsize
-
-    def shrink_to_band(self, size: int, *, is_shared: bool) -> None:
-        self.layout = TensorLayout(size, self.layout.dtype)
-        self.role = TEMPORARY if is_shared else Role.WORKSPACE
 
 
 class Step(NamedTuple):
@@ -61,6 +60,7 @@ class Schedule:
     def __init__(self, input_count: int) -> None:
         self.input_count = input_count
         self.buffers: list[Buffer] = []  # the inputs come first
+        self.viewed: set[int] = set()  # the buffers that a moving view refers to by number
         self.constants: dict[int, Tensor] = {}
         self.results: list[Region] = []
         self.effects: list[int] = []  # buffers to write, though nothing reads them
@@ -84,6 +84,12 @@ class Schedule:
             self._uses = Uses([step.kernel for step in self._steps])
         return self._uses
 
+    def copy(self) -> "Schedule":
+        """One that passes may rewrite, while this stays as it is."""
+        other = copy(self)
+        other.buffers = list(map(copy, self.buffers))
+        return other
+
     def add_step(self, step: Step) -> None:
         self._steps.append(step)
         self._uses = None
@@ -92,6 +98,8 @@ class Schedule:
         self, layout: TensorLayout, role: Role, device: Device, viewed: int | None = None
     ) -> Region:
         self.buffers.append(Buffer(layout, role, device, viewed, viewed))
+        if viewed is not None:
+            self.viewed.add(viewed)
         return Region(len(self.buffers) - 1, layout)
 
     def add_constant(self, value: Tensor) -> Region:
@@ -106,6 +114,10 @@ class Schedule:
         """The buffer whose memory this one lies in: itself, unless it is a view or overwritten."""
         base = self.buffers[buffer].base
         return buffer if base is None else base
+
+    def owns(self, buffer: int) -> bool:
+        """Whether nothing but these steps uses the buffer until they have ended."""
+        return True
 
     def is_whole_temporary(self, region: Region) -> bool:
         """Whether the region is all of a temporary, its axes in any order but none reversed."""

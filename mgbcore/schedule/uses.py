@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from mgbcore.kernels.kernel import Kernel
 
@@ -23,9 +24,18 @@ class Uses:
                 writers[buffer].append(position)
             for buffer in read:
                 readers[buffer].append(position)
-            for buffer in {**dict.fromkeys(written), **read, **kernel.workspaces}:
+            for buffer in {**dict.fromkeys(written), **read}:
                 users[buffer].append(position)
         self.writers, self.readers, self.users = dict(writers), dict(readers), dict(users)
+
+    @cached_property
+    def rewritten(self) -> set[int]:
+        """The buffers that one step reads, and that another writes after that."""
+        return {
+            buffer
+            for buffer, writers in self.writers.items()
+            if any(x < writers[-1] and x not in writers for x in self.readers.get(buffer, ()))
+        }
 
     def only_writer(self, buffer: int) -> int | None:
         """The step that writes the buffer, if exactly one does."""

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from mgbcore.runtime import link as planned
+from mgbcore.runtime import link
 from tests.capture.scenarios import LARGE, assert_alike, eighths, peak_bytes
 from tests.support import assert_same
 
@@ -103,8 +103,8 @@ def test_a_write_to_an_argument_needs_no_temporary():
 
 @pytest.fixture
 def plans(monkeypatch):
-    made, allocate = [], planned.allocate
-    monkeypatch.setattr(planned, "allocate", lambda x: made.append(x) or allocate(x))
+    made, plan = [], link.plan_within
+    monkeypatch.setattr(link, "plan_within", lambda x, room: made.append(x) or plan(x, room))
     return made
 
 

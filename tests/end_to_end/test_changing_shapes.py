@@ -62,8 +62,8 @@ def photos(count, low=300, high=480):
 @pytest.fixture
 def planned(monkeypatch):
     """Has an entry for each time that the passes and the planner ran."""
-    made, allocate = [], link.allocate
-    monkeypatch.setattr(link, "allocate", lambda x: made.append(None) or allocate(x))
+    made, plan = [], link.plan_within
+    monkeypatch.setattr(link, "plan_within", lambda *args: made.append(None) or plan(*args))
     return made
 
 

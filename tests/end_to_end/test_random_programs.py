@@ -13,7 +13,8 @@ from hypothesis import given, settings
 
 import mgbcore as mg
 from mgbcore.dispatch.apply import apply
-from mgbcore.passes import bands, inline_maps, ordering
+from mgbcore.passes import inline_maps, ordering
+from mgbcore.passes.bands import policy
 from tests.support import (
     any_device,
     assert_same,
@@ -27,6 +28,7 @@ from tests.support import (
     tensor,
 )
 
+TINY_BANDS = policy.Policy(16, 100, 600, 1 << 12, allows_thin_bands=True)
 DTYPES = ["f4", "f8", "i4", "i2"]
 
 
@@ -294,9 +296,7 @@ def assert_all_same(got, want):
 def thresholds(request, monkeypatch):
     """Small programs then take the paths that otherwise only large ones do."""
     if request.param == "for tiny tensors":
-        monkeypatch.setattr(bands, "_BAND_BYTES", 100)
-        monkeypatch.setattr(bands, "_LARGEST_BAND_BYTES", 300)
-        monkeypatch.setattr(bands, "_SMALLEST_BANDED_BYTES", 1)
+        monkeypatch.setattr(policy, "DEFAULT", TINY_BANDS)
         monkeypatch.setattr(inline_maps, "_SMALLEST_RECOMPUTED_BYTES", 1)
         monkeypatch.setattr(ordering, "_WORTH_ORDERING_BYTES", 1)
 

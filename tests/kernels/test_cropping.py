@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 import mgbcore as mg
-from mgbcore.runtime import link
+from mgbcore.runtime import limits
 from tests.support import assert_same, rngs
 
 ROWS = np.array([3, 0, 3, 1, 2, 3])
@@ -31,9 +31,10 @@ CASES = {
 }
 
 
-def run_with_passes(passes, function, x):
+def run_with_pass(rewrite, function, x):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(link, "PASSES", passes)
+        patch.setattr(limits, "fuse", rewrite)
+        patch.setattr(limits, "save_memory", lambda schedule, _: rewrite(schedule))
         return mg.trace(function, x).compile()(x)
 
 
@@ -45,6 +46,7 @@ def test_slices_add_up_to_the_whole(name, rng):
     def pieces(kernel):
         shape = kernel.target.layout.shape
         axes = [axis for axis, length in enumerate(shape) if length > 1 and kernel.can_crop(axis)]
+        axes = [axis for axis in axes if kernel.updates_target or not kernel.accumulates(axis)]
         if kernel.name != name or not axes:
             return [kernel]
         cropped.append(kernel)
@@ -58,7 +60,5 @@ def test_slices_add_up_to_the_whole(name, rng):
 
     # Small integers keep every sum exact, in any order.
     x = rng.integers(-4, 5, (4, 3, 9, 8)).astype(float)
-    assert_same(
-        run_with_passes([crop, crop], CASES[name], x), np.asarray(CASES[name](mg.asarray(x)))
-    )
+    assert_same(run_with_pass(crop, CASES[name], x), np.asarray(CASES[name](mg.asarray(x))))
     assert cropped

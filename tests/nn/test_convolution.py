@@ -97,7 +97,8 @@ def test_a_convolution_needs_no_arena_and_a_large_layer_is_held_an_image_at_a_ti
     x, weight = (random_values(rng, shape, "f4") for shape in [(6, 3, 96, 96), (32, 3, 3, 3)])
     assert mg.compile(nn.conv2d).plan(x, weight).arena_bytes == 0
     for images in (x, mg.asarray(x).to_format("nhwc")):
-        assert mg.compile(stem).plan(images, weight).arena_bytes == 2 * 32 * 96 * 96 * 4
+        plan = mg.compile(stem).plan(images, weight)
+        assert plan.arena_bytes == 0 < plan.workspace_bytes < 1.1 * 32 * 96 * 96 * 4
         assert_same(mg.compile(stem)(images, weight), stem(images, weight))
 
 

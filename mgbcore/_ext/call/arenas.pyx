@@ -29,11 +29,14 @@ cdef class Arenas:
             arena = uninitialized(TensorLayout(nbytes, "u1"), device)
         return arena
 
+    def clear(self):
+        self.idle.clear()
+
     cdef give_back(self, Tensor arena):
         self.idle.setdefault(arena.device, []).append(arena)
 
 
 def empty_cache():
     for arenas in list(all_arenas):
-        arenas.idle.clear()
+        arenas.clear()
     pool.empty_cache()

@@ -1,6 +1,7 @@
 cimport cython
 
 from mgbcore._ext.call.arenas cimport Arenas
+from mgbcore._ext.core.tensor cimport Tensor
 
 
 @cython.final
@@ -11,3 +12,4 @@ cdef class Executable:
 
     cpdef list run(self, list inputs, list outs)
     cdef list execute(self, list inputs, list outs, bint are_checked)
+    cdef Tensor arena_with_workspace(self, Py_ssize_t nbytes, device)

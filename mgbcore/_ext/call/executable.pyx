@@ -3,12 +3,14 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free
+from libc.stdint cimport intptr_t
 
 from mgbcore._ext.call.steps cimport HostStep, KernelRun
 from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.core.tensor cimport Tensor, may_overlap, uninitialized
 from mgbcore._ext.cpu.kernel cimport zeroed
 from mgbcore._ext.cpu.signals cimport allow_interruption
+from mgbcore._ext.cpu.threads cimport current_limit
 
 
 @cython.final
@@ -17,7 +19,8 @@ cdef class Executable:
 
     A slot holds one base address. Slots are numbered: inputs, constants, results, arenas, then
     those that host steps bind. An input is a layout, a result is (layout, device) and an arena is
-    (bytes, device). Each call has its own arenas, so threads may share an executable.
+    (bytes, device, whether the kernels' workspace follows it). Each call has its own arenas, so
+    threads may share an executable.
     """
 
     def __cinit__(
@@ -32,6 +35,16 @@ cdef class Executable:
     cpdef list run(self, list inputs, list outs):
         """Returns the results. Each goes straight into its entry of `outs` where that is safe."""
         return self.execute(inputs, outs, False)
+
+    def indirect_results(self, list inputs, list outs):
+        """The numbers of the results that `run` would make apart, and not in their `outs`."""
+        cdef list others = inputs + self.constants, found = []
+        for index, (layout, device) in enumerate(self.results):
+            if can_write(outs[index], layout, device, others):
+                others.append(outs[index])
+            else:
+                found.append(index)
+        return tuple(found)
 
     def run_into(self, list inputs, list targets, list hazards):
         """Writes the last results into `targets`, of the planned layouts, and returns the others.
@@ -68,8 +81,11 @@ cdef class Executable:
         # A signal may stop a kernel only if that cannot leave the caller's `outs` half written.
         cdef bint was_allowed = allow_interruption(outs is None)
         try:
-            for nbytes, device in self.arena_sizes:
-                taken.append(self.arenas.take(nbytes, device))
+            for nbytes, device, has_workspace in self.arena_sizes:
+                if has_workspace:
+                    taken.append(self.arena_with_workspace(nbytes, device))
+                else:
+                    taken.append(self.arenas.take(nbytes, device))
             owners += taken
             for index, owner in enumerate(owners):
                 slots[index] = owner.data
@@ -82,6 +98,17 @@ cdef class Executable:
             for owner in taken:
                 self.arenas.give_back(owner)
         return owners[first_result:first_result + len(self.results)]
+
+    cdef Tensor arena_with_workspace(self, Py_ssize_t nbytes, device):
+        """The workspace is as large as the threads that this call may use can fill."""
+        cdef int threads = current_limit()
+        cdef Py_ssize_t most = 0
+        for segment in self.segments:
+            if isinstance(segment, KernelRun):
+                most = max(most, (<KernelRun>segment).workspace_bytes(threads))
+        cdef Tensor arena = self.arenas.take(nbytes + most, device)
+        (<intptr_t*>(arena.data + nbytes))[0] = threads
+        return arena
 
 
 cdef int run_segments(

@@ -19,6 +19,7 @@ cdef class KernelRun:
     cdef Py_ssize_t count
     cdef bint releases_gil
 
+    cdef Py_ssize_t workspace_bytes(self, int threads) noexcept
     cdef Py_ssize_t first_using(self, Py_ssize_t low, Py_ssize_t high) noexcept
     cdef int run(self, char** slots, Py_ssize_t last_stop=*) except -1
 

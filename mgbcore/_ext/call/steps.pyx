@@ -8,10 +8,11 @@ from cpython.mem cimport PyMem_Free
 from cpython.pyport cimport PY_SSIZE_T_MAX
 
 from mgbcore._ext.core.tensor cimport Tensor, new_tensor
-from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, WORK_WITHOUT_GIL, PreparedKernel, zeroed
+from mgbcore._ext.cpu.kernel cimport (
+    DONE, INTERRUPTED, MAX_STEP_OPERANDS, WORK_WITHOUT_GIL, PreparedKernel, zeroed,
+)
 
 cdef enum:
-    MAX_STEP_OPERANDS = 128
     WORK_BETWEEN_SIGNALS = 256 << 20  # some tens of milliseconds
 
 
@@ -45,6 +46,12 @@ cdef class KernelRun:
     def __dealloc__(self):
         PyMem_Free(self.steps)
         PyMem_Free(self.operands)
+
+    cdef Py_ssize_t workspace_bytes(self, int threads) noexcept:
+        cdef Py_ssize_t index, most = 0
+        for index in range(self.count):
+            most = max(most, (<PreparedKernel>self.steps[index].kernel).workspace_bytes(threads))
+        return most
 
     cdef Py_ssize_t first_using(self, Py_ssize_t low, Py_ssize_t high) noexcept:
         """The index of the first step with an operand in slots [low, high), else the step count."""

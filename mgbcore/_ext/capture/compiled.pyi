@@ -28,10 +28,17 @@ class Call:
 class WatchedFunction:
     _tables: Tables
     def __init__(
-        self, function: Callable[..., Any], tables: Tables, takes_out: bool, may_step_aside: bool
+        self,
+        function: Callable[..., Any],
+        tables: Tables,
+        takes_out: bool,
+        may_step_aside: bool,
+        limit: int | None,
     ) -> None: ...
     @property
     def _function(self) -> Callable[..., Any]: ...
+    @property
+    def _limit(self) -> int | None: ...
     @property
     def _verdicts(self) -> BoundedCache: ...
     @property

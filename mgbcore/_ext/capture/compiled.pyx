@@ -11,6 +11,7 @@ cimport numpy as cnp
 from cpython.contextvars cimport get_value
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyTypeObject
 
+from mgbcore._ext.capture.ledger cimport Ledger
 from mgbcore._ext.capture.stand_ins cimport StandIn, TensorStandIn
 from mgbcore._ext.capture.tables cimport Tables
 from mgbcore._ext.core.cache cimport BoundedCache
@@ -156,7 +157,7 @@ cdef bint reaches_tensor(value, set visited, int depth) except -1:
 
 
 cdef class WatchedFunction:
-    """WatchedFunction(function, tables, takes_out, may_step_aside)
+    """WatchedFunction(function, tables, takes_out, may_step_aside, memory limit or None)
 
     The part of a compiled function that every call runs. No Python frame of ours lies between the
     caller's and the function's, so `stacklevel` and tracebacks are as without the decorator.
@@ -166,15 +167,17 @@ cdef class WatchedFunction:
     result, out)` for a call that is not watched in its own right.
     """
 
-    cdef readonly object _function
+    cdef readonly object _function, _limit
     cdef public Tables _tables
     cdef readonly BoundedCache _verdicts
     cdef readonly bint _takes_out
     cdef bint may_step_aside
 
-    def __init__(self, function, Tables tables not None, bint takes_out, bint may_step_aside):
+    def __init__(
+        self, function, Tables tables not None, bint takes_out, bint may_step_aside, limit
+    ):
         self._function, self._tables, self._verdicts = function, tables, BoundedCache(MAX_VERDICTS)
-        self._takes_out, self.may_step_aside = takes_out, may_step_aside
+        self._takes_out, self.may_step_aside, self._limit = takes_out, may_step_aside, limit
 
     def __call__(self, /, *args, **kwargs):
         out = None if self._takes_out or not kwargs else kwargs.pop("out", None)
@@ -184,6 +187,8 @@ cdef class WatchedFunction:
         if watcher is not None and call.has_other_kinds:
             return watcher.foreign(self, args, kwargs if out is None else {**kwargs, "out": out})
         if watcher is not None:
+            if self._limit is not None and isinstance(watcher, Ledger):
+                watcher.keep_within(self._limit)
             result = invoke(watcher.resolve(self._function), args, kwargs)
         elif get_value(active_trace) is not None:
             result = invoke(self._function, args, kwargs)

@@ -9,6 +9,7 @@ import time
 from mgbcore._ext.capture.containers import mapped
 
 from cpython.object cimport PyObject
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport _Py_REFCNT
 
@@ -35,7 +36,7 @@ cdef class Ledger(Keeper):
 
     def __init__(self, Callees callees, Tables tables not None):
         Watcher.__init__(self, callees)
-        self.tables, self.unchecked = tables, []
+        self.tables, self.unchecked, self.largest_optional_value = tables, [], PY_SSIZE_T_MAX
 
     cdef int lock(self) except -1:
         """Another thread comes here only when it has found a stand-in, so waiting is rare."""
@@ -161,7 +162,7 @@ cdef class Ledger(Keeper):
             self.unchecked = []
             if walk.calls:
                 walk.complete()
-                stored += worth_storing(walk, stored, spared or [])
+                stored += worth_storing(walk, stored, spared or [], self.largest_optional_value)
                 outputs = [new_operand(value, value.layout, 0, ARRAY, True) for value in stored]
                 for value, _ in writes or ():
                     outputs.append(new_operand(value, value.layout, 0, ARRAY, True))
@@ -293,7 +294,7 @@ cdef list distinct(list values):
     return list(dict.fromkeys(values))
 
 
-cdef list worth_storing(Walk walk, list stored, list spared):
+cdef list worth_storing(Walk walk, list stored, list spared, Py_ssize_t most_bytes):
     """Chooses which of a program's intermediate values to store, among those needed later.
 
     A large value is cheaper to compute again, fused into its later readers, but only once.
@@ -313,7 +314,7 @@ cdef list worth_storing(Walk walk, list stored, list spared):
         is_needed_later = value.is_named or value.readers != value.readers_in_walk
         if not (walk.goes_through(value) and is_needed_later):
             continue
-        if value in stored:
+        if value in stored or value.layout.size * value.layout.itemsize > most_bytes:
             continue
         is_small = value.layout.size * value.layout.itemsize <= SMALL_BYTES
         is_cheaper_kept = (is_small or value.call.repeats_costly) and value not in spared

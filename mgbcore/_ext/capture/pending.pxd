@@ -78,6 +78,7 @@ cdef class Description:
     cdef public bint may_fail  # it may raise for some values, or has an effect
     cdef public bint is_inexact  # it may round differently from NumPy
     cdef public bint calls_numpy, is_by_vector  # NumPy's routine runs it; a matrix times a vector
+    cdef public bint suits_bands, expands  # bands would not slow it much; its result is far larger
     cdef public bint is_costly, is_blank  # it is more than a map; it only allocates or fills
 
     cpdef Description for_shapes(

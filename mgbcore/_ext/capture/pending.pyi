@@ -77,6 +77,8 @@ class Description:
     is_inexact: bool
     calls_numpy: bool
     is_by_vector: bool
+    suits_bands: bool
+    expands: bool
     is_costly: bool
     is_blank: bool
     def __new__(cls, signature: Signature) -> Self: ...

@@ -33,6 +33,8 @@ cdef enum:
     SMALLEST_DEFERRED = 1 << 15
     # From this size on, even a sum, a product or a write with no pending operand is deferred.
     SMALLEST_PLANNED = 1 << 18
+    # From this size on, a temporary beside a product or a sort is worth keeping out of memory.
+    SMALLEST_BANDED = 1 << 20
     LONGEST_CHAIN = 512
     MAX_SMALL_CALLS = 32  # more small calls than this on pending values look like a scalar loop
     MAX_PARTIAL_WRITES = 8
@@ -241,10 +243,12 @@ cdef bint is_numpys_to_round(Recorder self, list operands) except -1:
 
 cdef str objection(Recorder self, Description description, list operands, bint has_pending):
     """The reason to leave the call to NumPy, or None."""
-    if description.is_inexact and is_numpys_to_round(self, operands):
+    cdef bint makes_much = description.expands and description.size >= SMALLEST_BANDED
+    cdef bint is_ours_to_round = makes_much and self.may_round
+    if description.is_inexact and not is_ours_to_round and is_numpys_to_round(self, operands):
         return "its rounding is NumPy's at this size"
-    if description.calls_numpy and not (description.is_by_vector and has_pending):
-        return "NumPy's own routine is as fast"  # only a product by a vector gains by fusing
+    if description.calls_numpy and not (makes_much or reads_much(description, operands)):
+        return "NumPy's own routine is as fast"
     cdef bint is_lone_write = len(description.written) and not has_pending
     if description.size >= (SMALLEST_PLANNED if is_lone_write else self.smallest):
         return None
@@ -256,6 +260,16 @@ cdef str objection(Recorder self, Description description, list operands, bint h
                 return "it writes little of a new array"  # NumPy never touches the other pages
         return None
     return "it is too small to gain"
+
+
+cdef bint reads_much(Description description, list operands) except -1:
+    """Whether a call that is no faster than NumPy's can keep a large operand from existing."""
+    cdef Operand operand
+    for operand in operands if description.suits_bands else ():
+        if operand.value.is_named:
+            if description.is_by_vector or operand.layout.size >= SMALLEST_BANDED:
+                return True
+    return False
 
 
 cdef object prepare_writes(

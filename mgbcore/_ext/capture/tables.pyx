@@ -144,7 +144,7 @@ cdef class Tables:
             self.descriptions_made += 1
             if signature.rule.is_elementwise and is_model(found):
                 signature.model = found
-            signature.is_inexact |= found.is_inexact
+            signature.is_inexact |= found.is_inexact and not found.calls_numpy
             signature.descriptions[key] = found
             self.description_count += 1
         signature.latest = found

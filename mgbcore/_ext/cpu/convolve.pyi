@@ -12,4 +12,5 @@ class ConvolveKernel(PreparedKernel):
         weight: TensorLayout,
         down: tuple[int, int, int],
         across: tuple[int, int, int],
+        adds: bool,
     ) -> None: ...

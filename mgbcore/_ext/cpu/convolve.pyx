@@ -25,22 +25,24 @@ cdef struct Run:
 
 @cython.final
 cdef class ConvolveKernel(PreparedKernel):
-    """ConvolveKernel(target, image, weight, down, across)
+    """ConvolveKernel(target, image, weight, down, across, adds)
 
     The layouts have the axes (batch or output, group, channel, row, column). A window is
-    (stride, origin, dilation).
+    (stride, origin, dilation). If it `adds`, the sums are added to what the target holds.
     """
 
     cdef Convolution job
     cdef Convolver convolve
     cdef intptr_t groups, rows, lanes, lane_tiles, item
 
-    def __init__(self, TensorLayout target, TensorLayout image, TensorLayout weight, down, across):
+    def __init__(
+        self, TensorLayout target, TensorLayout image, TensorLayout weight, down, across, bint adds
+    ):
         if target.dtype.char not in "fd" or not (target.size and image.size and weight.size):
             raise ValueError(f"no routine convolves {image} with {weight} into {target}")
         self.job = Convolution(
             images_of(target), images_of(image), images_of(weight),
-            Window(down[0], down[1], down[2]), Window(across[0], across[1], across[2]), 0,
+            Window(down[0], down[1], down[2]), Window(across[0], across[1], across[2]), 0, adds,
         )
         self.job.direction = direction_of(&self.job)
         self.groups, outputs = target.lengths[1], target.lengths[2]
@@ -91,7 +93,7 @@ cdef class ConvolveKernel(PreparedKernel):
 
 cdef int direction_of(const Convolution* job) noexcept:
     cdef intptr_t groups = job.image.length.group
-    if job.image.length.channel > 1:
+    if job.image.length.channel > 1 or job.adds:
         is_interleaved = abs(job.image.step.channel) < abs(job.image.step.column)
         return ALONG_OUTPUTS if is_interleaved or job.image.length.column == 1 else ALONG_PIXELS
     if (

@@ -74,10 +74,6 @@ cdef class CopyKernel(TiledKernel):
         # The only overlap that callers let through is a tensor copied onto itself.
         return DONE if operands[TARGET] == operands[SOURCE] else TiledKernel.run(self, operands)
 
-    cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
-        cdef bint is_onto_itself = operands[TARGET] == operands[SOURCE]
-        return DONE if is_onto_itself else TiledKernel.run_from(self, operands, row)
-
     cdef int run_tile(self, Visit* visit) noexcept nogil:
         cdef const Route* route = &self.routes[visit.variant]
         cdef char* source = visit.corners[SOURCE]

@@ -59,7 +59,7 @@ cdef extern from "cpu/image_simd/routines.h" nogil:
     ctypedef struct Convolution "mgb_convolution":
         Images target, image, weight
         Window down, across
-        int direction
+        int direction, adds
 
     ctypedef struct Tile "mgb_tile":
         intptr_t group, first_pixel, pixels, first_output, outputs

@@ -12,13 +12,20 @@ cdef enum:
     # Shorter work keeps the GIL, since getting it back could take far longer than the work.
     WORK_WITHOUT_GIL = 128 << 10
 
+cdef enum:
+    MAX_STEP_OPERANDS = 1024
+    # A workspace starts with the number of threads that it has room for, in so many bytes.
+    WORKSPACE_HEADER = 64
+
 
 cdef class PreparedKernel:
     cdef readonly int operand_count
     cdef double work  # in bytes copied
+    cdef bint is_serial  # it never uses more than one thread
 
     cdef int run(self, char** operands) noexcept nogil
-    cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil
+    cdef int run_in_band(self, char** operands, Py_ssize_t band) noexcept nogil
+    cdef Py_ssize_t workspace_bytes(self, int threads) noexcept
     cdef object error(self, int status, char** operands)
 
 

@@ -12,9 +12,13 @@ cdef class PreparedKernel:
     cdef int run(self, char** operands) noexcept nogil:
         return DONE
 
-    cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
-        """Runs on a band that starts at this position of the loop's axis 2."""
+    cdef int run_in_band(self, char** operands, Py_ssize_t band) noexcept nogil:
+        """Runs on the band that comes so many after the one that it was prepared for."""
         return self.run(operands)
+
+    cdef Py_ssize_t workspace_bytes(self, int threads) noexcept:
+        """If this is not 0, its last operand is memory of this size for its own use."""
+        return 0
 
     cdef object error(self, int status, char** operands):
         """The exception for a run that failed with this status."""

@@ -8,6 +8,7 @@ from mgbcore._ext.cpu.kernel import PreparedKernel
 @disjoint_base
 class RowKernel(PreparedKernel):
     first_row: int
+    rows_per_band: int
     def __init__(self, target: TensorLayout, image: TensorLayout, nbytes: int) -> None: ...
 
 @final

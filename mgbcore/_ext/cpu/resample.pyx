@@ -33,6 +33,7 @@ cdef class RowKernel(PreparedKernel):
     """Shares the target's rows among threads. `nbytes` is the size of the whole result."""
 
     cdef public intptr_t first_row  # of the target, in the whole result
+    cdef public intptr_t rows_per_band
     cdef Images target, image
     cdef intptr_t planes, item
     cdef size_t scratch_bytes
@@ -49,10 +50,10 @@ cdef class RowKernel(PreparedKernel):
         self.number = np.dtype("d" if target.itemsize == 8 else "f")
 
     cdef int run(self, char** operands) noexcept nogil:
-        return self.run_from(operands, 0)
+        return self.run_in_band(operands, 0)
 
-    cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
-        cdef Run run = Run(<PyObject*>self, operands, self.first_row + row)
+    cdef int run_in_band(self, char** operands, Py_ssize_t band) noexcept nogil:
+        cdef Run run = Run(<PyObject*>self, operands, self.first_row + band * self.rows_per_band)
         cdef intptr_t rows = self.target.length.batch * self.planes * self.target.length.row
         return run_parts(run_chunk, &run, rows, team_size(self.work))
 

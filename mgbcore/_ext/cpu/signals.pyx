@@ -23,11 +23,15 @@ cdef enum:
 cdef unsigned long main_thread = threading.main_thread().ident
 
 
+cdef bint is_main_thread() noexcept:
+    return PyThread_get_thread_ident() == main_thread
+
+
 cdef bint allow_interruption(bint is_allowed) noexcept:
     """Sets whether a signal may stop this thread's kernels midway. Returns the old setting."""
     global next_look
     cdef bint was_allowed = next_look != NEVER
-    next_look = NOT_STARTED if is_allowed and PyThread_get_thread_ident() == main_thread else NEVER
+    next_look = NOT_STARTED if is_allowed and is_main_thread() else NEVER
     return was_allowed
 
 

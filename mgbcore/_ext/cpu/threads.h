@@ -34,35 +34,33 @@ static _Thread_local int mgb_thread_limit;
 /* threadpoolctl recognises the library by this symbol. */
 __attribute__((visibility("default"))) const int mgbcore_thread_pool = 1;
 
-static inline intptr_t count_up(intptr_t *counter) {
+static inline intptr_t mgb_count_up(intptr_t *counter) {
     return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL);
 }
 
 /* Yielding lets the thread that is waited for run, if the two share a core. */
-static void wait_until(const intptr_t *counter, intptr_t value) {
-    for (unsigned spins = 0; __atomic_load_n(counter, __ATOMIC_ACQUIRE) != value; spins++)
+static int mgb_wait_until(const intptr_t *counter, intptr_t value, const intptr_t *gives_up) {
+    for (unsigned spins = 0; __atomic_load_n(counter, __ATOMIC_ACQUIRE) != value; spins++) {
+        if (__atomic_load_n(gives_up, __ATOMIC_RELAXED)) return 0;
         if (spins > 20000) sched_yield();
+    }
+    return 1;
 }
 
-/* Each thread has two scratch areas: one for a kernel's tiles, and the workspace for bands. */
-enum { MGB_TILES, MGB_WORKSPACE, MGB_SCRATCH_KINDS };
-static pthread_key_t scratch_keys[MGB_SCRATCH_KINDS];
-static _Thread_local struct { char *start; size_t nbytes; } scratch[MGB_SCRATCH_KINDS];
+static pthread_key_t scratch_key;
+static _Thread_local struct { char *start; size_t nbytes; } scratch;
 
-static int mgb_create_scratch_keys(void) {
-    return pthread_key_create(&scratch_keys[MGB_TILES], free) ||
-           pthread_key_create(&scratch_keys[MGB_WORKSPACE], free);
-}
+static int mgb_create_scratch_key(void) { return pthread_key_create(&scratch_key, free); }
 
 /* Aligned memory of the calling thread, valid until it asks for more and freed when it ends. */
-static char *mgb_scratch(int kind, size_t nbytes) {
-    if (!scratch[kind].start || nbytes > scratch[kind].nbytes) {
+static char *mgb_scratch(size_t nbytes) {
+    if (!scratch.start || nbytes > scratch.nbytes) {
         void *grown;
         if (posix_memalign(&grown, 4096, nbytes + 1)) return NULL;
-        free(scratch[kind].start);
-        pthread_setspecific(scratch_keys[kind], grown);
-        scratch[kind].start = grown;
-        scratch[kind].nbytes = nbytes;
+        free(scratch.start);
+        pthread_setspecific(scratch_key, grown);
+        scratch.start = grown;
+        scratch.nbytes = nbytes;
     }
-    return scratch[kind].start;
+    return scratch.start;
 }

@@ -4,15 +4,15 @@ from cython.parallel cimport parallel
 from libc.stdint cimport int64_t
 
 cdef extern from "cpu/threads.h" nogil:
-    enum: MGB_OPENMP, MGB_TILES, MGB_WORKSPACE
+    enum: MGB_OPENMP
     bint mgb_in_team()
     int mgb_processor_count()
-    intptr_t count_up(intptr_t* counter)
-    void wait_until(const intptr_t* counter, intptr_t value)
+    intptr_t mgb_count_up(intptr_t* counter)
+    bint mgb_wait_until(const intptr_t* counter, intptr_t value, const intptr_t* gives_up)
     int mgb_thread_limit
     void mgb_survive_fork()
-    int mgb_create_scratch_keys()
-    char* mgb_scratch(int kind, size_t nbytes)
+    int mgb_create_scratch_key()
+    char* mgb_scratch(size_t nbytes)
     void raise_to(int* highest, int status)
 
 cdef extern from "fenv.h" nogil:
@@ -48,11 +48,11 @@ cdef int process_limit = 1
 cdef bint is_default = False  # only then do kernels give way on busy cores
 
 mgb_survive_fork()
-if mgb_create_scratch_keys():
+if mgb_create_scratch_key():
     raise OSError("the process has run out of thread-local keys")
 
 
-cdef inline int current_limit() noexcept nogil:
+cdef int current_limit() noexcept nogil:
     return mgb_thread_limit or process_limit
 
 
@@ -102,23 +102,17 @@ cdef inline Py_ssize_t share(Py_ssize_t parts, Py_ssize_t chunk, Py_ssize_t chun
 
 
 cdef char* thread_scratch(size_t nbytes) noexcept nogil:
-    return mgb_scratch(MGB_TILES, nbytes)
+    return mgb_scratch(nbytes)
 
 
-cdef char* thread_workspace(size_t nbytes) noexcept nogil:
-    return mgb_scratch(MGB_WORKSPACE, nbytes)
+cdef intptr_t count_up(intptr_t* counter) noexcept nogil:
+    """Adds one atomically, and returns the value before."""
+    return mgb_count_up(counter)
 
 
-cdef Py_ssize_t take_turn(Turns* turns) noexcept nogil:
-    return count_up(&turns.taken)
-
-
-cdef void wait_for_turn(Turns* turns, Py_ssize_t turn) noexcept nogil:
-    wait_until(&turns.ended, turn)
-
-
-cdef void end_turn(Turns* turns) noexcept nogil:
-    count_up(&turns.ended)
+cdef bint wait_until(const intptr_t* counter, intptr_t value, const intptr_t* gives_up) noexcept nogil:
+    """False if another thread has set `gives_up` before the counter reached the value."""
+    return mgb_wait_until(counter, value, gives_up)
 
 
 def processor_count():

@@ -62,10 +62,6 @@ cdef class TiledKernel(PreparedKernel):
             first += length
         return status
 
-    cdef int run_from(self, char** operands, Py_ssize_t row) noexcept nogil:
-        """Runs without polling for signals, whose handlers could overwrite the band's workspace."""
-        return run_slice(self, operands, 0, self.tiling.tiles)
-
     cdef int run_tile(self, Visit* visit) noexcept nogil:
         """Computes one tile and returns a status. Subclasses define it."""
 

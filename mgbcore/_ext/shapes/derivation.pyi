@@ -8,7 +8,6 @@ from mgbcore._ext.core.symbols import Deriver, Symbol
 class Noted(Symbol):
     __array_ufunc__: None
 
-
 @final
 class Derivation(Deriver): ...
 

@@ -1,18 +1,15 @@
-"""The CPU's `Backend`."""
+"""The CPU's `Backend`. What eager calls never need is imported at its first use."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from mgbcore._ext.call.arenas import empty_cache as empty_cache
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, uninitialized
 from mgbcore._ext.cpu.kernel import PreparedKernel
-from mgbcore.backends.cpu.preparation import prepare_kernel
+from mgbcore.backends.cpu.preparation import in_numpy, prepare_kernel
 from mgbcore.backends.cpu.products import is_for_blas
-from mgbcore.kernels.descriptions import Convolve, LibraryCall
+from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.kernel import Kernel
 
@@ -22,16 +19,17 @@ if TYPE_CHECKING:
 
 def prepare(kernel: Kernel, device: Device) -> PreparedKernel | Callable[..., object]:
     if isinstance(kernel, LibraryCall) and not is_for_blas(kernel):
-        return partial(_call_numpy, kernel.function)
-    return prepare_kernel(kernel)
+        return in_numpy(kernel)
+    if not kernel.is_made_by_a_pass:
+        return prepare_kernel(kernel)
+    from mgbcore.backends.cpu.bands import prepare_bands
+    from mgbcore.backends.cpu.gather_sum import GatherSum
+    from mgbcore.schedule.bands import Bands
+
+    assert isinstance(kernel, Bands | GatherSum)
+    return prepare_bands(kernel) if isinstance(kernel, Bands) else kernel.prepared()
 
 
-def _call_numpy(function: Callable[..., None], *tensors: Tensor) -> None:
-    with np.errstate(all="ignore"):
-        function(np, *[x.numpy() for x in tensors])
-
-
-# Eager calls need neither rewrite, so importing the package does not load them.
 def fuse(schedule: "Schedule") -> None:
     from mgbcore.backends.cpu.gather_sum import fuse_gather_sums
 
@@ -44,9 +42,8 @@ def overlap(schedule: "Schedule") -> None:
     pair_scatters(schedule)
 
 
-def can_band(kernel: Kernel, *, is_shared: bool) -> bool:
-    """A library call may need the GIL. A convolution packs its weights again for each band."""
-    return not isinstance(kernel, LibraryCall) and (is_shared or type(kernel) is not Convolve)
+def can_band(kernel: Kernel) -> bool:
+    return not kernel.is_made_by_a_pass
 
 
 def allocate(layout: TensorLayout, device: Device) -> Tensor:

@@ -33,7 +33,7 @@ class GatherSum(ListingSources):
     lookups: tuple[Lookup, ...]
     row: TensorLayout
     group: int
-    name = "add rows"
+    name, is_made_by_a_pass = "add rows", True
 
     def prepared(self) -> GatherSumKernel:
         indices = [index.layout for index in self.sources[1 : 1 + len(self.lookups)]]

@@ -1,16 +1,17 @@
 """Turns each kind of kernel into its prepared kernel for the CPU."""
 
 import math
-from itertools import accumulate
+from collections.abc import Callable
+from functools import partial
 
-from mgbcore._ext.core.symbols import derive, is_symbol
-from mgbcore._ext.cpu.bands import BandsKernel
+import numpy as np
+
+from mgbcore._ext.core.symbols import derive
+from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.cpu.copy import CopyKernel
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.map import MapKernel
-from mgbcore._ext.cpu.parallel import ParallelKernel
 from mgbcore._ext.cpu.reduce import ReduceKernel
-from mgbcore._ext.cpu.tiled import TiledKernel
 from mgbcore.backends.cpu.indexing import (
     prepare_check,
     prepare_coordinates,
@@ -20,13 +21,13 @@ from mgbcore.backends.cpu.indexing import (
 from mgbcore.backends.cpu.instructions import assemble
 from mgbcore.backends.cpu.products import prepare_product
 from mgbcore.kernels.descriptions import (
-    Bands,
     Boxes,
     CheckIndices,
     Compact,
     Convolve,
     Coordinates,
     Gather,
+    LibraryCall,
     Map,
     MaskedScatter,
     MatrixProduct,
@@ -36,8 +37,8 @@ from mgbcore.kernels.descriptions import (
     Sample,
     Scatter,
 )
-from mgbcore.kernels.expression import Apply, Primitive, Region
-from mgbcore.kernels.kernel import Interval, Kernel
+from mgbcore.kernels.expression import Apply, Primitive
+from mgbcore.kernels.kernel import Kernel
 
 
 def prepare_kernel(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
@@ -50,9 +51,9 @@ def prepare_kernel(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
             if kernel.operations:
                 return derive(MapKernel, target, sources, assemble(kernel), nbytes)
             return derive(CopyKernel, target, sources[0], nbytes)
-        case Bands():
-            return _prepare_bands(kernel)
         case Parallel():
+            from mgbcore._ext.call.parallel import ParallelKernel
+
             return derive(
                 ParallelKernel, [(prepare_kernel(x.kernel), x.site) for x in kernel.members]
             )
@@ -72,11 +73,16 @@ def prepare_kernel(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
             from mgbcore.backends.cpu import windows  # most programs need none of its extensions
 
             return windows.prepare(kernel, nbytes)
-    from mgbcore.backends.cpu.gather_sum import GatherSum
-
-    if isinstance(kernel, GatherSum):
-        return kernel.prepared()
     raise TypeError(f"a {kernel.name} runs only inside a compiled function")
+
+
+def in_numpy(kernel: LibraryCall) -> Callable[..., None]:
+    return partial(_call_numpy, kernel.function)
+
+
+def _call_numpy(function: Callable[..., None], *tensors: Tensor) -> None:
+    with np.errstate(all="ignore"):
+        function(np, *[x.numpy() for x in tensors])
 
 
 def _prepare_reduce(kernel: Reduce) -> ReduceKernel:
@@ -99,58 +105,3 @@ def _prepare_reduce(kernel: Reduce) -> ReduceKernel:
         value.dtype,
         kernel.finds_position,
     )
-
-
-def _prepare_bands(bands: Bands) -> BandsKernel:
-    outer = {buffer: position for position, buffer in enumerate(bands.buffers)}
-    # The gap keeps workspaces aligned, and off the same cache sets.
-    sizes = [nbytes // 64 * 64 + 320 for nbytes in bands.workspaces.values()]
-    starts = dict(zip(bands.workspaces, accumulate(sizes, initial=0), strict=False))
-    count = -(-bands.lengths[-1] // bands.band)
-    last = bands.lengths[-1] - (count - 1) * bands.band
-    extents = [1] * (len(bands.lengths) - 1) + [bands.band]
-    whole = outer.keys() - bands.shared
-    writers = [member for member in bands.members if member.kernel.target.buffer in whole]
-    members = []
-    for kernel, site, axes in bands.members:
-        operands = []
-        for number, region in enumerate(kernel.operands):
-            item, is_whole = region.dtype.itemsize, region.buffer in whole
-            strides = [_stride_along(kernel, number, axis) * is_whole for axis in axes]
-            steps = [stride * n * item for stride, n in zip(strides, extents, strict=True)]
-            offset = region.offset * item + starts.get(region.buffer, 0)
-            operands.append((outer.get(region.buffer), offset, steps))
-        # Only a result that one member writes alone may go past the caches.
-        is_sole = len(writers) == 1 and kernel is writers[0].kernel
-        nbytes = kernel.target.layout.size * kernel.target.dtype.itemsize if is_sole else 0
-        prepared = [prepare_kernel(_first_band(kernel, axes, extents), nbytes)]
-        # A class of shapes need not care whether the last band happens to be a full one.
-        if is_symbol(last) or last != bands.band:
-            prepared.append(
-                prepare_kernel(_first_band(kernel, axes, [*extents[:-1], last]), nbytes)
-            )
-        if isinstance(prepared[0], TiledKernel) and nbytes:
-            distances = {n: steps[-1] for n, (_, _, steps) in enumerate(operands)}
-            prepared[0].prefetch_at({n: far for n, far in distances.items() if n and far})
-        rows = [n * (axis == kernel.row_axis) for axis, n in zip(axes, extents, strict=True)]
-        members.append((prepared[0], prepared[-1], operands, site, rows))
-    counts = [*bands.lengths[:-1], count]
-    order = "last" if bands.members[-1].kernel.updates_target else "any"
-    return derive(
-        BandsKernel, len(outer), counts, members, sum(sizes), "all" if bands.shared else order
-    )
-
-
-def _stride_along(kernel: Kernel, operand: int, axis: int) -> int:
-    """How many elements an operand moves on when a slice of the loop moves on by one."""
-    interval = kernel.reads(operand - 1, axis) if operand else Interval(axis)
-    stride = kernel.operands[operand].layout.stride
-    return 0 if interval is None else stride[interval.axis] * interval.scale
-
-
-def _first_band(kernel: Kernel, axes: tuple[int, ...], extents: list[int]) -> Kernel:
-    # Each operand gets a buffer of its own, or two that became equal when cropped would merge.
-    kernel = kernel.over(*(Region(n, x.layout) for n, x in enumerate(kernel.operands)))
-    for axis, extent in zip(axes, extents, strict=True):
-        kernel = kernel.cropped(axis, 0, extent)
-    return kernel

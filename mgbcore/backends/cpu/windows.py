@@ -22,7 +22,7 @@ def prepare(kernel: Resample | Sample | Convolve | Boxes, nbytes: int) -> Prepar
             return _from_row(SampleKernel(target, first, nbytes, others, index, *reading), kernel)
         case Convolve():
             weight = kernel.sources[1].layout
-            return ConvolveKernel(target, first, weight, kernel.down, kernel.across)
+            return ConvolveKernel(target, first, weight, kernel.down, kernel.across, kernel.adds)
         case Boxes():
             bins, images = (x.layout for x in kernel.bins_and_images)
             bounds = [x.aligned(bins).layout for x in kernel.sources[1:]]
@@ -30,5 +30,5 @@ def prepare(kernel: Resample | Sample | Convolve | Boxes, nbytes: int) -> Prepar
 
 
 def _from_row(prepared: RowKernel, kernel: Resample | Sample) -> RowKernel:
-    prepared.first_row = kernel.first_row
+    prepared.first_row, prepared.rows_per_band = kernel.first_row, kernel.rows_per_band
     return prepared

@@ -52,7 +52,7 @@ def fuse(schedule: Schedule) -> None:
     """Does nothing: CUDA has no fused kernels beyond the common ones."""
 
 
-def can_band(kernel: Kernel, *, is_shared: bool) -> bool:
+def can_band(kernel: Kernel) -> bool:
     """Never, since a band that fits a cache is too little work for a launch."""
     return False
 

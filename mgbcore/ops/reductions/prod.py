@@ -1,6 +1,7 @@
 """Products and running products. Their derivatives of every order are right where a factor is 0."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -130,6 +131,9 @@ class LinearRecurrence(LibraryOperator):
         if not may_be_equal(factors.shape, terms.shape):
             raise ValueError(f"{self.name}: both need one shape, got {factors} and {terms}")
         return Spec(terms.shape, terms.dtype)
+
+    def working_axes(self, ndim: int) -> Collection[int]:
+        return (self.axis % ndim,)
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         """Each round doubles the number of terms that a position has gathered."""

@@ -1,6 +1,7 @@
 """Running totals along an axis, and the differences that undo them."""
 
 import operator
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,6 +30,7 @@ class Scan(LibraryOperator, abstract=True):
     axis: int
     dtype: DType
     inputs = ("x",)
+    scratch_per_element = 16
     function: ClassVar[str]
     initial: ClassVar[int]
 
@@ -37,6 +39,9 @@ class Scan(LibraryOperator, abstract=True):
         refuse_bfloat16(self.name, x.dtype, self.dtype)
         normalize_axis(self.axis, len(x.shape), self.name)
         return Spec(x.shape, self.dtype)
+
+    def working_axes(self, ndim: int) -> Collection[int]:
+        return (self.axis % ndim,)
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         getattr(xp, self.function)(inputs[0], self.axis, self.dtype, out)

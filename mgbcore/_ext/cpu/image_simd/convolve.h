@@ -120,6 +120,14 @@ ROUTINE void NAMED(pack_weights)(NUMBER *panels, const NUMBER *weights, intptr_t
     }
 }
 
+INLINE void NAMED(store_or_add)(NUMBER *restrict to, intptr_t step, const NUMBER *restrict sums,
+                                intptr_t count, int adds) {
+    if (!adds) return NAMED(copy_run)(to, step, sums, 1, count);
+    intptr_t i = 0;
+    for (; step == 1 && i + LANES <= count; i += LANES) *(NUMBERS *)(to + i) += *(const NUMBERS *)(sums + i);
+    for (; i < count; i++) to[i * step] += sums[i];
+}
+
 /* Stores the sums of the rows from `first` on. */
 INLINE void NAMED(store_sums)(NUMBER *target, const NUMBER *sums, const mgb_convolution *job,
                               const mgb_tile *tile, intptr_t first, int height) {
@@ -127,16 +135,16 @@ INLINE void NAMED(store_sums)(NUMBER *target, const NUMBER *sums, const mgb_conv
     target += tile->first_output * step.channel;
     if (job->direction == MGB_ALONG_OUTPUTS) {
         for (int r = 0; r < height; r++)
-            NAMED(copy_run)(target + offsets_of(job, tile->group, tile->first_pixel + first + r).target,
-                            step.channel, sums + r * MGB_TILE_LANES, 1, tile->outputs);
+            NAMED(store_or_add)(target + offsets_of(job, tile->group, tile->first_pixel + first + r).target,
+                                step.channel, sums + r * MGB_TILE_LANES, tile->outputs, job->adds);
         return;
     }
     for (intptr_t lane = 0, run; lane < tile->pixels; lane += run) {
         const pixel_offsets at = offsets_of(job, tile->group, tile->first_pixel + lane);
         run = LESSER(at.to_row_end, tile->pixels - lane);
         for (int r = 0; r < height; r++)
-            NAMED(copy_run)(target + at.target + (first + r) * step.channel, step.column,
-                            sums + r * MGB_TILE_LANES + lane, 1, run);
+            NAMED(store_or_add)(target + at.target + (first + r) * step.channel, step.column,
+                                sums + r * MGB_TILE_LANES + lane, run, job->adds);
     }
 }
 

@@ -74,7 +74,7 @@ enum { MGB_SHIFTED_ROWS = 128 };
 typedef struct {
     mgb_images target, image, weight;
     mgb_window down, across;
-    int direction;
+    int direction, adds;
 } mgb_convolution;
 
 /* A tile of a convolution. Pixels are counted over the whole batch. With MGB_ALONG_GROUPS the

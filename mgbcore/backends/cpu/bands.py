@@ -1,0 +1,72 @@
+"""Prepares bands for the CPU: each step of each body, and the turns at the accumulators."""
+
+from typing import Any
+
+from mgbcore._ext.call.bands import BandsKernel
+from mgbcore._ext.call.in_python import PythonKernel
+from mgbcore._ext.core.symbols import derive
+from mgbcore._ext.cpu.kernel import PreparedKernel
+from mgbcore._ext.cpu.tiled import TiledKernel
+from mgbcore.backends.cpu.preparation import in_numpy, prepare_kernel
+from mgbcore.backends.cpu.products import prepare_product_in_band
+from mgbcore.kernels.descriptions import LibraryCall
+from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
+from mgbcore.schedule.bands import Bands, Body
+
+
+def prepare_bands(bands: Bands, streamed: list[bool] | None = None) -> BandsKernel:
+    """`streamed` says of each target whether it may go past the caches. By default any may."""
+    streamed = streamed or [True] * len(bands.targets)
+    stretches = [(count, _members(bands, body, streamed)) for count, body in bands.stretches]
+    workspace = bands.workspace
+    return derive(
+        BandsKernel, len(bands.operands), stretches, workspace.nbytes, workspace.most_at_once
+    )
+
+
+def _members(bands: Bands, body: Body, streamed: list[bool]) -> list[Any]:
+    def may_stream(target: Region) -> bool:
+        """Only what one step writes, and no step then reads, is better out of the caches."""
+        port = body.ports.get(target.buffer)
+        if port is None or port.operand in bands.accumulators or not streamed[port.operand]:
+            return False
+        return len(body.uses.users[target.buffer]) == 1
+
+    turns = {
+        port.operand: body.uses.users.get(number)
+        for number, port in body.ports.items()
+        if port.operand in bands.accumulators
+    }
+    members: list[Any] = []
+    for position, (kernel, _, site, *_) in enumerate(body.steps):
+        operands = [_address(body, region) for region in kernel.operands]
+        if isinstance(kernel, Bands):
+            operands.append((None, bands.workspace.nbytes, 0))
+            prepared: PreparedKernel = prepare_bands(kernel, list(map(may_stream, kernel.targets)))
+        else:
+            nbytes = body.buffers[kernel.target.buffer].nbytes if may_stream(kernel.target) else 0
+            prepared = _prepare(kernel, nbytes)
+            if nbytes and isinstance(prepared, TiledKernel):
+                prepared.prefetch_at({n: x[2] for n, x in enumerate(operands) if n and x[2]})
+        members += [(x, False) for x, users in turns.items() if users and users[0] == position]
+        members.append((prepared, operands, site))
+        members += [(x, True) for x, users in turns.items() if users and users[-1] == position]
+    # A band that has nothing to add must still pass on its turn.
+    idle = [x for x in bands.accumulators if not turns.get(x)]
+    return members + [(x, ends) for x in idle for ends in (False, True)]
+
+
+def _address(body: Body, region: Region) -> tuple[int | None, int, int]:
+    itemsize = region.dtype.itemsize
+    if (port := body.ports.get(region.buffer)) is not None:
+        return port.operand, region.offset * itemsize, port.pace * itemsize
+    return None, body.offsets[body.owner(region.buffer)] + region.offset * itemsize, 0
+
+
+def _prepare(kernel: Kernel, nbytes: int) -> PreparedKernel:
+    if not isinstance(kernel, LibraryCall):
+        return prepare_kernel(kernel, nbytes)
+    layouts = [region.layout for region in kernel.operands]
+    own = prepare_product_in_band(kernel)
+    return derive(PythonKernel, in_numpy(kernel), layouts, kernel.work) if own is None else own

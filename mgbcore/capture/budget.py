@@ -1,0 +1,20 @@
+"""Keeps count of a call's memory under a limit, from one program to the next."""
+
+from weakref import WeakKeyDictionary
+
+from mgbcore._ext.core.tensor import Tensor
+from mgbcore.runtime.limits import Room
+
+
+class Budget:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._carried: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+
+    def room_for(self, new_values: int) -> Room:
+        """The room for a program whose first so many results outlive it, and are not the call's."""
+        return Room(self.limit, sum(self._carried.values()), tuple(range(new_values)))
+
+    def carry(self, values: list[Tensor]) -> None:
+        """Each counts for as long as anything refers to its memory."""
+        self._carried.update((value._storage, value.nbytes) for value in values)

@@ -1,0 +1,141 @@
+"""Tries cuts through the large buffers, largest first, and puts the best in place of its steps."""
+
+from functools import reduce
+from typing import NamedTuple
+
+from mgbcore._ext.shapes.derivation import larger
+from mgbcore.kernels.kernel import Kernel
+from mgbcore.passes.bands.bodies import steps_of
+from mgbcore.passes.bands.cuts import Cut, loop_bytes
+from mgbcore.passes.bands.groups import Group, Grouping, named
+from mgbcore.passes.bands.policy import Policy
+from mgbcore.passes.bands.sizing import Banding, Objection, banding_of
+from mgbcore.passes.in_place import overwrite_in_place, write_into_slices
+from mgbcore.schedule.bands import Bands
+from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
+
+_DEEPEST_NESTING = 8
+_MOST_AXES_TRIED = 4
+_MOST_REGROUPINGS = 12
+
+
+class _Choice(NamedTuple):
+    grouping: Grouping
+    bandings: list[Banding]
+
+    @property
+    def profit(self) -> int:
+        return sum(banding.profit for banding in self.bandings)
+
+
+def form_bands(schedule: Schedule, policy: Policy, depth: int = 0) -> None:
+    """A band that is still large is cut again, along another axis or through fewer steps."""
+    tried: set[int] = set()
+    for buffer in _seeds(schedule, policy) if depth < _DEEPEST_NESTING else ():
+        if buffer in tried or buffer not in schedule.uses.writers:
+            continue
+        best = _best_choice(schedule, policy, buffer, tried)
+        if best is not None and best.bandings:
+            schedule.steps = _rewritten(schedule, best, depth)
+
+
+def _seeds(schedule: Schedule, policy: Policy) -> list[int]:
+    """The buffers that are made or read in a large loop, the largest first.
+
+    Among equals, those that an expression computes come first, since any axis of theirs can be cut.
+    """
+    steps, uses = schedule.steps, schedule.uses
+    large = [step.kernel for step in steps if loop_bytes(step.kernel) >= policy.large_bytes]
+    used = dict.fromkeys(region.buffer for kernel in large for region in kernel.operands)
+    seeds = {
+        buffer: steps[uses.writers[buffer][0]].kernel.expression is None
+        for buffer in used
+        if buffer in uses.writers and len(uses.users[buffer]) > 1
+    }
+    return sorted(seeds, key=lambda buffer: (-schedule.buffers[buffer].nbytes, seeds[buffer]))
+
+
+def _best_choice(schedule: Schedule, policy: Policy, seed: int, tried: set[int]) -> _Choice | None:
+    """Tries the axes of the seed's largest writer, from the outermost in memory."""
+    position = max(schedule.uses.writers[seed], key=lambda p: loop_bytes(schedule.steps[p].kernel))
+    step, best, reached = schedule.steps[position], None, {seed}
+    for axis in _axes_of(step.kernel)[:_MOST_AXES_TRIED]:
+        cut = Cut(schedule, policy, position, axis)
+        if seed not in cut.stripes:
+            continue
+        choice = _choice_for(cut)
+        if best is None or choice.profit > best.profit:
+            best, reached = choice, set(cut.stripes)
+        if _is_beyond_doubt(choice):
+            break
+    tried.update(reached)
+    unless_explained = f"{named(step)} cannot make it a band at a time"
+    if best is not None:
+        unless_explained = "bands would cost more than they save"
+    for buffer in (x for x in reached if schedule.buffers[x].nbytes >= policy.large_bytes):
+        reason = None if best is None else best.grouping.reasons.get(buffer)
+        schedule.buffers[buffer].reason = reason or unless_explained
+    return best
+
+
+def _axes_of(kernel: Kernel) -> list[int]:
+    shape, stride = kernel.target.layout.shape, kernel.target.layout.stride
+    axes = [axis for axis in range(len(shape)) if shape[axis] > 1 and stride[axis]]
+    return sorted(axes, key=lambda axis: -stride[axis])
+
+
+def _choice_for(cut: Cut) -> _Choice:
+    """Groups the members again and again, until no group has an objection that could be met."""
+    excluded: set[int] = set()
+    splits: list[int] = []
+    for _ in range(_MOST_REGROUPINGS):
+        grouping, before = Grouping(cut, excluded, splits), len(excluded) + len(splits)
+        verdicts = [(group, banding_of(group)) for group in grouping.groups]
+        for group, verdict in verdicts:
+            if verdict is Objection.COSTLY_SETUP:
+                excluded.update(filter(lambda position: _has_setup(cut, position), group.positions))
+            elif verdict is Objection.TOO_TANGLED and len(group.units) > 2:
+                splits.append(group.units[len(group.units) // 2].positions[0])
+        if len(excluded) + len(splits) == before:
+            break
+    return _Choice(grouping, [x for _, x in verdicts if isinstance(x, Banding)])
+
+
+def _has_setup(cut: Cut, position: int) -> bool:
+    member = cut.members[position]
+    return member.axis is not None and member.kernel.setup_work(member.axis) > 0
+
+
+def _is_beyond_doubt(choice: _Choice) -> bool:
+    """Whether one group leaves no large temporary, so that no other axis could do much better."""
+    if len(choice.bandings) != 1:
+        return False
+    group, schedule = choice.bandings[0].group, choice.grouping.schedule
+    kept = [x.buffer for x in choice.grouping.units if x.is_member and x.buffer not in group.local]
+    sizes = [schedule.buffers[x].nbytes for x in kept if schedule.buffers[x].role is TEMPORARY]
+    saved = reduce(larger, (schedule.buffers[x].nbytes for x in group.local), 0)
+    return all(4 * nbytes <= saved for nbytes in sizes)
+
+
+def _rewritten(schedule: Schedule, choice: _Choice, depth: int) -> list[Step]:
+    window, bandings = choice.grouping.window, {x.group: x for x in choice.bandings}
+    steps = list(schedule.steps[: window.start])
+    for item in choice.grouping.in_order(list(bandings)):
+        if isinstance(item, Group):
+            steps += _banded_steps(bandings[item], depth)
+        else:
+            steps += [schedule.steps[position] for position in item.positions]
+    return [*steps, *schedule.steps[window.stop :]]
+
+
+def _banded_steps(banding: Banding, depth: int) -> list[Step]:
+    steps, policy = steps_of(banding), banding.group.cut.policy
+    if banding.stretches[0].size > 1:
+        # Shorter bands were possible, so these fit the memory. Only a faster body is of any use.
+        policy = policy._replace(large_bytes=2 * policy.large_bytes, allows_setups=False)
+    for kernel, *_ in steps:
+        for _, body in kernel.stretches if isinstance(kernel, Bands) else ():
+            form_bands(body, policy, depth + 1)
+            write_into_slices(body)
+            overwrite_in_place(body)
+    return steps

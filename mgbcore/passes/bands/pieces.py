@@ -1,0 +1,136 @@
+"""Works out, from a group's results back to its sources, which slice of each step one band needs.
+
+A step may be needed for several slices that lie far apart, as at the seam of a `roll`. Each then
+gets its own *part* of the temporary.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mgbcore._ext.core.symbols import is_symbol
+from mgbcore._ext.shapes.derivation import larger, smaller
+from mgbcore.passes.bands.cuts import Member
+from mgbcore.passes.bands.groups import Group
+
+
+@dataclass(eq=False)
+class Part:
+    """The range [low, high) of each period of a buffer."""
+
+    buffer: int
+    low: int
+    high: int
+    is_stored: bool = False  # it is this band's share of the whole buffer, and not a workspace
+    merged_into: "Part | None" = None
+
+    @property
+    def final(self) -> "Part":
+        return self if self.merged_into is None else self.merged_into.final
+
+    def extend(self, low: int, high: int) -> None:
+        self.low, self.high = smaller(self.low, low), larger(self.high, high)
+
+
+class Piece(NamedTuple):
+    """The slice [start, stop) of a member's loop."""
+
+    position: int
+    start: int
+    stop: int
+    parts: list[Part | None]  # by operand; None for a buffer that the group does not divide
+
+
+class Band:
+    """The pieces of band `number`, in order, where each band has `size` positions of the cut.
+
+    `alike` counts the bands from this one on that differ only by a shift, up to `most_alike`.
+    """
+
+    def __init__(self, group: Group, size: int, number: int, most_alike: int = 1) -> None:
+        self.group, self.size, self.alike = group, size, most_alike
+        self.pieces: list[Piece] = []
+        self._parts: dict[int, list[Part]] = {buffer: [] for buffer in group.local}
+        first = number * size
+        for buffer in group.stored:
+            stripes = group.cut.stripes[buffer]
+            low = stripes.origin + first * stripes.pace
+            self._parts[buffer] = [Part(buffer, low, low + size * stripes.pace, is_stored=True)]
+        for position in reversed(group.positions):
+            member = group.cut.members[position]
+            for part, start, stop in self._slices(member, first):
+                if self._is_present(member, start, stop):
+                    start, stop = larger(start, 0), smaller(stop, member.length)
+                    self._add(position, part, start, stop)
+        self.pieces.reverse()
+
+    def _slices(self, member: Member, first: int) -> list[tuple[Part | None, int, int]]:
+        """What each part of its target wants of a member, even if that is outside its loop."""
+        if (write := member.accesses[0]) is None:
+            return [(None, first * member.scale, (first + self.size) * member.scale)]
+        stride = write.stride or 1
+        return [
+            (part, (part.low - write.high) // stride + 1, -((write.low - part.high) // stride))
+            for part in self._parts[member.kernel.target.buffer]
+        ]
+
+    def _is_present(self, member: Member, start: int, stop: int) -> bool:
+        if start >= member.length or start >= stop:
+            return False
+        distance = self.size * member.scale
+        if stop <= 0:
+            self.alike = smaller(self.alike, -stop // distance + 1)
+            return False
+        self._stay_within(start, stop, member.length, distance)
+        return True
+
+    def _stay_within(self, start: int, stop: int, length: int, distance: int) -> None:
+        """Bands are alike only while a range that moves with them meets no end of its axis."""
+        if is_symbol(self.alike) or self.alike > 1:
+            fitting = 1 if start < 0 else larger((length - stop) // distance + 1, 1)
+            self.alike = smaller(self.alike, fitting)
+
+    def _add(self, position: int, written: Part | None, start: int, stop: int) -> None:
+        member, stripes = self.group.cut.members[position], self.group.cut.stripes
+        parts = [written]
+        for operand, region in enumerate(member.kernel.sources, 1):
+            interval, access = member.intervals[operand], member.accesses[operand]
+            has_taps = interval is not None and interval.taps is not None
+            if interval is not None and interval.has_halo and not has_taps:
+                distance = self.size * member.scale * interval.scale
+                length = region.layout.shape[interval.axis]
+                self._stay_within(*interval.with_padding(start, stop), length, distance)
+            if access is None or region.buffer not in self._parts:
+                parts.append(None)
+                continue
+            if has_taps or access.pace * member.scale != stripes[region.buffer].pace:
+                self.alike = 1
+            is_own = written is not None and written.buffer == region.buffer
+            may_share = not (is_own and written is not None and not written.is_stored)
+            parts.append(self._part_with(region.buffer, *access.touched(start, stop), may_share))
+        if written is not None and not written.is_stored and member.accesses[0] is not None:
+            written.final.extend(*member.accesses[0].touched(start, stop))
+        self.pieces.append(Piece(position, start, stop, parts))
+
+    def _part_with(self, buffer: int, low: int, high: int, may_be_stored: bool) -> Part:
+        """The part that will hold this range. Ranges that nearly meet become one part."""
+        parts, gap = self._parts[buffer], self.group.cut.stripes[buffer].pace
+        for part in parts[:may_be_stored]:
+            if part.is_stored and part.low <= low and high <= part.high:
+                return part
+        near = [x for x in parts if not x.is_stored and x.low < high + gap and low < x.high + gap]
+        if not near:
+            parts.append(Part(buffer, low, high))
+            return parts[-1]
+        kept, *others = near
+        kept.extend(low, high)
+        for other in others:
+            kept.extend(other.low, other.high)
+            other.merged_into = kept
+            parts.remove(other)
+        return kept
+
+    def elements_of(self, part: Part) -> int:
+        """How many elements a part has, over all the periods of its buffer."""
+        cut = self.group.cut
+        size = cut.schedule.buffers[part.buffer].layout.span[1]
+        return size // cut.stripes[part.buffer].period * (part.high - part.low)

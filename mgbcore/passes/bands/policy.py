@@ -1,0 +1,30 @@
+"""What the planning of bands weighs: time against memory."""
+
+from typing import NamedTuple
+
+from mgbcore._ext.shapes.derivation import smaller
+
+_DOUBLING_BYTES = 128 << 20
+_MOST_DOUBLINGS = 1 << 12
+
+
+class Policy(NamedTuple):
+    """The defaults put speed first. A memory limit tries thriftier ones."""
+
+    large_bytes: int = 1 << 20  # a smaller buffer stays in the cache anyway
+    band_bytes: int = 64 << 10  # of a band's largest loop, if nothing calls for more
+    workspace_bytes: int = 20 << 20  # the most for one band, where shorter bands can help
+    price: int = 4  # the work that is worth doing to keep one byte out of memory
+    allows_thin_bands: bool = False  # which take a few bytes from each row of an array
+    allows_setups: bool = True  # of kernels that do some work again for each band
+
+    def worth_of(self, nbytes: int) -> int:
+        """The work that is worth doing so that a buffer never exists.
+
+        A byte of a larger buffer is worth more, so that no size is too large to run.
+        """
+        share = smaller(nbytes * self.price // _DOUBLING_BYTES, self.price * _MOST_DOUBLINGS)
+        return nbytes * (self.price + share)
+
+
+DEFAULT = Policy()

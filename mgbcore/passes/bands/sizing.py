@@ -1,0 +1,192 @@
+"""Chooses the length of a group's bands, and weighs what they save against what they cost."""
+
+from collections import Counter
+from enum import Enum, auto
+from functools import reduce
+from typing import NamedTuple
+
+from mgbcore._ext.call.bands import MAX_BAND_OPERANDS
+from mgbcore._ext.core.symbols import is_symbol
+from mgbcore._ext.shapes.derivation import larger, smaller
+from mgbcore.passes.bands.cuts import Member, jumping_work, loop_bytes, shortest_dense_slice
+from mgbcore.passes.bands.groups import Group
+from mgbcore.passes.bands.pieces import Band, Part
+
+_MOST_STRETCHES = 64
+_FEW_STRETCHES = 8
+_WORK_PER_HALO, _WORK_PER_SETUP = 6, 12
+_LONGEST_GROWTH = 64
+
+
+class Objection(Enum):
+    NO_GAIN = auto()
+    COSTLY_SETUP = auto()  # without the members that have one, the rest may still gain
+    TOO_TANGLED = auto()  # its halves may have shorter halos, or fewer kinds of band
+
+
+class Banding(NamedTuple):
+    """How a group runs in bands."""
+
+    group: Group
+    stretches: list[Band]  # the first band of each
+    profit: int  # in work
+
+
+class _Sample(NamedTuple):
+    """What a band from the middle of a group takes."""
+
+    workspace_bytes: int
+    repeated_work: int  # over all bands, as halos are computed by both neighbours
+
+
+def banding_of(group: Group) -> Banding | Objection:
+    cut, policy = group.cut, group.cut.policy
+    members = [cut.members[position] for position in group.positions]
+    saved = [cut.schedule.buffers[buffer].nbytes for buffer in group.local]
+    shared = _bytes_read_again(group, members)
+    if not (saved or shared) or all(loop_bytes(x.kernel) < policy.large_bytes for x in members):
+        return Objection.NO_GAIN
+    if len({x.buffer for m in members for x in m.kernel.operands}) > MAX_BAND_OPERANDS // 3:
+        return Objection.TOO_TANGLED
+    length = _length_of(group)
+    widest = reduce(larger, (loop_bytes(x.kernel) // x.length * x.scale for x in _main(group)), 1)
+    size, sample = _size_of(group, length, widest)
+    if size >= length:
+        return Objection.TOO_TANGLED if sample.repeated_work else Objection.NO_GAIN
+    count = -(-length // size)
+    stays_cached = size == 1 or size * widest <= policy.large_bytes
+    gain = sum(map(policy.worth_of, saved)) + shared * stays_cached
+    setup = count * _setup_work(members)
+    jumps = count * sum(jumping_work(x.kernel, x.axis) for x in _main(group) if x.axis is not None)
+    cost = setup + jumps + sample.repeated_work
+    if gain <= cost:
+        if setup > sample.repeated_work:
+            return Objection.COSTLY_SETUP
+        return Objection.TOO_TANGLED if sample.repeated_work else Objection.NO_GAIN
+    saves_much = sum(saved) >= policy.large_bytes
+    stretches = _stretches(group, size, count, _MOST_STRETCHES if saves_much else _FEW_STRETCHES)
+    if stretches is None and saves_much:
+        size = -(-length // (_MOST_STRETCHES // 2))
+        stretches = _stretches(group, size, -(-length // size), _MOST_STRETCHES)
+    if stretches is None or not _runs_all_checks(group, stretches):
+        return Objection.TOO_TANGLED
+    return Banding(group, stretches, gain - cost)
+
+
+def _setup_work(members: list[Member]) -> int:
+    return sum(x.kernel.setup_work(x.axis) for x in members if x.axis is not None)
+
+
+def _main(group: Group) -> list[Member]:
+    members = (group.cut.members[position] for position in group.positions)
+    return [member for member in members if not group.cut.is_border(member)]
+
+
+def _bytes_read_again(group: Group, members: list[Member]) -> int:
+    """The bytes of the large whole buffers that several members go through side by side."""
+    cut = group.cut
+    passes: Counter[int] = Counter()
+    for member in members:
+        if 2 * member.length > member.scale * cut.length:
+            pairs = zip(member.kernel.operands, member.intervals, strict=True)
+            passes.update({x.buffer for x, i in pairs if i and x.layout.stride[i.axis]})
+    sizes = [
+        cut.schedule.buffers[x].nbytes for x in passes if passes[x] > 1 and x not in group.local
+    ]
+    return sum(nbytes for nbytes in sizes if nbytes >= cut.policy.large_bytes)
+
+
+def _length_of(group: Group) -> int:
+    """The positions of the cut that the bands must cover, to complete all that they store."""
+    lengths = []
+    for position in group.positions:
+        member = group.cut.members[position]
+        buffer, write = member.kernel.target.buffer, member.accesses[0]
+        if write is None:
+            lengths.append(-(-member.length // member.scale))
+        elif buffer in group.stored:
+            stripes, (_, end) = group.cut.stripes[buffer], write.touched(0, member.length)
+            lengths.append(-((stripes.origin - end) // stripes.pace))
+    return reduce(larger, lengths)
+
+
+def _size_of(group: Group, length: int, widest: int) -> tuple[int, _Sample]:
+    """The shortest band that is efficient, or else the longest whose workspace is allowed."""
+    policy, members = group.cut.policy, _main(group)
+    work = larger(sum(x.kernel.work for x in members), 1)
+    size = larger(policy.band_bytes // widest, 1)
+    if setup := _setup_work(members):
+        size = larger(size, _WORK_PER_SETUP * setup // larger(work // length, 1))
+        size = smaller(size, larger(length // 2, 1))
+    for member in members:
+        if member.axis is not None:
+            size = larger(
+                size, -(-shortest_dense_slice(member.kernel, member.axis) // member.scale)
+            )
+    sample = _sampled(group, size := smaller(size, length), length)
+    if sample.repeated_work * _WORK_PER_HALO > work:
+        growth = smaller(-(-sample.repeated_work * _WORK_PER_HALO // work), _LONGEST_GROWTH)
+        size = smaller(size * growth, larger(length // 2, size))
+        sample = _sampled(group, size, length)
+    while size > 1 and sample.workspace_bytes > policy.workspace_bytes:
+        size = larger(size * policy.workspace_bytes // sample.workspace_bytes * 15 // 16, 1)
+        sample = _sampled(group, size, length)
+    return size, sample
+
+
+def _sampled(group: Group, size: int, length: int) -> _Sample:
+    band, cut = Band(group, size, length // size // 2), group.cut
+    computed: dict[int, int] = {}
+    last_use: dict[Part, int] = {}
+    for number, piece in enumerate(band.pieces):
+        computed[piece.position] = computed.get(piece.position, 0) + piece.stop - piece.start
+        last_use.update((x.final, number) for x in piece.parts if x and not x.is_stored)
+    alive: dict[Part, int] = {}
+    peak = 0
+    for number, piece in enumerate(band.pieces):
+        kernel, written = cut.members[piece.position].kernel, piece.parts[0]
+        ending = [part for part in alive if last_use[part] == number]
+        # A map can take the memory of what it reads last.
+        taken = reduce(larger, (alive[part] for part in ending), 0) * kernel.is_elementwise
+        if written and not written.is_stored:
+            alive[written.final] = band.elements_of(written.final) * kernel.target.dtype.itemsize
+        peak = larger(peak, sum(alive.values()) - taken)
+        for part in ending:
+            del alive[part]
+    repeated = 0
+    for position, positions in computed.items():
+        member = cut.members[position]
+        if (extra := positions - size * member.scale) > 0:
+            repeated += member.kernel.work // member.length * extra * (length // size)
+    return _Sample(peak, repeated)
+
+
+def _stretches(group: Group, size: int, count: int, most: int) -> list[Band] | None:
+    """None if there are too many kinds of band."""
+    # With the last band apart, a class of shapes need not care whether that is a full one.
+    has_odd_end = is_symbol(count) and size > 1
+    bands: list[Band] = []
+    number, end = 0, count - has_odd_end
+    while number < end:
+        if len(bands) == most:
+            return None
+        bands.append(Band(group, size, number, end - number))
+        number += bands[-1].alike
+    return [*bands, Band(group, size, end)] if has_odd_end else bands
+
+
+def _runs_all_checks(group: Group, stretches: list[Band]) -> bool:
+    """A step that must check its values must do that for those that nothing reads, too."""
+    cut = group.cut
+    for position in group.positions:
+        member, reached = cut.members[position], 0
+        if not (member.kernel.can_fail and member.kernel.target.buffer in cut.schedule.effects):
+            continue
+        for band in stretches:
+            distance = band.size * member.scale
+            for _, start, stop, _ in (x for x in band.pieces if x.position == position):
+                if start <= reached and (stop - start >= distance or band.alike == 1):
+                    reached = larger(reached, stop + (band.alike - 1) * distance)
+        if reached < member.length:
+            return False
+    return True

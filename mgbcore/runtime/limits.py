@@ -1,0 +1,136 @@
+"""Memory limits: reads one, and plans a schedule ever more thriftily until it fits."""
+
+import operator
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+from mgbcore._errors import Site, add_site
+from mgbcore._ext.shapes.derivation import larger, smaller
+from mgbcore.passes.bands import policy
+from mgbcore.passes.bands.policy import Policy
+from mgbcore.passes.pipeline import fuse, save_memory
+from mgbcore.planner.allocation import Allocation, allocate
+from mgbcore.planner.plan import in_units
+from mgbcore.planner.workspaces import least_workspace, share_out
+from mgbcore.schedule.bands import Bands
+from mgbcore.schedule.schedule import TEMPORARY, Role, Schedule
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS |= {"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40}
+_SIZE = re.compile(r"\s*(\d[\d_]{0,30}(?:\.\d{1,30})?)\s*([kmgt]i?)?b?\s*", re.I | re.A)
+_LARGEST_LIMIT = 1 << 60
+_ANY_PRICE = 1 << 12
+_SHRINKINGS = 3
+# The last resort. It is the same under every limit, so what it needs is the least that would do.
+_THRIFTIEST = Policy(4 << 10, 1 << 10, 1, 1 << 20, allows_thin_bands=True)
+
+
+class Room(NamedTuple):
+    """What a limit leaves for one program."""
+
+    limit: int
+    taken: int = 0  # by the values that earlier programs have made, and that are still needed
+    counted: tuple[int, ...] = ()  # the numbers of those of its results that are not the call's
+
+
+class Attempt(NamedTuple):
+    schedule: Schedule
+    allocation: Allocation
+    workspace_bytes: int
+
+    @property
+    def arena_bytes(self) -> int:
+        return sum(self.allocation.arenas.values())
+
+    @property
+    def nbytes(self) -> int:
+        return self.arena_bytes + self.workspace_bytes
+
+
+def as_limit(limit: object) -> int | None:
+    """The bytes of a `memory_limit` argument."""
+    rule = "memory_limit must be a positive number of bytes, or a size such as '64MB' or '1.5GiB'"
+    if limit is None:
+        return None
+    if isinstance(limit, str):
+        match = _SIZE.fullmatch(limit)
+        number = 0 if match is None else Fraction(match[1].replace("_", ""))
+        nbytes = 0 if match is None else int(number * _UNITS[(match[2] or "").lower()])
+    elif isinstance(limit, float):
+        nbytes = int(min(limit, _LARGEST_LIMIT)) if limit > 0 else 0
+    elif isinstance(limit, bool) or not hasattr(limit, "__index__"):
+        raise TypeError(f"{rule}; got {limit!r}")
+    else:
+        nbytes = operator.index(limit)
+    if nbytes < 1:
+        raise ValueError(f"{rule}; got {limit!r}")
+    return min(nbytes, _LARGEST_LIMIT)
+
+
+def plan_within(schedule: Schedule, room: Room | None) -> Attempt:
+    """Takes a lowered schedule through the passes, and places its buffers."""
+    fuse(schedule)
+    if room is None:
+        attempt = _attempt(schedule, policy.DEFAULT)
+        share_out(attempt.schedule, None)
+        return attempt
+    counted = [schedule.results[number].buffer for number in room.counted]
+    free = room.limit - room.taken - sum(schedule.buffers[x].nbytes for x in counted)
+    for attempt in _attempts(schedule, free):
+        if attempt.nbytes <= free:
+            share_out(attempt.schedule, free - attempt.arena_bytes)
+            return attempt
+    raise _refusal(room, room.limit - free + attempt.nbytes, attempt.schedule, counted)
+
+
+def _attempts(schedule: Schedule, free: int) -> Iterator[Attempt]:
+    """In order of cost: shorter bands, then computing again, then cuts that are slow."""
+    usual = policy.DEFAULT._replace(workspace_bytes=smaller(policy.DEFAULT.workspace_bytes, free))
+    large = larger(smaller(usual.large_bytes, free // 16), _THRIFTIEST.large_bytes)
+    thrifty = usual._replace(
+        large_bytes=large, band_bytes=smaller(usual.band_bytes, large // 4), price=_ANY_PRICE
+    )
+    for tried in (usual, thrifty, thrifty._replace(allows_thin_bands=True)) if free > 0 else ():
+        for _ in range(_SHRINKINGS):
+            yield (attempt := _attempt(schedule.copy(), tried))
+            left = free - attempt.arena_bytes
+            if left <= 0 or not any(step.kernel.has_workspace for step in attempt.schedule.steps):
+                break
+            share = left * 14 * 64 // attempt.workspace_bytes
+            allowed = smaller(tried.workspace_bytes, attempt.workspace_bytes) * share // 1024
+            tried = tried._replace(workspace_bytes=allowed)
+    yield _attempt(schedule.copy(), _THRIFTIEST)
+
+
+def _attempt(schedule: Schedule, chosen: Policy) -> Attempt:
+    save_memory(schedule, chosen)
+    return Attempt(schedule, allocate(schedule), least_workspace(schedule))
+
+
+def _refusal(room: Room, least: int, schedule: Schedule, counted: list[int]) -> MemoryError:
+    nbytes, why, site = max(_needs(schedule, counted), key=lambda x: x[0], default=(0, "", None))
+    message = f"memory_limit is {room.limit:,} bytes, but this call needs at least {least:,}."
+    if room.taken:
+        message += f" Values that were computed earlier in it take {in_units(room.taken)}."
+    if nbytes:
+        message += f" Its largest buffer takes {in_units(nbytes)}" + f": {why}" * bool(why)
+    error = MemoryError(message)
+    add_site(error, site)
+    return error
+
+
+def _needs(schedule: Schedule, counted: list[int]) -> Iterator[tuple[int, str, Site]]:
+    """The bytes, the reason and the site of each piece of memory that counts against a limit."""
+    for kernel, operators, site, *_ in schedule.steps:
+        yield kernel.scratch_bytes, f"the library needs that for {', '.join(operators)}", site
+        for target in kernel.targets:
+            owner = schedule.owner(target.buffer)
+            buffer = schedule.buffers[owner]
+            if buffer.role is Role.RESULT and owner in counted:
+                yield buffer.nbytes, "it must exist whole, and is not written to a result", site
+            elif buffer.role is TEMPORARY:
+                yield buffer.nbytes, buffer.reason, site
+        if isinstance(kernel, Bands):
+            yield from _needs(kernel.typical, [])
