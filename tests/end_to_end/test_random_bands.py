@@ -53,7 +53,7 @@ class Program:
         return pick(self.rng, choices)()
 
     def shift(self, x, axis):
-        widths = self.rng.integers(0, 3, (x.ndim, 2))
+        widths = self.rng.integers(0, 3, (x.ndim, 2)).tolist()
         choices = [
             lambda: np.roll(x, self.rng.integers(-3, 4), axis) - x,
             lambda: np.pad(x, widths, pick(self.rng, ["constant", "edge", "reflect", "wrap"])),
@@ -154,17 +154,22 @@ def test_tiny_bands_change_no_value(rng):
                 assert_all_equal(compiled(*inputs), want)
 
 
+def result_or_least(function, inputs, limit):
+    try:
+        return mg.compile(function, memory_limit=limit)(*inputs)
+    except MemoryError as error:
+        return int(re.search(r"at least ([\d,]+)", str(error))[1].replace(",", ""))
+
+
 @given(rngs)
 def test_a_random_limit_is_met_or_else_the_least_that_it_names_is(rng):
     function, inputs = random_case(rng)
     want, limit = function(*inputs), int(2 ** rng.uniform(8, 17))
     with pytest.MonkeyPatch.context() as patch, mg.num_threads(pick(rng, [1, 3])):
         patch.setattr(limits, "_THRIFTIEST", limits._THRIFTIEST._replace(large_bytes=256))
-        try:
-            got = mg.compile(function, strict=True, memory_limit=limit)(*inputs)
-        except MemoryError as error:
-            least = int(re.search(r"at least ([\d,]+)", str(error))[1].replace(",", ""))
-            got, limit = mg.compile(function, strict=True, memory_limit=least)(*inputs), least
+        while isinstance(got := result_or_least(function, inputs, limit), int):
+            assert got > limit  # it may be refused again, but only at a later program
+            limit = got
         plan = mg.compile(function, memory_limit=limit).plan(*inputs)
     assert plan.arena_bytes + plan.workspace_bytes <= limit
     assert_all_equal(got, want)

@@ -18,6 +18,8 @@ cdef extern from "cpu/image_simd/routines.h" nogil:
         TILE_ROWS "MGB_TILE_ROWS"
         TILE_DEPTH "MGB_TILE_DEPTH"
         PRODUCT_ROWS "MGB_PRODUCT_ROWS"
+        PRODUCT_DEPTH "MGB_PRODUCT_DEPTH"
+        PANELS_BYTES "MGB_PANELS_BYTES"
 
     ctypedef struct Axes "mgb_axes":
         intptr_t batch, group, channel, row, column
@@ -64,6 +66,17 @@ cdef extern from "cpu/image_simd/routines.h" nogil:
     ctypedef struct Tile "mgb_tile":
         intptr_t group, first_pixel, pixels, first_output, outputs
 
+    ctypedef struct Matrix "mgb_matrix":
+        intptr_t down, across
+
+    ctypedef struct Product "mgb_product":
+        Matrix target, left, right
+        intptr_t depth, part
+        int adds
+
+    ctypedef void (*Multiplier "mgb_multiplier")(
+        char**, const Product*, intptr_t, intptr_t, char*
+    ) noexcept
     ctypedef void (*Resampler "mgb_resampler")(
         char*, const char*, const Resampling*, intptr_t, char*
     ) noexcept
@@ -79,6 +92,7 @@ cdef extern from "cpu/image_simd/routines.h" nogil:
         Resampler resample[2]
         Sampler sample[2]
         Convolver convolve[2]
+        Multiplier multiply[2]
 
 cdef const WindowRoutines* window_routines() noexcept
 cdef Images images_of(TensorLayout layout) noexcept

@@ -16,7 +16,7 @@ INLINE void NAMED(multiply_panel)(NUMBER *sums, const NUMBER *const *rows, const
     NUMBERS totals[MGB_PRODUCT_ROWS][PANEL_VECTORS];
     UNROLLED for (int r = 0; r < height; r++)
         UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = (NUMBERS){0};
-    _Pragma("GCC unroll 2")
+    _Pragma("GCC unroll 1") /* unrolled, it would spill its sums to the stack */
     for (intptr_t k = 0; k < depth; k++) {
         NUMBERS lanes[PANEL_VECTORS];
         UNROLLED for (int v = 0; v < vectors; v++) lanes[v] = ((const NUMBERS *)(panel + k * PANEL))[v];

@@ -31,4 +31,5 @@ const mgb_window_routines LEVEL_TABLE = {
     .resample = {resample_float, resample_double},
     .sample = {sample_float, sample_double},
     .convolve = {convolve_float, convolve_double},
+    .multiply = {multiply_block_float, multiply_block_double},
 };

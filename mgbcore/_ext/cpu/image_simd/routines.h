@@ -83,6 +83,21 @@ typedef struct {
     intptr_t group, first_pixel, pixels, first_output, outputs;
 } mgb_tile;
 
+enum { MGB_PRODUCT_DEPTH = 256, MGB_PANELS_BYTES = 192 << 10 };
+
+typedef struct {
+    intptr_t down, across; /* strides, in items */
+} mgb_matrix;
+
+typedef struct {
+    mgb_matrix target, left, right;
+    intptr_t depth, part; /* the depth is summed a part at a time */
+    int adds;
+} mgb_product;
+
+typedef void (*mgb_multiplier)(char **corners, const mgb_product *job, intptr_t rows, intptr_t columns,
+                               char *scratch);
+
 /* Each writes one row or tile. `row` counts in the whole result, and `target` points at that row. */
 typedef void (*mgb_resampler)(char *target, const char *image, const mgb_resampling *job,
                               intptr_t row, char *scratch);
@@ -97,6 +112,7 @@ typedef struct {
     mgb_resampler resample[2];
     mgb_sampler sample[2];
     mgb_convolver convolve[2];
+    mgb_multiplier multiply[2];
 } mgb_window_routines;
 
 extern const mgb_window_routines mgb_image_baseline, mgb_image_avx2, mgb_image_avx512;

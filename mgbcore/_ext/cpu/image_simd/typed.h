@@ -127,6 +127,7 @@ INLINE void NAMED(store_pixels)(char *to, const mgb_images *target, const NUMBER
 #include "depthwise.h"
 
 #include "convolve.h"
+#include "product.h"
 #include "resample.h"
 #include "sample.h"
 

@@ -30,18 +30,30 @@
         HALVE(op, type, 4) HALVE(op, type, 2) HALVE(op, type, 1)                                   \
         return lane[0];                                                                            \
     }                                                                                              \
-    INLINE type##_t short_##op##_##type(const type##_t *run, intptr_t count) {                     \
-        type##_t x[8];                                                                             \
-        intptr_t at = 8;                                                                           \
-        ROLLED for (int i = 0; i < 8; i++) x[i] = run[i];                                          \
-        for (; at + 8 <= count; at += 8)                                                           \
-            ROLLED for (int i = 0; i < 8; i++) x[i] = op##_##type(x[i], run[at + i]);              \
-        for (size_t line = 0; line < count * sizeof *run; line += MGB_LINE)                        \
-            __builtin_prefetch((const char *)run + line + 2048);                                   \
-        ROLLED for (int i = 0; i < 4; i++) x[i] = op##_##type(x[i], x[i + 4]);                     \
-        type##_t value = op##_##type(op##_##type(x[0], x[2]), op##_##type(x[1], x[3]));            \
-        for (int i = 0; i < (count & 7); i++) value = op##_##type(value, run[at + i]);             \
-        return value;                                                                              \
+    /* First each run shrinks to four values, and then the fours of many runs go side by side. */  \
+    INLINE void short_##op##_##type(type##_t *restrict out, const type##_t *restrict in,           \
+                                    intptr_t outer, intptr_t count) {                              \
+        type##_t fours[64][4];                                                                     \
+        for (intptr_t rows; (rows = outer < 64 ? outer : 64); outer -= rows, out += rows) {        \
+            const type##_t *const first = in;                                                      \
+            for (intptr_t o = 0; o < rows; o++, in += count) {                                     \
+                type##_t low[4], high[4];                                                          \
+                for (size_t line = 0; line < count * sizeof *in; line += MGB_LINE)                 \
+                    __builtin_prefetch((const char *)in + line + 2048);                            \
+                for (int i = 0; i < 4; i++) low[i] = in[i], high[i] = in[i + 4];                   \
+                ROLLED for (intptr_t at = 8; at + 8 <= count; at += 8)                             \
+                    ROLLED for (int i = 0; i < 4; i++) {                                           \
+                        low[i] = op##_##type(low[i], in[at + i]);                                  \
+                        high[i] = op##_##type(high[i], in[at + i + 4]);                            \
+                    }                                                                              \
+                ROLLED for (int i = 0; i < 4; i++) fours[o][i] = op##_##type(low[i], high[i]);     \
+            }                                                                                      \
+            for (intptr_t o = 0; o < rows; o++)                                                    \
+                out[o] = op##_##type(op##_##type(fours[o][0], fours[o][2]),                        \
+                                     op##_##type(fours[o][1], fours[o][3]));                       \
+            for (intptr_t at = count & -8; at < count; at++)                                       \
+                for (intptr_t o = 0; o < rows; o++) out[o] = op##_##type(out[o], first[o * count + at]);\
+        }                                                                                          \
     }                                                                                              \
     INLINE void runs_##op##_##type(type##_t *restrict out, const type##_t *restrict in,            \
                                    intptr_t outer, const intptr_t count) {                         \
@@ -65,7 +77,7 @@
         const type##_t *in = (const type##_t *)source;                                             \
         if (box->inner > 1) fold_by_halves(target, source, box, spare, sizeof *in, merge_##op##_##type); \
         else if (count >= 8 && count < (sizeof *in < 4 ? LANES : 128))                             \
-            for (intptr_t o = 0; o < outer; o++) out[o] = short_##op##_##type(in + o * count, count); \
+            short_##op##_##type(out, in, outer, count);                                            \
         else if (count >= LANES)                                                                   \
             for (intptr_t o = 0; o < outer; o++) out[o] = lanes_##op##_##type(in + o * count, count, LANES); \
         else if (count == 2) runs_##op##_##type(out, in, outer, 2);                                \
