@@ -47,6 +47,9 @@ cdef class Region:
         """A view of this region, given relative to its first element."""
         return Region.__new__(Region, self.buffer, layout, self.offset + offset)
 
+    def in_buffer(self, Py_ssize_t buffer):
+        return Region.__new__(Region, buffer, self.layout, self.offset)
+
     def sliced(self, int axis, *bounds):
         """The view with `slice(*bounds)` along one axis."""
         layout, offset = self.layout.subtensor((slice(None),) * axis + (slice(*bounds),))

@@ -33,7 +33,6 @@ from mgbcore.twins.handlers import is_inside_try
 # Why a program ended: a clause, or (a function, what happened to it, and perhaps why).
 Reason: TypeAlias = str | tuple[Any, ...]
 RETURNED = "the function returned"
-_OPTIONAL_SHARE = 4  # of a memory limit, for a value that is stored only to save time
 
 
 def new_tables() -> Tables:
@@ -65,8 +64,7 @@ class Deferrer(Deferring):
         """Holds the rest of the call to a memory limit, so NumPy must not be left any work."""
         self.budget = self.budget or Budget(limit)
         self.budget.limit = min(self.budget.limit, limit)
-        self.records_all = True
-        self.largest_optional_value = self.budget.limit // _OPTIONAL_SHARE
+        self.records_all, self.memory_limit = True, self.budget.limit
 
     def room_for(
         self, program: RecordedProgram, targets: list[Tensor], reason: Reason
@@ -107,7 +105,11 @@ class Deferrer(Deferring):
         """A read-only copy with the same layout."""
         low, high = (end * x.itemsize for end in x.layout.span)
         span = TensorLayout(high - low, np.uint8)
+        if self.budget is not None:
+            self.budget.make_room_for_copy(high - low)
         copy = call_unwatched(at_address(x._storage, x._address + low, span, False, x.device).copy)
+        if self.budget is not None:
+            self.budget.carry([copy])
         return at_address(copy._storage, copy._address - low, x.layout, False, x.device)
 
     # Calls

@@ -1,5 +1,6 @@
 """One call of a compiled function: what happens before the function runs, and after it."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -41,7 +42,9 @@ class Invocation:
         """Cleans up after the function has raised. What it stored earlier is still computed."""
         try:
             if self.watcher is not None:
-                self.watcher.finish("the function raised")
+                # The function's own error matters more. A value that could not be made keeps this.
+                with contextlib.suppress(MemoryError):
+                    self.watcher.finish("the function raised")
         finally:
             self._return_arguments()
 

@@ -13,6 +13,7 @@ from mgbcore.kernels.kernel import Kernel
 
 NewBuffer: TypeAlias = Callable[[TensorLayout], Region]
 
+MOST_CARRIED = 2
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
 _MOST_UNCOMPENSATED = 16  # as in a leaf of NumPy's pairwise sum
 

@@ -68,10 +68,7 @@ def update_in_place(schedule: Schedule) -> None:
         schedule.buffers[renamed[old]].is_written_once = False
     for position, step in enumerate(steps):
         if any(region.buffer in renamed for region in step.kernel.operands):
-            moved = (
-                Region(renamed.get(x.buffer, x.buffer), x.layout, x.offset)
-                for x in step.kernel.operands
-            )
+            moved = (x.in_buffer(renamed.get(x.buffer, x.buffer)) for x in step.kernel.operands)
             steps[position] = step._replace(kernel=step.kernel.over(*moved))
     schedule.effects = [renamed.get(buffer, buffer) for buffer in schedule.effects]
     schedule.steps = steps

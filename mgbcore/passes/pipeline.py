@@ -24,10 +24,11 @@ def fuse(schedule: Schedule) -> None:
     update_in_place(schedule)
 
 
-def save_memory(schedule: Schedule, policy: Policy) -> None:
+def save_memory(schedule: Schedule, policy: Policy) -> Schedule:
     """The passes that follow `fuse`. A memory limit may try them with several policies."""
-    form_bands(schedule, policy)
+    schedule = form_bands(schedule, policy)
     write_into_slices(schedule)
     overwrite_in_place(schedule)
     for backend in _backends(schedule):
         backend.overlap(schedule)
+    return schedule

@@ -35,6 +35,14 @@ class Room(NamedTuple):
     counted: tuple[int, ...] = ()  # the numbers of those of its results that are not the call's
 
 
+class Need(NamedTuple):
+    """A piece of memory that counts against a limit."""
+
+    nbytes: int
+    reason: str
+    site: Site
+
+
 class Attempt(NamedTuple):
     schedule: Schedule
     allocation: Allocation
@@ -82,7 +90,9 @@ def plan_within(schedule: Schedule, room: Room | None) -> Attempt:
         if attempt.nbytes <= free:
             share_out(attempt.schedule, free - attempt.arena_bytes)
             return attempt
-    raise _refusal(room, room.limit - free + attempt.nbytes, attempt.schedule, counted)
+    needs = _needs(attempt.schedule, counted)
+    largest = max(needs, key=lambda need: need.nbytes, default=Need(0, "", None))
+    raise refusal(room, room.limit - free + attempt.nbytes, largest)
 
 
 def _attempts(schedule: Schedule, free: int) -> Iterator[Attempt]:
@@ -105,12 +115,12 @@ def _attempts(schedule: Schedule, free: int) -> Iterator[Attempt]:
 
 
 def _attempt(schedule: Schedule, chosen: Policy) -> Attempt:
-    save_memory(schedule, chosen)
+    schedule = save_memory(schedule, chosen)
     return Attempt(schedule, allocate(schedule), least_workspace(schedule))
 
 
-def _refusal(room: Room, least: int, schedule: Schedule, counted: list[int]) -> MemoryError:
-    nbytes, why, site = max(_needs(schedule, counted), key=lambda x: x[0], default=(0, "", None))
+def refusal(room: Room, least: int, largest: Need) -> MemoryError:
+    nbytes, why, site = largest
     message = f"memory_limit is {room.limit:,} bytes, but this call needs at least {least:,}."
     if room.taken:
         message += f" Values that were computed earlier in it take {in_units(room.taken)}."
@@ -121,16 +131,17 @@ def _refusal(room: Room, least: int, schedule: Schedule, counted: list[int]) -> 
     return error
 
 
-def _needs(schedule: Schedule, counted: list[int]) -> Iterator[tuple[int, str, Site]]:
-    """The bytes, the reason and the site of each piece of memory that counts against a limit."""
+def _needs(schedule: Schedule, counted: list[int]) -> Iterator[Need]:
     for kernel, operators, site, *_ in schedule.steps:
-        yield kernel.scratch_bytes, f"the library needs that for {', '.join(operators)}", site
+        yield Need(kernel.scratch_bytes, f"the library needs that for {', '.join(operators)}", site)
         for target in kernel.targets:
             owner = schedule.owner(target.buffer)
             buffer = schedule.buffers[owner]
             if buffer.role is Role.RESULT and owner in counted:
-                yield buffer.nbytes, "it must exist whole, and is not written to a result", site
+                yield Need(
+                    buffer.nbytes, "it must exist whole, and is not written to a result", site
+                )
             elif buffer.role is TEMPORARY:
-                yield buffer.nbytes, buffer.reason, site
+                yield Need(buffer.nbytes, buffer.reason, site)
         if isinstance(kernel, Bands):
             yield from _needs(kernel.typical, [])

@@ -34,7 +34,7 @@ CASES = {
 def run_with_pass(rewrite, function, x):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "fuse", rewrite)
-        patch.setattr(limits, "save_memory", lambda schedule, _: rewrite(schedule))
+        patch.setattr(limits, "save_memory", lambda schedule, _: rewrite(schedule) or schedule)
         return mg.trace(function, x).compile()(x)
 
 

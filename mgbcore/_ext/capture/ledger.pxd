@@ -20,7 +20,7 @@ cdef class Ledger(Keeper):
     cdef readonly unsigned long long tapes  # a bit for each gradient being taken
     cdef public object failure
     cdef public Py_ssize_t program_count
-    cdef public Py_ssize_t largest_optional_value  # in bytes, of one that is stored to save time
+    cdef public Py_ssize_t memory_limit  # or 0
     cdef unsigned long holder
     cdef Py_ssize_t lock_depth
 

@@ -10,7 +10,7 @@ from mgbcore._ext.twins.watcher import Callees
 @disjoint_base
 class Ledger(Keeper):
     program_count: int
-    largest_optional_value: int
+    memory_limit: int
     failure: BaseException | None
     def __init__(self, callees: Callees, tables: Tables) -> None: ...
     @property

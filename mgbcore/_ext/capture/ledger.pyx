@@ -9,7 +9,6 @@ import time
 from mgbcore._ext.capture.containers import mapped
 
 from cpython.object cimport PyObject
-from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport _Py_REFCNT
 
@@ -25,6 +24,7 @@ from mgbcore._ext.twins.watcher cimport Callees, Watcher, switch_to
 
 cdef enum:
     SMALL_BYTES = 64 << 10  # storing a value of this size costs less than finding it again
+    OPTIONAL_SHARE = 4  # a value that is stored only to save time takes a quarter of a limit at most
 
 
 cdef class Ledger(Keeper):
@@ -36,7 +36,7 @@ cdef class Ledger(Keeper):
 
     def __init__(self, Callees callees, Tables tables not None):
         Watcher.__init__(self, callees)
-        self.tables, self.unchecked, self.largest_optional_value = tables, [], PY_SSIZE_T_MAX
+        self.tables, self.unchecked = tables, []
 
     cdef int lock(self) except -1:
         """Another thread comes here only when it has found a stand-in, so waiting is rare."""
@@ -162,7 +162,7 @@ cdef class Ledger(Keeper):
             self.unchecked = []
             if walk.calls:
                 walk.complete()
-                stored += worth_storing(walk, stored, spared or [], self.largest_optional_value)
+                stored += worth_storing(walk, stored, spared or [], self.memory_limit)
                 outputs = [new_operand(value, value.layout, 0, ARRAY, True) for value in stored]
                 for value, _ in writes or ():
                     outputs.append(new_operand(value, value.layout, 0, ARRAY, True))
@@ -294,7 +294,7 @@ cdef list distinct(list values):
     return list(dict.fromkeys(values))
 
 
-cdef list worth_storing(Walk walk, list stored, list spared, Py_ssize_t most_bytes):
+cdef list worth_storing(Walk walk, list stored, list spared, Py_ssize_t limit):
     """Chooses which of a program's intermediate values to store, among those needed later.
 
     A large value is cheaper to compute again, fused into its later readers, but only once.
@@ -314,9 +314,10 @@ cdef list worth_storing(Walk walk, list stored, list spared, Py_ssize_t most_byt
         is_needed_later = value.is_named or value.readers != value.readers_in_walk
         if not (walk.goes_through(value) and is_needed_later):
             continue
-        if value in stored or value.layout.size * value.layout.itemsize > most_bytes:
+        nbytes = value.layout.size * value.layout.itemsize
+        if value in stored or 0 < limit < nbytes * OPTIONAL_SHARE:
             continue
-        is_small = value.layout.size * value.layout.itemsize <= SMALL_BYTES
+        is_small = nbytes <= SMALL_BYTES
         is_cheaper_kept = (is_small or value.call.repeats_costly) and value not in spared
         if value.call.repeats_rerun or is_cheaper_kept:
             kept.append(value)

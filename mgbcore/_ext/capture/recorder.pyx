@@ -36,6 +36,7 @@ cdef enum:
     # From this size on, a temporary beside a product or a sort is worth keeping out of memory.
     SMALLEST_BANDED = 1 << 20
     LONGEST_CHAIN = 512
+    LONGEST_LIMITED_CHAIN = 8192  # its end stores values, which a memory limit may not allow
     MAX_SMALL_CALLS = 32  # more small calls than this on pending values look like a scalar loop
     MAX_PARTIAL_WRITES = 8
     MAX_OPERANDS = 128
@@ -181,7 +182,7 @@ cdef class Recorder(Ledger):
             if operand.value.is_exposed and self.guard(operand.view()):
                 holds_more |= operand.layout.size * operand.layout.itemsize >= LARGE_BYTES
         if not (self.tapes or self.insists or self.writes_to_out):
-            if self.call_count >= LONGEST_CHAIN:
+            if self.call_count >= (LONGEST_LIMITED_CHAIN if self.memory_limit else LONGEST_CHAIN):
                 self.release("the chain of pending operations reached its limit")
             elif holds_more and self.span_count > 3 and self.holds_orphans():
                 self.release("pending operations kept large arrays alive")
@@ -290,7 +291,7 @@ cdef object prepare_writes(
         if operand.layout.code != operand.value.layout.code:
             return "it writes to one part of complex numbers"
         is_whole = description.writes_all and operand.layout.size == operand.value.layout.size
-        if insists or self.tapes or is_whole:
+        if insists or self.tapes or self.memory_limit or is_whole:
             continue
         # A partial write makes a program keep the old contents beside the new.
         target.variable.partial_writes += 1

@@ -54,7 +54,7 @@ class _Writer:
         self.operands = {buffer: number for number, buffer in enumerate(outer)}
         # Each operand gets a buffer of its own, or two that became equal when cropped would merge.
         self.numbered = {
-            position: kernel.over(*map(_numbered, range(len(kernel.operands)), kernel.operands))
+            position: kernel.over(*(x.in_buffer(n) for n, x in enumerate(kernel.operands)))
             for position, kernel in self.kernels.items()
         }
 
@@ -111,7 +111,7 @@ class _Writer:
             body.buffers[number].is_written_once = whole.is_written_once
             body.ports[number] = Port(self.operands[buffer], pace)
             known.append(number)
-        return Region(number, region.layout, region.offset)
+        return region.in_buffer(number)
 
     def _in_workspace(self, region: Region, part: Part) -> Region:
         """In a workspace, each period of the buffer has shrunk to the part."""
@@ -120,8 +120,9 @@ class _Writer:
             layout = TensorLayout(self.band.elements_of(part), region.dtype)
             self.workspaces[part] = self.body.add_buffer(layout, TEMPORARY, self.device).buffer
             self.body.buffers[-1].is_written_once = whole.is_written_once
-            if part.buffer in self.group.repeated:
-                self.body.buffers[-1].is_recomputed = True
+            self.body.buffers[-1].is_recomputed = (
+                whole.is_recomputed or part.buffer in self.group.repeated
+            )
             if part.buffer in self.schedule.effects:
                 self.body.effects.append(self.workspaces[part])
         layout, offset = region.layout, region.offset - part.low
@@ -131,7 +132,3 @@ class _Writer:
             layout = TensorLayout(layout.shape, layout.dtype, stride)
             offset -= region.offset // period * (period - width)
         return Region(self.workspaces[part], layout, offset)
-
-
-def _numbered(number: int, region: Region) -> Region:
-    return Region(number, region.layout, region.offset)

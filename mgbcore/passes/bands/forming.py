@@ -1,5 +1,6 @@
 """Tries cuts through the large buffers, largest first, and puts the best in place of its steps."""
 
+from bisect import insort
 from functools import reduce
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from mgbcore._ext.shapes.derivation import larger
 from mgbcore.kernels.kernel import Kernel
 from mgbcore.passes.bands.bodies import steps_of
 from mgbcore.passes.bands.cuts import Cut, loop_bytes
+from mgbcore.passes.bands.duplication import duplicate_for_readers, whole_temporaries
 from mgbcore.passes.bands.groups import Group, Grouping, named
 from mgbcore.passes.bands.policy import Policy
 from mgbcore.passes.bands.sizing import Banding, Objection, banding_of
@@ -28,7 +30,22 @@ class _Choice(NamedTuple):
         return sum(banding.profit for banding in self.bandings)
 
 
-def form_bands(schedule: Schedule, policy: Policy, depth: int = 0) -> None:
+def form_bands(schedule: Schedule, policy: Policy) -> Schedule:
+    """Returns the banded schedule. The one that is given may have changed too."""
+    if not _seeds(schedule, policy):
+        return schedule
+    banded = schedule.copy()
+    _form(banded, policy, 0)
+    whole = whole_temporaries(banded)
+    if not duplicate_for_readers(schedule, whole, policy):
+        return banded
+    _form(schedule, policy, 0)
+    return (
+        schedule if 2 * sum(whole_temporaries(schedule).values()) < sum(whole.values()) else banded
+    )
+
+
+def _form(schedule: Schedule, policy: Policy, depth: int) -> None:
     """A band that is still large is cut again, along another axis or through fewer steps."""
     tried: set[int] = set()
     for buffer in _seeds(schedule, policy) if depth < _DEEPEST_NESTING else ():
@@ -95,7 +112,7 @@ def _choice_for(cut: Cut) -> _Choice:
             if verdict is Objection.COSTLY_SETUP:
                 excluded.update(filter(lambda position: _has_setup(cut, position), group.positions))
             elif verdict is Objection.TOO_TANGLED and len(group.units) > 2:
-                splits.append(group.units[len(group.units) // 2].positions[0])
+                insort(splits, group.units[len(group.units) // 2].positions[0])
         if len(excluded) + len(splits) == before:
             break
     return _Choice(grouping, [x for _, x in verdicts if isinstance(x, Banding)])
@@ -130,12 +147,11 @@ def _rewritten(schedule: Schedule, choice: _Choice, depth: int) -> list[Step]:
 
 def _banded_steps(banding: Banding, depth: int) -> list[Step]:
     steps, policy = steps_of(banding), banding.group.cut.policy
-    if banding.stretches[0].size > 1:
-        # Shorter bands were possible, so these fit the memory. Only a faster body is of any use.
+    if banding.fits:  # then only a faster body is of any use
         policy = policy._replace(large_bytes=2 * policy.large_bytes, allows_setups=False)
     for kernel, *_ in steps:
         for _, body in kernel.stretches if isinstance(kernel, Bands) else ():
-            form_bands(body, policy, depth + 1)
+            _form(body, policy, depth + 1)
             write_into_slices(body)
             overwrite_in_place(body)
     return steps

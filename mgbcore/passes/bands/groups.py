@@ -5,7 +5,7 @@ read in several phases is either stored whole, or computed again in each.
 """
 
 import heapq
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -44,8 +44,8 @@ class Group:
     def __post_init__(self) -> None:
         self.positions = sorted(position for unit in self.units for position in unit.positions)
         divided = [unit for unit in self.units if unit.buffer in self.cut.stripes]
-        self.stored = [unit.buffer for unit in divided if unit.is_stored]
-        self.local = [unit.buffer for unit in divided if not unit.is_stored]
+        self.stored = dict.fromkeys(unit.buffer for unit in divided if unit.is_stored)
+        self.local = dict.fromkeys(unit.buffer for unit in divided if not unit.is_stored)
         self.repeated = {unit.buffer for unit in divided if self.phase > min(unit.phases)}
 
 
@@ -82,7 +82,7 @@ class Grouping:
                 )
                 for earlier in _before(uses, region.buffer, position, is_written):
                     if (other := units.get(earlier, unit)) is not unit:
-                        is_split = any(earlier < split <= own[-1] for split in splits)
+                        is_split = bisect_right(splits, earlier) < bisect_right(splits, own[-1])
                         joins = is_partial and other.is_member and not is_split
                         unit.needs[other] = unit.needs.get(other, True) and joins
         ordered = sorted(set(units.values()), key=lambda unit: unit.positions[-1])
@@ -181,7 +181,7 @@ class Grouping:
 
     def in_order(self, banded: list[Group]) -> Iterator[Group | Unit]:
         """These groups, and the units that must run whole, as near their old order as can be."""
-        whole = {unit for x in self.groups if x not in banded for unit in x.units}
+        whole = {unit for x in set(self.groups).difference(banded) for unit in x.units}
         alone = [unit for unit in self.units if unit in whole or not unit.is_member]
         items: list[Group | Unit] = [*banded, *alone]
         contents = [group.units for group in banded] + [[unit] for unit in alone]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mgbcore._ext.call.bands import MAX_BAND_OPERANDS
 from mgbcore._ext.core.symbols import is_symbol
 from mgbcore._ext.shapes.derivation import larger, smaller
+from mgbcore.kernels.accumulation import MOST_CARRIED
 from mgbcore.passes.bands.cuts import Member, jumping_work, loop_bytes, shortest_dense_slice
 from mgbcore.passes.bands.groups import Group
 from mgbcore.passes.bands.pieces import Band, Part
@@ -16,6 +17,8 @@ _MOST_STRETCHES = 64
 _FEW_STRETCHES = 8
 _WORK_PER_HALO, _WORK_PER_SETUP = 6, 12
 _LONGEST_GROWTH = 64
+_HALO_WORK_OF_A_SPLIT = 8
+_PASSES_SAVED = 2  # a temporary that stays in the cache is neither written to memory nor read back
 
 
 class Objection(Enum):
@@ -30,6 +33,7 @@ class Banding(NamedTuple):
     group: Group
     stretches: list[Band]  # the first band of each
     profit: int  # in work
+    fits: bool  # its bands could have been shorter, but their workspace is allowed as it is
 
 
 class _Sample(NamedTuple):
@@ -43,34 +47,33 @@ def banding_of(group: Group) -> Banding | Objection:
     cut, policy = group.cut, group.cut.policy
     members = [cut.members[position] for position in group.positions]
     saved = [cut.schedule.buffers[buffer].nbytes for buffer in group.local]
-    shared = _bytes_read_again(group, members)
-    if not (saved or shared) or all(loop_bytes(x.kernel) < policy.large_bytes for x in members):
+    read_again = _bytes_read_again(group, members)
+    if not (saved or read_again) or all(loop_bytes(x.kernel) < policy.large_bytes for x in members):
         return Objection.NO_GAIN
-    if len({x.buffer for m in members for x in m.kernel.operands}) > MAX_BAND_OPERANDS // 3:
+    outer = {x.buffer for member in members for x in member.kernel.operands} - group.local.keys()
+    if len(outer) + MOST_CARRIED * sum(x.accumulates for x in members) > MAX_BAND_OPERANDS:
         return Objection.TOO_TANGLED
     length = _length_of(group)
     widest = reduce(larger, (loop_bytes(x.kernel) // x.length * x.scale for x in _main(group)), 1)
     size, sample = _size_of(group, length, widest)
+    # To split the group would halve its halos, but store a few more buffers.
+    memory_gain = policy.worth_of(reduce(larger, saved, 0))
+    if sample.repeated_work > _HALO_WORK_OF_A_SPLIT * memory_gain or (size >= length and sample.repeated_work):
+        return Objection.TOO_TANGLED
     if size >= length:
-        return Objection.TOO_TANGLED if sample.repeated_work else Objection.NO_GAIN
-    count = -(-length // size)
-    stays_cached = size == 1 or size * widest <= policy.large_bytes
-    gain = sum(map(policy.worth_of, saved)) + shared * stays_cached
+        return Objection.NO_GAIN
+    count, stays_cached = -(-length // size), size == 1 or size * widest <= policy.large_bytes
     setup = count * _setup_work(members)
     jumps = count * sum(jumping_work(x.kernel, x.axis) for x in _main(group) if x.axis is not None)
-    cost = setup + jumps + sample.repeated_work
-    if gain <= cost:
-        if setup > sample.repeated_work:
-            return Objection.COSTLY_SETUP
-        return Objection.TOO_TANGLED if sample.repeated_work else Objection.NO_GAIN
-    saves_much = sum(saved) >= policy.large_bytes
-    stretches = _stretches(group, size, count, _MOST_STRETCHES if saves_much else _FEW_STRETCHES)
-    if stretches is None and saves_much:
-        size = -(-length // (_MOST_STRETCHES // 2))
-        stretches = _stretches(group, size, -(-length // size), _MOST_STRETCHES)
+    gain = memory_gain + _PASSES_SAVED * sum(saved) + read_again * stays_cached
+    if (profit := gain - setup - jumps - sample.repeated_work) <= 0:
+        return Objection.COSTLY_SETUP if setup else Objection.NO_GAIN
+    stretches = _stretches(group, size, length, saves_much=sum(saved) >= policy.large_bytes)
     if stretches is None or not _runs_all_checks(group, stretches):
         return Objection.TOO_TANGLED
-    return Banding(group, stretches, gain - cost)
+    chosen = stretches[0].size
+    fits = chosen > 1 and sample.workspace_bytes * chosen <= policy.workspace_bytes * size
+    return Banding(group, stretches, profit, fits)
 
 
 def _setup_work(members: list[Member]) -> int:
@@ -161,8 +164,16 @@ def _sampled(group: Group, size: int, length: int) -> _Sample:
     return _Sample(peak, repeated)
 
 
-def _stretches(group: Group, size: int, count: int, most: int) -> list[Band] | None:
-    """None if there are too many kinds of band."""
+def _stretches(group: Group, size: int, length: int, *, saves_much: bool) -> list[Band] | None:
+    """Each kind of band takes time to plan. Where there are too many, longer bands make fewer."""
+    if not saves_much:
+        return _kinds_of_band(group, size, -(-length // size), _FEW_STRETCHES)
+    found = _kinds_of_band(group, size, -(-length // size), _MOST_STRETCHES)
+    size = larger(size, -(-length // (_MOST_STRETCHES // 2)))
+    return found or _kinds_of_band(group, size, -(-length // size), _MOST_STRETCHES)
+
+
+def _kinds_of_band(group: Group, size: int, count: int, most: int) -> list[Band] | None:
     # With the last band apart, a class of shapes need not care whether that is a full one.
     has_odd_end = is_symbol(count) and size > 1
     bands: list[Band] = []
