@@ -9,7 +9,7 @@ import numpy as np
 
 from mgbcore._errors import TraceError
 from mgbcore._ext.capture.pending import Description, Kind, Operand, Result
-from mgbcore._ext.capture.signatures import Signature
+from mgbcore._ext.capture.signatures import Growth, Signature
 from mgbcore._ext.core import axes, trees
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.symbols import derive
@@ -33,6 +33,7 @@ from mgbcore.tracing.trace import Trace
 from mgbcore.tracing.traced import TracedTensor
 
 _UNKNOWN_ORDER = "the memory order of NumPy's result is not known"
+_UNKNOWN_SHARING = "it is not known whether NumPy's result is a view or a copy"
 
 
 class OpenShapeError(TraceError):
@@ -99,9 +100,9 @@ def _describe(
     size, saving = weigh(
         description, trace.graph._live_nodes(), is_numpys=not _gives_tensors(signature)
     )
+    description.structure, description.written = structure, tuple(written)
     results = _as_in_numpy(description, results, layouts, miniature_call)
     fresh = [node for node, x in zip(nodes, results, strict=True) if x.viewed < 0]
-    description.structure, description.written = structure, tuple(written)
     description.writes_all = all(map(_is_whole_write, written.values()))
     description.flows = tuple(_flow(node, before) for node in (*written.values(), *fresh))
     description.draws = tuple(trace.graph._draws.values())
@@ -187,10 +188,18 @@ def _as_in_numpy(
     if signature.probed is None:
         signature.probed = miniature_call() or []
     if len(signature.probed) != len(results):
-        if any(x.viewed < 0 and x.layout.ndim != 1 for x in results):
+        if not all(_shares_as_its_rule_says(description, x) for x in results):
+            description.doubt = _UNKNOWN_SHARING
+        elif any(x.viewed < 0 and x.layout.ndim != 1 for x in results):
             description.doubt = _UNKNOWN_ORDER
         return results
     return [_reconciled(description, *pair) for pair in zip(results, signature.probed, strict=True)]
+
+
+def _shares_as_its_rule_says(description: Description, result: _Result) -> bool:
+    """Without a probe, we trust only views from view functions, and copies or `out` from others."""
+    gives_views: bool = description.signature.rule.growth == Growth.NEVER
+    return result.viewed in description.written or (result.viewed >= 0) == gives_views
 
 
 def _reconciled(description: Description, ours: _Result, theirs: Probed) -> _Result:
@@ -199,15 +208,17 @@ def _reconciled(description: Description, ours: _Result, theirs: Probed) -> _Res
     if not is_plain or theirs.dtype is not layout.dtype or len(theirs.order) != layout.ndim:
         description.doubt = f"NumPy's result is a {theirs.type.__name__} of {theirs.dtype!r}"
         return ours
-    if theirs.is_view and ours.viewed < 0:
+    if theirs.viewed not in (-1, ours.viewed):
         description.doubt = "NumPy's result is a view"
         return ours
-    if theirs.is_view:
+    if theirs.viewed >= 0:
         is_tensor = description.signature.kinds[ours.viewed] in TENSOR_KINDS
         is_operand = theirs.is_operand and not is_tensor
         return _Result(
             Kind.ARRAY, layout, None, theirs.is_writable, ours.viewed, ours.offset, is_operand
         )
+    if ours.viewed >= 0 and not is_scalar:
+        description.doubt = _UNKNOWN_SHARING  # NumPy may have copied only because of the lengths
     moving = [length for length, real in zip(theirs.shape, layout.shape, strict=True) if real > 1]
     if len(moving) > 1 and min(moving) < 2:
         description.doubt = _UNKNOWN_ORDER  # an axis of the miniature was too short to show it

@@ -25,7 +25,7 @@ class Probed(NamedTuple):
     shape: Shape
     order: Shape  # of the axes in memory
     is_writable: bool
-    is_view: bool  # of an operand
+    viewed: int  # the position of the operand that it is a view of, or -1
     is_operand: bool
 
 
@@ -43,15 +43,24 @@ def probe(signature: Signature, operands: Sequence[Operand], sizes: Any) -> list
 
 def _probed(result: Any, operands: list[Any]) -> Probed:
     is_array = isinstance(result, np.ndarray)
+    # Addresses cannot tell: a view that starts past the end of a miniature's axis is empty.
+    viewed = (position for position, x in enumerate(operands) if _owner(x) is _owner(result))
     return Probed(
         type(result),
         result.dtype,
         result.shape,
         axes.kept_order(as_tensor(result).layout),
         not is_array or bool(result.flags.num & _WRITEABLE),
-        is_array and any(np.may_share_memory(result, x) for x in operands),
+        next(viewed, -1) if is_array else -1,
         is_array and any(result is x for x in operands),
     )
+
+
+def _owner(array: Any) -> Any:
+    """The object at the end of the chain of bases, which all views of one memory have in common."""
+    while (base := getattr(array, "base", None)) is not None:
+        array = base
+    return array
 
 
 def _miniature(operand: Operand) -> Any:

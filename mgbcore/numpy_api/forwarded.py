@@ -10,7 +10,7 @@ from mgbcore.ops import copies, creation, products, sets, sorting
 from mgbcore.ops.elementwise.complex_parts import imag, real
 from mgbcore.ops.indexing.counting import bincount, nonzero
 from mgbcore.ops.indexing.subscripts import add_at, max_at, min_at
-from mgbcore.ops.movement.joining import split, unstack
+from mgbcore.ops.movement.joining import split
 from mgbcore.ops.movement.rearranging import repeat, roll, sliding_window_view, tile
 from mgbcore.ops.reductions.prod import cumulative_prod
 from mgbcore.ops.reductions.scans import cumulative_sum
@@ -47,7 +47,6 @@ FORWARDED: dict[str, dict[Callable[..., Any], Callable[..., Any]]] = {
         np.repeat: lambda a, repeats, axis=None: repeat(a, repeats, axis=axis),
         np.roll: lambda a, shift, axis=None: roll(a, shift, axis=axis),
         np.tile: lambda A, reps: tile(A, reps),
-        np.unstack: unstack,
     },
     "products": {
         np.matmul: products.matmul_into,

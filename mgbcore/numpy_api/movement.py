@@ -39,6 +39,12 @@ def _concatenate(
     return joining.concat(_pieces("concatenate", arrays, out, dtype, casting), axis=axis, out=out)
 
 
+@implements(np.unstack)
+def _unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """NumPy gives a vector's elements as scalars, which are copies."""
+    return tuple(piece if piece.ndim else piece[()] for piece in joining.unstack(x, axis=axis))
+
+
 @implements(np.stack)
 def _stack(
     arrays: Sequence[ArrayLike],

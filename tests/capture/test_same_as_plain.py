@@ -555,6 +555,93 @@ def test_foreign_code_gets_real_arrays(decorate, x):
         yield function(x)
 
 
+FAR_VIEWS = {
+    "split": lambda t: np.split(t, [len(t) - 1])[1],
+    "equal sections": lambda t: np.split(t, 5)[4],
+    "array_split": lambda t: np.array_split(t, 7)[5],
+    "a split vector": lambda t: np.array_split(t.reshape(-1), [9, 50])[1],
+    "hsplit": lambda t: np.hsplit(t, [5, 8])[1],
+    "vsplit": lambda t: np.vsplit(t, [5, -8])[2],
+    "dsplit": lambda t: np.dsplit(t[None], [5])[1],
+    "unstack": lambda t: np.unstack(t, axis=1)[7],
+    "trim_zeros": lambda t: np.trim_zeros(t[7]),
+    "diagonal": lambda t: np.diagonal(t, 7),
+    "the method diagonal": lambda t: t.diagonal(-7),
+    "diag": lambda t: np.diag(t, 7),
+    "linalg.diagonal": lambda t: np.linalg.diagonal(t, offset=-7),
+    "einsum": lambda t: np.einsum("ii->i", t[:9, :9]),
+    "windows": lambda t: np.lib.stride_tricks.sliding_window_view(t, 7, 1),
+    "broadcast_to": lambda t: np.broadcast_to(t[7], (9, t.shape[1])),
+}
+
+
+@pytest.mark.parametrize("name", FAR_VIEWS)
+def test_a_view_that_starts_far_into_a_pending_array(policy, name):
+    def function(x):
+        t = x + 1
+        view = FAR_VIEWS[name](t)
+        t *= 2
+        seen = view + 0
+        if view.flags.writeable:
+            view[...] = -1
+        return t, view, seen
+
+    x = eighths(LARGE).reshape(-1, 30)
+    got, want = mg.compile(function)(x), function(x)
+    assert_alike(got, want)
+    assert np.shares_memory(got[0], got[1])
+
+
+@scenario
+def test_a_call_that_changes_nothing_copies_just_where_numpy_does(decorate, x):
+    for unchanged in (
+        lambda t: np.roll(t, 0),
+        lambda t: np.tile(t, 1),
+        lambda t: np.pad(t, 0),
+        lambda t: np.diff(t, 0),
+        lambda t: np.delete(t[:, 0], []),
+        lambda t: np.take(t, 4, 0),
+        lambda t: t.conj(),
+        lambda t: t.astype(float, copy=False),
+        lambda t: np.ravel(t[::-1]),
+    ):
+        yield np.shares_memory(*decorate(lambda x, f=unchanged: (t := x + 1, f(t)))(x))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_the_unstacked_elements_of_a_vector_are_copies(policy, strict):
+    def function(x):
+        t = x + 1
+        elements = np.unstack(t[:9, 0])
+        t *= 0
+        return elements
+
+    assert_alike(mg.compile(function, strict=strict)(eighths(LARGE)), function(eighths(LARGE)))
+
+
+@scenario
+def test_views_of_arguments_stay_views(decorate, x):
+    function = decorate(lambda x: (x[1:].T, x.reshape(-1), np.asarray(x), x * 1, np.diag(x[:3])))
+    yield [np.shares_memory(result, x) for result in function(x)]
+
+
+# Other code
+
+
+@scenario
+def test_foreign_code_gets_real_arrays(decorate, x):
+    @decorate
+    def function(x):
+        y = x * 2
+        before = y + 1
+        scipy.ndimage.uniform_filter1d(x, 2, 0, output=y)
+        copies = copy.copy(x + 1), copy.deepcopy([x + 2]), pickle.loads(pickle.dumps(x + 3))
+        return before, y * 2, copies, weakref.ref(y)() is y, bytes((x + 4)[:1])
+
+    for _ in CALLS:
+        yield function(x)
+
+
 @scenario
 def test_other_threads(decorate, x):
     @decorate
