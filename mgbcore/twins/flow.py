@@ -18,6 +18,8 @@ _SPLIT = {
     "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
 }
 _READS = ("LOAD_FAST", "LOAD_FAST_CHECK")
+# Like jumps, these leave no result on the stack, and may lie between an operator's operands.
+_PUSH_NOTHING = ("NOP", "NOT_TAKEN", "POP_TOP")
 # Code that uses one of these may read any of its locals without naming it.
 _INSPECTS_LOCALS = {"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe"}
 
@@ -37,6 +39,7 @@ class Entry:
     live: int = 0  # the locals that this instruction or a later one may read
     assigned: int = -1  # the locals that are sure to have a value
     abandoned: int = 0  # the locals that were live one instruction earlier, and are not now
+    has_local_on_left: bool = False  # it is an operator whose left operand may come from a local
 
     @property
     def is_guarded(self) -> bool:
@@ -55,6 +58,9 @@ def analyse(bytecode: Bytecode, code: CodeType) -> tuple[list[Entry], list[TryEn
     bits = _droppable_locals(entries, code)
     _find_assigned(entries, bits, code)
     _find_live(entries, bits)
+    for entry in entries:
+        if entry.instruction.name in _READS and _bit(entry, bits):
+            _mark_operators_on(entry)
     return entries, trailing
 
 
@@ -162,6 +168,24 @@ def _bit(entry: Entry, bits: dict[object, int]) -> int:
     argument = entry.instruction.arg
     is_local = "_FAST" in entry.instruction.name and isinstance(argument, str)
     return bits.get(argument, 0) if is_local else 0
+
+
+def _mark_operators_on(read: Entry) -> None:
+    """Follows a local's value on the stack, and marks the operators that have it on their left."""
+    pending, seen = [(successor, 0) for successor in read.successors], set()
+    while pending:
+        entry, items_above = pending.pop()
+        if entry in seen:
+            continue
+        seen.add(entry)
+        instruction = entry.instruction
+        entry.has_local_on_left |= instruction.name == "BINARY_OP" and items_above == 1
+        pushes_nothing = instruction.has_jump() or instruction.name in _PUSH_NOTHING
+        for number, successor in enumerate(reversed(entry.successors)):
+            depth, _ = _stack_after(entry, jumps=number == 0 and instruction.has_jump())
+            now_above = items_above + depth - entry.depth
+            if now_above > 0 or (now_above == 0 and pushes_nothing):
+                pending.append((successor, now_above))
 
 
 def _find_assigned(entries: list[Entry], bits: dict[object, int], code: CodeType) -> None:

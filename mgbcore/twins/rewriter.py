@@ -74,7 +74,8 @@ def _replacement(entry: Entry) -> _Operations:
     name, argument = instruction.name, instruction.arg
     if name == "BINARY_OP" and isinstance(argument, int) and argument < 2 * len(_BINARY):
         is_in_place, number = divmod(argument, len(_BINARY))
-        return _hook(hooks.binary, 2, OPERATORS["i" * is_in_place + _BINARY[number]])
+        hook = hooks.binary_of_local if entry.has_local_on_left else hooks.binary
+        return _hook(hook, 2, OPERATORS["i" * is_in_place + _BINARY[number]])
     if name in ("BINARY_SUBSCR", "BINARY_OP"):
         return _hook(hooks.get_item, 2)
     if name == "STORE_SUBSCR":

@@ -219,6 +219,52 @@ def test_the_order_of_a_temporary_that_numpy_reuses(decorate, x):
 
 
 @scenario
+def test_numpy_reuses_no_array_that_has_a_name(decorate, x):
+    def shifted(a):
+        t = a + 1
+        return t  # noqa: RET504
+
+    def on_the_left(a, b):
+        t = a + 1
+        return t + b
+
+    def on_the_right(a, b):
+        t = a + 1
+        return b + t
+
+    def rebound(a, b):
+        a = a + 1
+        a = a * b
+        return a  # noqa: RET504
+
+    def passed_through(a, b):
+        t = a + 1
+        return np.asarray(t) + b
+
+    def one_of_two(a, b, is_named):
+        t = a + 1
+        return (t if is_named else a * 2) + b
+
+    def before_foreign_code(a, b):
+        t = a + 1
+        return t + (scipy.ndimage.maximum_filter(b, 1) if b.ndim else b)[:]
+
+    for function in map(decorate, [
+        on_the_left,
+        on_the_right,
+        rebound,
+        passed_through,
+        before_foreign_code,
+        functools.partial(one_of_two, is_named=True),
+        functools.partial(one_of_two, is_named=False),
+        lambda a, b: (lambda t: t + b)(a + 1),
+        lambda a, b: shifted(a) + b,
+        lambda a, b: a * 2 + scipy.ndimage.maximum_filter(b, 1)[:],
+    ]):  # fmt: skip
+        yield [function(np.asfortranarray(x), x).strides for _ in CALLS]
+
+
+@scenario
 def test_orders_that_a_few_elements_do_not_show(decorate, x):
     @decorate
     def function(x):

@@ -13,7 +13,7 @@ from mgbcore._ext.capture.pending cimport ARRAY, SCALAR, Operand
 from mgbcore._ext.capture.recorder cimport Recorder, is_mapped
 from mgbcore._ext.capture.signatures cimport ALWAYS, BY_PRODUCT, BY_SHAPE, NEVER, Rule
 from mgbcore._ext.capture.stand_ins cimport (
-    StandIn, new_stand_in, new_view, own_attribute, real_type, view_kind,
+    StandIn, has_dead_local, new_stand_in, new_view, own_attribute, real_type, view_kind,
 )
 from mgbcore._ext.capture.survey cimport (
     Survey, broadcast_size, is_basic, is_integer, layout_of, real_operand, start_survey, survey_one,
@@ -80,6 +80,8 @@ cdef class Deferring(Recorder):
             if not (<StandIn>temporary).is_owner or (<StandIn>temporary).kind != ARRAY:
                 return False
             if layout.ndim < 2 or layout.size * layout.itemsize < REUSED_BYTES:
+                return False
+            if has_dead_local(temporary):
                 return False
         elif type(temporary) is not cnp.ndarray or cnp.PyArray_NBYTES(temporary) < REUSED_BYTES:
             return False

@@ -35,6 +35,7 @@ cdef class StandIn(Watched):
     cdef Py_ssize_t offset
     cdef Kind kind
     cdef bint is_writable, is_owner
+    cdef object placeholder  # what the locals that have let go of it hold instead, or None
     cdef PyObject* older
     cdef PyObject* newer
 
@@ -48,6 +49,7 @@ cdef StandIn new_view(
     StandIn viewed, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable
 )
 cdef Kind view_kind(StandIn viewed) noexcept
+cdef bint has_dead_local(StandIn stand_in) noexcept
 cdef Operand operand_of(StandIn stand_in)
 cdef object peeked(StandIn stand_in)
 cdef object real_type(StandIn stand_in)

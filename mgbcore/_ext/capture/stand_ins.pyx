@@ -72,6 +72,13 @@ cdef class Keeper(Watcher):
         """The real array, for code that may do anything with it."""
         raise NotImplementedError
 
+    cdef object placeholder_for(self, Watched value):
+        """An object that keeps no work alive, but whose references count the stand-in's locals."""
+        cdef StandIn stand_in = <StandIn?>value
+        if stand_in.placeholder is None:
+            stand_in.placeholder = object()
+        return stand_in.placeholder
+
     cdef list stand_ins(self):
         """The live stand-ins, oldest first."""
         cdef list found = []
@@ -388,6 +395,11 @@ cdef Kind view_kind(StandIn viewed) noexcept:
     return TENSOR if viewed.kind == TENSOR or viewed.kind == TENSOR_SCALAR else ARRAY
 
 
+cdef bint has_dead_local(StandIn stand_in) noexcept:
+    """Whether a local that has let go of the stand-in would still hold it in the plain function."""
+    return stand_in.placeholder is not None and _Py_REFCNT(<PyObject*>stand_in.placeholder) > 1
+
+
 def view_of(StandIn viewed not None, TensorLayout layout not None, Py_ssize_t offset=0, kind=None):
     return new_view(viewed, layout, offset, view_kind(viewed) if kind is None else kind, True)
 
@@ -550,7 +562,7 @@ cdef int become(StandIn stand_in, list made) except -1:
     # variable is released last, since freeing a value may run any code.
     released = stand_in.variable
     unlink(stand_in)
-    stand_in.variable = stand_in.view_layout = None
+    stand_in.variable = stand_in.view_layout = stand_in.placeholder = None
     take_over(<PyObject*>stand_in, real)
     released = None
     return 0

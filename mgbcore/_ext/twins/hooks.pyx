@@ -61,13 +61,32 @@ cdef Py_ssize_t TEMPORARY = globals()["_references_of"](object(), None, None)
 
 
 def binary(right, left, PythonOperator operator, /):
-    cdef bint is_temporary = _Py_REFCNT(<PyObject*>right) == TEMPORARY
+    return with_reuse(operator, left, right, is_only_on_stack(left), is_only_on_stack(right))
+
+
+def binary_of_local(right, left, PythonOperator operator, /):
+    """As `binary`, where the left operand may come from a local that has since let go of it.
+
+    A stand-in knows whether it does. One that became real while the right operand was being
+    computed no longer knows, so a real array is taken to have a name.
+    """
+    cdef bint is_left_alone = isinstance(left, Watched) and is_only_on_stack(left)
+    return with_reuse(operator, left, right, is_left_alone, is_only_on_stack(right))
+
+
+cdef inline bint is_only_on_stack(operand) noexcept:
+    return _Py_REFCNT(<PyObject*>operand) == TEMPORARY
+
+
+cdef inline object with_reuse(
+    PythonOperator operator, left, right, bint is_left_alone, bint is_right_alone
+):
     if operator.reusing is not None and is_array(left) and is_array(right):
-        if _Py_REFCNT(<PyObject*>left) == TEMPORARY and is_reused(left, right, operator):
+        if is_left_alone and is_reused(left, right, operator):
             return in_order_of(left, right, operator)
-        if is_temporary and operator.commutes and is_reused(right, left, operator):
+        if is_right_alone and operator.commutes and is_reused(right, left, operator):
             return in_order_of(right, left, operator)
-    return apply_binary(operator, left, right, is_temporary)
+    return apply_binary(operator, left, right, is_right_alone)
 
 
 cdef bint is_reused(temporary, other, PythonOperator operator) except -1:
@@ -147,7 +166,7 @@ cpdef object get_item(key, container):
 
 
 def set_item(container, key, value, /):
-    cdef bint is_temporary = _Py_REFCNT(<PyObject*>value) == TEMPORARY
+    cdef bint is_temporary = is_only_on_stack(value)
     cdef Watcher watcher = current_watcher()
     if watcher is not None:
         watcher.hooks_passed += 1
@@ -311,8 +330,11 @@ def enter_try(nothing, /):
 
 
 def abandon(value, /):
-    """The new value of a local that is never read again. None frees a stand-in's pending work."""
-    return None if isinstance(value, Watched) else value
+    """The new value of a local that is never read again. It frees a stand-in's pending work."""
+    if not isinstance(value, Watched):
+        return value
+    cdef Watcher watcher = current_watcher()
+    return None if watcher is None else watcher.placeholder_for(value)
 
 
 # Replacements for built-in functions, which would otherwise expose stand-ins or evade the hooks

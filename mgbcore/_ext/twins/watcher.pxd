@@ -71,6 +71,7 @@ cdef class Watcher:
     cdef readonly bint is_needed  # the function would fail, or be far slower, without a watcher
 
     cdef object operate(self, PythonOperator operator, left, right, bint is_temporary)
+    cdef object placeholder_for(self, Watched value)
     cdef bint decides_order(self, temporary, other, PythonOperator operator) except -1
     cdef object get_item(self, array, key)
     cdef object set_item(self, array, key, value, bint is_temporary)

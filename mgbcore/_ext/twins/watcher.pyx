@@ -225,6 +225,10 @@ cdef class Watcher:
         """`is_temporary` says that nothing can read the right operand afterwards."""
         return self.call(operator.function, (left, right), None)
 
+    cdef object placeholder_for(self, Watched value):
+        """What a local holds in place of this value, once the local is never read again."""
+        return None
+
     cdef bint decides_order(self, temporary, other, PythonOperator operator) except -1:
         return False
 
