@@ -59,6 +59,8 @@ _ALLOCATE = Rule(
 
 
 def _filled(deferrer: Deferring, shape: Shape, dtype: Any, order: Shape, value: Any) -> Any:
+    if any(length < 0 for length in shape):
+        return NotImplemented  # `np.ndarray` would take -1 for the length of its buffer
     like = np.ndarray(shape, bool, _ITEM, strides=(0,) * len(shape))
     is_zeroed = type(value) is int and value == 0
     array = deferrer.defer(_ALLOCATE, like, np.dtype(dtype), order, is_zeroed)

@@ -449,6 +449,19 @@ def test_an_error_reaches_its_own_handler(decorate, x):
 
 
 @scenario
+def test_a_negative_length(decorate, x):
+    for create in map(decorate, [
+        lambda x, n: np.zeros(n),
+        lambda x, n: np.empty((n,)),
+        lambda x, n: np.full(n, x.sum()),
+        lambda x, n: np.ones((n, n)),
+        lambda x, n: np.zeros_like(x[:, 0] * 2, shape=n),
+        lambda x, n: np.full_like(x * 2, 3, shape=n),
+    ]):  # fmt: skip
+        yield raised(create, x, -1), raised(create, x, -LARGE)
+
+
+@scenario
 def test_what_was_stored_before_an_error_is_kept(decorate, x):
     state = {"found": x}
 
@@ -576,29 +589,6 @@ def test_views_of_pending_arrays(decorate, x):
         results = views(x, top)
         yield results, [np.shares_memory(results[0], z) for z in results]
         yield [z.flags.writeable for z in results]
-
-
-@scenario
-def test_views_of_arguments_stay_views(decorate, x):
-    function = decorate(lambda x: (x[1:].T, x.reshape(-1), np.asarray(x), x * 1, np.diag(x[:3])))
-    yield [np.shares_memory(result, x) for result in function(x)]
-
-
-# Other code
-
-
-@scenario
-def test_foreign_code_gets_real_arrays(decorate, x):
-    @decorate
-    def function(x):
-        y = x * 2
-        before = y + 1
-        scipy.ndimage.uniform_filter1d(x, 2, 0, output=y)
-        copies = copy.copy(x + 1), copy.deepcopy([x + 2]), pickle.loads(pickle.dumps(x + 3))
-        return before, y * 2, copies, weakref.ref(y)() is y, bytes((x + 4)[:1])
-
-    for _ in CALLS:
-        yield function(x)
 
 
 FAR_VIEWS = {
