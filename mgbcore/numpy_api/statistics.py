@@ -10,7 +10,7 @@ from mgbcore._ext.core.axes import normalize_axes
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike, Axes
-from mgbcore.dispatch.spec import may_be_equal
+from mgbcore.dispatch.spec import Lengths, may_be_equal
 from mgbcore.kernels.device import CPU
 from mgbcore.numpy_api.reductions import neutral, stored
 from mgbcore.numpy_api.registry import FUNCTIONS, implements
@@ -87,15 +87,24 @@ def _aligned(weights: Tensor, x: Tensor, axes: tuple[int, ...] | None) -> Tensor
                 f"average: how weights lie along axes {axes} of shape {x.shape} depends on open "
                 "lengths. Write the axes, and those of the weights, in increasing order"
             )
-        return broadcast_to(weights, lengths_of(x))
+        return _with_lengths(weights, lengths_of(x), TypeError if axes is None else ValueError)
     if axes is None:
         raise TypeError(f"average: weights of shape {weights.shape} for {x.shape} need an axis")
     if not may_be_equal(weights.shape, tuple(x.shape[axis] for axis in axes)):
         raise ValueError(
             f"average: weights must match axes {axes} of shape {x.shape}, got {weights.shape}"
         )
-    weights = broadcast_to(weights, [lengths_of(x)[axis] for axis in axes])
+    weights = _with_lengths(weights, tuple(lengths_of(x)[axis] for axis in axes), ValueError)
     return dimshuffle(weights, [axes.index(i) if i in axes else -1 for i in range(x.ndim)])
+
+
+def _with_lengths(weights: Tensor, lengths: Lengths, error: type[Exception]) -> Tensor:
+    """Checks open lengths when they are known, since NumPy never broadcasts the weights."""
+    message = "average: the weights must have the shape of the array, or that of its axes"
+    for own, wanted in zip(lengths_of(weights), lengths, strict=True):
+        if isinstance(own, Tensor) or isinstance(wanted, Tensor):
+            weights = where(unless(own != wanted, 1, error, message), weights, weights.dtype.type())
+    return broadcast_to(weights, lengths)
 
 
 def _without_nan(x: Tensor, ufunc: np.ufunc) -> Tensor:

@@ -300,6 +300,26 @@ def test_weights_that_sum_to_zero():
             average(tensor(ramp(2)), weights=tensor(np.array([1.0, -1.0])))
 
 
+@pytest.mark.parametrize(
+    ("axis", "fitting", "short", "error"),
+    [
+        (0, (5, 4), (1, 4), ValueError),
+        (1, (4,), (1,), ValueError),
+        (None, (5, 4), (5, 1), TypeError),
+    ],
+)
+def test_weights_of_open_lengths_are_not_broadcast(axis, fitting, short, error):
+    def average(x, weights):
+        return np.average(x, axis, weights)
+
+    specs = mg.Spec((None, None), "f8"), mg.Spec((None,) * len(fitting), "f8")
+    program, x, weights = mg.trace(average, *specs).compile(), ramp(5, 4), ramp(*fitting) + 1
+    assert_close(program(x, weights), average(x, weights))
+    for function in average, program:
+        with pytest.raises(error, match="weights"):
+            function(x, np.ones(short))
+
+
 def test_weights_along_permuted_axes_need_known_lengths():
     def average(x):
         return np.average(x, (1, 0), MASK.T)
