@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from mgbcore._ext.placement.first_fit import pack_first_fit
 from mgbcore._ext.placement.lifetimes import Lifetimes
 from mgbcore._ext.placement.search import search_lower
 from mgbcore._ext.placement.skyline import pack_skyline
@@ -34,7 +35,7 @@ def place(
     """Packs buffers that live during [start, end) into as small an arena as it can find.
 
     Sizes are rounded up to the alignment. A buffer with no size or an empty lifetime takes no
-    room and gets offset 0. If a greedy packing misses the lower bound, a search goes on for a few
+    room and gets offset 0. If the greedy packings miss the lower bound, a search goes on for a few
     milliseconds ("fast") or about a second ("thorough"). Equal inputs give equal placements.
     """
     if not isinstance(effort, str) or effort not in SEARCH_BUDGETS:
@@ -49,6 +50,7 @@ def place(
         _items(starts, "starts"), _items(ends, "ends"), _items(sizes, "sizes"), alignment
     )
     pack_skyline(lifetimes)
+    pack_first_fit(lifetimes)
     search_lower(lifetimes, SEARCH_BUDGETS[effort])
     return Placement(lifetimes.placed_offsets(), lifetimes.size, lifetimes.lower_bound)
 

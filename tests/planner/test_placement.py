@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+from mgbcore._ext.placement.lifetimes import Lifetimes
+from mgbcore._ext.placement.skyline import pack_skyline
 from mgbcore.planner import place, placement
 from tests.support import rngs
 
@@ -40,7 +42,7 @@ def perfect_packing(rng, count, side=64):
 
 @pytest.fixture
 def with_gaps(monkeypatch):
-    """Perfect packings that the skyline alone does not find."""
+    """Perfect packings that the greedy placers do not find."""
     cases = [perfect_packing(np.random.default_rng(seed), 40) for seed in range(100)]
     with monkeypatch.context() as patch:
         patch.setitem(placement.SEARCH_BUDGETS, "fast", 0)
@@ -55,6 +57,15 @@ def test_placed_buffers_never_overlap(rng):
     starts = rng.integers(-20, 20, count)
     ends, sizes = starts + rng.integers(0, 12, count), rng.integers(0, 200, count)
     checked_place(starts.tolist(), ends.tolist(), sizes.tolist(), int(rng.choice([1, 3, 64])))
+
+
+def test_first_fit_meets_a_bound_that_the_skyline_misses(monkeypatch):
+    case = (0, 0, 1, 3, 4, 6), (5, 3, 4, 5, 8, 9), (1, 3, 4, 5, 3, 5)
+    lifetimes = Lifetimes(*case, 1)
+    pack_skyline(lifetimes)
+    assert lifetimes.size > 10
+    monkeypatch.setitem(placement.SEARCH_BUDGETS, "fast", 0)
+    assert checked_place(*case) == ([9, 0, 5, 0, 5, 0], 10, 10)
 
 
 def test_the_search_closes_gaps(with_gaps):

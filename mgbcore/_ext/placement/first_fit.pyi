@@ -1,0 +1,3 @@
+from mgbcore._ext.placement.lifetimes import Lifetimes
+
+def pack_first_fit(lifetimes: Lifetimes) -> None: ...
