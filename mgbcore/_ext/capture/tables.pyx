@@ -35,7 +35,15 @@ cdef enum:
 cdef class Tables:
     """Tables(describe): all that one function remembers between calls.
 
-    `describe(signature, operands, layouts, lengths, sizes)` makes a new description.
+    `describe(signature, operands, layouts, lengths, sizes)` makes a new description. The last three
+    arguments are the numbers that a signature leaves out:
+
+    - `layouts` are those of the operands.
+    - `lengths` tell how long the results are where that depends on the operands' values, such as
+      the number of true entries in a mask. We work them out; they are no argument of the call.
+    - `sizes` is an argument of the call itself that often changes, such as `np.pad`'s widths.
+
+    Most calls have None for both `lengths` and `sizes`.
     """
 
     def __cinit__(self, describe):

@@ -12,7 +12,8 @@ cdef enum:
 @cython.internal
 cdef class Entry:
     cdef object value
-    cdef bint was_used, is_cheap
+    cdef bint was_used  # `get` has found it since this flag was last cleared
+    cdef bint is_cheap  # it came through `put_on_trial`, so dropping it costs little
 
 
 @cython.final
@@ -54,7 +55,9 @@ cdef class BoundedCache:
     cpdef put_on_trial(self, key, value):
         """For a value that is cheap to make again. It is dropped soon, unless its key comes again.
 
-        So keys that never repeat take little memory, and push no others out.
+        So keys that never repeat take little memory, and push no others out. `dropped` remembers
+        the keys that have failed a trial. If one of them is put again, it does repeat, only more
+        slowly, so this time it is kept without a trial.
         """
         cdef Entry entry
         self.put(key, value)
@@ -73,7 +76,11 @@ cdef class BoundedCache:
 
 
 cdef int forget_idle_entries(BoundedCache cache) except -1:
-    """Among keys that seldom repeat, some come twice by chance. They would fill the cache."""
+    """Drops each cheap entry that has not been used since the last sweep, and empties `dropped`.
+
+    Among keys that seldom repeat, some come twice by chance and so escape their trial. Without
+    this sweep they would fill the cache. It marks the other entries as unused for the next one.
+    """
     cdef Entry entry
     cache.dropped = set()
     for key, entry in list(cache.entries.items()):

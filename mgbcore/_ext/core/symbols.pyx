@@ -1,8 +1,8 @@
 """What code needs in order to run on the symbols of `mgbcore._ext.shapes`, as well as on numbers.
 
 Python's arithmetic and comparisons, and the methods of layouts, work on symbols as they are. Any
-other use of a symbolic length fixes its value for the class, which is right but makes the class
-narrow. To avoid that, compute through `derive`.
+other use of a symbolic length *pins* it: its value becomes a condition of the template. That is
+right, but makes the class of shapes narrow. To avoid it, compute through `derive`.
 """
 
 from contextvars import ContextVar

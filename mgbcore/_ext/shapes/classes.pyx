@@ -69,7 +69,11 @@ cdef class ShapeClasses:
 
 
 cdef Template template_of(function, tuple inputs):
-    """None if the function fails on symbols. If the inputs are at fault, it will fail again."""
+    """Runs the function on symbols to make a template. None if that raises any error.
+
+    The caller then runs the function again on plain values. So an error that the inputs cause is
+    raised there, and one that only the symbols cause costs no more than the template.
+    """
     cdef Derivation derivation = Derivation()
     try:
         symbols = derivation.inputs_as_symbols(inputs)

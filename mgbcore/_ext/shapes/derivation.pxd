@@ -13,7 +13,8 @@ cdef class Noted(Symbol):
 cdef class Derivation(Deriver):
     cdef list instructions, arguments
     cdef list integers, objects
-    cdef set constants, fixed, noted_conditions
+    cdef set constants, noted_conditions
+    cdef set pinned  # the integer registers that have the same value in every binding
     cdef dict known, walked, layouts
     cdef Py_ssize_t symbols_met
     cdef bint is_open, is_spoiled
@@ -26,7 +27,7 @@ cdef class Derivation(Deriver):
     cdef object combine(self, Opcode opcode, left, right)
     cdef object compare(self, Opcode opcode, left, right)
     cdef object in_python(self, Opcode opcode, left, right)
-    cdef object fix(self, number)
+    cdef object pin(self, number)
     cdef int integer_register(self, number) except -1
     cdef object integer(self, Opcode opcode, int left, int right, Py_ssize_t example)
     cdef object field(self, Opcode opcode, int register, int axis)
@@ -40,5 +41,5 @@ cdef class Derivation(Deriver):
     cdef int register_of(self, value) except -1
     cdef int built_register(self, value) except -1
     cdef object run(self, list registers)
-    cdef object as_symbols(self, int register, bint fixes_others)
-    cdef object note_call(self, function, tuple args, bint decides, bint fixes_others)
+    cdef object as_symbols(self, int register, bint pins_others)
+    cdef object note_call(self, function, tuple args, bint decides, bint pins_others)

@@ -3,6 +3,9 @@
 Whatever code learns of a symbol is noted as a condition, so a template can never be bound for a
 shape that would have taken another path. A use that cannot be noted raises TypeError, and the
 caller then plans for the exact shape. For that reason symbols are not hashable.
+
+To *pin* a symbol is to make its value a condition, so the template fits only shapes that give it
+that same value.
 """
 
 import math
@@ -116,10 +119,10 @@ cdef class SymbolicInt(Noted):
     def __ge__(self, other):
         return self.derivation.compare(IS_AT_MOST, other, self)
 
-    # These give the value away, and so fix it.
+    # These hand the plain value to code that notes nothing, so they pin the symbol.
 
     def __index__(self):
-        return self.derivation.fix(self)
+        return self.derivation.pin(self)
 
     def __truediv__(self, other):
         return operator.index(self) / other
@@ -235,7 +238,7 @@ cdef class Derivation(Deriver):
 
     def __cinit__(self):
         self.instructions, self.arguments, self.integers, self.objects = [], [], [0], []
-        self.constants, self.fixed, self.noted_conditions = set(), set(), set()
+        self.constants, self.pinned, self.noted_conditions = set(), set(), set()
         self.known, self.walked, self.layouts, self.is_open = {}, {}, {}, True
 
     cdef object inputs_as_symbols(self, tuple inputs):
@@ -251,7 +254,10 @@ cdef class Derivation(Deriver):
     cdef Template finish(self, result):
         cdef int register = self.register_of(result)
         if self.is_spoiled:
-            raise TypeError("an error was caught during a derivation, and is not a condition of it")
+            raise TypeError(
+                "the planning code caught an error from a derived call, "
+                "and a template cannot replay that"
+            )
         used = {register, *self.arguments, *[x[3] for x in self.instructions if x[0] >= IS_SAME]}
         kept = used & self.constants
         objects = [value if number in kept else None for number, value in enumerate(self.objects)]
@@ -260,7 +266,7 @@ cdef class Derivation(Deriver):
     cdef void close(self) noexcept:
         self.is_open = False
         self.instructions = self.arguments = self.integers = self.objects = None
-        self.constants = self.fixed = self.noted_conditions = None
+        self.constants = self.pinned = self.noted_conditions = None
         self.known = self.walked = self.layouts = None
 
     # Integers
@@ -271,14 +277,14 @@ cdef class Derivation(Deriver):
         if not (is_small(first) and is_small(second) and calculate(opcode, first, second, &result)):
             return self.in_python(opcode, left, right)
         cdef int one = self.integer_register(left), other = self.integer_register(right)
-        is_fixed = one in self.fixed, other in self.fixed
-        if all(is_fixed):
+        is_pinned = one in self.pinned, other in self.pinned
+        if all(is_pinned):
             return result
-        if any(is_fixed):
-            number, symbol = (first, right) if is_fixed[0] else (second, left)
+        if any(is_pinned):
+            number, symbol = (first, right) if is_pinned[0] else (second, left)
             if opcode == MULTIPLY and number in (0, 1):
                 return symbol if number else 0
-            if number == 0 and (opcode == ADD or (opcode == SUBTRACT and is_fixed[1])):
+            if number == 0 and (opcode == ADD or (opcode == SUBTRACT and is_pinned[1])):
                 return symbol
         return self.integer(opcode, one, other, result)
 
@@ -291,7 +297,7 @@ cdef class Derivation(Deriver):
             return self.in_python(opcode, left, right)
         cdef int one = self.integer_register(left), two = self.integer_register(right)
         cdef bint holds = IN_PYTHON[opcode](first, second)
-        if one == two or (one in self.fixed and two in self.fixed):
+        if one == two or (one in self.pinned and two in self.pinned):
             return holds
         if opcode == IS_LESS or opcode == IS_AT_MOST:
             if holds:
@@ -302,18 +308,18 @@ cdef class Derivation(Deriver):
             self.require(IS_UNEQUAL, one, two)
         else:
             self.require(IS_EQUAL, one, two)
-            if one in self.fixed or two in self.fixed:
-                self.fixed.update((one, two))
+            if one in self.pinned or two in self.pinned:
+                self.pinned.update((one, two))
         return holds
 
     cdef object in_python(self, Opcode opcode, left, right):
         """For an operand that is no integer. A tensor can take a symbol, and others cannot."""
         if isinstance(left, Tensor) or isinstance(right, Tensor):
             return NotImplemented
-        return IN_PYTHON[opcode](self.fix(left), self.fix(right))
+        return IN_PYTHON[opcode](self.pin(left), self.pin(right))
 
-    cdef object fix(self, number):
-        """The number's value, which becomes a condition if it is symbolic."""
+    cdef object pin(self, number):
+        """The number's plain value. If it is a symbol, having that value becomes a condition."""
         if type(number) is not SymbolicInt:
             return number
         self.compare(IS_EQUAL, number, (<SymbolicInt>number).example)
@@ -326,7 +332,7 @@ cdef class Derivation(Deriver):
         key = "integer", int(number)
         if key not in self.known:
             self.known[key] = len(self.integers)
-            self.fixed.add(len(self.integers))
+            self.pinned.add(len(self.integers))
             self.integers.append(key[1])
         return self.known[key]
 
@@ -386,7 +392,7 @@ cdef class Derivation(Deriver):
         self.symbols_met += isinstance(value, Noted)
         if kind is SymbolicInt:
             number = self.integer_register(value)
-            if number in self.fixed:
+            if number in self.pinned:
                 return self.constant(example_of(value))
             key = BOX, number
             if key not in self.known:
@@ -428,10 +434,10 @@ cdef class Derivation(Deriver):
         function, *examples = [self.objects[register] for register in registers]
         return run_with(None, function, tuple(examples))
 
-    cdef object as_symbols(self, int register, bint fixes_others):
+    cdef object as_symbols(self, int register, bint pins_others):
         """The object in a register, with a symbol for each of its integers and layouts.
 
-        Any other object becomes a symbol too or, with `fixes_others`, a condition.
+        Any other object becomes a symbol too. With `pins_others` it is pinned instead.
         """
         value = self.objects[register]
         kind = type(value)
@@ -448,11 +454,11 @@ cdef class Derivation(Deriver):
             self.require(HAS_TYPE, register, self.constant(kind))
             self.require_field(COUNT, register)
             items = [
-                self.as_symbols(self.add_object(ITEM, register, position, item), fixes_others)
+                self.as_symbols(self.add_object(ITEM, register, position, item), pins_others)
                 for position, item in enumerate(value)
             ]
             return items if kind is list else tuple.__new__(kind, items)
-        if fixes_others or kind is TensorLayout or kind in COMPARED_BY_VALUE:
+        if pins_others or kind is TensorLayout or kind in COMPARED_BY_VALUE:
             self.require(IS_SAME, register, self.constant(value))
             return value
         self.require(HAS_TYPE, register, self.constant(kind))
@@ -461,7 +467,7 @@ cdef class Derivation(Deriver):
     cdef object call(self, function, tuple args, bint decides):
         return self.note_call(function, args, decides, False)
 
-    cdef object note_call(self, function, tuple args, bint decides, bint fixes_others):
+    cdef object note_call(self, function, tuple args, bint decides, bint pins_others):
         check_open(self)
         cdef list registers = [self.register_of(x) for x in (function, *args)]
         if self.constants.issuperset(registers):
@@ -478,7 +484,7 @@ cdef class Derivation(Deriver):
         if decides:
             self.require(IS_SAME, register, self.constant(result))
         else:
-            result = self.as_symbols(register, fixes_others)
+            result = self.as_symbols(register, pins_others)
         # A list or an opaque object may be changed by its user, and so is never shared.
         if type(result) is not list and type(result) is not SymbolicObject:
             self.known[key] = result
