@@ -219,6 +219,52 @@ def test_the_order_of_a_temporary_that_numpy_reuses(decorate, x):
 
 
 @scenario
+def test_numpy_reuses_no_array_that_has_a_name(decorate, x):
+    def shifted(a):
+        t = a + 1
+        return t  # noqa: RET504
+
+    def on_the_left(a, b):
+        t = a + 1
+        return t + b
+
+    def on_the_right(a, b):
+        t = a + 1
+        return b + t
+
+    def rebound(a, b):
+        a = a + 1
+        a = a * b
+        return a  # noqa: RET504
+
+    def passed_through(a, b):
+        t = a + 1
+        return np.asarray(t) + b
+
+    def one_of_two(a, b, is_named):
+        t = a + 1
+        return (t if is_named else a * 2) + b
+
+    def before_foreign_code(a, b):
+        t = a + 1
+        return t + (scipy.ndimage.maximum_filter(b, 1) if b.ndim else b)[:]
+
+    for function in map(decorate, [
+        on_the_left,
+        on_the_right,
+        rebound,
+        passed_through,
+        before_foreign_code,
+        functools.partial(one_of_two, is_named=True),
+        functools.partial(one_of_two, is_named=False),
+        lambda a, b: (lambda t: t + b)(a + 1),
+        lambda a, b: shifted(a) + b,
+        lambda a, b: a * 2 + scipy.ndimage.maximum_filter(b, 1)[:],
+    ]):  # fmt: skip
+        yield [function(np.asfortranarray(x), x).strides for _ in CALLS]
+
+
+@scenario
 def test_orders_that_a_few_elements_do_not_show(decorate, x):
     @decorate
     def function(x):
@@ -403,6 +449,19 @@ def test_an_error_reaches_its_own_handler(decorate, x):
 
 
 @scenario
+def test_a_negative_length(decorate, x):
+    for create in map(decorate, [
+        lambda x, n: np.zeros(n),
+        lambda x, n: np.empty((n,)),
+        lambda x, n: np.full(n, x.sum()),
+        lambda x, n: np.ones((n, n)),
+        lambda x, n: np.zeros_like(x[:, 0] * 2, shape=n),
+        lambda x, n: np.full_like(x * 2, 3, shape=n),
+    ]):  # fmt: skip
+        yield raised(create, x, -1), raised(create, x, -LARGE)
+
+
+@scenario
 def test_what_was_stored_before_an_error_is_kept(decorate, x):
     state = {"found": x}
 
@@ -530,6 +589,70 @@ def test_views_of_pending_arrays(decorate, x):
         results = views(x, top)
         yield results, [np.shares_memory(results[0], z) for z in results]
         yield [z.flags.writeable for z in results]
+
+
+FAR_VIEWS = {
+    "split": lambda t: np.split(t, [len(t) - 1])[1],
+    "equal sections": lambda t: np.split(t, 5)[4],
+    "array_split": lambda t: np.array_split(t, 7)[5],
+    "a split vector": lambda t: np.array_split(t.reshape(-1), [9, 50])[1],
+    "hsplit": lambda t: np.hsplit(t, [5, 8])[1],
+    "vsplit": lambda t: np.vsplit(t, [5, -8])[2],
+    "dsplit": lambda t: np.dsplit(t[None], [5])[1],
+    "unstack": lambda t: np.unstack(t, axis=1)[7],
+    "trim_zeros": lambda t: np.trim_zeros(t[7]),
+    "diagonal": lambda t: np.diagonal(t, 7),
+    "the method diagonal": lambda t: t.diagonal(-7),
+    "diag": lambda t: np.diag(t, 7),
+    "linalg.diagonal": lambda t: np.linalg.diagonal(t, offset=-7),
+    "einsum": lambda t: np.einsum("ii->i", t[:9, :9]),
+    "windows": lambda t: np.lib.stride_tricks.sliding_window_view(t, 7, 1),
+    "broadcast_to": lambda t: np.broadcast_to(t[7], (9, t.shape[1])),
+}
+
+
+@pytest.mark.parametrize("name", FAR_VIEWS)
+def test_a_view_that_starts_far_into_a_pending_array(policy, name):
+    def function(x):
+        t = x + 1
+        view = FAR_VIEWS[name](t)
+        t *= 2
+        seen = view + 0
+        if view.flags.writeable:
+            view[...] = -1
+        return t, view, seen
+
+    x = eighths(LARGE).reshape(-1, 30)
+    got, want = mg.compile(function)(x), function(x)
+    assert_alike(got, want)
+    assert np.shares_memory(got[0], got[1])
+
+
+@scenario
+def test_a_call_that_changes_nothing_copies_just_where_numpy_does(decorate, x):
+    for unchanged in (
+        lambda t: np.roll(t, 0),
+        lambda t: np.tile(t, 1),
+        lambda t: np.pad(t, 0),
+        lambda t: np.diff(t, 0),
+        lambda t: np.delete(t[:, 0], []),
+        lambda t: np.take(t, 4, 0),
+        lambda t: t.conj(),
+        lambda t: t.astype(float, copy=False),
+        lambda t: np.ravel(t[::-1]),
+    ):
+        yield np.shares_memory(*decorate(lambda x, f=unchanged: (t := x + 1, f(t)))(x))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_the_unstacked_elements_of_a_vector_are_copies(policy, strict):
+    def function(x):
+        t = x + 1
+        elements = np.unstack(t[:9, 0])
+        t *= 0
+        return elements
+
+    assert_alike(mg.compile(function, strict=strict)(eighths(LARGE)), function(eighths(LARGE)))
 
 
 @scenario
