@@ -22,9 +22,12 @@ _UNITS |= {"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40}
 _SIZE = re.compile(r"\s*(\d[\d_]{0,30}(?:\.\d{1,30})?)\s*([kmgt]i?)?b?\s*", re.I | re.A)
 _LARGEST_LIMIT = 1 << 60
 _ANY_PRICE = 1 << 12
-_SHRINKINGS = 3
-# The last resort. It is the same under every limit, so what it needs is the least that would do.
-_THRIFTIEST = Policy(4 << 10, 1 << 10, 1, 1 << 20, allows_thin_bands=True)
+_SHRINKINGS, _SMALLEST_BANDED_BYTES = 3, 4 << 10
+# These are tried under every limit before it is refused, so the best of them is sure to do.
+_LAST_RESORTS = (
+    Policy(64 << 10, 16 << 10, 512 << 10, _ANY_PRICE, allows_thin_bands=True),
+    Policy(4 << 10, 1 << 10, 1, _ANY_PRICE, allows_thin_bands=True),
+)
 
 
 class Room(NamedTuple):
@@ -86,10 +89,13 @@ def plan_within(schedule: Schedule, room: Room | None) -> Attempt:
         return attempt
     counted = [schedule.results[number].buffer for number in room.counted]
     free = room.limit - room.taken - sum(schedule.buffers[x].nbytes for x in counted)
+    failed = []
     for attempt in _attempts(schedule, free):
         if attempt.nbytes <= free:
             share_out(attempt.schedule, free - attempt.arena_bytes)
             return attempt
+        failed.append(attempt)
+    attempt = min(failed[-len(_LAST_RESORTS) :], key=lambda attempt: attempt.nbytes)
     needs = _needs(attempt.schedule, counted)
     largest = max(needs, key=lambda need: need.nbytes, default=Need(0, "", None))
     raise refusal(room, room.limit - free + attempt.nbytes, largest)
@@ -98,20 +104,23 @@ def plan_within(schedule: Schedule, room: Room | None) -> Attempt:
 def _attempts(schedule: Schedule, free: int) -> Iterator[Attempt]:
     """In order of cost: shorter bands, then computing again, then cuts that are slow."""
     usual = policy.DEFAULT._replace(workspace_bytes=smaller(policy.DEFAULT.workspace_bytes, free))
-    large = larger(smaller(usual.large_bytes, free // 16), _THRIFTIEST.large_bytes)
+    large = larger(smaller(usual.large_bytes, free // 16), _SMALLEST_BANDED_BYTES)
     thrifty = usual._replace(
         large_bytes=large, band_bytes=smaller(usual.band_bytes, large // 4), price=_ANY_PRICE
     )
-    for tried in (usual, thrifty, thrifty._replace(allows_thin_bands=True)) if free > 0 else ():
+    for tried in (usual, thrifty) if free > 0 else ():
+        before = _LARGEST_LIMIT
         for _ in range(_SHRINKINGS):
             yield (attempt := _attempt(schedule.copy(), tried))
             left = free - attempt.arena_bytes
-            if left <= 0 or not any(step.kernel.has_workspace for step in attempt.schedule.steps):
+            if left <= 0 or attempt.nbytes > before - before // 8:
                 break
-            share = left * 14 * 64 // attempt.workspace_bytes
-            allowed = smaller(tried.workspace_bytes, attempt.workspace_bytes) * share // 1024
+            before = attempt.nbytes
+            # Aim an eighth lower, since a part of a workspace does not shrink with its band.
+            thousandths = left * 875 // attempt.workspace_bytes
+            allowed = smaller(tried.workspace_bytes, attempt.workspace_bytes) * thousandths // 1000
             tried = tried._replace(workspace_bytes=allowed)
-    yield _attempt(schedule.copy(), _THRIFTIEST)
+    yield from (_attempt(schedule.copy(), tried) for tried in _LAST_RESORTS)
 
 
 def _attempt(schedule: Schedule, chosen: Policy) -> Attempt:

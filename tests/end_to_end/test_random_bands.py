@@ -166,7 +166,7 @@ def test_a_random_limit_is_met_or_else_the_least_that_it_names_is(rng):
     function, inputs = random_case(rng)
     want, limit = function(*inputs), int(2 ** rng.uniform(8, 17))
     with pytest.MonkeyPatch.context() as patch, mg.num_threads(pick(rng, [1, 3])):
-        patch.setattr(limits, "_THRIFTIEST", limits._THRIFTIEST._replace(large_bytes=256))
+        patch.setattr(limits, "_SMALLEST_BANDED_BYTES", 64)
         while isinstance(got := result_or_least(function, inputs, limit), int):
             assert got > limit  # it may be refused again, but only at a later program
             limit = got

@@ -11,7 +11,7 @@ from mgbcore.passes.bands.cuts import Cut, loop_bytes
 from mgbcore.passes.bands.duplication import duplicate_for_readers, whole_temporaries
 from mgbcore.passes.bands.groups import Group, Grouping, named
 from mgbcore.passes.bands.policy import Policy
-from mgbcore.passes.bands.sizing import Banding, Objection, banding_of
+from mgbcore.passes.bands.sizing import Banding, Objection, banding_of, kinds_among, most_copies
 from mgbcore.passes.in_place import overwrite_in_place, write_into_slices
 from mgbcore.schedule.bands import Bands
 from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
@@ -147,6 +147,9 @@ def _rewritten(schedule: Schedule, choice: _Choice, depth: int) -> list[Step]:
 
 def _banded_steps(banding: Banding, depth: int) -> list[Step]:
     steps, policy = steps_of(banding), banding.group.cut.policy
+    policy = policy._replace(
+        most_copies=most_copies(banding.group) // kinds_among(banding.stretches)
+    )
     if banding.fits:  # then only a faster body is of any use
         policy = policy._replace(large_bytes=2 * policy.large_bytes, allows_setups=False)
     for kernel, *_ in steps:

@@ -17,6 +17,7 @@ class Policy(NamedTuple):
     price: int = 4  # the work that is worth doing to keep one byte out of memory
     allows_thin_bands: bool = False  # which take a few bytes from each row of an array
     allows_setups: bool = True  # of kernels that do some work again for each band
+    most_copies: int = 256  # of one step, over all the bodies; each takes time to plan
 
     def worth_of(self, nbytes: int) -> int:
         """The work that is worth doing so that a buffer never exists.

@@ -15,6 +15,7 @@ from mgbcore.passes.bands.pieces import Band, Part
 
 _MOST_STRETCHES = 64
 _FEW_STRETCHES = 8
+_MOST_PLANNED_STEPS = 2048
 _WORK_PER_HALO, _WORK_PER_SETUP = 6, 12
 _LONGEST_GROWTH = 64
 _HALO_WORK_OF_A_SPLIT = 8
@@ -58,7 +59,9 @@ def banding_of(group: Group) -> Banding | Objection:
     size, sample = _size_of(group, length, widest)
     # To split the group would halve its halos, but store a few more buffers.
     memory_gain = policy.worth_of(reduce(larger, saved, 0))
-    if sample.repeated_work > _HALO_WORK_OF_A_SPLIT * memory_gain or (size >= length and sample.repeated_work):
+    if sample.repeated_work > _HALO_WORK_OF_A_SPLIT * memory_gain or (
+        size >= length and sample.repeated_work
+    ):
         return Objection.TOO_TANGLED
     if size >= length:
         return Objection.NO_GAIN
@@ -164,13 +167,24 @@ def _sampled(group: Group, size: int, length: int) -> _Sample:
     return _Sample(peak, repeated)
 
 
+def most_copies(group: Group) -> int:
+    by_size = max(_MOST_PLANNED_STEPS // len(group.positions), _FEW_STRETCHES)
+    return min(group.cut.policy.most_copies, by_size)
+
+
+def kinds_among(stretches: list[Band]) -> int:
+    """The last band counts as a kind of its own, as it is one for a class of shapes."""
+    return len(stretches) + (stretches[-1].size > 1 and stretches[-1].alike > 1)
+
+
 def _stretches(group: Group, size: int, length: int, *, saves_much: bool) -> list[Band] | None:
     """Each kind of band takes time to plan. Where there are too many, longer bands make fewer."""
-    if not saves_much:
-        return _kinds_of_band(group, size, -(-length // size), _FEW_STRETCHES)
-    found = _kinds_of_band(group, size, -(-length // size), _MOST_STRETCHES)
-    size = larger(size, -(-length // (_MOST_STRETCHES // 2)))
-    return found or _kinds_of_band(group, size, -(-length // size), _MOST_STRETCHES)
+    most = min(most_copies(group), _MOST_STRETCHES if saves_much else _FEW_STRETCHES)
+    found = _kinds_of_band(group, size, -(-length // size), most)
+    if found is not None or not saves_much or most < 4:
+        return found
+    size = larger(size, -(-length // (most // 2)))
+    return _kinds_of_band(group, size, -(-length // size), most)
 
 
 def _kinds_of_band(group: Group, size: int, count: int, most: int) -> list[Band] | None:
@@ -178,12 +192,11 @@ def _kinds_of_band(group: Group, size: int, count: int, most: int) -> list[Band]
     has_odd_end = is_symbol(count) and size > 1
     bands: list[Band] = []
     number, end = 0, count - has_odd_end
-    while number < end:
-        if len(bands) == most:
-            return None
+    while number < end and len(bands) <= most:
         bands.append(Band(group, size, number, end - number))
         number += bands[-1].alike
-    return [*bands, Band(group, size, end)] if has_odd_end else bands
+    bands += [Band(group, size, end)] if has_odd_end else []
+    return bands if kinds_among(bands) <= most else None
 
 
 def _runs_all_checks(group: Group, stretches: list[Band]) -> bool:
