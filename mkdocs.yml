@@ -33,6 +33,7 @@ nav:
       - Indexing: indexing.md
       - NumPy code: numpy.md
       - The Array API: array_api.md
+      - Memory: memory.md
       - Plans: plans.md
       - Gradients: gradients.md
       - Formats: formats.md
@@ -44,7 +45,7 @@ nav:
   - Running it:
       - Pipelines: pipelines.md
       - Saving: saving.md
-      - Threads and memory: process.md
+      - Threads and the pool: process.md
       - CUDA: cuda.md
       - Performance: performance.md
       - Limits: limits.md

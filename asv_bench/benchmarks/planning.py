@@ -1,6 +1,5 @@
+import itertools
 import os
-import statistics
-import time
 from unittest import mock
 
 import numpy as np
@@ -41,49 +40,37 @@ def centred_rows(x):
     return ((kept - kept.mean(0)) * 2).T.copy()
 
 
-def extra_microseconds(function, arguments):
-    """How much longer the first call with each argument takes than the second, as a median."""
-    for x in arguments:  # there are more of them than a function keeps plans for
-        function(x)
-    extras = []
-    for x in arguments:
-        start = time.perf_counter()
-        function(x)
-        middle = time.perf_counter()
-        function(x)
-        extras.append((middle - start) - (time.perf_counter() - middle))
-    return 1e6 * statistics.median(extras)
-
-
 class NewShape:
-    params = ("compile", "program")
-    param_names = ("through",)
-    unit = "microseconds"
+    """The cost of a new shape is the difference between `time_new` and `time_same`."""
 
-    def built(self, through, function, spec):
-        if through == "compile":
-            with mock.patch.dict(os.environ, MGBCORE_RECORD="always"):  # or it might step aside
-                return mg.compile(function)
-        return mg.trace(function, spec).compile()
+    params = (["small", "large", "count after a mask"], ["compile", "program"])
+    param_names = ("case", "through")
 
-    def images(self, through, width):
-        images = np.zeros((8, 1100, width, 3), np.uint8)
-        function = self.built(through, twenty_operators, mg.Spec((8, None, width, 3), np.uint8))
-        return function, [images[:, :height] for height in range(200, 200 + scaled(900))]
+    def setup(self, case, through):
+        # There are more shapes than a function keeps plans for.
+        if case == "count after a mask":
+            function, spec = centred_rows, mg.Spec((None, 4), np.float32)
+            rows = np.arange(12_000)[:, None] * np.ones(4, np.float32)
+            arguments = [count - rows for count in range(5000, 5000 + scaled(600))]
+        else:
+            width = 16 if case == "small" else 224
+            function, spec = twenty_operators, mg.Spec((8, None, width, 3), np.uint8)
+            images = np.zeros((8, 1100, width, 3), np.uint8)
+            arguments = [images[:, :height] for height in range(200, 200 + scaled(900))]
+        with mock.patch.dict(os.environ, MGBCORE_RECORD="always"):  # or it might step aside
+            compiled = mg.compile(function)
+        built = compiled if through == "compile" else mg.trace(function, spec).compile()
+        # To run the images would take so long that the noise would hide the planning.
+        self.call = built if function is centred_rows else built.plan
+        for x in arguments:
+            self.call(x)
+        self.same, self.changing = arguments[len(arguments) // 2], itertools.cycle(arguments)
 
-    def track_small(self, through):
-        return extra_microseconds(*self.images(through, 16))
+    def time_new(self, case, through):
+        self.call(next(self.changing))
 
-    def track_large(self, through):
-        """Running would take so long that its noise would hide the planning."""
-        function, arguments = self.images(through, 224)
-        return extra_microseconds(function.plan, arguments)
-
-    def track_count_after_a_mask(self, through):
-        counts = range(5000, 5000 + 7 * scaled(600), 7)
-        flags = [np.arange(12_000)[:, None] < count for count in counts]
-        function = self.built(through, centred_rows, mg.Spec((None, 4), np.float32))
-        return extra_microseconds(function, [x * np.ones(4, np.float32) for x in flags])
+    def time_same(self, case, through):
+        self.call(self.same)
 
 
 class Chain:

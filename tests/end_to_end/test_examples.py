@@ -50,6 +50,13 @@ def test_image_batch_on_a_folder(tmp_path):
     assert "Skipping ._grey.PNG" in done.stderr
 
 
+def test_nearest_neighbours():
+    command = [sys.executable, ROOT / "examples/nearest_neighbours.py", "--points", "10000"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "equal NumPy's" in done.stdout, done.stderr
+    assert float(re.search(r"Peak memory ([\d.]+) MB", done.stdout)[1]) < 20
+
+
 def test_message_passing(tmp_path):
     command = [sys.executable, ROOT / "examples/message_passing.py", "--svg", tmp_path / "plan.svg"]
     done = subprocess.run(command, capture_output=True, text=True)

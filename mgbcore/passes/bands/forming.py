@@ -26,8 +26,12 @@ class _Choice(NamedTuple):
     bandings: list[Banding]
 
     @property
-    def profit(self) -> int:
-        return sum(banding.profit for banding in self.bandings)
+    def merit(self) -> int:
+        """The profit, and the worth of each buffer that another choice might leave whole."""
+        cut = self.grouping.cut
+        local = {buffer for banding in self.bandings for buffer in banding.group.local}
+        worth = sum(cut.policy.worth_of(cut.schedule.buffers[x].nbytes) for x in sorted(local))
+        return worth + sum(banding.profit for banding in self.bandings)
 
 
 def form_bands(schedule: Schedule, policy: Policy) -> Schedule:
@@ -81,7 +85,7 @@ def _best_choice(schedule: Schedule, policy: Policy, seed: int, tried: set[int])
         if seed not in cut.stripes:
             continue
         choice = _choice_for(cut)
-        if best is None or choice.profit > best.profit:
+        if best is None or choice.merit > best.merit:
             best, reached = choice, set(cut.stripes)
         if _is_beyond_doubt(choice):
             break
@@ -128,8 +132,9 @@ def _is_beyond_doubt(choice: _Choice) -> bool:
     if len(choice.bandings) != 1:
         return False
     group, schedule = choice.bandings[0].group, choice.grouping.schedule
-    kept = [x.buffer for x in choice.grouping.units if x.is_member and x.buffer not in group.local]
-    sizes = [schedule.buffers[x].nbytes for x in kept if schedule.buffers[x].role is TEMPORARY]
+    used = (x.buffer for p in group.positions for x in schedule.steps[p].kernel.operands)
+    kept = [schedule.buffers[x] for x in dict.fromkeys(used) if x not in group.local]
+    sizes = [buffer.nbytes for buffer in kept if buffer.role is TEMPORARY]
     saved = reduce(larger, (schedule.buffers[x].nbytes for x in group.local), 0)
     return all(4 * nbytes <= saved for nbytes in sizes)
 

@@ -205,7 +205,7 @@ class Grouping:
 
 
 def named(step: Step) -> str:
-    return step.operators[-1] if step.operators else step.kernel.name
+    return "a run of bands" if step.kernel.has_workspace else step.operators[-1]
 
 
 def _earliest(unit: Unit) -> int:
