@@ -71,7 +71,7 @@ def banding_of(group: Group) -> Banding | Objection:
     gain = memory_gain + _PASSES_SAVED * sum(saved) + read_again * stays_cached
     if (profit := gain - setup - jumps - sample.repeated_work) <= 0:
         return Objection.COSTLY_SETUP if setup else Objection.NO_GAIN
-    stretches = _stretches(group, size, length, saves_much=sum(saved) >= policy.large_bytes)
+    stretches = _stretches(group, size, length, sum(saved))
     if stretches is None or not _runs_all_checks(group, stretches):
         return Objection.TOO_TANGLED
     chosen = stretches[0].size
@@ -177,11 +177,14 @@ def kinds_among(stretches: list[Band]) -> int:
     return len(stretches) + (stretches[-1].size > 1 and stretches[-1].alike > 1)
 
 
-def _stretches(group: Group, size: int, length: int, *, saves_much: bool) -> list[Band] | None:
+def _stretches(group: Group, size: int, length: int, saved: int) -> list[Band] | None:
     """Each kind of band takes time to plan. Where there are too many, longer bands make fewer."""
-    most = min(most_copies(group), _MOST_STRETCHES if saves_much else _FEW_STRETCHES)
+    large, most = group.cut.policy.large_bytes, _FEW_STRETCHES
+    while most < _MOST_STRETCHES and saved >= 2 * most * large:
+        most *= 2
+    most = min(most, most_copies(group))
     found = _kinds_of_band(group, size, -(-length // size), most)
-    if found is not None or not saves_much or most < 4:
+    if found is not None or saved < 2 * _FEW_STRETCHES * large or most < 4:
         return found
     size = larger(size, -(-length // (most // 2)))
     return _kinds_of_band(group, size, -(-length // size), most)
