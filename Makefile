@@ -148,7 +148,8 @@ KERNEL_TESTS = $(patsubst %,ops/test_%.py,copy elementwise gather scatter joinin
 
 sanitize: $(VENV)/.built $(VENV)/.test
 	mkdir -p build/sanitized
-	tar -c --exclude '*.so' mgbcore tests setup.py pyproject.toml README.md | tar -x -C build/sanitized
+	tar -c --exclude '*.so' mgbcore tests asv_bench setup.py pyproject.toml README.md \
+		| tar -x -C build/sanitized
 	cd build/sanitized && MGBCORE_CFLAGS="-O1 -g1 $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 		$(abspath $(BIN))/python setup.py --quiet build_ext --inplace
 	cd build/sanitized && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \

@@ -388,7 +388,8 @@ class Convolve(SumOfProducts, Windowed):
         if axis in (row, column):
             stride, origin, dilation = self.down if axis == row else self.across
             last_tap = (self.sources[1].layout.shape[axis] - 1) * dilation
-            return Interval(axis, stride, origin, origin + last_tap + 1 - stride)
+            is_padded = self.target.layout.shape[axis] != self.sources[0].layout.shape[axis]
+            return Interval(axis, stride, origin, origin + last_tap + 1 - stride, None, is_padded)
         return super().reads(source, axis) if axis in (batch, group) else None
 
     def cropped(self, axis: int, start: int, stop: int) -> Self:

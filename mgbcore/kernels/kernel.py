@@ -21,11 +21,13 @@ class Interval(NamedTuple):
     low: int = 0
     high: int = 0
     taps: Taps | None = None
+    is_padded: bool = False  # the loop goes on past the end of the source
 
     @property
     def has_halo(self) -> bool:
         """Whether a slice needs anything but the same positions of the source."""
-        return self.taps is not None or (self.scale, self.low, self.high) != (1, 0, 0)
+        is_shifted = (self.scale, self.low, self.high) != (1, 0, 0)
+        return is_shifted or self.is_padded or self.taps is not None
 
     def with_padding(self, start: int, stop: int) -> tuple[int, int]:
         if self.taps is not None:

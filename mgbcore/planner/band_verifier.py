@@ -31,10 +31,11 @@ class _Touch(NamedTuple):
     def repeated(self, count: int, pace: int) -> "_Touch":
         return self._replace(axes=((count, pace), *self.axes)) if count > 1 and pace else self
 
-    def of(self, marks: NDArray[Any]) -> NDArray[Any]:
+    def of(self, marks: NDArray[Any], first: int = 0) -> NDArray[Any]:
+        """Its part of the marks, which stand for the elements from `first` on."""
         layout = self.region().layout
         strides = [stride * marks.itemsize for stride in layout.stride]
-        return as_strided(marks[self.offset :], layout.shape, strides)
+        return as_strided(marks[self.offset - first :], layout.shape, strides)
 
 
 def faults_of(bands: Bands, *, is_outermost: bool) -> Iterator[str]:
@@ -99,7 +100,9 @@ def _reads_of_nothing(body: Body) -> Iterator[str]:
 
 def _clashes(bands: Bands, operand: int, must_fill: bool) -> Iterator[str]:
     """Bands may run at once, so each element that any of them touches must be one band's alone."""
-    size, first = bands.operands[operand].layout.span[1], 1
+    layout, first = bands.operands[operand].layout, 1
+    low, high = layout.span
+    size = high - low
     owners = np.zeros(size if size <= _MOST_REPLAYED else 0, np.int32)
     for count, body in bands.stretches:
         ports = {number: x for number, x in body.ports.items() if x.operand == operand}
@@ -110,7 +113,7 @@ def _clashes(bands: Bands, operand: int, must_fill: bool) -> Iterator[str]:
                 writes = (x.region(pace) for x in touches[:8] if x.is_write and count > 1)
                 is_apart = all(are_apart(touch.region(), write) for write in writes)
             else:
-                marks = touch._replace(axes=((count, pace), *touch.axes)).of(owners)
+                marks = touch._replace(axes=((count, pace), *touch.axes)).of(owners, low)
                 own = np.arange(first, first + count).reshape(-1, *[1] * len(touch.axes))
                 is_apart = bool(((marks == own) | (marks == 0)).all())
                 marks[...] = own
@@ -118,5 +121,5 @@ def _clashes(bands: Bands, operand: int, must_fill: bool) -> Iterator[str]:
             if not is_apart:
                 yield f"two bands touch one element of their target {operand}"
         first += count
-    if must_fill and not owners.all():
+    if must_fill and size <= _MOST_REPLAYED and np.count_nonzero(owners) != layout.size:
         yield f"the bands leave part of their target {operand} unwritten"

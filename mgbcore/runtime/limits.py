@@ -1,12 +1,13 @@
 """Memory limits: reads one, and plans a schedule ever more thriftily until it fits."""
 
-import operator
+import math
 import re
 from collections.abc import Iterator
 from fractions import Fraction
+from numbers import Real
 from typing import NamedTuple
 
-from mgbcore._errors import Site, add_site
+from mgbcore._errors import Site, add_site, calling_site
 from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.passes.bands import policy
 from mgbcore.passes.bands.policy import Policy
@@ -21,12 +22,14 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40}
 _SIZE = re.compile(r"\s*(\d[\d_]{0,30}(?:\.\d{1,30})?)\s*([kmgt]i?)?b?\s*", re.I | re.A)
 _LARGEST_LIMIT = 1 << 60
+_KEPT = "other code needs it whole, or it replaces values that are still being read"
 _ANY_PRICE = 1 << 12
 _SHRINKINGS, _SMALLEST_BANDED_BYTES = 3, 4 << 10
-# These are tried under every limit before it is refused, so the best of them is sure to do.
+# These do not depend on the limit. So a limit of what the better one needs can always be met, and
+# a refusal names that.
 _LAST_RESORTS = (
-    Policy(64 << 10, 16 << 10, 512 << 10, _ANY_PRICE, allows_thin_bands=True),
-    Policy(4 << 10, 1 << 10, 1, _ANY_PRICE, allows_thin_bands=True),
+    Policy(64 << 10, 16 << 10, 512 << 10, _ANY_PRICE, allows_thin_bands=True, counts_scratch=True),
+    Policy(4 << 10, 1 << 10, 1, _ANY_PRICE, allows_thin_bands=True, counts_scratch=True),
 )
 
 
@@ -35,7 +38,8 @@ class Room(NamedTuple):
 
     limit: int
     taken: int = 0  # by the values that earlier programs have made, and that are still needed
-    counted: tuple[int, ...] = ()  # the numbers of those of its results that are not the call's
+    # The numbers of the program's results that count too, since they are not handed to the caller.
+    counted: tuple[int, ...] = ()
 
 
 class Need(NamedTuple):
@@ -69,12 +73,14 @@ def as_limit(limit: object) -> int | None:
         match = _SIZE.fullmatch(limit)
         number = 0 if match is None else Fraction(match[1].replace("_", ""))
         nbytes = 0 if match is None else int(number * _UNITS[(match[2] or "").lower()])
-    elif isinstance(limit, float):
-        nbytes = int(min(limit, _LARGEST_LIMIT)) if limit > 0 else 0
-    elif isinstance(limit, bool) or not hasattr(limit, "__index__"):
+    elif isinstance(limit, bool) or not isinstance(limit, Real):
         raise TypeError(f"{rule}; got {limit!r}")
     else:
-        nbytes = operator.index(limit)
+        nbytes = (
+            math.floor(limit)
+            if 0 < float(limit) < _LARGEST_LIMIT
+            else _LARGEST_LIMIT * (float(limit) > 0)
+        )
     if nbytes < 1:
         raise ValueError(f"{rule}; got {limit!r}")
     return min(nbytes, _LARGEST_LIMIT)
@@ -97,13 +103,17 @@ def plan_within(schedule: Schedule, room: Room | None) -> Attempt:
         failed.append(attempt)
     attempt = min(failed[-len(_LAST_RESORTS) :], key=lambda attempt: attempt.nbytes)
     needs = _needs(attempt.schedule, counted)
-    largest = max(needs, key=lambda need: need.nbytes, default=Need(0, "", None))
+    unwritten = [Need(schedule.buffers[x].nbytes, _KEPT, calling_site()) for x in counted]
+    largest = max(
+        [*needs, *unwritten], key=lambda need: need.nbytes, default=Need(0, "", calling_site())
+    )
     raise refusal(room, room.limit - free + attempt.nbytes, largest)
 
 
 def _attempts(schedule: Schedule, free: int) -> Iterator[Attempt]:
     """In order of cost: shorter bands, then computing again, then cuts that are slow."""
-    usual = policy.DEFAULT._replace(workspace_bytes=smaller(policy.DEFAULT.workspace_bytes, free))
+    allowed = smaller(policy.DEFAULT.workspace_bytes, free)
+    usual = policy.DEFAULT._replace(workspace_bytes=allowed, counts_scratch=True)
     large = larger(smaller(usual.large_bytes, free // 16), _SMALLEST_BANDED_BYTES)
     thrifty = usual._replace(
         large_bytes=large, band_bytes=smaller(usual.band_bytes, large // 4), price=_ANY_PRICE
@@ -147,9 +157,7 @@ def _needs(schedule: Schedule, counted: list[int]) -> Iterator[Need]:
             owner = schedule.owner(target.buffer)
             buffer = schedule.buffers[owner]
             if buffer.role is Role.RESULT and owner in counted:
-                yield Need(
-                    buffer.nbytes, "it must exist whole, and is not written to a result", site
-                )
+                yield Need(buffer.nbytes, _KEPT, site)
             elif buffer.role is TEMPORARY:
                 yield Need(buffer.nbytes, buffer.reason, site)
         if isinstance(kernel, Bands):

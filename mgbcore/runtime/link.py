@@ -17,11 +17,11 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import check_target
 from mgbcore.dispatch.spec import may_be_equal
 from mgbcore.kernels.device import CPU
-from mgbcore.kernels.expression import is_in_step
 from mgbcore.ops.copies import COPY, copy
 from mgbcore.planner.allocation import Allocation
 from mgbcore.planner.listing import describe
 from mgbcore.planner.plan import Listing, MemoryPlan
+from mgbcore.runtime.hazards import hazards_of
 from mgbcore.runtime.limits import Room, plan_within
 from mgbcore.schedule.schedule import Role, Schedule
 
@@ -73,24 +73,10 @@ def plan_and_link(lowered: Schedule, arenas: Arenas, room: Room | None = None) -
         Planned,
         _link(schedule, allocation, arenas),
         [result.layout for result in schedule.results],
-        [_hazards(schedule, result.buffer) for result in schedule.results],
+        [hazards_of(schedule, result.buffer) for result in schedule.results],
         details,
         (*sizes, workspace_bytes),
     )
-
-
-def _hazards(schedule: Schedule, result: int) -> dict[int, bool]:
-    written = schedule.uses.writers.items()
-    writers = sorted(p for n, own in written if schedule.owner(n) == result for p in own)
-    hazards: dict[int, bool] = {}
-    for kernel, *_ in schedule.steps[writers[0] :] if writers else ():
-        is_only_map = len(writers) == 1 and kernel is schedule.steps[writers[0]].kernel
-        for source in kernel.sources:
-            if (number := schedule.owner(source.buffer)) < schedule.input_count:
-                may_coincide = is_only_map and kernel.is_elementwise and source.buffer == number
-                may_coincide = may_coincide and is_in_step(source, kernel.target)
-                hazards[number] = hazards.get(number, True) and may_coincide
-    return hazards
 
 
 def owned_results(values: list[Any], out: Any) -> list[Tensor]:

@@ -37,7 +37,7 @@ def least_in(error):
 
 def test_sizes():
     assert {given: as_limit(given) for given in SIZES} == SIZES
-    assert as_limit(np.int32(5)) == 5
+    assert as_limit(np.int32(5)) == as_limit(np.float32(5.5)) == 5
 
 
 @pytest.mark.parametrize("given", [0, -1, 0.5, np.nan, "", "0MB", "-3MB", "MB", "3 km", True, [1]])
@@ -108,6 +108,31 @@ def test_a_result_that_cannot_go_straight_to_its_place_counts():
     assert_same(program(x, out=np.empty_like(x)), x * 2)
     with pytest.raises(MemoryError):
         program(x, out=x[::-1])
+
+
+@pytest.mark.parametrize("function", [np.sort, np.cumsum, np.argsort])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_lone_library_call_fits(function, axis):
+    x = RNG.random((900, 800), np.float32)
+    limited = mg.compile(lambda x: function(x, axis), memory_limit="1MB")
+    assert_same(np.sort(limited(x), axis), np.sort(function(x, axis), axis))
+
+
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[::-1], np.s_[:, ::2]])
+def test_rows_are_updated_in_place(key):
+    def centre(x):
+        x -= x.max(1, keepdims=True)
+
+    x, want = np.stack([RNG.random((500, 500))] * 2)
+    mg.compile(centre, memory_limit="200kB")(x[key])
+    centre(want[key])
+    assert_same(x, want)
+
+
+def test_the_gradient_of_a_strided_convolution():
+    x, weight = RNG.random((1, 4, 259, 1001), np.float32), RNG.random((4, 4, 3, 3), np.float32)
+    slope = mg.grad(lambda x: (mg.nn.conv2d(np.tanh(x), weight, stride=3) ** 2).sum())
+    np.testing.assert_allclose(mg.compile(slope, memory_limit="1MB")(x), slope(x), 1e-4)
 
 
 def test_a_result_may_be_filled_piece_by_piece():

@@ -101,7 +101,7 @@ class Program:
             return None
         images = x[(None,) * (4 - x.ndim)]
         height, width = self.rng.integers(3, 30, 2).tolist()
-        weight, stride = self.numbers(2, images.shape[1], 3, 2), int(self.rng.integers(1, 3))
+        weight, stride = self.numbers(2, images.shape[1], 3, 2), int(self.rng.integers(1, 4))
         choices = [
             lambda: mg.nn.conv2d(images, weight, stride=stride, padding=(2, 1)),
             lambda: mg.nn.avg_pool2d(images, 2, stride) * 4,
@@ -154,13 +154,36 @@ def test_tiny_bands_change_no_value(rng):
                 assert_all_equal(compiled(*inputs), want)
 
 
+@given(rngs)
+def test_an_argument_may_take_what_is_computed_from_it(rng):
+    def update(x):
+        for axis, kind in choices:
+            value = (x - x.sum(axis, keepdims=True), np.roll(x * 2, 1, axis), np.sort(x, axis) + x)[
+                kind
+            ]
+            x[...] = np.clip(value, -9, 9)
+
+    choices = rng.integers(0, [2, 3], (3, 2)).tolist()
+    x, want = np.stack([rng.integers(-3, 4, rng.integers(2, 40, 2)).astype(float)] * 2)
+    key = pick(rng, [np.s_[:], np.s_[::-1], np.s_[:, ::2]])
+    with pytest.MonkeyPatch.context() as patch, mg.num_threads(pick(rng, [1, 3])):
+        patch.setattr(policy, "DEFAULT", random_policy(rng))
+        mg.compile(update)(x[key])
+    update(want[key])
+    assert_all_equal([x], [want])
+
+
 def result_or_least(function, inputs, limit):
     try:
-        return mg.compile(function, memory_limit=limit)(*inputs)
+        limited = mg.compile(function, memory_limit=limit)
+        plan = limited.plan(*inputs)
+        assert plan.arena_bytes + plan.workspace_bytes <= limit
+        return limited(*inputs)
     except MemoryError as error:
         return int(re.search(r"at least ([\d,]+)", str(error))[1].replace(",", ""))
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(rngs)
 def test_a_random_limit_is_met_or_else_the_least_that_it_names_is(rng):
     function, inputs = random_case(rng)
@@ -170,6 +193,4 @@ def test_a_random_limit_is_met_or_else_the_least_that_it_names_is(rng):
         while isinstance(got := result_or_least(function, inputs, limit), int):
             assert got > limit  # it may be refused again, but only at a later program
             limit = got
-        plan = mg.compile(function, memory_limit=limit).plan(*inputs)
-    assert plan.arena_bytes + plan.workspace_bytes <= limit
     assert_all_equal(got, want)

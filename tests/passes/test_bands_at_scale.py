@@ -44,6 +44,7 @@ def test_values_and_memory(name, monkeypatch):
         (memory.chamfer, [(3, 3), (200_000_000, 3)]),
         (memory.column_softmax, [(1_000_000, 16), (1_000_000, 16)]),
         (memory.corners, [(20, 10_000_000)]),
+        (lambda x, y: (x @ y.T).argmin(0), [(20, 4), (4_400_000, 4)]),
         (times_transpose, [(100_000,)]),
         (one_image, [(1, 3, 4000, 3000)]),
         (lambda x: np.cumsum(np.exp(x), 0).max(1), [(5000, 20_000)]),

@@ -162,7 +162,10 @@ class Cut:
 
     @staticmethod
     def can_join(schedule: Schedule, position: int) -> bool:
-        """A buffer that is read and then written again ties its steps to their order."""
+        """Steps may not join if a buffer of theirs is read and then written again.
+
+        Bands reorder steps, and the reader might then see the later values.
+        """
         kernel, uses = schedule.steps[position].kernel, schedule.uses
         if not backend_of(schedule.device_of(kernel.target)).can_band(kernel):
             return False

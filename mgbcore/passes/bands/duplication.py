@@ -22,7 +22,8 @@ def whole_temporaries(schedule: Schedule) -> dict[int, int]:
 def duplicate_for_readers(schedule: Schedule, whole: dict[int, int], policy: Policy) -> bool:
     """`whole` has the temporaries that bands would leave. Returns whether any got copies."""
     changed = False
-    for buffer in [x for x, nbytes in whole.items() if nbytes >= _HUGE * policy.large_bytes]:
+    own = [x for x in whole if x in schedule.uses.writers]  # bands have added their accumulators
+    for buffer in [x for x in own if whole[x] >= _HUGE * policy.large_bytes]:
         reads = _distinct_reads(schedule, buffer)[1:]
         makers = _makers(schedule, buffer, whole, policy)
         work = sum(step.kernel.work for step in makers)

@@ -19,6 +19,7 @@ from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
 _DEEPEST_NESTING = 8
 _MOST_AXES_TRIED = 4
 _MOST_REGROUPINGS = 12
+_COPIES_OF_A_TOTAL = 3
 
 
 class _Choice(NamedTuple):
@@ -31,6 +32,7 @@ class _Choice(NamedTuple):
         cut = self.grouping.cut
         local = {buffer for banding in self.bandings for buffer in banding.group.local}
         worth = sum(cut.policy.worth_of(cut.schedule.buffers[x].nbytes) for x in sorted(local))
+        worth -= sum(cut.policy.worth_of(_partial_bytes(x.group)) for x in self.bandings)
         return worth + sum(banding.profit for banding in self.bandings)
 
 
@@ -73,6 +75,8 @@ def _seeds(schedule: Schedule, policy: Policy) -> list[int]:
         for buffer in used
         if buffer in uses.writers and len(uses.users[buffer]) > 1
     }
+    hungry = (x.kernel for x in steps if policy.scratch_of(x.kernel) >= policy.large_bytes)
+    seeds |= {kernel.target.buffer: True for kernel in hungry}
     return sorted(seeds, key=lambda buffer: (-schedule.buffers[buffer].nbytes, seeds[buffer]))
 
 
@@ -127,6 +131,15 @@ def _has_setup(cut: Cut, position: int) -> bool:
     return member.axis is not None and member.kernel.setup_work(member.axis) > 0
 
 
+def _partial_bytes(group: Group) -> int:
+    """Roughly the memory that the group's reductions take, to carry their values between bands."""
+    members = (group.cut.members[position] for position in group.positions)
+    reductions = (x.kernel for x in members if x.accumulates and x.kernel.expression is not None)
+    return sum(
+        _COPIES_OF_A_TOTAL * group.cut.schedule.buffers[x.target.buffer].nbytes for x in reductions
+    )
+
+
 def _is_beyond_doubt(choice: _Choice) -> bool:
     """Whether one group leaves no large temporary, so that no other axis could do much better."""
     if len(choice.bandings) != 1:
@@ -136,7 +149,7 @@ def _is_beyond_doubt(choice: _Choice) -> bool:
     kept = [schedule.buffers[x] for x in dict.fromkeys(used) if x not in group.local]
     sizes = [buffer.nbytes for buffer in kept if buffer.role is TEMPORARY]
     saved = reduce(larger, (schedule.buffers[x].nbytes for x in group.local), 0)
-    return all(4 * nbytes <= saved for nbytes in sizes)
+    return all(4 * nbytes <= saved for nbytes in (*sizes, 4 * _partial_bytes(group)))
 
 
 def _rewritten(schedule: Schedule, choice: _Choice, depth: int) -> list[Step]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from mgbcore._ext.shapes.derivation import smaller
+from mgbcore.kernels.kernel import Kernel
 
 _DOUBLING_BYTES = 128 << 20
 _MOST_DOUBLINGS = 1 << 12
@@ -17,7 +18,11 @@ class Policy(NamedTuple):
     price: int = 4  # the work that is worth doing to keep one byte out of memory
     allows_thin_bands: bool = False  # which take a few bytes from each row of an array
     allows_setups: bool = True  # of kernels that do some work again for each band
+    counts_scratch: bool = False  # which library calls may allocate; most take far less
     most_copies: int = 256  # of one step, over all the bodies; each takes time to plan
+
+    def scratch_of(self, kernel: Kernel) -> int:
+        return kernel.scratch_bytes if self.counts_scratch else 0
 
     def worth_of(self, nbytes: int) -> int:
         """The work that is worth doing so that a buffer never exists.

@@ -48,8 +48,12 @@ def banding_of(group: Group) -> Banding | Objection:
     cut, policy = group.cut, group.cut.policy
     members = [cut.members[position] for position in group.positions]
     saved = [cut.schedule.buffers[buffer].nbytes for buffer in group.local]
+    saved += filter(None, (policy.scratch_of(member.kernel) for member in members))
     read_again = _bytes_read_again(group, members)
-    if not (saved or read_again) or all(loop_bytes(x.kernel) < policy.large_bytes for x in members):
+    largest = reduce(
+        larger, (larger(loop_bytes(x.kernel), policy.scratch_of(x.kernel)) for x in members)
+    )
+    if not (saved or read_again) or largest < policy.large_bytes:
         return Objection.NO_GAIN
     outer = {x.buffer for member in members for x in member.kernel.operands} - group.local.keys()
     if len(outer) + MOST_CARRIED * sum(x.accumulates for x in members) > MAX_BAND_OPERANDS:
@@ -156,7 +160,8 @@ def _sampled(group: Group, size: int, length: int) -> _Sample:
         taken = reduce(larger, (alive[part] for part in ending), 0) * kernel.is_elementwise
         if written and not written.is_stored:
             alive[written.final] = band.elements_of(written.final) * kernel.target.dtype.itemsize
-        peak = larger(peak, sum(alive.values()) - taken)
+        scratch = cut.policy.scratch_of(kernel) // cut.members[piece.position].length
+        peak = larger(peak, sum(alive.values()) - taken + scratch * (piece.stop - piece.start))
         for part in ending:
             del alive[part]
     repeated = 0
