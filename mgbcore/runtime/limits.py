@@ -1,6 +1,5 @@
 """Memory limits: reads one, and plans a schedule ever more thriftily until it fits."""
 
-import math
 import re
 from collections.abc import Iterator
 from fractions import Fraction
@@ -76,11 +75,7 @@ def as_limit(limit: object) -> int | None:
     elif isinstance(limit, bool) or not isinstance(limit, Real):
         raise TypeError(f"{rule}; got {limit!r}")
     else:
-        nbytes = (
-            math.floor(limit)
-            if 0 < float(limit) < _LARGEST_LIMIT
-            else _LARGEST_LIMIT * (float(limit) > 0)
-        )
+        nbytes = int(min(float(limit), _LARGEST_LIMIT)) if float(limit) > 0 else 0
     if nbytes < 1:
         raise ValueError(f"{rule}; got {limit!r}")
     return min(nbytes, _LARGEST_LIMIT)

@@ -1,7 +1,8 @@
 """Runs several kernels in turn on one band (a slice of their loops) while it is in the cache.
 
 The kernels are the *members*. Either each thread takes whole bands, in a *lane* of the workspace
-that is its own, or the bands run one by one and the threads share each member. The bits are the same.
+that is its own, or the bands run one by one and the threads share each member. The bits are the
+same either way.
 """
 
 from mgbcore._errors import add_site
@@ -125,7 +126,8 @@ cdef class BandsKernel(PreparedKernel):
         cdef Py_ssize_t index, most = 0
         for index in range(len(self.kept)):
             if self.members[index].kernel:
-                most = max(most, (<PreparedKernel>self.members[index].kernel).workspace_bytes(threads))
+                kernel = <PreparedKernel>self.members[index].kernel
+                most = max(most, kernel.workspace_bytes(threads))
         return most
 
     cdef int lanes_for(self, int threads) noexcept nogil:
@@ -156,7 +158,9 @@ cdef class BandsKernel(PreparedKernel):
         cdef char* operands[MAX_STEP_OPERANDS]
         cdef char* lane = self.open_lane(run, number)
         cdef const Member* failed
-        cdef Py_ssize_t chunk = 1 + self.bands // (run.lanes * CHUNKS_PER_LANE) * (not self.takes_turns)
+        cdef Py_ssize_t chunk = 1
+        if not self.takes_turns:
+            chunk += self.bands // (run.lanes * CHUNKS_PER_LANE)
         cdef Py_ssize_t band = 0
         cdef int status = DONE
         while status == DONE and not run.is_stopped:
@@ -164,7 +168,10 @@ cdef class BandsKernel(PreparedKernel):
                 band = count_up(&run.chunks_taken) * chunk
             if band >= self.bands:
                 return DONE
-            status = INTERRUPTED if is_interrupted() else self.run_band(run, lane, band, operands, &failed)
+            if is_interrupted():
+                status = INTERRUPTED
+            else:
+                status = self.run_band(run, lane, band, operands, &failed)
             band += 1
         count_up(&run.is_stopped)
         return status
@@ -189,7 +196,10 @@ cdef class BandsKernel(PreparedKernel):
                 continue
             for position in range((<PreparedKernel>member[0].kernel).operand_count):
                 operand = &member[0].operands[position]
-                operands[position] = lane if operand.outer == WORKSPACE else run.operands[operand.outer]
+                if operand.outer == WORKSPACE:
+                    operands[position] = lane
+                else:
+                    operands[position] = run.operands[operand.outer]
                 operands[position] += operand.offset + operand.pace * (band - stretch.first)
             status = (<PreparedKernel>member[0].kernel).run_in_band(operands, band - stretch.first)
             if status != DONE:

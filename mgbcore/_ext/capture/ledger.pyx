@@ -24,7 +24,7 @@ from mgbcore._ext.twins.watcher cimport Callees, Watcher, switch_to
 
 cdef enum:
     SMALL_BYTES = 64 << 10  # storing a value of this size costs less than finding it again
-    OPTIONAL_SHARE = 4  # a value that is stored only to save time takes a quarter of a limit at most
+    OPTIONAL_SHARE = 4  # a value stored only to save time takes a quarter of a limit at most
 
 
 cdef class Ledger(Keeper):

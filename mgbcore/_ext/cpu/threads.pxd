@@ -8,4 +8,6 @@ cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads)
 cdef char* thread_scratch(size_t nbytes) noexcept nogil
 cdef int current_limit() noexcept nogil
 cdef intptr_t count_up(intptr_t* counter) noexcept nogil
-cdef bint wait_until(const intptr_t* counter, intptr_t value, const intptr_t* gives_up) noexcept nogil
+cdef bint wait_until(
+    const intptr_t* counter, intptr_t value, const intptr_t* gives_up
+) noexcept nogil

@@ -110,7 +110,9 @@ cdef intptr_t count_up(intptr_t* counter) noexcept nogil:
     return mgb_count_up(counter)
 
 
-cdef bint wait_until(const intptr_t* counter, intptr_t value, const intptr_t* gives_up) noexcept nogil:
+cdef bint wait_until(
+    const intptr_t* counter, intptr_t value, const intptr_t* gives_up
+) noexcept nogil:
     """False if another thread has set `gives_up` before the counter reached the value."""
     return mgb_wait_until(counter, value, gives_up)
 

@@ -4,7 +4,7 @@ from bisect import insort
 from functools import reduce
 from typing import NamedTuple
 
-from mgbcore._ext.shapes.derivation import larger
+from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.kernels.kernel import Kernel
 from mgbcore.passes.bands.bodies import steps_of
 from mgbcore.passes.bands.cuts import Cut, loop_bytes
@@ -149,7 +149,8 @@ def _is_beyond_doubt(choice: _Choice) -> bool:
     kept = [schedule.buffers[x] for x in dict.fromkeys(used) if x not in group.local]
     sizes = [buffer.nbytes for buffer in kept if buffer.role is TEMPORARY]
     saved = reduce(larger, (schedule.buffers[x].nbytes for x in group.local), 0)
-    return all(4 * nbytes <= saved for nbytes in (*sizes, 4 * _partial_bytes(group)))
+    allowed = smaller(saved // 4, group.cut.policy.workspace_bytes)
+    return all(nbytes <= allowed for nbytes in (*sizes, 4 * _partial_bytes(group)))
 
 
 def _rewritten(schedule: Schedule, choice: _Choice, depth: int) -> list[Step]:
