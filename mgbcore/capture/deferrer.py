@@ -23,7 +23,7 @@ from mgbcore.capture.gains import Gains
 from mgbcore.capture.in_numpy import run_plainly
 from mgbcore.capture.names import name_of
 from mgbcore.capture.programs import ProgramForm, RecordedProgram
-from mgbcore.capture.rules import RULES, rule_for_ours
+from mgbcore.capture.rules import RULES, rule_for_ours, rule_for_scipy
 from mgbcore.capture.torch_methods import refuse_if_ambiguous
 from mgbcore.ops.randomness import draw_key
 from mgbcore.runtime.limits import Room
@@ -115,7 +115,9 @@ class Deferrer(Deferring):
     # Calls
 
     def rule_for(self, function: Any) -> Rule | None:
-        """The rule for a function that `RULES` lacks. Only mgbcore's own functions have one."""
+        """The rule for a function that `RULES` lacks, if it is SciPy's or mgbcore's own."""
+        if str(getattr(function, "__module__", "")).startswith("scipy."):
+            return rule_for_scipy(function)
         return rule_for_ours(function) if _module_of(function).startswith("mgbcore.") else None
 
     def python_behind(self, function: Any, args: tuple[Any, ...], kwargs: Any) -> Any:

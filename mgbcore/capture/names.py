@@ -20,6 +20,6 @@ def name_of(function: Any) -> str:
         return str(named.__name__)
     if module.partition(".")[0] == "mgbcore":
         package = module.removeprefix("mgbcore.").partition(".")[0]
-        prefix = f"mg.{package}" if package in ("linalg", "nn", "quant", "vision") else "mg"
+        prefix = f"mg.{package}" if package in ("fft", "linalg", "nn", "quant", "vision") else "mg"
         return f"{prefix}.{named.__name__}"
     return written_name(named).removeprefix("builtins.")

@@ -12,27 +12,18 @@ from mgbcore._ext.capture.stand_ins import is_pending
 from mgbcore._ext.capture.survey import layout_of
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore._ext.twins.watcher import OPERATORS, call_unwatched, method_named
-from mgbcore.capture import attributes, creation, indexing, probing
+from mgbcore._ext.twins.watcher import call_unwatched, method_named
+from mgbcore.capture import attributes, creation, elementwise_rules, indexing, probing
 from mgbcore.capture.names import name_of
-from mgbcore.numpy_api.families import FUNCTIONS
+from mgbcore.numpy_api.families import FUNCTIONS, implementation_of
+from mgbcore.numpy_api.protocols import array_function
 from mgbcore.ops import dtypes, shapes
 from mgbcore.ops.copies import reshape
-from mgbcore.ops.elementwise import selection
-from mgbcore.ops.elementwise.base import UFUNCS, WEAK_TYPES, resolve_dtypes
 from mgbcore.ops.movement.padding import pad
 from mgbcore.ops.movement.rearranging import roll
 from mgbcore.ops.views.base import broadcast_to
 
 _NOTHING, _FIRST, _AFTER_TWO = slice(0), slice(1), slice(2, None)
-_UFUNC_OF = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
-    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "and": np.bitwise_and,
-    "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
-    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
-    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
-    "ge": np.greater_equal,
-}  # fmt: skip
 _VIEWS = (
     np.array_split, np.atleast_1d, np.atleast_2d, np.atleast_3d, np.broadcast_arrays,
     np.broadcast_to, np.diagonal, np.dsplit, np.expand_dims, np.flip, np.fliplr, np.flipud,
@@ -44,8 +35,6 @@ _MAY_WARN: tuple[Any, ...] = (
     np.mean, np.std, np.var, np.nanmax, np.nanmean, np.nanmin, np.nanstd, np.nanvar,
     *map(method_named, ("mean", "std", "var")),
 )  # fmt: skip
-# In older NumPy, an exponent's value decides the dtype of a power even if it has a dtype itself.
-_ANY_SCALAR_IS_SPECIAL = (np.ones(1, np.uint8) ** np.int64(2)).dtype == np.uint8
 # These need an array's shape and dtype, and none of its values.
 _METADATA_ONLY = (
     np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.ndim,
@@ -68,76 +57,6 @@ _SIZES: dict[Any, tuple[int, str]] = {
 
 def _sizes_of(function: Any) -> dict[str, Any]:
     return {"sizes": _SIZES[function]} if function in _SIZES else {}
-
-
-def _kinds(operands: tuple[Any, ...]) -> list[Any]:
-    return [
-        type(x) if type(x) in WEAK_TYPES else np.dtype(bool) if type(x) is bool else x
-        for x in operands
-    ]
-
-
-def _loop_dtypes(ufunc: np.ufunc, *operands: Any, dtype: Any = None, **others: Any) -> Any:
-    kinds = _kinds(operands[: ufunc.nin])
-    if dtype is None:
-        return resolve_dtypes(ufunc.__name__, ufunc, *kinds)
-    signature = (*[None] * ufunc.nin, np.dtype(dtype))
-    return ufunc.resolve_dtypes(
-        (*kinds, None), signature=signature, casting=others.get("casting", "same_kind")
-    )
-
-
-def _common_dtype(*operands: Any, **others: Any) -> list[np.dtype[Any]]:
-    return [np.result_type(*(x for x in operands[:3] if x is not None))] * len(operands)
-
-
-def _chosen_dtype(condition: Any, *choices: Any, **others: Any) -> list[np.dtype[Any]]:
-    return [np.dtype(bool), *_common_dtype(*choices)]
-
-
-def _elementwise(function: Callable[..., Any], numbers: Callable[..., Any], **others: Any) -> Rule:
-    return Rule(name_of(function), function, number_dtypes=numbers, is_elementwise=True, **others)
-
-
-def _operator_rules() -> dict[Any, Rule]:
-    rules = {}
-    for name, python_operator in OPERATORS.items():
-        function = python_operator.function
-        written = _FIRST if python_operator.is_in_place else _NOTHING
-        ufunc = _UFUNC_OF.get(name[1:] if python_operator.is_in_place else name)
-        if ufunc is None:
-            rules[function] = Rule(name_of(function), function, written=written)
-            continue
-        rule = rules[function] = _elementwise(
-            function, partial(_loop_dtypes, ufunc), written=written
-        )
-        if ufunc is np.power:
-            fixed = Rule(rule.name, function, is_elementwise=True)
-            rules[function] = Rule(rule.name, handler=partial(_power, rule, fixed), written=written)
-    return rules
-
-
-def _power(general: Rule, fixed: Rule, deferrer: Deferring, base: Any, exponent: Any) -> Any:
-    """Defers `**`. NumPy gives some exponents to other ufuncs, and scalars to their own routine."""
-    is_special = type(exponent) in (int, float) and exponent in (2, -1, 0.5)
-    is_numpys = not np.ndim(exponent) and (
-        not np.ndim(base) or (_ANY_SCALAR_IS_SPECIAL and type(exponent) not in WEAK_TYPES)
-    )
-    if is_numpys and not (deferrer.insists or deferrer.tapes):
-        return NotImplemented
-    return deferrer.assign(fixed if is_special else general, base, exponent)
-
-
-def _clip(rule: Rule, deferrer: Deferring, x: Any, *args: Any, **kwargs: Any) -> Any:
-    """Passes the limits by position, so that they are operands even when given by keyword."""
-    names = [("a_min", "min"), ("a_max", "max")][len(args) :]
-    limits = [kwargs.pop(old) if old in kwargs else kwargs.pop(new, None) for old, new in names]
-    return deferrer.defer(rule, x, *args, *limits, **kwargs)
-
-
-def _with_clip_handler(function: Callable[..., Any], **others: Any) -> Rule:
-    rule = _elementwise(function, _common_dtype, **others)
-    return Rule(rule.name, handler=partial(_clip, rule), written=slice(3, None), **others)
 
 
 def _may_warn(rule: Rule, deferrer: Deferring, x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -192,13 +111,6 @@ def _numpy_rules() -> dict[Any, Rule]:
         rules[function] = Rule(
             name_of(function), function, growth=growth, written=written, **_sizes_of(function)
         )
-    for ufunc in UFUNCS:
-        written = slice(ufunc.nin, None)
-        rules[ufunc] = _elementwise(ufunc, partial(_loop_dtypes, ufunc), written=written)
-        if ufunc.nin == 2:
-            rules[ufunc.outer] = Rule(
-                name_of(ufunc.outer), ufunc.outer, growth=Growth.BY_PRODUCT, written=_NOTHING
-            )
     for name in (*_METHODS, "sort", "squeeze", "swapaxes"):
         method = method_named(name)
         growth = Growth.NEVER if name in ("squeeze", "swapaxes") else Growth.BY_BROADCASTING
@@ -211,9 +123,6 @@ def _numpy_rules() -> dict[Any, Rule]:
     for function in _MAY_WARN:
         handler = partial(_may_warn, rules[function])
         rules[function] = Rule(name_of(function), handler=handler, written=_AFTER_TWO)
-    rules[np.where] = _elementwise(np.where, _chosen_dtype, written=_NOTHING)
-    rules[np.clip] = _with_clip_handler(np.clip)
-    rules[method_named("clip")] = _with_clip_handler(method_named("clip"))
     for function in _METADATA_ONLY:
         handler = partial(_metadata, function)
         rules[function] = Rule(
@@ -223,22 +132,19 @@ def _numpy_rules() -> dict[Any, Rule]:
 
 
 RULES: dict[Any, Rule] = {
-    **_operator_rules(),
     **_numpy_rules(),
+    **elementwise_rules.RULES,
     **attributes.RULES,
     **creation.RULES,
     **indexing.RULES,
-    selection.where: _elementwise(selection.where, _chosen_dtype, is_ours=True, written=_NOTHING),
-    selection.clip: _with_clip_handler(selection.clip, is_ours=True),
 }
-_UFUNC_NAMED = {operator.name: ufunc for ufunc, operator in UFUNCS.items()}
 
 
 @lru_cache(maxsize=1024)
 def rule_for_ours(function: Callable[..., Any]) -> Rule:
     """The rule for one of mgbcore's own functions, which serves as its own traced form."""
-    if (ufunc := _UFUNC_NAMED.get(function.__name__)) is not None and function.__closure__:
-        return _elementwise(function, partial(_loop_dtypes, ufunc), is_ours=True, written=_NOTHING)
+    if (rule := elementwise_rules.rule_for_our_ufunc(function)) is not None:
+        return rule
     rule = Rule(name_of(function), function, is_ours=True, **_sizes_of(function))
     return Rule(rule.name, handler=partial(_ours, rule), is_ours=True)
 
@@ -254,3 +160,15 @@ def _as_operand(value: Any) -> Any:
         is_pending(value) or type(value) in (np.ndarray, np.memmap) or isinstance(value, Tensor)
     )
     return as_tensor(value) if not is_own and hasattr(type(value), "__dlpack__") else value
+
+
+@lru_cache(maxsize=256)
+def rule_for_scipy(function: Callable[..., Any]) -> Rule | None:
+    """The rule for one of SciPy's functions that we have. Those never hand a call to a tensor."""
+    if implementation_of(function) is None:
+        return None
+
+    def traced(x: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        return array_function(x, function, (), (x, *args), kwargs)
+
+    return Rule(name_of(function), function, traced, written=_FIRST)

@@ -3,7 +3,9 @@
 from mgbcore.numpy_api import (  # noqa: F401
     elementwise,
     forwarded,
+    fourier,
     indexing,
+    linalg,
     movement,
     norms,
     products,
@@ -14,3 +16,4 @@ from mgbcore.numpy_api import (  # noqa: F401
 )
 from mgbcore.numpy_api.creation import TAKE_LIKE as TAKE_LIKE
 from mgbcore.numpy_api.registry import FUNCTIONS as FUNCTIONS
+from mgbcore.numpy_api.registry import implementation_of as implementation_of

@@ -69,7 +69,7 @@ def array_function(
     if kwargs.get("device", "") is None:
         del kwargs["device"]  # some creation functions pass on their default
     keywords = {"device": self.device, **kwargs} if function in _families().TAKE_LIKE else kwargs
-    result = _run_ours(_families().FUNCTIONS.get(function), args, keywords)
+    result = _run_ours(_families().implementation_of(function), args, keywords)
     if result is not NotImplemented:
         return result
     return _run_in_numpy(function, args, kwargs)

@@ -124,8 +124,8 @@ class TraceWatcher(Watcher):
             return result if args[0].ndim else result[()]
         if args and type(args[0]) in (np.ndarray, np.memmap):
             args = as_tensor(args[0]), *args[1:]
-        is_numpys = str(getattr(function, "__module__", "")).startswith("numpy")
-        if not is_numpys or isinstance(function, type):
+        module = str(getattr(function, "__module__", ""))
+        if not module.startswith(("numpy", "scipy.fft")) or isinstance(function, type):
             return call_unwatched(function, *args, **kwargs)
         if function is np.isscalar:
             return isinstance(args[0], TracedTensor) and (args[0]._is_scalar or args[0]._is_weak)

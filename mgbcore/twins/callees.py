@@ -42,7 +42,17 @@ _WATCHED_STANDARD_MODULES = {
 }  # fmt: skip
 _ITERATING_MODULES = {"itertools", "math"}
 _DRAWING_MODULES = ("numpy.random", "random", "_random", "secrets")
-_OUR_ARRAY_PACKAGES = {"dispatch", "ops", "numpy_api", "interop", "nn", "vision", "quant", "linalg"}
+_OUR_ARRAY_PACKAGES = {
+    "dispatch",
+    "ops",
+    "numpy_api",
+    "interop",
+    "nn",
+    "vision",
+    "quant",
+    "linalg",
+    "fft",
+}
 _OUR_HARMLESS_MODULES = (
     "mgbcore.capture",
     "mgbcore._ext",
@@ -142,7 +152,7 @@ def _by_module(module: str) -> Role | None:
     package, _, rest = module.partition(".")
     if module.startswith(_DRAWING_MODULES) and package in ("numpy", *_DRAWING_MODULES):
         return Role.DRAWS
-    if package == "numpy":
+    if package == "numpy" or module == "scipy.fft._basic":
         return Role.ON_ARRAYS
     if package == "mgbcore":
         if rest.partition(".")[0] in _OUR_ARRAY_PACKAGES:

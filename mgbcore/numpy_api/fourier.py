@@ -1,0 +1,1 @@
+"""`np.fft` and `scipy.fft`."""

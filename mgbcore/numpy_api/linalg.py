@@ -1,0 +1,1 @@
+"""`np.linalg`, apart from its norms."""
