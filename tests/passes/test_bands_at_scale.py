@@ -146,3 +146,10 @@ def test_the_verifier_notices_unsafe_bands(spoil):
     spoil(bands, bands.typical)
     with pytest.raises(UnsafePlanError):
         verify(schedule, allocation)
+
+
+@pytest.mark.parametrize("name", memory.CASES)
+def test_each_case_fits_a_tight_limit(name):
+    function, make = memory.CASES[name]
+    plan = mg.compile(function, memory_limit="4MB").plan(*make())
+    assert plan.arena_bytes + plan.workspace_bytes <= 4_000_000

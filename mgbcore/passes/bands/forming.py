@@ -28,12 +28,16 @@ class _Choice(NamedTuple):
 
     @property
     def merit(self) -> int:
-        """The profit, and the worth of each buffer that another choice might leave whole."""
+        """The time gained, and the worth of each buffer that another choice might leave whole.
+
+        A buffer that several groups compute counts once.
+        """
         cut = self.grouping.cut
         local = {buffer for banding in self.bandings for buffer in banding.group.local}
         worth = sum(cut.policy.worth_of(cut.schedule.buffers[x].nbytes) for x in sorted(local))
         worth -= sum(cut.policy.worth_of(_partial_bytes(x.group)) for x in self.bandings)
-        return worth + sum(banding.profit for banding in self.bandings)
+        worth += reduce(larger, (x.memory_gain for x in self.bandings), 0)
+        return worth + sum(x.time_gain for x in self.bandings)
 
 
 def form_bands(schedule: Schedule, policy: Policy) -> Schedule:

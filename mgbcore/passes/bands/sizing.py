@@ -33,7 +33,8 @@ class Banding(NamedTuple):
 
     group: Group
     stretches: list[Band]  # the first band of each
-    profit: int  # in work
+    memory_gain: int  # the work that its largest saved buffer is worth
+    time_gain: int  # in work; it is negative if bands are slower
     fits: bool  # its bands could have been shorter, but their workspace is allowed as it is
 
 
@@ -72,15 +73,16 @@ def banding_of(group: Group) -> Banding | Objection:
     count, stays_cached = -(-length // size), size == 1 or size * widest <= policy.large_bytes
     setup = count * _setup_work(members)
     jumps = count * sum(jumping_work(x.kernel, x.axis) for x in _main(group) if x.axis is not None)
-    gain = memory_gain + _PASSES_SAVED * sum(saved) + read_again * stays_cached
-    if (profit := gain - setup - jumps - sample.repeated_work) <= 0:
+    time_gain = _PASSES_SAVED * sum(saved) + read_again * stays_cached
+    time_gain -= setup + jumps + sample.repeated_work
+    if memory_gain + time_gain <= 0:
         return Objection.COSTLY_SETUP if setup else Objection.NO_GAIN
     stretches = _stretches(group, size, length, sum(saved))
     if stretches is None or not _runs_all_checks(group, stretches):
         return Objection.TOO_TANGLED
     chosen = stretches[0].size
     fits = chosen > 1 and sample.workspace_bytes * chosen <= policy.workspace_bytes * size
-    return Banding(group, stretches, profit, fits)
+    return Banding(group, stretches, memory_gain, time_gain, fits)
 
 
 def _setup_work(members: list[Member]) -> int:
