@@ -64,7 +64,10 @@ def _owner(array: Any) -> Any:
 
 
 def _miniature(operand: Operand) -> Any:
-    """A tiny array with the operand's stride order, broadcasts and gaps. Its integers are 0."""
+    """A tiny array with the operand's stride order, broadcasts and gaps.
+
+    Its integers are 0, to be valid indices. Its matrices of floats are positive definite.
+    """
     layout = operand.layout
     value = layout.dtype.kind not in "iu"
     if operand.kind is Kind.SCALAR:
@@ -78,6 +81,8 @@ def _miniature(operand: Operand) -> Any:
     memory = np.full(stored.size * spacing or 1, value, layout.dtype)
     strides = _byte_strides(stored.broadcast(shape), spacing)
     array = np.ndarray(shape, layout.dtype, memory, strides=strides)
+    if layout.ndim >= 2 and layout.dtype.kind in "fc":
+        np.einsum("...ii->...i", array[..., : min(shape[-2:]), : min(shape[-2:])])[...] += LONGEST
     array.flags.writeable = operand.is_writable
     return array.view(np.memmap) if operand.kind is Kind.MEMMAP else array
 

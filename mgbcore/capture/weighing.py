@@ -8,7 +8,9 @@ import numpy as np
 
 from mgbcore._ext.capture.pending import Description, Walk
 from mgbcore._ext.shapes.derivation import larger, smaller
+from mgbcore.backends.cpu.library_calls import WORK_OF_A_SLICE
 from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.several import ResultOf
 from mgbcore.graph.node import Node
 from mgbcore.ops.copies import Copy, FullLike
 from mgbcore.ops.elementwise.base import Elementwise
@@ -61,11 +63,28 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
             description.is_inexact |= not isinstance(operator, Extreme)
             if is_numpys and isinstance(operator, Matmul):
                 _weigh_product(description, node)
-        if is_numpys and isinstance(operator, LibraryOperator) and not isinstance(operator, Matmul):
-            description.calls_numpy = description.suits_bands = True
+        called = operator.operator if isinstance(operator, ResultOf) else operator
+        if is_numpys and isinstance(called, LibraryOperator) and not isinstance(called, Matmul):
+            delay = _saved_by_threads(called, node)
+            largest, saving = larger(largest, delay // _DELAY_OF_AN_ELEMENT), saving + delay
+            description.calls_numpy |= not delay
+            description.is_inexact |= called.is_inexact
+            description.suits_bands = True
         if is_numpys and _drops_imaginary_parts(node):
             description.doubt = "NumPy warns when it drops imaginary parts"
     return largest, saving
+
+
+def _saved_by_threads(operator: LibraryOperator, node: Node) -> int:
+    """The nanoseconds that sharing a library call saves, where its slices are long enough."""
+    first = node.inputs[0].spec
+    shape = first.shape if isinstance(node.operator, ResultOf) else node.spec.shape
+    if None in (*first.shape, *shape) or not operator.suits_threads(first.shape):
+        return 0
+    work = sum(_size(x) * x.spec.dtype.itemsize for x in node.inputs)
+    work *= operator.work_per_byte(first.shape)
+    can_be_cut = any(shape[axis] > 1 for axis in operator.free_axes(len(shape)))
+    return work * _SAVED_ON_MAPS // _KILOBYTE if can_be_cut and work >= 2 * WORK_OF_A_SLICE else 0
 
 
 def _weigh_product(description: Description, node: Node) -> None:
@@ -139,4 +158,5 @@ def _may_fail(operator: Builtin, node: Node) -> bool:
         return bool(node.inputs[1].spec.shape)  # there may be more values than true entries
     if isinstance(operator, Pow):
         return node.spec.dtype.kind == "i"
-    return operator.defines("compute") or isinstance(operator, Gather | Scatter | Require)
+    is_check = isinstance(operator, Gather | Scatter | Require)
+    return is_check or operator.may_raise or operator.defines("compute")

@@ -73,6 +73,16 @@ class Builtin(Operator):
             registry[cls.name] = cls
 
     @property
+    def label(self) -> str:
+        """What plans call it."""
+        return self.name
+
+    @property
+    def may_raise(self) -> bool:
+        """Whether a library that it calls refuses some values, such as a singular matrix."""
+        return False
+
+    @property
     def definition(self) -> Operator:
         """The operator as its author wrote it: this one, or the user's that it wraps."""
         return self

@@ -1,3 +1,11 @@
-"""Fourier transforms."""
+"""The Array API's `fft` extension."""
 
-__all__: list[str] = []
+from mgbcore._pickled_names import publish as _publish
+from mgbcore.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
+from mgbcore.fft.transforms import fft, fftn, hfft, ifft, ifftn, ihfft, irfft, irfftn, rfft, rfftn
+
+__all__ = [
+    "fft", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifftn", "ifftshift", "ihfft", "irfft",
+    "irfftn", "rfft", "rfftfreq", "rfftn",
+]  # fmt: skip
+_publish(__name__, __all__)

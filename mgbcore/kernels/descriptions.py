@@ -457,7 +457,7 @@ class Parallel(ListingSources):
 
 @record
 class LibraryCall(ListingSources):
-    """Calls `function` with NumPy or CuPy, and with the target and the sources as its arrays.
+    """Calls `function` with NumPy or CuPy, and with the targets and the sources as its arrays.
 
     It may be given any slice of the `free_axes`, but always needs all of the `tables`.
     """
@@ -466,24 +466,40 @@ class LibraryCall(ListingSources):
     free_axes: tuple[int, ...] = ()
     tables: tuple[int, ...] = ()  # numbers of sources
     scratch_per_element: int = 0  # the bytes that it allocates, by its largest operand
+    work_per_byte: int = _LIBRARY_CALL  # of its sources
+    suits_threads: bool = True  # the library starts none of its own
+    may_raise: bool = False
+    other_targets: tuple[Region, ...] = ()
     name = "library call"
 
     @property
+    def targets(self) -> tuple[Region, ...]:
+        return (self.target, *self.other_targets)
+
+    @property
+    def can_fail(self) -> bool:
+        return self.may_raise
+
+    @property
     def work(self) -> int:
-        return _LIBRARY_CALL * sum(map(_nbytes, self.sources))
+        return self.work_per_byte * sum(map(_nbytes, self.sources))
 
     @property
     def scratch_bytes(self) -> int:
         return self.scratch_per_element * reduce(larger, (x.layout.size for x in self.operands))
 
     def can_crop(self, axis: int) -> bool:
-        return axis in self.free_axes
+        return axis in self.free_axes and all(x.layout.size for x in self.operands)
 
     def setup_work(self, axis: int) -> int:
         return _LIBRARY_CALL * (_bytes_read_whole(self, axis) + _CALL_IN_PYTHON_BYTES)
 
     def reads(self, source: int, axis: int) -> Interval | None:
         return None if source in self.tables else Interval(axis)
+
+    def over(self, target: Region, *others: Region) -> Self:
+        count = len(self.other_targets)
+        return self.changed(target=target, other_targets=others[:count], sources=others[count:])
 
 
 @record

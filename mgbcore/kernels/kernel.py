@@ -77,7 +77,7 @@ class Kernel:
     @property
     def operands(self) -> tuple[Region, ...]:
         """The regions whose memory it is handed when it runs, in order."""
-        return (self.target, *self.sources)
+        return (*self.targets, *self.sources)
 
     @property
     def work(self) -> int:
@@ -111,7 +111,7 @@ class Kernel:
     @property
     def is_empty(self) -> bool:
         """Whether it has nothing to do."""
-        return not self.target.layout.size
+        return not any(target.layout.size for target in self.targets)
 
     def can_crop(self, axis: int) -> bool:
         """Whether slices of this axis of its loop can run as kernels of their own."""
@@ -151,7 +151,8 @@ class Kernel:
                 source = source.sliced(interval.axis, *interval.needed_by(start, stop, length))
             parts.append(source)
         is_own = axis < self.target.layout.ndim
-        return self.over(self.target.sliced(axis, start, stop) if is_own else self.target, *parts)
+        targets = (x.sliced(axis, start, stop) if is_own else x for x in self.targets)
+        return self.over(*targets, *parts)
 
     def trimmed(self) -> Self:
         """The same work, with no more of a source than its taps read."""
@@ -166,7 +167,7 @@ class Kernel:
         return False
 
     def over(self, target: Region, *sources: Region) -> Self:
-        """The same work on other regions, one for each of its own."""
+        """The same work on other regions, one for each of its operands."""
         return self.changed(target=target, sources=sources)
 
     def changed(self, **fields: Any) -> Self:

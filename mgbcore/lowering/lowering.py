@@ -1,6 +1,7 @@
 """Lowers a stage of a graph to a schedule, with a fresh buffer for each operator."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import cast
 
 from mgbcore._errors import add_site
 from mgbcore._ext.core import axes
@@ -9,6 +10,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.binding import without
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import DepType
+from mgbcore.dispatch.several import ResultOf
 from mgbcore.dispatch.spec import Spec, channels_last, have_same_order, is_channels_last
 from mgbcore.graph.inference import facts_of
 from mgbcore.graph.node import Node
@@ -42,8 +44,11 @@ def lower(
     node = None
     transfers = Transfers(schedule, stage.uploads)
     conversions: _Conversions = {}
+    siblings = _siblings(stage)
     try:
         for node in stage.nodes:
+            if node in regions:
+                continue
             inputs = [regions[x] for x in node.inputs]
             operator, layout, value = node.operator, node.layout, node.constant
             if not node.has_static_layout or (node.is_folded_at_plan_time and value is None):
@@ -56,6 +61,9 @@ def lower(
                 assert operator is not None
                 assert layout is not None
                 inputs = transfers.inputs_for(node, operator, inputs)
+                if node in siblings:
+                    regions |= _lower_together(schedule, siblings[node], inputs)
+                    continue
                 regions[node] = _lower_node(schedule, node, operator, layout, inputs, conversions)
     except (ValueError, IndexError, TypeError) as error:
         add_site(error, node.site if node else None)
@@ -66,6 +74,37 @@ def lower(
         for node, layout in zip(stage.outputs, wanted, strict=True)
     ]
     return schedule
+
+
+def _siblings(stage: Stage) -> dict[Node, list[Node]]:
+    """The results that one call of an operator gives, by the first of them."""
+    calls: dict[Hashable, list[Node]] = {}
+    for node in stage.nodes:
+        if isinstance(node.operator, ResultOf) and not node.is_folded_at_plan_time:
+            calls.setdefault((node.operator.operator._identity, node.inputs), []).append(node)
+    return {nodes[0]: nodes for nodes in calls.values()}
+
+
+def _lower_together(
+    schedule: Schedule, nodes: list[Node], inputs: list[Region]
+) -> dict[Node, Region]:
+    results = {}
+    for node in nodes:
+        operator = cast(ResultOf, node.operator)
+        layout = operator.result_layout(*(x.layout for x in inputs))
+        results[operator.number] = _new_result(schedule, node, operator, layout)
+    for kernel in operator.operator.kernels_for(results, *inputs):
+        schedule.add_step(Step(kernel, (operator.label,), node.site))
+    return dict(zip(nodes, results.values(), strict=True))
+
+
+def _new_result(schedule: Schedule, node: Node, operator: Builtin, layout: TensorLayout) -> Region:
+    result = schedule.add_buffer(layout, TEMPORARY, node.device)
+    schedule.buffers[-1].is_written_once = operator.writes_once
+    if operator.has_effect or node.is_checked:
+        schedule.effects.append(result.buffer)
+    schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
+    return result
 
 
 def _moves(node: Node) -> bool:
@@ -83,14 +122,10 @@ def _lower_node(
     inputs: list[Region],
     conversions: _Conversions,
 ) -> Region:
-    names = (operator.name,)
+    names = (operator.label,)
     if not isinstance(operator, View):
-        result = schedule.add_buffer(layout, TEMPORARY, node.device)
-        schedule.buffers[-1].is_written_once = operator.writes_once
-        if operator.has_effect or node.is_checked:
-            schedule.effects.append(result.buffer)
+        result = _new_result(schedule, node, operator, layout)
         kernels = operator.kernels(result, *inputs)
-        schedule.unplanned_bytes += layout.size * layout.dtype.itemsize
         if _only_converts(kernels, result):
             shared = conversions.setdefault((kernels[0].sources[0], node.device), result)
             if shared is not result:

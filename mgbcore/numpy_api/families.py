@@ -7,7 +7,6 @@ from mgbcore.numpy_api import (  # noqa: F401
     indexing,
     linalg,
     movement,
-    norms,
     products,
     reductions,
     sorting,

@@ -1,9 +1,12 @@
 """Operators whose kernel calls a function that NumPy and CuPy both have."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from mgbcore.dispatch.builtin import Builtin
+from mgbcore.dispatch.several import SeveralResults
+from mgbcore.dispatch.spec import Lengths
 from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.kernel import Kernel
@@ -16,15 +19,72 @@ class LibraryOperator(Builtin, abstract=True):
     # The most bytes that NumPy allocates in `call`, for each element of the largest array.
     scratch_per_element: ClassVar[int] = 48
 
+    @property
+    def is_inexact(self) -> bool:
+        """Whether it may round otherwise than the plain call that it stands for."""
+        return False
+
     def working_axes(self, ndim: int) -> Collection[int]:
         """The axes of the result that `call` must be given whole. It may get slices of others."""
         return range(ndim)
 
+    def work_per_byte(self, shape: Lengths) -> int:
+        """Its time for a first input of this shape, in copies of the inputs. This is a sort's."""
+        return 32
+
+    def suits_threads(self, shape: Lengths) -> bool:
+        """Whether our threads should share slices of it, for a first input of this shape."""
+        return True
+
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
-        """Fills `out`. The arrays are those of the library `xp`, over the tensors' own memory."""
+        """Fills `out`. The arrays are those of the library `xp`, over the tensors' own memory.
+
+        Several threads may call it at once, each with its own slice.
+        """
         raise NotImplementedError(f"{self.name} calls nothing")
 
+    def free_axes(self, ndim: int) -> tuple[int, ...]:
+        return tuple(axis for axis in range(ndim) if axis not in self.working_axes(ndim))
+
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
-        ndim = result.layout.ndim
-        free = tuple(axis for axis in range(ndim) if axis not in self.working_axes(ndim))
-        return [LibraryCall(result, inputs, self.call, free, self.tables, self.scratch_per_element)]
+        return [self.kernel(self.call, [result], inputs, self.free_axes(result.layout.ndim))]
+
+    def kernel(
+        self,
+        function: Callable[..., None],
+        targets: Sequence[Region],
+        sources: Sequence[Region],
+        free_axes: tuple[int, ...],
+    ) -> LibraryCall:
+        return LibraryCall(
+            targets[0],
+            tuple(sources),
+            function,
+            free_axes,
+            self.tables,
+            self.scratch_per_element,
+            self.work_per_byte(sources[0].layout.shape),
+            self.suits_threads(sources[0].layout.shape),
+            self.may_raise,
+            tuple(targets[1:]),
+        )
+
+
+class LibraryOperatorWithResults(SeveralResults, LibraryOperator, abstract=True):
+    """Its `working_axes` are those of its first input. Its results share the other axes."""
+
+    def results(self, xp: Any, *inputs: Any) -> Sequence[Any]:
+        raise NotImplementedError(f"{self.name} calls nothing")
+
+    def kernels_for(self, wanted: Mapping[int, Region], *inputs: Region) -> Sequence[Kernel]:
+        free_axes = self.free_axes(inputs[0].layout.ndim)
+        function = partial(_fill, self, tuple(wanted))
+        return [self.kernel(function, list(wanted.values()), inputs, free_axes)]
+
+
+def _fill(
+    operator: LibraryOperatorWithResults, numbers: tuple[int, ...], xp: Any, *arrays: Any
+) -> None:
+    results = operator.results(xp, *arrays[len(numbers) :])
+    for number, out in zip(numbers, arrays, strict=False):
+        out[...] = results[number]

@@ -7,7 +7,7 @@ def remove_dead_steps(schedule: Schedule) -> None:
     needed = {result.buffer for result in schedule.results}.union(schedule.effects)
     kept: list[Step] = []
     for step in reversed(schedule.steps):
-        if step.kernel.target.buffer in needed or step.kernel.always_runs:
+        if step.kernel.always_runs or any(x.buffer in needed for x in step.kernel.targets):
             needed.update(source.buffer for source in step.kernel.sources)
             kept.append(step)
     schedule.steps = [step for step in reversed(kept) if not step.kernel.is_empty]

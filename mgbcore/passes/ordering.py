@@ -1,6 +1,6 @@
 """Orders the steps so that fewer bytes of temporaries are alive at once."""
 
-from mgbcore.schedule.schedule import TEMPORARY, Schedule
+from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
 
 _WORTH_ORDERING_BYTES = 4 << 10
 
@@ -11,16 +11,20 @@ def order_steps(schedule: Schedule) -> None:
     A buffer's *hunger* is how far the peak while it is made lies above its own size. Making the
     hungriest input first, while the others take no memory yet, gives the least peak for a tree.
     """
-    writers = {n: [schedule.steps[p] for p in own] for n, own in schedule.uses.writers.items()}
-    sizes = {
-        n: schedule.buffers[n].nbytes for n in writers if schedule.buffers[n].role is TEMPORARY
-    }
+    # The buffers that one step makes together count as one, under the number of the first.
+    first = {x.buffer: s.kernel.target.buffer for s in schedule.steps for x in s.kernel.targets}
+    writers: dict[int, list[Step]] = {}
+    sizes: dict[int, int] = {}
+    for number, own in schedule.uses.writers.items():
+        writers[first[number]] = [schedule.steps[position] for position in own]
+        if schedule.buffers[number].role is TEMPORARY:
+            sizes[first[number]] = sizes.get(first[number], 0) + schedule.buffers[number].nbytes
     if sum(sizes.values()) < _WORTH_ORDERING_BYTES or len(sizes) < 2:
         return
     inputs: dict[int, list[int]] = {}
     hunger: dict[int, int] = {}
     for buffer, steps in writers.items():
-        read = dict.fromkeys(x.buffer for step in steps for x in step.kernel.sources)
+        read = dict.fromkeys(first.get(x.buffer, -1) for step in steps for x in step.kernel.sources)
         inputs[buffer] = sorted((x for x in read if x in hunger), key=lambda x: -hunger[x])
         held = peak = 0
         for x in inputs[buffer]:

@@ -60,9 +60,10 @@ def _touches(kernel: Kernel) -> Iterator[_Touch]:
     for operand, region in reversed(list(enumerate(kernel.operands))):
         own = zip(region.layout.shape, region.layout.stride, strict=True)
         axes = tuple(x for x in (*own, *kernel.indexed_axes(operand)) if x[0] > 1 and x[1])
-        if operand or kernel.updates_target:
+        is_target = operand < len(kernel.targets)
+        if not is_target or kernel.updates_target:
             yield _Touch(region.buffer, False, region.offset, axes)
-        if not operand:
+        if is_target:
             yield _Touch(region.buffer, True, region.offset, axes)
 
 

@@ -17,6 +17,7 @@ from mgbcore.ops.randomness import is_generator
 from mgbcore.ops.views.base import View
 from mgbcore.saving.constants import ConstantWriter
 from mgbcore.saving.encoding import Decoder, Encoder, Output
+from mgbcore.saving.migrations import migrated
 from mgbcore.tracing.randomness import generators_in
 from mgbcore.tracing.trace import Trace
 
@@ -98,7 +99,7 @@ def rebuild(
     parameters = decoder.decode(document["parameters"])
     _add_inputs(graph, parameters)
     nodes, generator_count = list(graph.inputs), len(generators_in(trees.flatten(parameters)[0]))
-    for entry in entries:
+    for entry in migrated(entries, len(nodes)):
         try:
             if "constant" in entry:
                 nodes.append(graph._add_constant(constant(entry["constant"])))

@@ -5,10 +5,11 @@ built for the host. CuPy's own are launched but do nothing, so NumPy fills in wh
 them, and a test gets a CuPy array's values from `cupy.asarray`.
 """
 
+import inspect
 import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -147,19 +148,47 @@ def isin(x, candidates):
     return np.isin(x, candidates)
 
 
+def _as_cupy_takes_it(cupy, extension):
+    """NumPy's functions, which first check that CuPy's would accept the same arguments."""
+
+    def checked(name):
+        def call(*args, **kwargs):
+            inspect.signature(getattr(getattr(cupy, extension), name)).bind(*args, **kwargs)
+            return getattr(getattr(np, extension), name)(*args, **kwargs)
+
+        return call
+
+    return SimpleNamespace(**{name: checked(name) for name in getattr(np, extension).__all__})
+
+
+def _needs_the_real_runtime(function):
+    """cuBLAS, cuFFT and cuSOLVER do."""
+    from mgbcore.fft.fourier import Fourier
+    from mgbcore.linalg.matrices import OnMatrices
+    from mgbcore.ops.products import Matmul
+
+    operator = (
+        function.args[0] if isinstance(function, partial) else getattr(function, "__self__", None)
+    )
+    return isinstance(operator, Fourier | Matmul | OnMatrices)
+
+
 def _fill_in_library_calls(cupy):
     from mgbcore.backends.cuda import backend
-    from mgbcore.kernels.descriptions import LibraryCall, MatrixProduct
+    from mgbcore.kernels.descriptions import LibraryCall
 
-    prepare, library = backend._prepare, SimpleNamespace(**vars(np) | {"isin": isin})
+    extensions = {name: _as_cupy_takes_it(cupy, name) for name in ("fft", "linalg")}
+    prepare, library = backend._prepare, SimpleNamespace(**vars(np) | extensions | {"isin": isin})
 
     def prepare_with_values(kernel):
         in_cupy = prepare(kernel)
 
         def run(*tensors):
             views = list(map(backend.cupy_view, tensors))
-            _submit(cupy, "a function of CuPy's", *views)
-            if not isinstance(kernel, MatrixProduct):  # cuBLAS would call the real runtime
+            count = len(kernel.targets)
+            for target in views[:count]:
+                _submit(cupy, "a function of CuPy's", target, *views[count:])
+            if not _needs_the_real_runtime(kernel.function):
                 in_cupy(*tensors)
             with np.errstate(all="ignore"):
                 kernel.function(library, *map(_on_host, views))

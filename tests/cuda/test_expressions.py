@@ -75,7 +75,7 @@ def evaluate_together(cases):
         definitions="".join(definitions),
     )  # fmt: skip
     mg.synchronize()
-    with in_order(queue_of(0, DEFAULT), None, []):
+    with in_order(queue_of(0, DEFAULT), [], []):
         launch(status.cleared(), *(x._address for x in tensors))
         assert status.first_failure() is None
     return [result.numpy() for result in results]

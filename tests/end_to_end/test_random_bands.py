@@ -20,7 +20,7 @@ class Program:
         self.actions = [self.compute, self.stencil, self.stencil, self.shift, self.product]
         self.actions += [self.center, self.view, self.update, self.index, self.image]
         if not is_differentiable:
-            self.actions += [self.order, self.position]
+            self.actions += [self.order, self.position, self.factorise, self.spectrum]
 
     def run(self, length):
         for _ in range(length):
@@ -112,6 +112,17 @@ class Program:
 
     def order(self, x, axis):
         return pick(self.rng, [np.sort, np.cumsum])(x, axis) - np.max(x, axis, keepdims=True)
+
+    def factorise(self, x, axis):
+        """Two results of one call, which later steps may read in different ways."""
+        matrices = x[..., None, None] * self.numbers(2, 2) + self.numbers(2, 2) + 0.5
+        first, second = pick(self.rng, [np.linalg.eigh, np.linalg.qr])(matrices)
+        parts = [np.floor(3 * part).reshape(*x.shape, -1).sum(-1) for part in (first, second)]
+        self.values.append(np.clip(parts[0], -3, 3))
+        return pick(self.rng, [parts[1], parts[0] - np.roll(parts[1], 1, axis)])
+
+    def spectrum(self, x, axis):
+        return np.floor(np.fft.rfft(x, axis=axis).real + 0.123)
 
     def position(self, x, axis):
         return x + pick(self.rng, [np.argmax, np.argmin])(x, axis, keepdims=True)

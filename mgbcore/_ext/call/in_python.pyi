@@ -7,5 +7,5 @@ from mgbcore._ext.cpu.kernel import PreparedKernel
 @final
 class PythonKernel(PreparedKernel):
     def __init__(
-        self, function: Callable[..., object], layouts: list[TensorLayout], work: int
+        self, function: Callable[..., object], layouts: list[TensorLayout], work: int, parts: int
     ) -> None: ...

@@ -1,48 +1,74 @@
-"""Lets a band call a library through Python, from whichever thread runs the band."""
+"""Calls a library through Python from the step loop, on whichever threads are running it."""
 
 cimport cython
 from cpython.exc cimport PyErr_SetObject
+from cpython.ref cimport PyObject
+from libc.stdint cimport intptr_t
 
 from mgbcore._ext.core.tensor cimport new_tensor
 from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, PreparedKernel
 from mgbcore._ext.cpu.signals cimport is_main_thread
+from mgbcore._ext.cpu.threads cimport count_up, run_parts, team_size
 
 cdef enum:
     FAILED = 1
 
+cdef struct Run:
+    PyObject* kernel
+    char** operands
+    intptr_t is_stopped
+
 
 @cython.final
 cdef class PythonKernel(PreparedKernel):
-    """PythonKernel(function, layouts, work): calls the function with a tensor for each layout.
+    """PythonKernel(function, layouts, work, parts)
 
-    NumPy releases the GIL while it sorts or scans, so several threads gain all the same.
+    Calls `function(part, *tensors)` for each part, with a tensor for each layout. NumPy releases
+    the GIL while it sorts or transforms, so threads gain from taking different parts.
     """
 
     cdef object function
     cdef list layouts
+    cdef Py_ssize_t parts
 
-    def __init__(self, function, list layouts not None, work):
+    def __init__(self, function, list layouts not None, work, parts):
         self.function, self.layouts, self.operand_count = function, layouts, len(layouts)
-        self.work, self.is_serial = work, True
+        self.work, self.parts, self.is_serial = work, parts, parts == 1
 
     cdef int run(self, char** operands) noexcept nogil:
-        with gil:
-            error = self.error(DONE, operands)
-            if error is None:
-                return DONE
-            if not is_main_thread():
-                return FAILED  # this thread has nowhere to keep an error, so `error` finds it again
-            PyErr_SetObject(type(error), error)  # it may be a signal's, which would not come again
-            return INTERRUPTED
+        cdef Run run = Run(<PyObject*>self, operands, False)
+        return run_parts(call_parts, &run, self.parts, team_size(self.work))
 
-    cdef object error(self, int status, char** operands):
-        """Makes the call. Returns what it raised, or else None if it had not failed before."""
+    cdef object attempt(self, Py_ssize_t part, char** operands):
+        """Makes one call. Returns what it raised, or None."""
         cdef int number
         try:
-            self.function(*[
-                new_tensor(self, operands[number], self.layouts[number], number == 0)
+            self.function(part, *[
+                new_tensor(self, operands[number], self.layouts[number], True)
                 for number in range(self.operand_count)
             ])
         except BaseException as error:
             return error
-        return None if status == DONE else PreparedKernel.error(self, status, operands)
+
+    cdef object error(self, int status, char** operands):
+        for part in range(self.parts):
+            if (error := self.attempt(part, operands)) is not None:
+                return error
+        return PreparedKernel.error(self, status, operands)
+
+
+cdef int call_parts(void* context, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    cdef Run* run = <Run*>context
+    cdef Py_ssize_t part
+    with gil:
+        for part in range(first, last):
+            if run.is_stopped:
+                break
+            if (error := (<PythonKernel>run.kernel).attempt(part, run.operands)) is None:
+                continue
+            count_up(&run.is_stopped)
+            if not is_main_thread():
+                return FAILED  # this thread has nowhere to keep an error, so `error` finds it again
+            PyErr_SetObject(type(error), error)  # it may be a signal's, which would not come again
+            return INTERRUPTED
+    return DONE

@@ -7,7 +7,8 @@ from mgbcore._ext.call.arenas import empty_cache as empty_cache
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, uninitialized
 from mgbcore._ext.cpu.kernel import PreparedKernel
-from mgbcore.backends.cpu.preparation import in_numpy, prepare_kernel
+from mgbcore.backends.cpu.library_calls import prepare_library_call
+from mgbcore.backends.cpu.preparation import prepare_kernel
 from mgbcore.backends.cpu.products import is_for_blas
 from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.device import Device
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 def prepare(kernel: Kernel, device: Device) -> PreparedKernel | Callable[..., object]:
     if isinstance(kernel, LibraryCall) and not is_for_blas(kernel):
-        return in_numpy(kernel)
+        return prepare_library_call(kernel)
     if not kernel.is_made_by_a_pass:
         return prepare_kernel(kernel)
     from mgbcore.backends.cpu.bands import prepare_bands

@@ -3,11 +3,11 @@
 from typing import Any
 
 from mgbcore._ext.call.bands import BandsKernel
-from mgbcore._ext.call.in_python import PythonKernel
 from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.tiled import TiledKernel
-from mgbcore.backends.cpu.preparation import in_numpy, prepare_kernel
+from mgbcore.backends.cpu.library_calls import in_step_loop
+from mgbcore.backends.cpu.preparation import prepare_kernel
 from mgbcore.backends.cpu.products import prepare_product_in_band
 from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.expression import Region
@@ -67,6 +67,4 @@ def _address(body: Body, region: Region) -> tuple[int | None, int, int]:
 def _prepare(kernel: Kernel, nbytes: int) -> PreparedKernel:
     if not isinstance(kernel, LibraryCall):
         return prepare_kernel(kernel, nbytes)
-    layouts = [region.layout for region in kernel.operands]
-    own = prepare_product_in_band(kernel)
-    return derive(PythonKernel, in_numpy(kernel), layouts, kernel.work) if own is None else own
+    return prepare_product_in_band(kernel) or in_step_loop(kernel, may_slice=False)

@@ -1,13 +1,8 @@
 """Turns each kind of kernel into its prepared kernel for the CPU."""
 
 import math
-from collections.abc import Callable
-from functools import partial
-
-import numpy as np
 
 from mgbcore._ext.core.symbols import derive
-from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.cpu.copy import CopyKernel
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.map import MapKernel
@@ -27,7 +22,6 @@ from mgbcore.kernels.descriptions import (
     Convolve,
     Coordinates,
     Gather,
-    LibraryCall,
     Map,
     MaskedScatter,
     MatrixProduct,
@@ -74,15 +68,6 @@ def prepare_kernel(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
 
             return windows.prepare(kernel, nbytes)
     raise TypeError(f"a {kernel.name} runs only inside a compiled function")
-
-
-def in_numpy(kernel: LibraryCall) -> Callable[..., None]:
-    return partial(_call_numpy, kernel.function)
-
-
-def _call_numpy(function: Callable[..., None], *tensors: Tensor) -> None:
-    with np.errstate(all="ignore"):
-        function(np, *[x.numpy() for x in tensors])
 
 
 def _prepare_reduce(kernel: Reduce) -> ReduceKernel:

@@ -1,6 +1,7 @@
 """CUDA's `Backend`, with the functions that share a GPU's memory with other libraries."""
 
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.symbols import derived
@@ -73,7 +74,7 @@ def empty_cache() -> None:
 
 @derived
 def prepare(kernel: Kernel, device: Device) -> Prepared:
-    """Returns a function of the target and source tensors, which compiles on its first call."""
+    """Returns a function of the kernel's operands, which compiles on its first call."""
     if isinstance(kernel, Transfer):
         return transfers.transfer
     assert device.gpu is not None
@@ -84,11 +85,11 @@ def prepare(kernel: Kernel, device: Device) -> Prepared:
         arrays = windows.tables_of(kernel) if isinstance(kernel, Resample) else []
         return [transfer(as_tensor(array), device) for array in arrays]
 
-    def run(target: Tensor, *given: Tensor) -> None:
-        sources = *given, *tables()
-        read = [x._storage for x in sources]
-        with in_order(queue_of(gpu, device.stream), target._storage, read):
-            launch(target, *sources)
+    def run(*given: Tensor) -> None:
+        operands = *given, *tables()
+        memories, count = [x._storage for x in operands], len(kernel.targets)
+        with in_order(queue_of(gpu, device.stream), memories[:count], memories[count:]):
+            launch(*operands)
 
     return run
 
@@ -117,6 +118,12 @@ def _prepare(kernel: Kernel) -> Prepared:
             return windows.prepare_convolve(kernel)
         case Boxes():
             return windows.prepare_boxes(kernel)
-        case LibraryCall(function=function):
-            return lambda *tensors: function(driver.cupy, *map(cupy_view, tensors))
+        case LibraryCall():
+            return partial(_call_cupy, kernel)
     raise TypeError(f"a {kernel.name} runs only on the CPU")
+
+
+def _call_cupy(kernel: LibraryCall, *tensors: Tensor) -> None:
+    """Unless it is asked to raise, CuPy gives NaN for a singular matrix."""
+    with import_module("cupyx").errstate(linalg="raise" if kernel.can_fail else "ignore"):
+        kernel.function(driver.cupy, *map(cupy_view, tensors))

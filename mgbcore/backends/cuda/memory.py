@@ -61,15 +61,16 @@ class Memory:
 
 @contextmanager
 def in_order(
-    queue: Queue, written: Memory | None, read: Sequence[Memory], *, is_awaited: bool = False
+    queue: Queue, written: Sequence[Memory], read: Sequence[Memory], *, is_awaited: bool = False
 ) -> Iterator[None]:
     """Work that is put on the queue inside the block follows all that it conflicts with.
 
     Pass `is_awaited` if other queues are sure to wait for the work, to record its event at once.
     """
     with queue:
-        for mark in written.marks(is_written=True) if written else ():
-            queue.follow(mark)
+        for memory in written:
+            for mark in memory.marks(is_written=True):
+                queue.follow(mark)
         for memory in read:
             for mark in memory.marks(is_written=False):
                 queue.follow(mark)
@@ -79,10 +80,10 @@ def in_order(
             mark = queue.record() if is_awaited else queue.mark()
             for memory in read:
                 memory.reads[queue] = mark
-            if written:
-                written.written, written.reads = mark, {}
+            for memory in written:
+                memory.written, memory.reads = mark, {}
             # Another library may use its memory without notice, so its queue waits now.
-            for memory in (written, *read) if written else read:
+            for memory in (*written, *read):
                 if memory.guest and memory.guest is not queue:
                     with memory.guest:
                         memory.guest.follow(mark)

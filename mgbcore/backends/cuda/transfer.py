@@ -71,14 +71,14 @@ def transfer(target: Tensor, source: Tensor) -> None:
         _download(target, source)
     else:
         queue = queue_of(target.device.gpu, UPLOADS)
-        with in_order(queue, target._storage, [source._storage], is_awaited=True):
+        with in_order(queue, [target._storage], [source._storage], is_awaited=True):
             _copy(queue, target._address, source._address, source.nbytes)
 
 
 def _upload(target: Tensor, source: Tensor) -> None:
     queue = queue_of(target.device.gpu, UPLOADS)
     buffers = _stagings[queue]
-    with buffers.lock, in_order(queue, target._storage, [], is_awaited=True):
+    with buffers.lock, in_order(queue, [target._storage], [], is_awaited=True):
         for start in range(0, source.nbytes, PIECE_BYTES):
             piece, part = buffers.take(), _bytes_from(source, start)
             piece.when_free(part.size)[...] = part
@@ -90,7 +90,7 @@ def _download(target: Tensor, source: Tensor) -> None:
     queue = queue_of(source.device.gpu, DOWNLOADS)
     buffers = _stagings[queue]
     under_way: deque[tuple[_Piece, Tensor]] = deque()
-    with buffers.lock, in_order(queue, None, [source._storage], is_awaited=True):
+    with buffers.lock, in_order(queue, [], [source._storage], is_awaited=True):
         for start in range(0, source.nbytes, PIECE_BYTES):
             if len(under_way) == _PIECES:
                 _unload(*under_way.popleft())

@@ -78,7 +78,9 @@ def loop_bytes(kernel: Kernel) -> int:
     if kernel.expression is not None:
         widest = max(x.dtype.itemsize for x in kernel.operands[:2])
         return kernel.target.layout.size * widest
-    return reduce(larger, (x.layout.size * x.dtype.itemsize for x in kernel.operands[:2]))
+    return reduce(
+        larger, (x.layout.size * x.dtype.itemsize for x in (*kernel.targets, *kernel.sources[:1]))
+    )
 
 
 def _runs(kernel: Kernel, axis: int) -> Iterator[tuple[int, int]]:
@@ -107,7 +109,13 @@ def _intervals(kernel: Kernel, axis: int | None) -> list[Interval | None]:
     if axis is None:
         return [None] * len(kernel.operands)
     written = Interval(axis) if axis < kernel.target.layout.ndim else None
-    return [written, *(kernel.reads(source, axis) for source in range(len(kernel.sources)))]
+    read = (kernel.reads(source, axis) for source in range(len(kernel.sources)))
+    return [*[written] * len(kernel.targets), *read]
+
+
+def _target_in(kernel: Kernel, buffer: int) -> int:
+    """The number of the operand through which a kernel writes this buffer."""
+    return [target.buffer for target in kernel.targets].index(buffer)
 
 
 def _moving_axes(region: Region) -> Iterator[tuple[int, int, int]]:
@@ -169,6 +177,8 @@ class Cut:
         kernel, uses = schedule.steps[position].kernel, schedule.uses
         if not backend_of(schedule.device_of(kernel.target)).can_band(kernel):
             return False
+        if kernel.targets[1:] and any(uses.only_writer(x.buffer) is None for x in kernel.targets):
+            return False
         return not any(region.buffer in uses.rewritten for region in kernel.operands)
 
     def is_border(self, member: Member) -> bool:
@@ -197,7 +207,10 @@ class Cut:
     def _add(self, position: int, member: Member) -> None:
         self.members[position] = member
         for operand, region in enumerate(member.kernel.operands):
-            is_made = operand and region.buffer in self.schedule.uses.writers
+            is_made = (
+                operand >= len(member.kernel.targets)
+                and region.buffer in self.schedule.uses.writers
+            )
             if is_made and not self.is_border(member):
                 self._enqueue(region.buffer, position, operand)
 
@@ -214,16 +227,17 @@ class Cut:
         stride, positions = layout.stride[interval.axis], self.schedule.uses.writers[buffer]
         kernels = [self.schedule.steps[position].kernel for position in positions]
         size = self.schedule.buffers[buffer].layout.span[1]
-        strides = [
-            abs(s) for x in (region, *(k.target for k in kernels)) for *_, s in _moving_axes(x)
-        ]
+        targets = [kernel.targets[_target_in(kernel, buffer)] for kernel in kernels]
+        strides = [abs(step) for x in (region, *targets) for *_, step in _moving_axes(x)]
         reach = stride * (layout.shape[interval.axis] - 1)
         period = reduce(smaller, (step for step in strides if step > reach), size)
         stripes = Stripes(period, member.scale * interval.scale * stride)
         if stripes.pace >= period or size % period:
             return
-        axes = [self._axis_through(kernel, 0, period) for kernel in kernels]
-        writes = [self._write(p, axis, period) for p, axis in zip(positions, axes, strict=True)]
+        axes = [self._axis_through(x, _target_in(x, buffer), period) for x in kernels]
+        writes = [
+            self._write(p, buffer, axis, period) for p, axis in zip(positions, axes, strict=True)
+        ]
         found = [write for write in writes if write is not None]
         if len(found) < len(writes):
             return
@@ -240,13 +254,22 @@ class Cut:
             self._add(position, Member(kernel, axis, scale, _intervals(kernel, axis)))
         for reader in self.schedule.uses.readers.get(buffer, ()):
             self._enqueue(buffer, reader, -1)
+        self._stripe_other_targets(self.members[positions[0]])
 
-    def _write(self, position: int, axis: int | None, period: int) -> Access | None:
+    def _stripe_other_targets(self, member: Member) -> None:
+        """They must be divided along the same axis of the member's loop, or not at all."""
+        for operand, target in enumerate(member.kernel.targets):
+            if target.buffer not in self.stripes:
+                self._stripe(member, operand)
+            if target.buffer not in self.stripes:
+                self._whole.add(target.buffer)
+
+    def _write(self, position: int, buffer: int, axis: int | None, period: int) -> Access | None:
         """How a step writes a buffer along an axis. None if it cannot do that in bands."""
         kernel = self.schedule.steps[position].kernel
         if not self.can_join(self.schedule, position):
             return None
-        is_alone = self.schedule.uses.only_writer(kernel.target.buffer) is not None
+        is_alone = self.schedule.uses.only_writer(buffer) is not None
         if axis is None:
             can_crop = kernel.is_elementwise and not is_alone
         else:
@@ -257,7 +280,7 @@ class Cut:
         accesses = [
             _access(kernel, operand, interval, period)
             for operand, interval in enumerate(_intervals(kernel, axis))
-            if kernel.operands[operand].buffer == kernel.target.buffer
+            if kernel.operands[operand].buffer == buffer
         ]
         write = accesses[0]
         return None if None in accesses or write is None or write.stride < 0 else write
@@ -269,10 +292,11 @@ class Cut:
         if not inner:
             return None
         own, _, _ = max(inner, key=lambda x: (abs(x[2]), x[1]))
-        if not operand:
+        source = operand - len(kernel.targets)
+        if source < 0:
             return own
         for axis in filter(kernel.can_crop, range(len(kernel.loop))):
-            if (interval := kernel.reads(operand - 1, axis)) is not None and interval.axis == own:
+            if (interval := kernel.reads(source, axis)) is not None and interval.axis == own:
                 return axis
         return None
 
@@ -301,7 +325,7 @@ class Cut:
         axis = self._axis_through(kernel, operand, stripes.period)
         if axis is None or not self._is_efficient(position, axis):
             return
-        access = _access(kernel, operand, kernel.reads(operand - 1, axis), stripes.period)
+        access = _access(kernel, operand, _intervals(kernel, axis)[operand], stripes.period)
         if access is None or access.interval is None or access.stride < 0:
             return
         if access.interval.taps is not None:
@@ -313,11 +337,12 @@ class Cut:
 
     def _find_accesses(self, member: Member) -> None:
         kernel = member.kernel
+        written = [target.buffer for target in kernel.targets]
         for operand, interval in enumerate(member.intervals):
             buffer, access = kernel.operands[operand].buffer, None
             if (stripes := self.stripes.get(buffer)) is not None:
                 access = _access(kernel, operand, interval, stripes.period)
-            if access is not None and stripes is not None and buffer != kernel.target.buffer:
+            if access is not None and stripes is not None and buffer not in written:
                 has_taps = interval is not None and interval.taps is not None
                 is_in_step = access.pace * member.scale == stripes.pace
                 if not (is_in_step or has_taps or self._is_filler(member)):

@@ -6,6 +6,7 @@
 from collections import defaultdict
 
 from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.passes.bands.policy import Policy
 from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
 
@@ -76,9 +77,11 @@ def _makers(schedule: Schedule, buffer: int, whole: dict[int, int], policy: Poli
             ):
                 found.append(source)
     steps = [schedule.steps[p] for p in sorted(p for made in found for p in uses.writers[made])]
-    return (
-        steps if all(any(map(x.kernel.can_crop, range(len(x.kernel.loop)))) for x in steps) else []
-    )
+    return steps if all(_can_repeat(step.kernel) for step in steps) else []
+
+
+def _can_repeat(kernel: Kernel) -> bool:
+    return len(kernel.targets) == 1 and any(map(kernel.can_crop, range(len(kernel.loop))))
 
 
 def _duplicate(schedule: Schedule, makers: list[Step], reads: list[tuple[int, Region]]) -> None:

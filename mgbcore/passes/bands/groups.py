@@ -22,14 +22,18 @@ class Unit:
     """All the writers of a buffer that the cut divides, or else one step."""
 
     positions: list[int]
-    buffer: int
+    buffers: list[int]  # several only for one step with several targets
     is_member: bool
     # Each unit that must come first, with whether a band needs only its own part of that one.
     needs: "dict[Unit, bool]" = field(default_factory=dict)
     readers: "list[Unit]" = field(default_factory=list)
     phase: int = 0
     phases: set[int] = field(default_factory=set)  # all those that compute it
-    is_stored: bool = False  # its buffer exists whole
+    stored: list[int] = field(default_factory=list)  # those of its buffers that exist whole
+
+    @property
+    def buffer(self) -> int:
+        return self.buffers[0]
 
     def delay_after(self, other: "Unit") -> int:
         return int(other.is_member and not self.needs[other])
@@ -44,8 +48,10 @@ class Group:
     def __post_init__(self) -> None:
         self.positions = sorted(position for unit in self.units for position in unit.positions)
         divided = [unit for unit in self.units if unit.buffer in self.cut.stripes]
-        self.stored = dict.fromkeys(unit.buffer for unit in divided if unit.is_stored)
-        self.local = dict.fromkeys(unit.buffer for unit in divided if not unit.is_stored)
+        self.stored = dict.fromkeys(x for unit in divided for x in unit.stored)
+        self.local = dict.fromkeys(
+            x for unit in divided for x in unit.buffers if x not in unit.stored
+        )
         self.repeated = {unit.buffer for unit in divided if self.phase > min(unit.phases)}
 
 
@@ -62,7 +68,9 @@ class Grouping:
         self.units = self._units(excluded, splits)
         self._assign_phases()
         for unit in reversed(self.units):
-            if unit.is_member:
+            if unit.is_member and len(unit.buffers) > 1:
+                self._store_what_leaves(unit)
+            elif unit.is_member:
                 self._store_or_repeat(unit)
         self.groups = list(self._connected())
 
@@ -71,10 +79,11 @@ class Grouping:
         units: dict[int, Unit] = {}
         for position in self.window:
             kernel = self.schedule.steps[position].kernel
-            buffer, member = kernel.target.buffer, cut.members.get(position)
-            own = uses.writers[buffer] if buffer in cut.stripes else [position]
-            is_member = member is not None and excluded.isdisjoint(own)
-            unit = units[position] = units.get(own[0]) or Unit(own, buffer, is_member)
+            buffers, member = [x.buffer for x in kernel.targets], cut.members.get(position)
+            own = uses.writers[buffers[0]] if buffers[0] in cut.stripes else [position]
+            is_cut_alike = len({buffer in cut.stripes for buffer in buffers}) == 1
+            is_member = member is not None and is_cut_alike and excluded.isdisjoint(own)
+            unit = units[position] = units.get(own[0]) or Unit(own, buffers, is_member)
             for operand, region in enumerate(kernel.operands):
                 is_written = operand < len(kernel.targets)
                 is_partial = (
@@ -107,7 +116,9 @@ class Grouping:
         return (other for other, joins in unit.needs.items() if joins and self._is_large(other))
 
     def _is_large(self, unit: Unit) -> bool:
-        return self.schedule.buffers[unit.buffer].nbytes >= self.cut.policy.large_bytes
+        return any(
+            self.schedule.buffers[x].nbytes >= self.cut.policy.large_bytes for x in unit.buffers
+        )
 
     def _whole_reader(self, unit: Unit) -> Step | None:
         """A step that needs the unit's buffer to exist whole."""
@@ -120,18 +131,29 @@ class Grouping:
     def _must_be_stored(self, unit: Unit) -> bool:
         is_temporary = self.schedule.buffers[unit.buffer].role is TEMPORARY
         is_divided = is_temporary and unit.buffer in self.cut.stripes and unit.readers
-        return not is_divided or self._whole_reader(unit) is not None
+        return not is_divided or len(unit.buffers) > 1 or self._whole_reader(unit) is not None
 
     def _store_or_repeat(self, unit: Unit) -> None:
         wanted = {phase for reader in unit.readers for phase in reader.phases}
         if self._must_be_stored(unit):
-            unit.is_stored = True
+            unit.stored = unit.buffers
             if (reader := self._whole_reader(unit)) is not None:
                 self.reasons[unit.buffer] = f"{named(reader)} needs all of it at once"
         elif wanted != {unit.phase} and not self._is_worth_repeating(unit, len(wanted)):
-            unit.is_stored = True
+            unit.stored = unit.buffers
             self.reasons[unit.buffer] = "a later pass reads it, and computing it again costs more"
-        unit.phases = {unit.phase} if unit.is_stored else wanted
+        unit.phases = {unit.phase} if unit.stored else wanted
+
+    def _store_what_leaves(self, unit: Unit) -> None:
+        """A step with several targets runs once, and stores those that its bands do not use up."""
+        unit.phases = {unit.phase}
+        near = [x for x in unit.readers if x.needs[unit] and x.phases == unit.phases]
+        inside = {position for reader in near for position in reader.positions}
+        for buffer in unit.buffers:
+            is_used_up = near and inside.issuperset(self.schedule.uses.readers.get(buffer, ()))
+            if not (is_used_up and self.schedule.buffers[buffer].role is TEMPORARY):
+                unit.stored.append(buffer)
+                self.reasons[buffer] = "a later pass reads it, and it is made with other results"
 
     def _is_worth_repeating(self, unit: Unit, times: int) -> bool:
         """Counts the large temporaries that it is made from too, as they would be repeated."""

@@ -57,21 +57,29 @@ class Band:
             self._parts[buffer] = [Part(buffer, low, low + size * stripes.pace, is_stored=True)]
         for position in reversed(group.positions):
             member = group.cut.members[position]
-            for part, start, stop in self._slices(member, first):
+            for parts, start, stop in self._slices(member, first):
                 if self._is_present(member, start, stop):
                     start, stop = larger(start, 0), smaller(stop, member.length)
-                    self._add(position, part, start, stop)
+                    self._add(position, parts, start, stop)
         self.pieces.reverse()
 
-    def _slices(self, member: Member, first: int) -> list[tuple[Part | None, int, int]]:
-        """What each part of its target wants of a member, even if that is outside its loop."""
-        if (write := member.accesses[0]) is None:
-            return [(None, first * member.scale, (first + self.size) * member.scale)]
-        stride = write.stride or 1
-        return [
-            (part, (part.low - write.high) // stride + 1, -((write.low - part.high) // stride))
-            for part in self._parts[member.kernel.target.buffer]
-        ]
+    def _slices(self, member: Member, first: int) -> list[tuple[dict[int, Part], int, int]]:
+        """What the parts of its targets want of a member, even if that is outside its loop.
+
+        Each slice comes with the parts that want it, by operand.
+        """
+        slices: list[tuple[dict[int, Part], int, int]] = []
+        for operand, target in enumerate(member.kernel.targets):
+            if (write := member.accesses[operand]) is None:
+                return [({}, first * member.scale, (first + self.size) * member.scale)]
+            stride = write.stride or 1
+            for part in self._parts[target.buffer]:
+                ends = (part.low - write.high) // stride + 1, -((write.low - part.high) // stride)
+                shared = next((x[0] for x in slices if operand not in x[0] and x[1:] == ends), {})
+                if not shared:
+                    slices.append((shared, *ends))
+                shared[operand] = part
+        return slices
 
     def _is_present(self, member: Member, start: int, stop: int) -> bool:
         if start >= member.length or start >= stop:
@@ -89,10 +97,14 @@ class Band:
             fitting = 1 if start < 0 else larger((length - stop) // distance + 1, 1)
             self.alike = smaller(self.alike, fitting)
 
-    def _add(self, position: int, written: Part | None, start: int, stop: int) -> None:
+    def _add(self, position: int, wanting: dict[int, Part], start: int, stop: int) -> None:
         member, stripes = self.group.cut.members[position], self.group.cut.stripes
-        parts = [written]
-        for operand, region in enumerate(member.kernel.sources, 1):
+        parts = [
+            self._written_part(member, operand, wanting.get(operand), start, stop)
+            for operand in range(len(member.kernel.targets))
+        ]
+        written = parts[0]
+        for operand, region in enumerate(member.kernel.sources, len(parts)):
             interval, access = member.intervals[operand], member.accesses[operand]
             has_taps = interval is not None and interval.taps is not None
             if interval is not None and interval.has_halo and not has_taps:
@@ -107,9 +119,21 @@ class Band:
             is_own = written is not None and written.buffer == region.buffer
             may_share = not (is_own and written is not None and not written.is_stored)
             parts.append(self._part_with(region.buffer, *access.touched(start, stop), may_share))
-        if written is not None and not written.is_stored and member.accesses[0] is not None:
-            written.final.extend(*member.accesses[0].touched(start, stop))
+        for part, write in zip(parts[: len(member.kernel.targets)], member.accesses, strict=False):
+            if part is not None and not part.is_stored and write is not None:
+                part.final.extend(*write.touched(start, stop))
         self.pieces.append(Piece(position, start, stop, parts))
+
+    def _written_part(
+        self, member: Member, operand: int, wanting: Part | None, start: int, stop: int
+    ) -> Part | None:
+        """A slice that only another target wants must still write this one somewhere."""
+        if (write := member.accesses[operand]) is None:
+            return None
+        if wanting is None:
+            buffer = member.kernel.targets[operand].buffer
+            return self._part_with(buffer, *write.touched(start, stop), may_be_stored=True)
+        return wanting
 
     def _part_with(self, buffer: int, low: int, high: int, may_be_stored: bool) -> Part:
         """The part that will hold this range. Ranges that nearly meet become one part."""

@@ -113,12 +113,15 @@ def _length_of(group: Group) -> int:
     lengths = []
     for position in group.positions:
         member = group.cut.members[position]
-        buffer, write = member.kernel.target.buffer, member.accesses[0]
-        if write is None:
-            lengths.append(-(-member.length // member.scale))
-        elif buffer in group.stored:
-            stripes, (_, end) = group.cut.stripes[buffer], write.touched(0, member.length)
-            lengths.append(-((stripes.origin - end) // stripes.pace))
+        for target, write in zip(member.kernel.targets, member.accesses, strict=False):
+            if write is None:
+                lengths.append(-(-member.length // member.scale))
+            elif target.buffer in group.stored:
+                stripes, (_, end) = (
+                    group.cut.stripes[target.buffer],
+                    write.touched(0, member.length),
+                )
+                lengths.append(-((stripes.origin - end) // stripes.pace))
     return reduce(larger, lengths)
 
 
@@ -156,12 +159,13 @@ def _sampled(group: Group, size: int, length: int) -> _Sample:
     alive: dict[Part, int] = {}
     peak = 0
     for number, piece in enumerate(band.pieces):
-        kernel, written = cut.members[piece.position].kernel, piece.parts[0]
+        kernel = cut.members[piece.position].kernel
         ending = [part for part in alive if last_use[part] == number]
         # A map can take the memory of what it reads last.
         taken = reduce(larger, (alive[part] for part in ending), 0) * kernel.is_elementwise
-        if written and not written.is_stored:
-            alive[written.final] = band.elements_of(written.final) * kernel.target.dtype.itemsize
+        for target, written in zip(kernel.targets, piece.parts, strict=False):
+            if written and not written.is_stored:
+                alive[written.final] = band.elements_of(written.final) * target.dtype.itemsize
         scratch = cut.policy.scratch_of(kernel) // cut.members[piece.position].length
         peak = larger(peak, sum(alive.values()) - taken + scratch * (piece.stop - piece.start))
         for part in ending:
@@ -214,7 +218,8 @@ def _runs_all_checks(group: Group, stretches: list[Band]) -> bool:
     cut = group.cut
     for position in group.positions:
         member, reached = cut.members[position], 0
-        if not (member.kernel.can_fail and member.kernel.target.buffer in cut.schedule.effects):
+        is_checked = any(x.buffer in cut.schedule.effects for x in member.kernel.targets)
+        if not (is_checked and member.kernel.can_fail):
             continue
         for band in stretches:
             distance = band.size * member.scale

@@ -1,36 +1,26 @@
-"""The norms that need no singular values."""
+"""The norms of vectors and of matrices."""
 
 from typing import Any
 
 import numpy as np
 
 from mgbcore._ext.core.axes import normalize_axes
+from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import Axes
+from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.dispatch.spec import Shape
-from mgbcore.numpy_api.registry import implements
+from mgbcore.linalg.singular import decomposed
 from mgbcore.ops.copies import converted
 from mgbcore.ops.reductions.base import rounded, working_dtype
 from mgbcore.ops.reductions.statistics import root_of_sum
-from mgbcore.ops.views.axes import squeeze
+from mgbcore.ops.views.axes import expand_dims, moveaxis, squeeze
 
 
-@implements(np.linalg.norm)
-def _norm(x: Tensor, ord: Any = None, axis: Axes | None = None, keepdims: bool = False) -> Any:
-    if axis is None and ord is None:
-        return _vector_norm(x, keepdims=keepdims)
-    axes = normalize_axes(range(x.ndim) if axis is None else axis, x.ndim, "norm")
-    if len(axes) == 1:
-        return _vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
-    if len(axes) != 2:
-        raise ValueError(f"norm: an order needs 1 or 2 axes, got axes {axes} of shape {x.shape}")
-    return _norm_of_matrices(x, axes, keepdims, ord)
-
-
-@implements(np.linalg.vector_norm)
-def _vector_norm(
-    x: Tensor, /, *, axis: Axes | None = None, keepdims: bool = False, ord: Any = 2
+def vector_norm(
+    x: ArrayLike, /, *, axis: Axes | None = None, keepdims: bool = False, ord: Any = 2
 ) -> Tensor:
+    """The `ord`-norm over `axis`, by default all. Order 0 counts the entries that are not zero."""
+    x = as_tensor(x)
     if isinstance(ord, str):
         raise ValueError(f"norm: the order of a vector norm is a number, got {ord!r}")
     inexact = np.result_type(x.dtype, 1.0)
@@ -52,21 +42,24 @@ def _vector_norm(
     return rounded(norm, inexact)
 
 
-@implements(np.linalg.matrix_norm)
-def _matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    return _norm_of_matrices(x, normalize_axes((-2, -1), x.ndim, "matrix_norm"), keepdims, ord)
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
+    """The norm of each matrix. The orders are "fro", "nuc", ±1, ±2 and ±inf."""
+    x = as_tensor(x)
+    return norm_of_matrices(x, normalize_axes((-2, -1), x.ndim, "matrix_norm"), keepdims, ord)
 
 
-def _norm_of_matrices(x: Tensor, axes: Shape, keepdims: bool, ord: Any) -> Any:
+def norm_of_matrices(x: Tensor, axes: Shape, keepdims: bool, ord: Any) -> Tensor:
     if ord in (None, "fro", "f"):
-        return _vector_norm(x, axis=axes, keepdims=keepdims)
+        return vector_norm(x, axis=axes, keepdims=keepdims)
     if ord in (2, -2, "nuc"):
-        return NotImplemented
+        values = decomposed(moveaxis(x, axes, (-2, -1)), "values", as_numpy=True)[0]
+        norm = vector_norm(values, axis=-1, ord=1 if ord == "nuc" else ord * np.inf)
+        return expand_dims(norm, axes) if keepdims else norm
     if ord not in (1, -1, np.inf, -np.inf):
         raise ValueError(
             f"norm: a matrix norm's order is 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}"
         )
     summed, compared = axes if abs(ord) == 1 else axes[::-1]
-    sums = _vector_norm(x, axis=summed, keepdims=True, ord=1)
-    norm = _vector_norm(sums, axis=compared, keepdims=True, ord=ord * np.inf)
+    sums = vector_norm(x, axis=summed, keepdims=True, ord=1)
+    norm = vector_norm(sums, axis=compared, keepdims=True, ord=ord * np.inf)
     return norm if keepdims else squeeze(norm, axes)[()]

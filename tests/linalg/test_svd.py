@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 import mgbcore as mg
-from mgbcore.linalg.singular import Svd, SvdFactor
+from mgbcore.dispatch.several import apply_for_all
+from mgbcore.linalg.singular import Svd
 from tests.graph.test_gradients import assert_close, finite_differences
 from tests.support import BFLOAT16, any_device, random_values, run_python, strided, tensor
 
@@ -102,12 +105,12 @@ def test_the_gradient_through_the_values_always_exists(x):
     np.testing.assert_allclose(pullback((0 * u, 2 * s, 0 * vh))[0], 2 * x, atol=1e-12)
 
 
-@pytest.mark.parametrize("factor", ["U", "Vh"])
-def test_a_completed_factor_has_no_gradient(factor):
+@pytest.mark.parametrize(("factor", "shape"), [("U", (3, 2)), ("Vh", (2, 3))])
+def test_a_completed_factor_has_no_gradient(factor, shape):
     gradient = mg.grad(lambda x: getattr(mg.linalg.svd(x), factor).sum())
     for function in (gradient, mg.trace(gradient, mg.Spec((None, None), float)).compile()):
         with pytest.raises(ValueError, match="full_matrices=False"):
-            function(np.eye(3, 2))
+            function(np.eye(*shape))
 
 
 def test_open_lengths_and_saved_programs(tmp_path):
@@ -123,9 +126,27 @@ def test_open_lengths_and_saved_programs(tmp_path):
         np.testing.assert_allclose(gradient, np.asarray(step(x)[-1]), atol=1e-6, strict=True)
 
 
+def stored_function(x):
+    def loss(x):
+        return weighted([*mg.linalg.svd(x, full_matrices=False), mg.linalg.svd(x).S])
+
+    return *mg.linalg.svd(x), mg.linalg.svd(x.astype("f2"), compute_uv=False), mg.grad(loss)(x)
+
+
+def test_a_file_with_packed_factors_opens():
+    """The file is `stored_function`, traced for open lengths when an SVD had one packed result."""
+    program = mg.load(Path(__file__).parents[1] / "data/stored/svd_v1.mgb")
+    for shape in [(2, 3, 5), (1, 4, 2)]:
+        x = np.random.default_rng(5).normal(size=shape)
+        for got, want in zip(program(x), stored_function(mg.asarray(x)), strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-9, strict=True)
+        gradient = mg.grad(lambda x: (program(x)[1] ** 2).sum())(x)
+        np.testing.assert_allclose(gradient, 2 * x, atol=1e-9)
+
+
 def test_values_that_were_traced_without_vectors_have_a_gradient():
     x = np.diag([3.0, -2.0])
-    gradient = mg.grad(lambda x: SvdFactor("values", "S")(x, Svd("values")(x)).sum())(x)
+    gradient = mg.grad(lambda x: apply_for_all(Svd("values", False), mg.asarray(x))[0].sum())(x)
     np.testing.assert_allclose(gradient, np.sign(x))
 
 
@@ -139,6 +160,7 @@ def test_it_factorises_once_and_has_a_second_driver(monkeypatch):
         return original(*args, lapack_driver=lapack_driver, **kwargs)
 
     monkeypatch.setattr(scipy.linalg, "svd", failing)
+    monkeypatch.setattr(np.linalg, "svd", failing)
     for function in (
         mg.linalg.svd,
         mg.value_and_grad(lambda x: weighted(mg.linalg.svd(x))),
@@ -153,8 +175,7 @@ def test_it_factorises_once_and_has_a_second_driver(monkeypatch):
     ("x", "error", "message"),
     [
         (np.ones(3), ValueError, "at least 2 axes"),
-        (np.ones((2, 2), int), TypeError, "floats, got int64"),
-        (np.ones((2, 2), BFLOAT16), TypeError, "floats, got bfloat16"),
+        (np.ones((2, 2), BFLOAT16), TypeError, "bfloat16"),
         (np.array([[1, np.nan]]), ValueError, r"finite, got nan at \(0, 1\)"),
         (np.full((2, 3, 3), np.inf, "c8"), ValueError, "finite"),
     ],
@@ -172,11 +193,10 @@ def test_scipy_waits_for_the_first_call():
 @pytest.mark.parametrize(
     ("call", "name"),
     [
-        (np.linalg.inv, "np.linalg.inv"),
-        (lambda x: np.linalg.norm(x, "nuc"), "np.linalg.norm"),
+        (lambda x: np.linalg.lstsq(x, x), "np.linalg.lstsq"),
         (lambda x: np.linalg.svd(x, hermitian=True), "np.linalg.svd with hermitian="),
-        (np.fft.fft, "np.fft.fft"),
-        (lambda x: np.add.reduceat(x, [0]), "np.add.reduceat"),
+        (lambda x: np.fft.fft(x, out=x + 0j), "np.fft.fft with out="),
+        (np.power.accumulate, "np.power.accumulate"),
         (np.poly, "np.poly"),
     ],
 )
