@@ -8,10 +8,13 @@ import numpy as np
 
 from mgbcore._ext.capture.pending import Description, Walk
 from mgbcore._ext.shapes.derivation import larger, smaller
-from mgbcore.backends.cpu.library_calls import WORK_OF_A_SLICE
+from mgbcore.backends.cpu.library_calls import may_be_shared
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.several import ResultOf
+from mgbcore.dispatch.spec import placeholder_layout
 from mgbcore.graph.node import Node
+from mgbcore.kernels.descriptions import LibraryCall
+from mgbcore.kernels.expression import Region
 from mgbcore.ops.copies import Copy, FullLike
 from mgbcore.ops.elementwise.base import Elementwise
 from mgbcore.ops.elementwise.power import Pow
@@ -65,26 +68,24 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
                 _weigh_product(description, node)
         called = operator.operator if isinstance(operator, ResultOf) else operator
         if is_numpys and isinstance(called, LibraryOperator) and not isinstance(called, Matmul):
-            delay = _saved_by_threads(called, node)
+            delay = _weigh_library_call(description, called, node)
             largest, saving = larger(largest, delay // _DELAY_OF_AN_ELEMENT), saving + delay
-            description.calls_numpy |= not delay
-            description.is_inexact |= called.is_inexact
-            description.suits_bands = True
         if is_numpys and _drops_imaginary_parts(node):
             description.doubt = "NumPy warns when it drops imaginary parts"
     return largest, saving
 
 
-def _saved_by_threads(operator: LibraryOperator, node: Node) -> int:
-    """The nanoseconds that sharing a library call saves, where its slices are long enough."""
-    first = node.inputs[0].spec
-    shape = first.shape if isinstance(node.operator, ResultOf) else node.spec.shape
-    if None in (*first.shape, *shape) or not operator.suits_threads(first.shape):
-        return 0
-    work = sum(_size(x) * x.spec.dtype.itemsize for x in node.inputs)
-    work *= operator.work_per_byte(first.shape)
-    can_be_cut = any(shape[axis] > 1 for axis in operator.free_axes(len(shape)))
-    return work * _SAVED_ON_MAPS // _KILOBYTE if can_be_cut and work >= 2 * WORK_OF_A_SLICE else 0
+def _weigh_library_call(description: Description, operator: LibraryOperator, node: Node) -> int:
+    """Returns the nanoseconds that threads save. Only they, or bands, can gain on NumPy here."""
+    assert node.operator is not None
+    regions = [Region(0, x.layout or placeholder_layout(x.spec)) for x in (node, *node.inputs)]
+    kernels = node.operator.kernels(*regions)
+    calls = [kernel for kernel in kernels if isinstance(kernel, LibraryCall)]
+    work = sum(call.work for call in calls if may_be_shared(call))
+    description.calls_numpy |= not work
+    description.suits_bands |= any(x.loop[axis] > 1 for x in calls for axis in x.free_axes)
+    description.is_inexact |= operator.is_inexact
+    return work * _SAVED_ON_MAPS // _KILOBYTE
 
 
 def _weigh_product(description: Description, node: Node) -> None:

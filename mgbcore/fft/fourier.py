@@ -13,7 +13,7 @@ from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import DepType, Gradients
-from mgbcore.dispatch.spec import Lengths, Spec
+from mgbcore.dispatch.spec import Spec
 from mgbcore.kernels.expression import DType
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import zero_gradient
@@ -47,7 +47,7 @@ class Fourier(LibraryOperator):
     is_a_part: bool = False  # of a Hermitian transform, or of one over several axes
     inputs = ("x", "*length")
     needs: ClassVar = {"length": DepType.HOST_VALUE}
-    scratch_per_element = 32
+    scratch_per_element, work_per_byte, works_in_place = 32, 10, True
 
     @property
     def label(self) -> str:
@@ -86,9 +86,6 @@ class Fourier(LibraryOperator):
 
     def working_axes(self, ndim: int) -> Collection[int]:
         return (self.axis % ndim,)
-
-    def work_per_byte(self, shape: Lengths) -> int:
-        return 12
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         (x,) = inputs

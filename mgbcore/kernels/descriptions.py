@@ -467,8 +467,10 @@ class LibraryCall(ListingSources):
     tables: tuple[int, ...] = ()  # numbers of sources
     scratch_per_element: int = 0  # the bytes that it allocates, by its largest operand
     work_per_byte: int = _LIBRARY_CALL  # of its sources
-    suits_threads: bool = True  # the library starts none of its own
+    suits_threads: bool = True  # several may call it at once without slowing each other
+    fewest_lines: int = 1  # positions of the free axes in a slice that another thread may take
     may_raise: bool = False
+    works_in_place: bool = False
     other_targets: tuple[Region, ...] = ()
     name = "library call"
 
@@ -479,6 +481,10 @@ class LibraryCall(ListingSources):
     @property
     def can_fail(self) -> bool:
         return self.may_raise
+
+    @property
+    def may_overwrite_source(self) -> bool:
+        return self.works_in_place
 
     @property
     def work(self) -> int:

@@ -95,6 +95,11 @@ class Kernel:
         return False
 
     @property
+    def may_overwrite_source(self) -> bool:
+        """Whether its target may lie over a source, element for element."""
+        return self.is_elementwise
+
+    @property
     def updates_target(self) -> bool:
         """Whether it changes what an earlier step has written, though that is no source of it."""
         return False

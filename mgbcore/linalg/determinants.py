@@ -17,7 +17,7 @@ from mgbcore.ops.reductions.base import rounded
 
 class Det(OnMatrices):
     gives_scalars = True
-    cost = 20
+    work_per_byte, shared_sides = 20, (12, 64)
 
     @property
     def may_raise(self) -> bool:
@@ -39,7 +39,7 @@ class Det(OnMatrices):
 class Cofactors(OnMatrices):
     """The gradient of a determinant, which a singular matrix has too."""
 
-    cost = 64
+    work_per_byte, shared_sides = 64, (12, 64)
 
     def infer(self, *inputs: Spec) -> Spec:
         stack, side = self.square(inputs[0])
@@ -63,7 +63,7 @@ class Cofactors(OnMatrices):
 
 
 class Slogdet(LibraryOperatorWithResults, OnMatrices):
-    cost = 20
+    work_per_byte, shared_sides = 20, (12, 64)
 
     @property
     def may_raise(self) -> bool:

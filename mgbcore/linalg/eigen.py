@@ -33,7 +33,7 @@ Triangle = Literal["L", "U"]
 class Eigh(LibraryOperatorWithResults, OnMatrices):
     triangle: Triangle
     with_vectors: bool
-    cost = 200
+    work_per_byte = 200
 
     def infer_all(self, *inputs: Spec) -> Sequence[Spec]:
         (stack, side), dtype = self.square(inputs[0]), inputs[0].dtype
@@ -60,7 +60,7 @@ class Eigh(LibraryOperatorWithResults, OnMatrices):
 @record
 class Eig(LibraryOperatorWithResults, OnMatrices):
     with_vectors: bool
-    cost = 400
+    work_per_byte, shared_sides = 400, (1, 64)
 
     def infer_all(self, *inputs: Spec) -> Sequence[Spec]:
         (stack, side), dtype = self.square(inputs[0]), np.result_type(inputs[0].dtype, 1j)

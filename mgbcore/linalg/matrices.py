@@ -24,16 +24,15 @@ from mgbcore.ops.library_calls import LibraryOperator
 from mgbcore.ops.reductions.base import working_dtype
 from mgbcore.ops.shapes import lengths_of
 
-# From about this many rows on, LAPACK starts threads of its own, which ours must not compete with.
-_LARGEST_SHARED = 96
-
 
 class OnMatrices(LibraryOperator, abstract=True):
     """Calls LAPACK, or cuSOLVER, for each matrix of a stack."""
 
     inputs: ClassVar[tuple[str, ...]] = ("x",)
     scratch_per_element = 96  # NumPy works in double precision, on copies of its own
-    cost: ClassVar[int] = 40  # as `work_per_byte`
+    # The sides for which threads gain. With shorter ones they wait for the lock on OpenBLAS's
+    # buffers, and with longer ones it starts threads of its own.
+    shared_sides: ClassVar[tuple[int, int]] = 1, 25
 
     @property
     def may_raise(self) -> bool:
@@ -42,11 +41,9 @@ class OnMatrices(LibraryOperator, abstract=True):
     def working_axes(self, ndim: int) -> Collection[int]:
         return (ndim - 2, ndim - 1)
 
-    def work_per_byte(self, shape: Lengths) -> int:
-        return self.cost
-
     def suits_threads(self, shape: Lengths) -> bool:
-        return bool(shape[-2] * shape[-1] <= _LARGEST_SHARED**2)
+        shortest, longest = self.shared_sides
+        return bool(shortest**2 <= shape[-2] * shape[-1] <= longest**2)
 
     def sides(self, x: Spec) -> tuple[Lengths, Any, Any]:
         """The shape of the stack, and the numbers of rows and of columns."""

@@ -50,7 +50,7 @@ class Svd(LibraryOperatorWithResults, OnMatrices):
 
     form: Form
     as_numpy: bool = False
-    cost = 350
+    work_per_byte = 350
 
     def infer_all(self, *inputs: Spec) -> Sequence[Spec]:
         dtype = working_dtype(inputs[0].dtype)

@@ -26,7 +26,7 @@ def _for_each_matrix_of(result: Region, x: Region, own_ndim: int) -> Region:
 class Solve(OnMatrices):
     inputs = ("matrix", "right_side")
     broadcasts = True
-    cost = 24
+    work_per_byte, shared_sides = 24, (6, 64)
 
     def infer(self, *inputs: Spec) -> Spec:
         matrix, right_side = inputs
@@ -50,6 +50,8 @@ class Solve(OnMatrices):
 
 
 class Inv(OnMatrices):
+    work_per_byte, shared_sides = 40, (6, 64)
+
     def infer(self, *inputs: Spec) -> Spec:
         stack, side = self.square(inputs[0])
         return Spec((*stack, side, side), inputs[0].dtype)
@@ -63,7 +65,7 @@ class Inv(OnMatrices):
 
 class Pinv(OnMatrices):
     inputs = ("x", "tolerance")
-    cost = 400
+    work_per_byte = 400
 
     def infer(self, *inputs: Spec) -> Spec:
         x, tolerance = inputs

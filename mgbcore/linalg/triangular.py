@@ -29,7 +29,7 @@ from mgbcore.ops.reductions.base import rounded
 @record
 class Cholesky(OnMatrices):
     is_upper: bool
-    cost = 16
+    work_per_byte, shared_sides = 16, (16, 64)
 
     def infer(self, *inputs: Spec) -> Spec:
         stack, side = self.square(inputs[0])
@@ -55,7 +55,7 @@ class Cholesky(OnMatrices):
 @record
 class Qr(LibraryOperatorWithResults, OnMatrices):
     is_complete: bool
-    cost = 100
+    work_per_byte = 100
 
     def infer_all(self, *inputs: Spec) -> Sequence[Spec]:
         (stack, rows, columns), dtype = self.sides(inputs[0]), inputs[0].dtype

@@ -18,6 +18,12 @@ class LibraryOperator(Builtin, abstract=True):
     tables: ClassVar[tuple[int, ...]] = ()
     # The most bytes that NumPy allocates in `call`, for each element of the largest array.
     scratch_per_element: ClassVar[int] = 48
+    # Its time, in copies of its inputs. This is a sort's.
+    work_per_byte: ClassVar[int] = 32
+    # NumPy keeps the GIL in a call on fewer positions of the free axes, so threads gain nothing.
+    fewest_lines: ClassVar[int] = 1
+    # `call` is right even if `out` is its input.
+    works_in_place: ClassVar[bool] = False
 
     @property
     def is_inexact(self) -> bool:
@@ -28,12 +34,8 @@ class LibraryOperator(Builtin, abstract=True):
         """The axes of the result that `call` must be given whole. It may get slices of others."""
         return range(ndim)
 
-    def work_per_byte(self, shape: Lengths) -> int:
-        """Its time for a first input of this shape, in copies of the inputs. This is a sort's."""
-        return 32
-
     def suits_threads(self, shape: Lengths) -> bool:
-        """Whether our threads should share slices of it, for a first input of this shape."""
+        """Whether calls on a first input of this shape can run at once and not slow each other."""
         return True
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
@@ -63,10 +65,12 @@ class LibraryOperator(Builtin, abstract=True):
             free_axes,
             self.tables,
             self.scratch_per_element,
-            self.work_per_byte(sources[0].layout.shape),
-            self.suits_threads(sources[0].layout.shape),
-            self.may_raise,
-            tuple(targets[1:]),
+            work_per_byte=self.work_per_byte,
+            suits_threads=self.suits_threads(sources[0].layout.shape),
+            fewest_lines=self.fewest_lines,
+            may_raise=self.may_raise,
+            works_in_place=self.works_in_place,
+            other_targets=tuple(targets[1:]),
         )
 
 

@@ -29,7 +29,7 @@ class Sort(LibraryOperator):
     axis: int
     stable: bool
     inputs = ("x",)
-    scratch_per_element = 16
+    scratch_per_element, works_in_place = 16, True
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs

@@ -81,9 +81,9 @@ def _starts_update(schedule: Schedule, kernel: Kernel) -> bool:
 
 
 def overwrite_in_place(schedule: Schedule) -> None:
-    """Lets a map that starts a buffer take the memory of a temporary that it reads last."""
+    """Lets a step that starts a buffer take the memory of a temporary that it reads last."""
     buffers = schedule.buffers
-    schedule.steps, successors = _taking_over(schedule, lambda _, kernel: kernel.is_elementwise)
+    schedule.steps, successors = _taking_over(schedule, lambda _, x: x.may_overwrite_source)
     # Going backwards, each buffer's successor already knows who owns the memory in the end.
     for old, new in reversed(successors.items()):
         buffers[old].role, buffers[old].base = Role.OVERWRITTEN, schedule.owner(new)
@@ -142,7 +142,7 @@ def _can_take(schedule: Schedule, position: int, old: Region, last_read: dict[in
 
 def _leaves_readable(schedule: Schedule, kernel: Kernel, old: int) -> bool:
     """Whether a kernel still reads what it should of a buffer that its target lies over."""
-    return kernel.is_elementwise and all(
+    return kernel.may_overwrite_source and all(
         source.buffer == old and _same_or_apart(source, kernel.target)
         for source in kernel.sources
         if old in (source.buffer, schedule.buffers[source.buffer].viewed)

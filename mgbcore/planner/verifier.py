@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from itertools import pairwise, permutations
 
-from mgbcore.kernels.descriptions import Map, MovingView, Parallel
+from mgbcore.kernels.descriptions import MovingView, Parallel
 from mgbcore.kernels.device import CPU, Device
 from mgbcore.kernels.expression import Region, are_apart
 from mgbcore.kernels.kernel import Kernel
@@ -71,7 +71,7 @@ def _check_apart(schedule: Schedule, kernels: list[Kernel]) -> None:
 
 
 def _check_overwrites(schedule: Schedule, numbers: list[int], uses: dict[int, list[int]]) -> None:
-    """Buffers that share memory follow one another, and meet only in an elementwise step."""
+    """Buffers that share memory follow one another, and meet only in a step that allows it."""
     for old, new in pairwise(numbers):
         last, failure = uses[old][-1], f"buffer {new} overwrites buffer {old} while it is in use"
         _require(schedule.buffers[old].nbytes == schedule.buffers[new].nbytes, failure)
@@ -79,7 +79,7 @@ def _check_overwrites(schedule: Schedule, numbers: list[int], uses: dict[int, li
         kernel = schedule.steps[last].kernel
         for source in kernel.sources if last == uses[new][0] else ():
             if old in (source.buffer, schedule.buffers[source.buffer].viewed):
-                _require(type(kernel) is Map and source.buffer == old, failure)
+                _require(kernel.may_overwrite_source and source.buffer == old, failure)
                 _require(not _clash(source, kernel.target), failure)
 
 

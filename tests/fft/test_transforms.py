@@ -55,7 +55,7 @@ def test_a_compiled_call_does_what_its_library_does(library, rng):
         return getattr(library, name)(x, **keywords)
 
     want, error = outcome(function, x)
-    got, our_error = outcome(mg.compile(function, strict=error is None and x.size > 0), x)
+    got, our_error = outcome(mg.compile(function, strict=error is None and min(x.shape) > 1), x)
     assert our_error is error
     if error is None:
         assert moving_strides(got) == moving_strides(want)

@@ -20,9 +20,14 @@ def prepare_bands(bands: Bands, streamed: list[bool] | None = None) -> BandsKern
     streamed = streamed or [True] * len(bands.targets)
     stretches = [(count, _members(bands, body, streamed)) for count, body in bands.stretches]
     workspace = bands.workspace
-    return derive(
-        BandsKernel, len(bands.operands), stretches, workspace.nbytes, workspace.most_at_once
-    )
+    lanes = workspace.most_at_once if _suits_threads(bands) else 1
+    return derive(BandsKernel, len(bands.operands), stretches, workspace.nbytes, lanes)
+
+
+def _suits_threads(kernel: Kernel) -> bool:
+    if isinstance(kernel, Bands):
+        return all(_suits_threads(x.kernel) for _, body in kernel.stretches for x in body.steps)
+    return not isinstance(kernel, LibraryCall) or kernel.suits_threads
 
 
 def _members(bands: Bands, body: Body, streamed: list[bool]) -> list[Any]:

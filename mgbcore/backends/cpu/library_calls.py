@@ -3,6 +3,7 @@
 The slices depend on shapes alone, so the number of threads cannot change a bit.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,16 +13,30 @@ import numpy as np
 from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.cpu.kernel import PreparedKernel
+from mgbcore._ext.shapes.derivation import smaller
 from mgbcore.kernels.descriptions import LibraryCall
 
-WORK_OF_A_SLICE = 4 << 20  # long enough that the threads seldom wait for the GIL
+_LEAST_SHARED_WORK = 8 << 20
+_WORK_OF_A_SLICE = 16 << 20  # long enough that the threads seldom wait for the GIL
+_FEWEST_ELEMENTS = 512  # NumPy keeps the GIL for a smaller result
 _SHORTEST_RUN_BYTES = 256
 
 
+def may_be_shared(kernel: LibraryCall) -> bool:
+    """Whether threads would gain from slices of it."""
+    return kernel.suits_threads and kernel.work >= _LEAST_SHARED_WORK and _most_slices(kernel) > 1
+
+
+def _most_slices(kernel: LibraryCall) -> int:
+    target = kernel.target.layout
+    lines = math.prod(target.shape[axis] for axis in kernel.free_axes)
+    return smaller(lines // kernel.fewest_lines, target.size // _FEWEST_ELEMENTS)
+
+
 def prepare_library_call(kernel: LibraryCall) -> PreparedKernel | Callable[..., None]:
-    if kernel.free_axes and kernel.suits_threads and kernel.work >= 2 * WORK_OF_A_SLICE:
-        return in_step_loop(kernel)
-    return partial(_call_whole, kernel.function, 0)
+    return (
+        in_step_loop(kernel) if may_be_shared(kernel) else partial(_call_whole, kernel.function, 0)
+    )
 
 
 def in_step_loop(kernel: LibraryCall, *, may_slice: bool = True) -> PreparedKernel:
@@ -42,12 +57,13 @@ def _python_kernel(kernel: LibraryCall, may_slice: bool) -> PreparedKernel:
 
 
 def _slice_count(kernel: LibraryCall, axis: int) -> int:
-    """An even number where there are few, so that two threads end together."""
+    """An even number, so that two threads end together."""
     target, length = kernel.target.layout, kernel.target.layout.shape[axis]
     step = abs(target.stride[axis]) * target.dtype.itemsize
     is_outermost = step * length >= target.size * target.dtype.itemsize
     most = length if is_outermost else min(length, length * step // _SHORTEST_RUN_BYTES)
-    return max(min(kernel.work // WORK_OF_A_SLICE // 2 * 2, most), 1)
+    count = min(max(kernel.work // _WORK_OF_A_SLICE, 2), most, _most_slices(kernel))
+    return max(count // 2 * 2, 1)
 
 
 def _call_whole(function: Callable[..., None], part: int, *tensors: Tensor) -> None:

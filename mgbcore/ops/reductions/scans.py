@@ -30,7 +30,7 @@ class Scan(LibraryOperator, abstract=True):
     axis: int
     dtype: DType
     inputs = ("x",)
-    scratch_per_element = 16
+    scratch_per_element, fewest_lines = 16, 512
     function: ClassVar[str]
     initial: ClassVar[int]
 
