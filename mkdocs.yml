@@ -41,6 +41,7 @@ nav:
       - Neural networks: nn.md
       - Images: vision.md
       - Quantisation: quant.md
+      - Fourier transforms: fft.md
       - Linear algebra: linalg.md
   - Running it:
       - Pipelines: pipelines.md

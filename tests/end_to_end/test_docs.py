@@ -37,15 +37,15 @@ def test_the_reference_has_every_public_name_once():
 
 
 def test_a_name_that_the_reference_lacks_is_noticed():
-    page = REFERENCE.replace("<!-- functions mgbcore.linalg -->", "")
-    assert missing_from(anchors_of(page)) == {"mg.linalg.svd"}
+    page = REFERENCE.replace("<!-- functions mgbcore.fft -->", "")
+    assert missing_from(anchors_of(page)) == {f"mg.fft.{name}" for name in mg.fft.__all__}
 
 
 def test_the_reference_has_no_private_name():
     assert not PRIVATE.findall(filled(REFERENCE))
 
 
-@pytest.mark.parametrize("module", ["nn", "vision", "quant", "linalg"])
+@pytest.mark.parametrize("module", ["nn", "vision", "quant", "linalg", "fft"])
 def test_the_signatures_on_a_page_are_the_real_ones(module):
     blocks = re.findall(r"```text\n(.*?)```", (DOCS / f"{module}.md").read_text(), re.DOTALL)
     signatures = re.findall(r"^(\w+)(\(.*?\))$", "".join(blocks), re.DOTALL | re.MULTILINE)

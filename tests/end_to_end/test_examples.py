@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io.wavfile
 import skimage.data
 import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
@@ -55,6 +56,15 @@ def test_nearest_neighbours():
     done = subprocess.run(command, capture_output=True, text=True)
     assert "equal NumPy's" in done.stdout, done.stderr
     assert float(re.search(r"Peak memory ([\d.]+) MB", done.stdout)[1]) < 20
+
+
+def test_log_mel(tmp_path):
+    samples = np.random.default_rng(0).integers(-9000, 9000, (44_100 * 3, 2), np.int16)
+    scipy.io.wavfile.write(tmp_path / "stereo.wav", 44_100, samples)
+    for arguments in ([], [tmp_path / "stereo.wav"]):
+        command = [sys.executable, ROOT / "examples/log_mel.py", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert "agree within" in done.stdout, done.stderr
 
 
 def test_message_passing(tmp_path):
