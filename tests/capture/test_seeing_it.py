@@ -16,7 +16,7 @@ def spectrum(x):
     y = x * 2
     if y.min() < 0:
         return None
-    z = np.fft.rfft(y)
+    z = np.fft.rfft(y, out=np.empty(len(y) // 2 + 1, complex))
     return abs(z) + 1
 
 
@@ -29,7 +29,7 @@ def test_explain_gives_each_program_with_its_line_and_reason(default_policy):
         "if y.min() < 0:",
         "multiply, min",
         "program 2 ended because rfft",
-        "z = np.fft.rfft(y)",
+        "z = np.fft.rfft(y, out=np.empty(len(y) // 2 + 1, complex))",
         "program 3 ended because the function returned",
         "return abs(z) + 1",
         "left to NumPy or to other code:\n  rfft_n_odd: mgbcore lacks it",
@@ -95,7 +95,7 @@ def test_strict_allows_one_program(default_policy, function):
     [
         (spectrum, r"a truth test needed a value\n  at .*: if y.min\(\) < 0:"),
         (lambda x: x[x > 1] * 2, "the number of a mask's true entries"),
-        (lambda x: np.linalg.inv(x[:3]), "is no part of a program"),
+        (lambda x: np.linalg.lstsq(x[:3], x[:3]), "is no part of a program"),
         (lambda x: (normalize(x), x + 1), "an array was written to"),
     ],
 )

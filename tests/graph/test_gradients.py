@@ -6,6 +6,7 @@ import mgbcore as mg
 from mgbcore import nn, vision
 from mgbcore.dispatch.builtin import registry
 from mgbcore.dispatch.operator import Operator
+from mgbcore.dispatch.several import ResultOf
 from mgbcore.ops import gradients
 from mgbcore.ops.elementwise.base import UFUNCS
 from mgbcore.ops.movement.padding import MODES, FoldBorders
@@ -21,6 +22,10 @@ REGION = np.array([[0, 0.3, 0.1, 3.2, 1.9]])
 
 def image(x):
     return x[None, None]
+
+
+def gram(x, y):
+    return (x * y) @ (x * y).T / 4 + np.eye(3)
 
 
 def assigned(x, y):
@@ -103,6 +108,10 @@ CASES = {
 }
 CASES |= {
     "svd": lambda x, y: mg.concat([z.ravel() for z in mg.linalg.svd(x * y, full_matrices=False)]),
+    "fourier": lambda x, y: mg.fft.irfft(mg.fft.rfft(x * y) ** 2),
+    "solve": lambda x, y: mg.linalg.solve(x[:, :3], mg.linalg.pinv(x * y).T),
+    "determinants": lambda x, y: mg.linalg.det(gram(x, y)) * mg.linalg.slogdet(gram(x, y))[1],
+    "cholesky": lambda x, y: mg.linalg.cholesky(gram(x, y)) * mg.linalg.eigh(gram(x, y))[1] ** 2,
     "dropout": lambda x, y: nn.dropout(x * y, 0.4, rng=mg.shape_of(x, axis=0)),
     "in format": lambda x, y: image(x).at[..., 0, :].add(y * y),
     "assertion": lambda x, y: (mg.assert_equal(x, x), x * y)[1],
@@ -212,7 +221,9 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
     # The operators that only gradients use are checked by the second derivatives.
     graphs += [mg.trace(mg.grad(loss_of(function), (0, 1)), *OPEN) for function in CASES.values()]
     operators = [operator for graph in graphs for operator in graph.operators]
-    operators += [x.operator for x in operators if isinstance(x, gradients.WithGradientOf)]
+    operators += [
+        x.operator for x in operators if isinstance(x, gradients.WithGradientOf | ResultOf)
+    ]
     covered = {operator.name for operator in operators}
     covered |= {"fake_quant", "tqt", "lsq"}  # straight through, by definition
     covered.add("item")  # a 0-d copy, which graphs leave out
@@ -228,6 +239,7 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
     }
     without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins"}
     covered.add("without_gradient")  # it only raises
+    covered |= {"qr", "eig"}  # they have no gradient
     covered.add("on_stream")  # among the CUDA tests
     assert set(registry) - covered - never_float - without_float_inputs == set()
     assert {gradients.StopGradient.name, gradients.WithPullback.name} <= covered

@@ -55,7 +55,7 @@ def test_a_compiled_function_goes_by_name_or_with_its_function():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
     assert_same(pickle.loads(pickle.dumps(mg.compile(tripled)))(ramp(3)), ramp(3) * 3)
     with pytest.raises(mg.TraceError, match="strict"):
-        pickle.loads(pickle.dumps(mg.compile(np.fft.fft, strict=True)))(ramp(4))
+        pickle.loads(pickle.dumps(mg.compile(np.roots, strict=True)))(ramp(4))
 
 
 def test_a_stored_compiled_function_loads():
@@ -89,7 +89,7 @@ def test_copies_of_an_object_compile_their_own_methods():
     assert [x.compiled(np.ones(1)).tolist() for x in (first, second)] == [[2], [4]]
 
 
-NAMESPACES = mg, mg.graph, mg.linalg, mg.nn, mg.planner, mg.quant, mg.vision
+NAMESPACES = mg, mg.fft, mg.graph, mg.linalg, mg.nn, mg.planner, mg.quant, mg.vision
 
 
 def test_version_1_pickles_of_every_public_name_and_kind_of_result_load():
@@ -120,7 +120,8 @@ def test_public_names_are_pickled_as_such():
     for namespace in NAMESPACES:
         for name in set(namespace.__all__) - {"Tensor", "TensorLayout", "broadcast_shapes"}:
             if "mgbcore" in getattr(value := getattr(namespace, name), "__module__", ""):
-                assert f"c{namespace.__name__}\n{name}\n".encode() in pickle.dumps(value, 0)
+                home = mg if getattr(mg, name, None) is value else namespace
+                assert f"c{home.__name__}\n{name}\n".encode() in pickle.dumps(value, 0)
     layout = mg.TensorLayout((2, 3), BFLOAT16, (1, -2))
     assert pickle.loads(pickle.dumps(layout)) == layout
     assert b"_ext" not in pickle.dumps(layout)

@@ -350,7 +350,7 @@ def test_out_is_returned_as_it_was_given():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: np.linalg.norm(x, 2),
+        lambda x: np.linalg.qr(x, "raw")[0],
         lambda x: np.subtract.reduce(x),
         lambda x: np.add(x, 1, order="F"),
         lambda x: np.insert(x, [0, 1], 5),

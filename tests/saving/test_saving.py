@@ -261,6 +261,7 @@ def examples_of(hint):
         registry["cumulative_prod"](0, np.dtype(float)),
         registry["remap"]("wrap", 0.0, True),
         WINDOWS,
+        registry["eigh"]("L", True),
     )
     return [operator for operator in held if isinstance(operator, hint)][:1]
 
