@@ -117,6 +117,13 @@ cdef class BandsKernel(PreparedKernel):
         PyMem_Free(self.members)
         PyMem_Free(self.operands)
 
+    @property
+    def reports_errors(self):
+        for entry in self.kept:
+            if len(entry) > 2 and (function := entry[0].reports_errors) is not None:
+                return function
+        return None
+
     cdef Py_ssize_t workspace_bytes(self, int threads) noexcept:
         cdef Py_ssize_t lanes = min(threads, self.most_lanes, self.bands)
         cdef Py_ssize_t shared = self.own_bytes + self.inner_bytes(threads)
@@ -210,14 +217,14 @@ cdef class BandsKernel(PreparedKernel):
         """Reruns the bands up to the first failure, since only that member can describe it."""
         cdef char* operands[MAX_STEP_OPERANDS]
         cdef intptr_t turns[MAX_STEP_OPERANDS]
-        # With one thread granted, no inner bands can start a team that would wait for our GIL.
         cdef Run run = Run(<PyObject*>self, outer, 1, 1, 0, False, &turns[0])
         cdef char* lane = self.open_lane(&run, 0)
         cdef const Member* failed
         cdef Py_ssize_t band
         memset(turns, 0, sizeof(turns))
         for band in range(self.bands):
-            status = self.run_band(&run, lane, band, operands, &failed)
+            with nogil:  # a member's team may need the GIL
+                status = self.run_band(&run, lane, band, operands, &failed)
             raise_any_error()  # a signal's, or one from Python on the main thread
             if status != DONE:
                 error = (<PreparedKernel>failed.kernel).error(status, operands)

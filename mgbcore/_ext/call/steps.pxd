@@ -18,6 +18,7 @@ cdef class KernelRun:
     cdef Operand* operands
     cdef Py_ssize_t count
     cdef bint releases_gil
+    cdef object reports_errors
 
     cdef Py_ssize_t workspace_bytes(self, int threads) noexcept
     cdef Py_ssize_t first_using(self, Py_ssize_t low, Py_ssize_t high) noexcept

@@ -1,6 +1,7 @@
 """The segments of a call: runs of CPU kernels, replayed without the GIL, and steps in Python."""
 
 from mgbcore._errors import add_site
+from mgbcore._ext.cpu.threads import swap_thread_limit
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -38,6 +39,7 @@ cdef class KernelRun:
             self.steps[self.count] = Step(<PyObject*>kernel, operand)
             self.count += 1
             work += kernel.work
+            self.reports_errors = kernel.reports_errors or self.reports_errors
             for slot, offset in addresses:
                 operand[0] = Operand(slot, offset)
                 operand += 1
@@ -64,25 +66,35 @@ cdef class KernelRun:
 
     cdef int run(self, char** slots, Py_ssize_t last_stop=PY_SSIZE_T_MAX) except -1:
         """Runs the steps. Signals are handled only before those with an index up to `last_stop`."""
-        cdef char* operands[MAX_STEP_OPERANDS]
-        cdef Py_ssize_t reached = 0
-        cdef int status = DONE
-        while status == DONE and reached < self.count:
-            if 0 < reached <= last_stop:
-                PyErr_CheckSignals()
-            if self.releases_gil:
-                with nogil:
-                    status = replay(self.steps, self.count, slots, &reached)
-            else:
-                status = replay(self.steps, self.count, slots, &reached)
-        if status == INTERRUPTED:
-            return -1
-        if status != DONE:
-            bind(&self.steps[reached], slots, operands)
-            error = (<PreparedKernel>self.kernels[reached]).error(status, operands)
-            add_site(error, self.sites[reached])
-            raise error
-        return 0
+        if self.reports_errors is None or not self.reports_errors():
+            return run_steps(self, slots, last_stop)
+        limit = swap_thread_limit(1)  # other threads do not share this one's error settings
+        try:
+            return run_steps(self, slots, last_stop)
+        finally:
+            swap_thread_limit(limit)
+
+
+cdef int run_steps(KernelRun run, char** slots, Py_ssize_t last_stop) except -1:
+    cdef char* operands[MAX_STEP_OPERANDS]
+    cdef Py_ssize_t reached = 0
+    cdef int status = DONE
+    while status == DONE and reached < run.count:
+        if 0 < reached <= last_stop:
+            PyErr_CheckSignals()
+        if run.releases_gil:
+            with nogil:
+                status = replay(run.steps, run.count, slots, &reached)
+        else:
+            status = replay(run.steps, run.count, slots, &reached)
+    if status == INTERRUPTED:
+        return -1
+    if status != DONE:
+        bind(&run.steps[reached], slots, operands)
+        error = (<PreparedKernel>run.kernels[reached]).error(status, operands)
+        add_site(error, run.sites[reached])
+        raise error
+    return 0
 
 
 @cython.final

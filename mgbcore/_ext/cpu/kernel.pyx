@@ -9,6 +9,13 @@ cdef class PreparedKernel:
     A run allocates nothing and leaves the kernel unchanged, so many threads may share one.
     """
 
+    @property
+    def reports_errors(self):
+        """None, or a function that says whether the calling thread has asked the library of the
+        kernel's loops to warn or raise. A kernel that raises so gives the status INTERRUPTED.
+        """
+        return None
+
     cdef int run(self, char** operands) noexcept nogil:
         return DONE
 

@@ -1,7 +1,10 @@
 """Starts all of the library's threads, and limits how many one kernel's *team* may have."""
 
-from cython.parallel cimport parallel
+from cpython.ref cimport PyObject
+from cython.parallel cimport parallel, threadid
 from libc.stdint cimport int64_t
+
+from mgbcore._ext.cpu.python_errors cimport hand_in_error, raise_handed_in
 
 cdef extern from "cpu/threads.h" nogil:
     enum: MGB_OPENMP
@@ -43,6 +46,7 @@ cdef struct Team:
     int64_t called_at
     int status
     fenv_t* mode  # the caller's rounding and flush-to-zero modes, which each worker adopts
+    PyObject* error  # one that a library's loop raised on a worker
 
 cdef int process_limit = 1
 cdef bint is_default = False  # only then do kernels give way on busy cores
@@ -74,10 +78,14 @@ cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads)
     cdef Py_ssize_t chunks = min(parts, threads * CHUNKS_PER_THREAD)
     cdef fenv_t mode
     fegetenv(&mode)
-    cdef Team team = Team(body, context, parts, chunks, 0, mgb_wall_time(), 0, &mode)
+    cdef Team team = Team(body, context, parts, chunks, 0, mgb_wall_time(), 0, &mode, NULL)
     cdef Team* shared = &team
     with parallel(num_threads=min(threads, chunks)):
         take_chunks(shared)
+        if threadid():
+            hand_in_error(&shared.error)
+    if team.error:
+        raise_handed_in(team.error)
     return team.status
 
 
