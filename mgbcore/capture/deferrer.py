@@ -19,6 +19,7 @@ from mgbcore._ext.core.tensor import Tensor, at_address
 from mgbcore._ext.twins.watcher import call_unwatched
 from mgbcore.capture.budget import Budget
 from mgbcore.capture.describing import OpenShapeError, describe
+from mgbcore.capture.elementwise_rules import rule_for_special
 from mgbcore.capture.gains import Gains
 from mgbcore.capture.in_numpy import run_plainly
 from mgbcore.capture.names import name_of
@@ -116,6 +117,8 @@ class Deferrer(Deferring):
 
     def rule_for(self, function: Any) -> Rule | None:
         """The rule for a function that `RULES` lacks, if it is SciPy's or mgbcore's own."""
+        if isinstance(ufunc := getattr(function, "__self__", function), np.ufunc):
+            return rule_for_special(ufunc, function, is_differentiated=bool(self.tapes))
         if str(getattr(function, "__module__", "")).startswith("scipy."):
             return rule_for_scipy(function)
         return rule_for_ours(function) if _module_of(function).startswith("mgbcore.") else None

@@ -1,17 +1,19 @@
 """The rules for Python's operators, ufuncs, `where` and `clip`, whose numbers are operands."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from mgbcore._errors import TraceError
 from mgbcore._ext.capture.deferring import Deferring
 from mgbcore._ext.capture.signatures import Growth, Rule
 from mgbcore._ext.twins.watcher import OPERATORS, method_named
 from mgbcore.capture.names import name_of
-from mgbcore.ops.elementwise import selection
-from mgbcore.ops.elementwise.base import UFUNCS, WEAK_TYPES, resolve_dtypes
+from mgbcore.numpy_api.ufunc_calls import loop_giving
+from mgbcore.ops.elementwise import selection, special
+from mgbcore.ops.elementwise.base import BY_RESULT, UFUNCS, WEAK_TYPES, resolve_dtypes
 
 _NOTHING, _FIRST = slice(0), slice(1)
 _UFUNC_OF = {
@@ -36,12 +38,13 @@ def _kinds(operands: tuple[Any, ...]) -> list[Any]:
 
 def _loop_dtypes(ufunc: np.ufunc, *operands: Any, dtype: Any = None, **others: Any) -> Any:
     kinds = _kinds(operands[: ufunc.nin])
-    if dtype is None:
-        return resolve_dtypes(ufunc.__name__, ufunc, *kinds)
-    signature = (*[None] * ufunc.nin, np.dtype(dtype))
-    return ufunc.resolve_dtypes(
-        (*kinds, None), signature=signature, casting=others.get("casting", "same_kind")
-    )
+    if dtype is not None:
+        return loop_giving(ufunc, kinds, np.dtype(dtype), others.get("casting", "same_kind"))
+    loop = resolve_dtypes(ufunc.__name__, ufunc, *kinds)
+    strong = [new if isinstance(x, type) else x for x, new in zip(kinds, loop, strict=False)]
+    if ufunc not in BY_RESULT and resolve_dtypes(ufunc.__name__, ufunc, *strong) != loop:
+        raise TraceError(f"{ufunc.__name__} has another loop for a number than for an array")
+    return loop
 
 
 def _common_dtype(*operands: Any, **others: Any) -> list[np.dtype[Any]]:
@@ -97,16 +100,33 @@ def _with_clip_handler(function: Callable[..., Any], **others: Any) -> Rule:
     return Rule(rule.name, handler=partial(_clip, rule), written=slice(3, None), **others)
 
 
-def _ufunc_rules() -> dict[Any, Rule]:
-    rules: dict[Any, Rule] = {}
-    for ufunc in UFUNCS:
-        written = slice(ufunc.nin, None)
-        rules[ufunc] = _elementwise(ufunc, partial(_loop_dtypes, ufunc), written=written)
-        if ufunc.nin == 2:
-            rules[ufunc.outer] = Rule(
-                name_of(ufunc.outer), ufunc.outer, growth=Growth.BY_PRODUCT, written=_NOTHING
-            )
+@cache
+def _rules_of(ufunc: np.ufunc) -> dict[Any, Rule]:
+    """For a ufunc of NumPy or SciPy. The cache would keep any other alive."""
+    written = slice(ufunc.nin, None)
+    rules: dict[Any, Rule] = {
+        ufunc: _elementwise(ufunc, partial(_loop_dtypes, ufunc), written=written)
+    }
+    if ufunc.nin == 2:
+        rules[ufunc.outer] = Rule(
+            name_of(ufunc.outer), ufunc.outer, growth=Growth.BY_PRODUCT, written=_NOTHING
+        )
     return rules
+
+
+def rule_for_special(ufunc: np.ufunc, function: Any, *, is_differentiated: bool) -> Rule | None:
+    """The rule for a function that is one of SciPy's ufuncs, or its method."""
+    rule = _rules_of(ufunc).get(function) if special.special_operators(ufunc) else None
+    if rule is None or is_differentiated or not special.reports_errors():
+        return rule
+    return _UNDER_ERRSTATE
+
+
+def _refuse_under_errstate(*args: Any, **kwargs: Any) -> Any:
+    raise TraceError("scipy.special.errstate asks for warnings or errors")
+
+
+_UNDER_ERRSTATE = Rule("scipy.special", handler=_refuse_under_errstate)
 
 
 def rule_for_our_ufunc(function: Callable[..., Any]) -> Rule | None:
@@ -117,7 +137,8 @@ def rule_for_our_ufunc(function: Callable[..., Any]) -> Rule | None:
 
 RULES: dict[Any, Rule] = {
     **_operator_rules(),
-    **_ufunc_rules(),
+    **{function: rule for ufunc in BY_RESULT for function, rule in _rules_of(ufunc).items()},
+    divmod: _elementwise(divmod, partial(_loop_dtypes, np.divmod), written=_NOTHING),
     np.where: _elementwise(np.where, _chosen_dtype, written=_NOTHING),
     np.clip: _with_clip_handler(np.clip),
     method_named("clip"): _with_clip_handler(method_named("clip")),

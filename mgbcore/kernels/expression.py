@@ -1,5 +1,6 @@
 """What a map computes. An operation is a NumPy ufunc, or one of those defined here."""
 
+from collections.abc import Callable
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
@@ -17,12 +18,14 @@ Expression: TypeAlias = Region | Apply
 # The most that one kernel's expression may have.
 MAX_MAP_SOURCES = 31
 MAX_MAP_OPERATIONS = 64
+MAX_PACKED_BYTES = 16
 _NOWHERE, _WORK_TO_TELL_APART = 1 << 61, 1000
 
 
 class Primitive(Enum):
     CAST = "cast"
     IMAG = "imag"
+    PACK = "pack"  # the bytes of its arguments, side by side in one item
     SELECT = "select"  # (condition, if true, if false)
     SPREAD = "spread"  # its argument, written out as a run even where it is a scalar
 
@@ -42,6 +45,25 @@ class Constant(NamedTuple):
     item: bytes
 
 
+class Call(NamedTuple):
+    """An operation that gives one result of a ufunc which has several, or which is not NumPy's."""
+
+    ufunc: np.ufunc
+    results: tuple[DType, ...]
+    position: int
+    # If its library can be asked to warn or raise, this says whether the calling thread has asked.
+    reports_errors: Callable[[], bool] | None = None
+    may_raise: bool = False  # or warn, even unasked
+    runs_on_gpu: bool = True
+
+
+class Part(NamedTuple):
+    """An operation that gives back the argument of a `PACK` with this number and byte offset."""
+
+    number: int
+    offset: int
+
+
 _CHEAP = {
     *Primitive, np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square, np.maximum,
     np.minimum, np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
@@ -52,6 +74,11 @@ def is_cheap(part: Apply) -> bool:
     """Whether it takes far less time than moving its result to memory and back."""
     is_listed = type(part.operation) is not Constant and part.operation in _CHEAP
     return is_listed and part.dtype.char not in "eFD"
+
+
+def can_raise(part: Apply) -> bool:
+    operation = part.operation
+    return type(operation) is Check or (type(operation) is Call and operation.may_raise)
 
 
 def cast(value: Expression, dtype: DType) -> Expression:

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from mgbcore._errors import TraceError
 from mgbcore._ext.capture.containers import leaves
 from mgbcore._ext.core import trees
-from mgbcore._ext.core.convert import as_target
+from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.tensor import Tensor, has_own_ufuncs
-from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.apply import apply, current_trace
 from mgbcore.kernels.device import CPU
 from mgbcore.numpy_api import ufunc_calls
-from mgbcore.ops.elementwise.base import UFUNCS
+from mgbcore.ops.elementwise.base import UFUNCS, Ufunc
 
 _UFUNC_FORMS: dict[str, Callable[..., Any]] = {
     "__call__": ufunc_calls.call,
@@ -38,14 +38,21 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     if any(map(has_own_ufuncs, (*inputs, *kwargs.get("out", ())))):
         return _run_in_numpy(function, inputs, kwargs)
-    if method == "__call__" and ufunc in UFUNCS and kwargs.keys() <= {"out"}:
+    operators = ufunc_calls.operators_of(ufunc) if method in _UFUNC_FORMS else ()
+    if operators and ufunc not in UFUNCS:
+        is_on_gpu = any(map(_is_on_gpu, (*inputs, *kwargs.get("out", ()))))
+        if is_on_gpu and _lacks_gpu_kernel(operators[0], inputs):
+            return _run_in_numpy(function, inputs, kwargs)
+        if len(operators) > 1 and not is_on_gpu and current_trace() is None:
+            return _all_results_at_once(function, inputs, kwargs)
+    if method == "__call__" and len(operators) == 1 and kwargs.keys() <= {"out"}:
         (out,) = kwargs.get("out", (None,))
-        result = apply(UFUNCS[ufunc], *inputs, out=out)
+        result = apply(operators[0], *inputs, out=out)
         return result if out is None else out
     if len(kwargs.get("out", ())) == 1:
         (kwargs["out"],) = kwargs["out"]
-    if ufunc in UFUNCS and method in _UFUNC_FORMS:
-        result = _run_ours(_UFUNC_FORMS[method], (UFUNCS[ufunc], *inputs), kwargs)
+    if operators:
+        result = _run_ours(_UFUNC_FORMS[method], (operators, *inputs), kwargs)
     else:
         result = _run_ours(_families().FUNCTIONS.get(function), inputs, kwargs)
     if result is not NotImplemented:
@@ -53,6 +60,38 @@ def array_ufunc(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **kwar
     if method == "at":
         as_target(inputs[0], f"{ufunc.__name__}.at")  # NumPy would write to read-only memory
     return _run_in_numpy(function, inputs, kwargs)
+
+
+def _is_on_gpu(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.device is not CPU
+
+
+def _lacks_gpu_kernel(ours: Ufunc, inputs: tuple[Any, ...]) -> bool:
+    """Raises where it does and the call is traced, since then NumPy cannot take it either."""
+    dtypes = [x.dtype for x in ours.coerce(*inputs)]
+    if ours.runs_on_gpu(*dtypes):
+        return False
+    if any(isinstance(x, Tensor) and x._is_traced for x in inputs):
+        raise TraceError(
+            f"{ours.name} has no GPU kernel for {', '.join(map(str, dtypes))}. "
+            "Move its operands with to_device('cpu')"
+        )
+    return True
+
+
+def _all_results_at_once(
+    function: Callable[..., Any], inputs: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, ...]:
+    """An eager call of each result's operator would run the ufunc's loop again."""
+    with np.errstate(all="ignore"):
+        results = _run_in_numpy(function, inputs, kwargs)
+    made = [as_tensor(x)[()] if isinstance(x, np.generic) else as_tensor(x) for x in results]
+    outs = kwargs.get("out", [None] * len(made))
+    return tuple(new if out is None else out for new, out in zip(made, outs, strict=True))
+
+
+def divmod_operator(left: Any, right: Any) -> Any:
+    return array_ufunc(left, np.divmod, "__call__", left, right)
 
 
 def array_function(
@@ -82,7 +121,8 @@ def _has_own_functions(kind: Any) -> bool:
 
 def operate_in_numpy(name: str, left: Any, right: Any) -> Any:
     """Applies a Python operator with tensors as NumPy arrays, for another library's operand."""
-    return _run_in_numpy(getattr(operator, name), (left, right), {})
+    function = divmod if name == "__divmod__" else getattr(operator, name)
+    return _run_in_numpy(function, (left, right), {})
 
 
 def _run_ours(
@@ -94,7 +134,7 @@ def _run_ours(
     result = ours(*args, **kwargs)
     position = _position_of_out(ours)
     out = args[position] if 0 <= position < len(args) else kwargs.get("out")
-    return result if out is None or result is NotImplemented else out
+    return result if out is None or result is NotImplemented or type(result) is tuple else out
 
 
 def as_method(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -25,6 +25,7 @@ from mgbcore.dispatch.operator import Gradients, Operator
 from mgbcore.dispatch.spec import Spec
 from mgbcore.kernels.device import Device, as_device
 from mgbcore.kernels.expression import DType
+from mgbcore.ops.elementwise.special import PrivateSpecial
 from mgbcore.ops.gradients import WithGradientOf, WithPullback
 from mgbcore.ops.randomness import is_generator
 from mgbcore.ops.views.base import Alias
@@ -182,16 +183,18 @@ class Encoder(_Tables):
         elif isinstance(operator, WithGradientOf) and self._foreign is None:
             wrapped = operator.operator
             operator = operator if self._is_built_in(wrapped) else UnsavedGradient(wrapped.name)
+        if isinstance(operator, PrivateSpecial):
+            return self._as_foreign(operator, "a ufunc of SciPy's must have a public name")
         if not self._is_built_in(operator):
             rule = "an operator must be built in, or define `expand` in place of `compute`"
             return self._as_foreign(operator, rule)
         kind: type = type(operator)
         if any(key not in field_types(kind) and not hasattr(kind, key) for key in vars(operator)):
             return self._as_foreign(operator, "an operator's parameters must be dataclass fields")
-        return {"operator": [operator.name, self._fields(operator)]}
+        return {"operator": [type(operator).name, self._fields(operator)]}
 
     def _is_built_in(self, operator: Operator) -> bool:
-        return self._operators.get(operator.name) is type(operator)
+        return self._operators.get(type(operator).name) is type(operator)
 
     def _fields(self, value: Any) -> dict[str, Any]:
         kind: type = type(value)

@@ -61,10 +61,10 @@ _OUR_HARMLESS_MODULES = (
 )
 
 _HARMLESS_BUILTINS = {
-    "ascii", "bin", "bool", "callable", "chr", "classmethod", "complex", "dir", "divmod", "float",
-    "format", "globals", "hasattr", "hash", "hex", "id", "int", "issubclass", "locals", "object",
-    "oct", "ord", "pow", "print", "property", "range", "repr", "round", "slice", "staticmethod",
-    "str", "super", "vars",
+    "ascii", "bin", "bool", "callable", "chr", "classmethod", "complex", "dir", "float", "format",
+    "globals", "hasattr", "hash", "hex", "id", "int", "issubclass", "locals", "object", "oct",
+    "ord", "pow", "print", "property", "range", "repr", "round", "slice", "staticmethod", "str",
+    "super", "vars",
 }  # fmt: skip
 _ITERATING_BUILTINS = {
     "all", "any", "dict", "enumerate", "frozenset", "iter", "list", "max", "min", "next",
@@ -86,6 +86,7 @@ _REPLACED: dict[Any, Any] = {
     getattr: hooks.watched_getattr,
     setattr: hooks.watched_setattr,
     abs: functools.partial(hooks.watched_operator, OPERATORS["abs"]),
+    divmod: hooks.watched_divmod,
     operator.getitem: hooks.watched_getitem,
     operator.setitem: hooks.watched_setitem,
     **{x.function: functools.partial(hooks.watched_operator, x) for x in OPERATORS.values()},

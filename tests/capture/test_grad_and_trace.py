@@ -89,7 +89,7 @@ def test_a_backward_rule_sees_this_calls_state():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: scipy.special.erf(x).sum(), "erf was left to NumPy"),
+        (lambda x: np.frompyfunc(abs, 1, 1)(x).sum(), r"abs \(vectorized\) was left to NumPy"),
         (lambda x: zlib.crc32(x * 2), "crc32 is foreign code"),
         (lambda x: math.exp(x[0]) * x[1], r"float\(\)"),
         (lambda x: x.sum().item(), "x.item"),
@@ -154,7 +154,7 @@ def test_an_open_length_must_fit_a_narrow_integer():
         (lambda x: x * random.uniform(0, 1), "random draw"),
         (lambda x: x + np.random.rand(), "random draw"),  # noqa: NPY002
         (lambda x: x + GENERATOR.normal(), "random draw"),
-        (lambda x: scipy.special.erf(x), "erf cannot be traced"),
+        (lambda x: np.frompyfunc(abs, 1, 1)(x), "cannot be traced"),
     ],
 )
 def test_a_trace_refuses_what_it_would_freeze(function, cause):

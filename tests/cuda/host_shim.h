@@ -22,6 +22,13 @@ static inline unsigned long long __umul64hi(unsigned long long a, unsigned long 
 static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 template <class T> static inline void atomicAdd(T* to, T amount) { *to += amount; }
 
+// The C library lacks this one. Far out, where the product would overflow, its series takes over.
+static inline double erfcx(double x) {
+    const long double square = (long double)x * x, z = 0.5 / square;
+    if (!(x > 100)) return expl(square) * erfcl(x);
+    return (1 - z * (1 - 3 * z * (1 - 5 * z * (1 - 7 * z)))) / x / sqrtl(M_PIl);
+}
+
 static inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 template <class T> static inline unsigned short to_half(T x) {
     return __builtin_bit_cast(unsigned short, (_Float16)x);

@@ -7,6 +7,7 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.special
 
 import mgbcore as mg
 from mgbcore.backends.cuda.expressions import Function, c_type
@@ -17,6 +18,7 @@ from mgbcore.backends.cuda.streams import DEFAULT, queue_of
 from mgbcore.dispatch.builtin import registry
 from mgbcore.kernels.expression import Check, Region
 from mgbcore.ops.copies import Copy
+from mgbcore.ops.elementwise import special
 from mgbcore.ops.elementwise.base import Elementwise
 from mgbcore.ops.elementwise.selection import Require
 from tests.support import (
@@ -30,8 +32,10 @@ from tests.support import (
 
 SIZE = 3000
 ELEMENTWISE = {name: kind for name, kind in registry.items() if issubclass(kind, Elementwise)}
+del ELEMENTWISE[special.Special.name]
 ROUNDED = {
     np.exp, np.exp2, np.expm1, np.log, np.log1p, np.log2, np.log10, np.logaddexp, np.hypot, np.cbrt,
+    np.logaddexp2, np.float_power,
     np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2,
     np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh,
 }  # fmt: skip
@@ -116,9 +120,11 @@ def is_rounded(ufunc, dtype):
 
 def ufunc_operands(rng, ufunc, dtypes):
     arrays = operands(rng, dtypes, wild=not is_rounded(ufunc, dtypes[0]) or dtypes[0].kind != "c")
+    if ufunc is np.float_power and dtypes[1].kind == "c":
+        arrays[1] = arrays[1] / 4
     if ufunc is np.power and dtypes[1].kind in "ic":
         arrays[1] = np.maximum(arrays[1], 0) if dtypes[1].kind == "i" else arrays[1] / 4
-    if ufunc is np.power and dtypes[0].kind == "f":
+    if ufunc in (np.power, np.float_power) and dtypes[0].kind == "f":
         # What NumPy makes of a signalling NaN to the power 0 depends on the instruction set.
         arrays = [np.where(np.isnan(x), np.nan, x) if x.dtype.kind == "f" else x for x in arrays]
     if ufunc is np.reciprocal and dtypes[0].kind in "biu":
@@ -142,13 +148,14 @@ def check_ufunc(operator):
     signatures = [(dtype,) * ufunc.nin for dtype in NUMBER_DTYPES]
     if ufunc.nin == 2:
         signatures += [tuple(map(np.dtype, pair)) for pair in ("qQ", "Qq", "Bb", "ei")]
-    signatures = [x for x in signatures if outcome(ufunc.resolve_dtypes, (*x, None))[1] is None]
+    signatures += [tuple(map(np.dtype, pair)) for pair in ("fi", "dl") if ufunc is np.ldexp]
+    signatures = [x for x in signatures if outcome(operator.signature, *x)[1] is None]
     cases = [(operator, ufunc_operands(rng, ufunc, dtypes)) for dtypes in signatures]
     for (_, arrays), got in zip(cases, evaluate_together(cases), strict=True):
         with np.errstate(all="ignore"):
-            want = ufunc(*arrays)
+            want = ufunc(*arrays)[operator.position] if ufunc.nout > 1 else ufunc(*arrays)
             if want.dtype.kind in "fc" and is_rounded(ufunc, np.result_type(*arrays, want)):
-                if ufunc is np.logaddexp:  # its terms may cancel
+                if ufunc in (np.logaddexp, np.logaddexp2):  # its terms may cancel
                     got, want = (np.where(abs(want) < 1, x + 2, x) for x in (got, want))
                 assert_within_rounding(got, want)
             elif ufunc.__name__ in ("maximum", "minimum", "clip", "fmax", "fmin"):
@@ -192,6 +199,34 @@ def test_every_elementwise_operator_in_the_registry(name):
             "require": check_require,
         }[name]
         check(None if kind is Require else kind())
+
+
+def test_the_special_functions():
+    rng, dtypes = np.random.default_rng(0), [np.dtype(code) for code in "fd"]
+    operators = [special.Special(name) for name in sorted(special.ON_GPU)]
+    cases = [(x, operands(rng, [d] * x.ufunc.nin, wild=True)) for x in operators for d in dtypes]
+    for x in (arrays[0] for operator, arrays in cases if operator.name == "gammaln"):
+        x[(x != 0) & (abs(x) < np.finfo(x.dtype).tiny)] = 1  # SciPy overflows there, in 1 / x
+    for (operator, arrays), got in zip(cases, evaluate_together(cases), strict=True):
+        want, eps = operator.ufunc(*arrays), np.finfo(got.dtype).eps
+        # These two have roots, near which SciPy's own relative error has no bound.
+        floor = 8 * eps if operator.name in ("psi", "gammaln") else np.finfo(got.dtype).tiny
+        # Rounding is magnified in a tail, by the argument's square, and near a pole.
+        magnifies = operator.name in ("erfc", "erfcx", "ndtr", "log_ndtr", "psi")
+        rtol = eps * (2000 if magnifies and got.dtype == float else 32)
+        np.testing.assert_allclose(got, want, rtol, floor, err_msg=operator.name, strict=True)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("j0", float), ("erf", complex)])
+def test_any_other_special_function_runs_on_the_host_or_is_refused(name, dtype):
+    ufunc, array = getattr(scipy.special, name), np.arange(5).astype(dtype)
+    x = mg.asarray(array, device="cuda")
+    assert_same(ufunc(x), ufunc(array))
+    assert_same(mg.compile(lambda x: ufunc(x * 2) + x)(x), ufunc(array * 2) + array)
+    with pytest.raises(mg.TraceError, match=f"{name} has no GPU kernel for {array.dtype}"):
+        mg.trace(ufunc, x)
+    with pytest.raises(TypeError, match=f"{name} has no GPU kernel for {array.dtype}"):
+        special.Special(name)(x)
 
 
 @pytest.mark.parametrize("half", [ALL_DTYPES[:8], ALL_DTYPES[8:]], ids=["narrow", "wide"])

@@ -160,6 +160,6 @@ def test_isin_compares_as_numpy_does(x, candidates):
 def test_what_runs_in_numpy_writes_back():
     x = tensor(ramp(4))
     np.subtract.at(x, [0, 0], 1)
-    np.gcd(np.array([14]), np.array([21]), out=x[3:], casting="unsafe")
+    np.gcd(np.array([14]), np.array([21]), out=x[3:], casting="unsafe", order="C")
     assert x.tolist() == [-2, 1, 2, 7]
     assert mg.diag(x).device is GPU

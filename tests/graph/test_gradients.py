@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
 import mgbcore as mg
@@ -143,6 +144,12 @@ CASES |= {
         * vision.roi_pooling(image(x * y), REGION, 2, "average")
     ),
 }
+CASES |= {
+    "divmod": lambda x, y: mg.stack(divmod(x * 7, y)),
+    "modf": lambda x, y: mg.stack(np.modf(x * y * 7)),
+    "frexp": lambda x, y: np.ldexp(np.frexp(x * 9)[0], np.frexp(y)[1]) ** 2,
+    "special": lambda x, y: scipy.special.xlogy(scipy.special.erf(x), y),
+}
 CASES |= {f"pad {m}": lambda x, y, m=m: mg.pad(x, ((0, 2), (9, 5)), m) ** 2 for m in MODES}
 for ufunc, operator in UFUNCS.items():
     if "d" * ufunc.nin + "->d" in ufunc.types and ufunc.nin < 3:
@@ -213,7 +220,7 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
     graphs += [mg.trace(mg.grad(loss_of(function), (0, 1)), *OPEN) for function in CASES.values()]
     operators = [operator for graph in graphs for operator in graph.operators]
     operators += [x.operator for x in operators if isinstance(x, gradients.WithGradientOf)]
-    covered = {operator.name for operator in operators}
+    covered = {type(operator).name for operator in operators}
     covered |= {"fake_quant", "tqt", "lsq"}  # straight through, by definition
     covered.add("item")  # a 0-d copy, which graphs leave out
     never_float = {op.name for u, op in UFUNCS.items() if not any(t[-1] == "d" for t in u.types)}

@@ -269,6 +269,8 @@ def examples_of(hint):
 def test_every_field_of_every_operator_is_saved_or_refused(name):
     kind = registry[name]
     choices = {field: examples_of(hint) for field, hint in field_types(kind).items()}
+    if name == "scipy.special":
+        choices = {"function": ["airy", "sici"], "position": [0, 1]}
     first = {field: values[0] for field, values in choices.items()}
     for fields in [first, *(first | {f: v} for f, values in choices.items() for v in values)]:
         operator = kind(**fields)

@@ -8,6 +8,7 @@ from mgbcore._ext.cpu.tiling cimport MAX_VARIANTS, Tiling
 
 cdef enum:
     MAX_ARITY = MAX_LINKS
+    MAX_RESULTS = 4
     MAX_REGISTERS = 128
 
 # A register holds one value for a whole tile. Register 0 is the result, the next ones belong to
@@ -18,11 +19,13 @@ cdef struct Instruction:
     void* data
     ChainLoop chain_function  # with neither function, the instruction is a check for any true
     Chain chain
-    int arity
+    int arity, operand_count
+    bint reports  # its library may set a Python error, if the calling thread has asked for that
+    bint may_raise  # or on any thread
     bint uniform
     bint by_rows  # it is a chain with a source that is one item for each row of the tile
-    int registers[MAX_ARITY + 1]  # the arguments, then the result
-    intptr_t steps[MAX_ARITY + 1]
+    int registers[MAX_ARITY + MAX_RESULTS]  # the arguments, then the results
+    intptr_t steps[MAX_ARITY + MAX_RESULTS]
 
 
 @cython.final
@@ -34,6 +37,7 @@ cdef class Evaluator:
     cdef Move** loads
     cdef int load_count
     cdef list actions
+    cdef object reports_errors
     cdef intptr_t row_lengths[MAX_VARIANTS]  # by variant, if any source is read by rows
     cdef intptr_t row_steps[MAX_REGISTERS]  # not 0 for such a source
 
@@ -47,3 +51,4 @@ cdef class Evaluator:
 
 
 cdef list item_sizes(list sources, list instructions)
+cdef double work_of_an_item(list sizes, list instructions) except -1

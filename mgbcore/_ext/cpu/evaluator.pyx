@@ -6,28 +6,37 @@ from cpython.mem cimport PyMem_Free
 from libc.string cimport memchr, memset
 
 from mgbcore._ext.core.layout cimport TensorLayout
-from mgbcore._ext.cpu.kernel cimport DONE, zeroed
+from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, zeroed
 from mgbcore._ext.cpu.loops cimport InnerLoop
 from mgbcore._ext.cpu.move cimport Box, new_move, run_move
+from mgbcore._ext.cpu.python_errors cimport has_raised, keep_errors
 from mgbcore._ext.cpu.simd cimport LINE, advance, pace
 from mgbcore._ext.cpu.tiling cimport PACKED
 
+cdef extern from "fenv.h" nogil:
+    enum: FE_ALL_EXCEPT
+    int feclearexcept(int flags)
+
 cdef enum:
     SHORTEST_ROW = 256
+    WORK_OF_A_SPECIAL_FUNCTION = 64  # for one item; the quickest take as long as such a copy
 
 
 @cython.final
 cdef class Evaluator:
     """Evaluator(tiling, instructions, size of the widest item)
 
-    An instruction is (loop, argument registers, result register), and the last writes register 0.
-    A check is ((error class, message), (register,), 0).
+    An instruction is (loop, argument registers, result registers), and the last writes register 0.
+    A check is ((error class, message), (register,), ()).
     """
 
     def __cinit__(self, Tiling tiling not None, list instructions not None, size_t widest):
         self.count, self.operand_count = len(instructions), tiling.operand_count
         self.actions = [action for action, _, _ in instructions]
-        self.register_count = max([self.operand_count] + [entry[2] + 1 for entry in instructions])
+        self.register_count = self.operand_count
+        for _, _, results in instructions:
+            for register in <tuple?>results:
+                self.register_count = max(self.register_count, <int>register + 1)
         if self.register_count > MAX_REGISTERS:
             raise ValueError(f"a map has at most {MAX_REGISTERS} values alive at once")
         # The gap keeps registers off the same cache sets, and apart in NumPy's overlap tests.
@@ -57,7 +66,7 @@ cdef class Evaluator:
 
     cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil:
         """Runs the first `count` instructions."""
-        cdef char* arguments[MAX_ARITY + 1]
+        cdef char* arguments[MAX_ARITY + MAX_RESULTS]
         cdef const Instruction* instruction
         cdef intptr_t items
         cdef int index, position
@@ -69,10 +78,13 @@ cdef class Evaluator:
                 target = registers[instruction.registers[instruction.arity]]
                 self.run_chain(instruction, visit, registers, target, 0, items, False)
                 continue
-            for position in range(instruction.arity + 1):
+            for position in range(instruction.operand_count):
                 arguments[position] = registers[instruction.registers[position]]
             advance(&visit.ahead, items)
-            if instruction.function:
+            if instruction.reports:
+                if raises_in(instruction, arguments, items):
+                    return INTERRUPTED
+            elif instruction.function:
                 instruction.function(arguments, &items, instruction.steps, instruction.data)
             elif memchr(arguments[0], True, items):
                 return index + 1
@@ -103,13 +115,36 @@ cdef class Evaluator:
         return kind(message)
 
 
+cdef bint raises_in(
+    const Instruction* instruction, char** arguments, intptr_t items
+) noexcept nogil:
+    """Runs a loop that reports through Python. Any error that it raises stays set."""
+    if has_raised():  # in an earlier chunk of this thread's
+        return True
+    if instruction.may_raise:
+        keep_errors()
+    feclearexcept(FE_ALL_EXCEPT)  # the loop would report the flags that other loops have left
+    instruction.function(arguments, &items, instruction.steps, instruction.data)
+    return has_raised()
+
+
 cdef list item_sizes(list sources, list instructions):
     """The item sizes of an expression's sources and of the values that it computes."""
     cdef list sizes = [(<TensorLayout?>source).itemsize for source in sources]
     for instruction in instructions:
         if isinstance(action := (<tuple?>instruction)[0], InnerLoop):
-            sizes.append((<cnp.dtype>(<InnerLoop>action).dtype).itemsize)
+            for dtype in (<InnerLoop>action).results:
+                sizes.append((<cnp.dtype>dtype).itemsize)
     return sizes
+
+
+cdef double work_of_an_item(list sizes, list instructions) except -1:
+    """How long the expression takes for one item, in bytes copied. `sizes` are its `item_sizes`."""
+    cdef double work = <double>sum(sizes) / 2
+    for instruction in instructions:
+        if isinstance(action := (<tuple?>instruction)[0], InnerLoop):
+            work += WORK_OF_A_SPECIAL_FUNCTION * ((<InnerLoop>action).reports_errors is not None)
+    return work
 
 
 cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
@@ -144,8 +179,14 @@ cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions)
     for operand in range(1, tiling.operand_count):
         steps[operand] = tiling.itemsizes[operand] * (not tiling.is_uniform(operand))
         steps[operand] *= not evaluator.row_steps[operand]
-    for action, arguments, result in instructions:
+    for action, arguments, results in instructions:
+        if len(arguments) > MAX_ARITY or len(results) > MAX_RESULTS:
+            raise ValueError(
+                f"a loop has at most {MAX_ARITY} arguments and {MAX_RESULTS} results, "
+                f"got {len(arguments)} and {len(results)}"
+            )
         instruction.arity, instruction.uniform = len(arguments), True
+        instruction.operand_count = len(arguments) + len(results)
         for position in range(instruction.arity):
             instruction.registers[position] = arguments[position]
             instruction.steps[position] = steps[instruction.registers[position]]
@@ -157,9 +198,14 @@ cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions)
             instruction.chain_function, instruction.chain = loop.chain_function, loop.chain
             instruction.chain.steps = instruction.steps
             instruction.uniform &= not loop.spreads
-            instruction.registers[loop.arity] = result
-            instruction.steps[loop.arity] = (<cnp.dtype>loop.dtype).itemsize
-            steps[result] = 0 if instruction.uniform else instruction.steps[loop.arity]
+            if loop.reports_errors is not None:
+                instruction.reports, instruction.may_raise = True, loop.may_raise
+                evaluator.reports_errors = loop.reports_errors
+            for position in range(loop.arity, instruction.operand_count):
+                result, dtype = results[position - loop.arity], loop.results[position - loop.arity]
+                instruction.registers[position] = result
+                instruction.steps[position] = (<cnp.dtype>dtype).itemsize
+                steps[result] = 0 if instruction.uniform else instruction.steps[position]
         instruction += 1
 
 

@@ -10,7 +10,10 @@ cdef class InnerLoop:
     cdef ChainLoop chain_function  # in place of `function`
     cdef Chain chain
     cdef readonly int arity
-    cdef readonly object dtype  # of the result
+    cdef readonly object dtype  # of the first result
+    cdef tuple results  # the dtypes of all
+    cdef object reports_errors  # these two are as in `kernels.expression.Call`
+    cdef bint may_raise
     cdef bytes constant
     cdef bint spreads
 

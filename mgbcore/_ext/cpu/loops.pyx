@@ -1,4 +1,4 @@
-"""The vector loops that a map's instructions call: ours for the hottest, else NumPy's."""
+"""The vector loops that a map's instructions call: ours for the hottest, else a ufunc's."""
 
 import numpy as np
 
@@ -29,17 +29,27 @@ cdef class InnerLoop:
 cdef InnerLoop new_loop(Loop function, void* data, int arity, cnp.dtype result):
     cdef InnerLoop loop = InnerLoop.__new__(InnerLoop)
     loop.function, loop.data, loop.arity, loop.dtype = function, data, arity, result
+    loop.results = (result,)
     return loop
 
 
-def ufunc_loop(cnp.ufunc ufunc not None, tuple dtypes not None):
-    """NumPy's own loop for these argument and result dtypes, which gives NumPy's bits."""
+def ufunc_loop(
+    cnp.ufunc ufunc not None, tuple dtypes not None, reports_errors=None, bint may_raise=False
+):
+    """The ufunc's own loop for these argument and result dtypes, which gives its bits.
+
+    The ufunc must outlive the loop, as those of extension modules do.
+    """
+    cdef InnerLoop loop
     cdef int index
     for index, signature in enumerate((<object>ufunc).types):
         if tuple(map(np.dtype, signature.replace("->", ""))) == dtypes:
             function = <Loop><void*>ufunc.functions[index]
-            return new_loop(function, ufunc.data[index], ufunc.nin, dtypes[-1])
-    raise TypeError(f"{ufunc.__name__}: NumPy has no loop for {', '.join(map(str, dtypes))}")
+            loop = new_loop(function, ufunc.data[index], ufunc.nin, dtypes[ufunc.nin])
+            loop.results = dtypes[ufunc.nin:]
+            loop.reports_errors, loop.may_raise = reports_errors, may_raise
+            return loop
+    raise TypeError(f"{ufunc.__name__}: there is no loop for {', '.join(map(str, dtypes))}")
 
 
 def chain_loop(cnp.dtype dtype not None, list links not None):
@@ -90,6 +100,55 @@ cdef void copy_imag(
     else:
         for index in range(count[0]):
             (<double*>operands[1])[index] = (<double*>operands[0])[2 * index + 1]
+
+
+def pack_loop(list parts not None, cnp.dtype dtype not None):
+    """A loop that puts items of these dtypes side by side in one of `dtype`."""
+    cdef bytes sizes = bytes([len(parts), *[part.itemsize for part in parts]])
+    if sum(sizes[1:]) > dtype.itemsize:
+        raise ValueError(f"a {dtype} has {dtype.itemsize} bytes, too few for {parts}")
+    cdef InnerLoop loop = new_loop(<Loop>pack, <char*>sizes, len(parts), dtype)
+    loop.constant = sizes
+    return loop
+
+
+cdef void pack(
+    char** operands, const intptr_t* count, const intptr_t* steps, void* data
+) noexcept nogil:
+    cdef int parts = (<char*>data)[0], part, size
+    cdef char* target = operands[parts]
+    for part in range(parts):
+        size = (<char*>data)[part + 1]
+        copy_items(target, steps[parts], operands[part], steps[part], count[0], size)
+        target += size
+
+
+def part_loop(intptr_t offset, cnp.dtype dtype not None):
+    """A loop that takes the item at this byte offset out of each wider one."""
+    return new_loop(<Loop>take_part, <void*>offset, 1, dtype)
+
+
+cdef void take_part(
+    char** operands, const intptr_t* count, const intptr_t* steps, void* data
+) noexcept nogil:
+    copy_items(operands[1], steps[1], operands[0] + <intptr_t>data, steps[0], count[0], steps[1])
+
+
+cdef inline void copy_items(
+    char* target, intptr_t target_step, const char* source, intptr_t source_step, intptr_t count,
+    intptr_t size,
+) noexcept nogil:
+    """A copy of a constant size compiles to one load and one store."""
+    cdef intptr_t index
+    if size == 8:
+        for index in range(count):
+            memcpy(target + index * target_step, source + index * source_step, 8)
+    elif size == 4:
+        for index in range(count):
+            memcpy(target + index * target_step, source + index * source_step, 4)
+    else:
+        for index in range(count):
+            memcpy(target + index * target_step, source + index * source_step, size)
 
 
 def select_loop(cnp.dtype dtype not None):

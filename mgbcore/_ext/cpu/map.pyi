@@ -11,6 +11,8 @@ class MapKernel(TiledKernel):
         self,
         target: TensorLayout,
         sources: list[TensorLayout],
-        instructions: Sequence[tuple[InnerLoop | tuple[type[Exception], str], Sequence[int], int]],
+        instructions: Sequence[
+            tuple[InnerLoop | tuple[type[Exception], str], tuple[int, ...], tuple[int, ...]]
+        ],
         nbytes: int,
     ) -> None: ...

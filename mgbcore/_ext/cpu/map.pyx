@@ -5,7 +5,9 @@ from cpython.mem cimport PyMem_Free
 from libc.stdint cimport intptr_t
 
 from mgbcore._ext.core.layout cimport TensorLayout
-from mgbcore._ext.cpu.evaluator cimport MAX_REGISTERS, Evaluator, Instruction, item_sizes
+from mgbcore._ext.cpu.evaluator cimport (
+    MAX_REGISTERS, Evaluator, Instruction, item_sizes, work_of_an_item,
+)
 from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, zeroed
 from mgbcore._ext.cpu.loops cimport InnerLoop
 from mgbcore._ext.cpu.move cimport Box, Move, offsets_at, new_move, run_move, simplify
@@ -44,13 +46,16 @@ cdef class MapKernel(TiledKernel):
         cdef int variant
         TiledKernel.__init__(self, target, sources, nbytes)
         # A single instruction has no intermediate values to keep in L1, so its tiles can be larger.
-        if len(instructions) == 1 and self.tiling.ndim == 1:
+        # Those of a special function are not, since a few would be too much to share out evenly.
+        cdef bint is_light = len(instructions) == 1
+        is_light = is_light and (<InnerLoop?>instructions[0][0]).reports_errors is None
+        if is_light and self.tiling.ndim == 1:
             self.cut_run(max(sizes), instructions[0][0])
-        elif len(instructions) == 1 or self.tiling.transposes():
+        elif is_light or self.tiling.transposes():
             self.cut(ROOMY_REGISTER_BYTES // max(sizes))
         else:
             self.cut(REGISTER_BYTES // max(sizes))
-        self.work = <double>target.size * sum(sizes) / 2
+        self.work = target.size * work_of_an_item(sizes, instructions)
         self.evaluator = Evaluator(self.tiling, instructions, max(sizes))
         self.scratch_bytes = self.evaluator.scratch_bytes
         self.last = &self.evaluator.instructions[self.evaluator.count - 1]
@@ -58,6 +63,10 @@ cdef class MapKernel(TiledKernel):
         self.store_count = self.tiling.variants
         for variant in range(self.store_count):
             self.prepare_store(variant)
+
+    @property
+    def reports_errors(self):
+        return self.evaluator.reports_errors
 
     def __dealloc__(self):
         for variant in range(self.store_count):

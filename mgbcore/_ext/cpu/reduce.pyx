@@ -13,7 +13,7 @@ from libc.string cimport memcpy
 
 from mgbcore._ext.core.dtypes cimport dtype_code
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout
-from mgbcore._ext.cpu.evaluator cimport MAX_REGISTERS, Evaluator, item_sizes
+from mgbcore._ext.cpu.evaluator cimport MAX_REGISTERS, Evaluator, item_sizes, work_of_an_item
 from mgbcore._ext.cpu.footprint cimport Footprint, large_operands
 from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, PreparedKernel, zeroed
 from mgbcore._ext.cpu.loops cimport combination_code
@@ -84,7 +84,7 @@ cdef class ReduceKernel(PreparedKernel):
         self.tiling.cut_in_order(elements, self.tiling.ndim)
         self.evaluator = Evaluator(self.tiling, instructions, max(sizes))
         self.operand_count, self.item = self.tiling.operand_count, dtype.itemsize
-        self.work = <double>target.size * sum(sizes) / 2
+        self.work = target.size * work_of_an_item(sizes, instructions)
         self.repeats = self.tiling.visit_repeats_first()
         if any([(x.span[1] - x.span[0]) * x.dtype.itemsize >= STREAMED_BYTES for x in sources]):
             self.footprint = Footprint(self.tiling, large_operands(self.tiling, 1))
@@ -97,6 +97,10 @@ cdef class ReduceKernel(PreparedKernel):
         self.cell_bytes = in_lines(self.variants[0].cell_volume * max(self.item, target.itemsize))
         self.scratch_bytes = self.evaluator.scratch_bytes + STACK * self.buffer_bytes
         self.scratch_bytes += (int(self.repeats).bit_length() + 1) * self.cell_bytes
+
+    @property
+    def reports_errors(self):
+        return self.evaluator.reports_errors
 
     def __dealloc__(self):
         PyMem_Free(self.variants)

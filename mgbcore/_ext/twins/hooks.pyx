@@ -396,6 +396,14 @@ def watched_operator(PythonOperator operator, /, *operands):
     return apply_binary(operator, operands[0], operands[1], False)
 
 
+def watched_divmod(*operands):
+    cdef Watcher watcher = current_watcher()
+    if watcher is not None and len(operands) == 2:
+        if is_array(operands[0]) or is_array(operands[1]):
+            return watcher.call(divmod, operands, None)
+    return invoke(divmod, operands, None)
+
+
 def watched_getitem(container, key, /):
     return get_item(key, container)
 

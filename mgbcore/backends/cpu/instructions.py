@@ -4,7 +4,7 @@ A *chain* is a run of float arithmetic that one loop computes; each operation in
 """
 
 from functools import lru_cache
-from itertools import count, pairwise
+from itertools import count, islice, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -15,10 +15,20 @@ from mgbcore._ext.cpu import loops, simd
 from mgbcore._ext.cpu.loops import InnerLoop
 from mgbcore._ext.regions import count_readers, structure_of
 from mgbcore.kernels.descriptions import Evaluating
-from mgbcore.kernels.expression import Apply, Check, Constant, DType, Expression, Primitive, Region
+from mgbcore.kernels.expression import (
+    Apply,
+    Call,
+    Check,
+    Constant,
+    DType,
+    Expression,
+    Part,
+    Primitive,
+    Region,
+)
 
-# (what to do, argument registers, result register)
-Instruction: TypeAlias = tuple[InnerLoop | Check, tuple[int, ...], int]
+# (what to do, argument registers, result registers)
+Instruction: TypeAlias = tuple[InnerLoop | Check, tuple[int, ...], tuple[int, ...]]
 
 _RESULT = 0
 _FLOAT32 = np.dtype(np.float32)
@@ -53,10 +63,11 @@ def _assemble(kernel: Evaluating) -> list[Instruction]:
     values: dict[Expression, int] = {source: i for i, source in enumerate(kernel.sources, 1)}
     numbers = count(len(values) + 1)
     instructions: list[Instruction] = []
+    results_of: dict[tuple[object, ...], tuple[int, ...]] = {}  # by a ufunc and its arguments
 
     def emit(loop: InnerLoop, *arguments: int) -> int:
-        instructions.append((loop, arguments, next(numbers)))
-        return instructions[-1][2]
+        instructions.append((loop, arguments, (next(numbers),)))
+        return instructions[-1][2][0]
 
     chains = _chains(kernel.operations)
     for part in kernel.operations:
@@ -66,18 +77,32 @@ def _assemble(kernel: Evaluating) -> list[Instruction]:
                 loop = loops.chain_loop(part.dtype, list(links))
                 values[part] = emit(loop, *map(values.__getitem__, operands))
             continue
+        if part.operation is Primitive.PACK and part is not kernel.value:
+            continue  # it is only taken apart again
+        if isinstance(part.operation, Part) and (packed := part.arguments[0]) not in values:
+            assert isinstance(packed, Apply)
+            values[part] = values[packed.arguments[part.operation.number]]
+            continue
         arguments = [
             emit(loops.spread_loop(argument.dtype), values[argument])
             if part.operation in _SLOW_ON_SCALARS and _is_scalar(argument)
             else values[argument]
             for argument in part.arguments
         ]
+        if isinstance(call := part.operation, Call):
+            if (key := (call.ufunc, *arguments)) not in results_of:
+                results_of[key] = tuple(islice(numbers, len(call.results)))
+                dtypes = (*(x.dtype for x in part.arguments), *call.results)
+                loop = ufunc_loop(call.ufunc, dtypes, call.reports_errors, call.may_raise)
+                instructions.append((loop, tuple(arguments), results_of[key]))
+            values[part] = results_of[key][call.position]
+            continue
         if isinstance(part.operation, Check):
-            instructions.append((part.operation, (arguments.pop(),), _RESULT))
+            instructions.append((part.operation, (arguments.pop(),), ()))
         for loop in _loops(part):
             arguments = [emit(loop, *arguments)]
         values[part] = arguments[0]
-    return _share_registers(instructions, len(kernel.sources))
+    return _share_registers(instructions, len(kernel.sources), values[kernel.value])
 
 
 def _chains(operations: tuple[Apply, ...]) -> dict[Expression, list[tuple[str, Expression]]]:
@@ -132,6 +157,10 @@ def _loops(part: Apply) -> list[InnerLoop]:
             return [derive(loops.constant_loop, item, part.dtype)]
         case Primitive.IMAG:
             return [loops.imag_loop(part.dtype)]
+        case Primitive.PACK:
+            return [loops.pack_loop(dtypes, part.dtype)]
+        case Part(_, offset):
+            return [loops.part_loop(offset, part.dtype)]
         case Primitive.SELECT:
             return [loops.select_loop(part.dtype)]
     return [loops.spread_loop(part.dtype)]  # a spread or a check only passes its value on
@@ -151,22 +180,25 @@ def _cast_route(source: DType, target: DType) -> list[DType]:
     return _cast_route(source, middle) + _cast_route(middle, target)[1:]
 
 
-def _share_registers(instructions: list[Instruction], source_count: int) -> list[Instruction]:
+def _share_registers(
+    instructions: list[Instruction], source_count: int, root: int
+) -> list[Instruction]:
     """Reuses dead values' registers, to stay in L1. A result never overwrites its arguments."""
     if not instructions:
         return []
     last_reader = {value: i for i, entry in enumerate(instructions) for value in entry[1]}
     registers = {value: value for value in range(source_count + 1)}
-    registers[instructions[-1][2]] = _RESULT
+    registers[root] = _RESULT
     fresh = count(source_count + 1)
     free: list[int] = []
     shared: list[Instruction] = []
-    for position, (action, arguments, result) in enumerate(instructions):
-        if result not in registers:
-            registers[result] = free.pop() if free else next(fresh)
-        shared.append((action, tuple(map(registers.__getitem__, arguments)), registers[result]))
-        for value in arguments:
-            if value > source_count and last_reader.get(value) == position:
-                del last_reader[value]
+    for position, (action, arguments, results) in enumerate(instructions):
+        for value in results:
+            if value not in registers:
+                registers[value] = free.pop() if free else next(fresh)
+        read, written = (tuple(map(registers.__getitem__, x)) for x in (arguments, results))
+        shared.append((action, read, written))
+        for value in dict.fromkeys(arguments + results):
+            if value > source_count and last_reader.get(value, position) == position:
                 free.append(registers[value])
     return shared

@@ -7,7 +7,16 @@ import numpy as np
 
 from mgbcore._ext.regions import take_apart
 from mgbcore.backends.cuda.launch import Launch, status
-from mgbcore.kernels.expression import Apply, Check, Constant, DType, Expression, Primitive, Region
+from mgbcore.kernels.expression import (
+    Apply,
+    Call,
+    Check,
+    Constant,
+    DType,
+    Expression,
+    Primitive,
+    Region,
+)
 
 
 def c_type(dtype: DType) -> str:
@@ -54,11 +63,22 @@ class Function:
 
 
 def _computed(part: Apply, arguments: list[str]) -> str:
-    result = c_type(part.dtype)
+    result, widened = c_type(part.dtype), ", ".join(f"widen({x})" for x in arguments)
     match part.operation:
         case np.ufunc() as ufunc:
-            widened = arguments if ufunc is np.nextafter else [f"widen({x})" for x in arguments]
-            return f"cast<{result}>(np::{_function_name(ufunc, part)}({', '.join(widened)}))"
+            given = ", ".join(arguments) if ufunc in (np.nextafter, np.spacing) else widened
+            return f"cast<{result}>(np::{_function_name(ufunc, part)}({given}))"
+        case Call(ufunc, runs_on_gpu=False):
+            raise TypeError(
+                f"{ufunc.__name__} has no GPU kernel for "
+                f"{', '.join(str(x.dtype) for x in part.arguments)}. "
+                "Move its operands with to_device('cpu')"
+            )
+        case Call(ufunc, results, position) if len(results) > 1:
+            member = ("first", "second")[position]
+            return f"cast<{result}>(np::{ufunc.__name__}({widened}).{member})"
+        case Call(ufunc):
+            return f"special::{ufunc.__name__}({widened})"
         case Primitive.CAST:
             return f"cast<{result}>({arguments[0]})"
         case Primitive.IMAG:

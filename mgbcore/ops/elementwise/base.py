@@ -16,7 +16,7 @@ from mgbcore.dispatch.builtin import Builtin, Value
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec, broadcast_shapes, broadcasts_to
 from mgbcore.kernels.descriptions import Map
-from mgbcore.kernels.expression import Apply, DType, Expression, Primitive, Region, cast
+from mgbcore.kernels.expression import Apply, Call, DType, Expression, Primitive, Region, cast
 from mgbcore.kernels.kernel import Kernel
 from mgbcore.ops.copies import converted
 from mgbcore.ops.values import from_python
@@ -25,7 +25,9 @@ from mgbcore.ops.values import from_python
 WEAK_TYPES = (int, float, complex)
 # Before NumPy 2.6, `ufunc.at` and `ufunc.outer` give a Python number its default dtype.
 ARE_NUMBERS_ALWAYS_WEAK = np.multiply.outer(1.0, np.ones(1, np.float32)).dtype == np.float32
+# The operators of NumPy's ufuncs: for those with one result, and for each result of any.
 UFUNCS: "dict[np.ufunc, Ufunc]" = {}
+BY_RESULT: "dict[np.ufunc, tuple[Ufunc, ...]]" = {}
 
 
 class Elementwise(Builtin, abstract=True):
@@ -80,15 +82,21 @@ class Elementwise(Builtin, abstract=True):
 
 
 class Ufunc(Elementwise, abstract=True):
-    """An elementwise operator that NumPy's ufunc defines, and whose loops compute it."""
+    """An elementwise operator that one result of a ufunc defines, and whose loops compute it."""
 
     ufunc: ClassVar[np.ufunc]
+    position = 0  # among the ufunc's results
+    may_raise = False  # or warn: its loops enter Python for some values
     gives_scalars = True
 
     def __init_subclass__(cls, *, abstract: bool = False) -> None:
         super().__init_subclass__(abstract=abstract)
-        if not abstract:
-            UFUNCS.setdefault(cls.ufunc, cls())
+        if not abstract and isinstance(cls.ufunc, np.ufunc):
+            earlier = BY_RESULT.get(cls.ufunc, ())
+            if cls.position == len(earlier):
+                BY_RESULT[cls.ufunc] = *earlier, cls()
+            if cls.ufunc.nout == 1:
+                (UFUNCS[cls.ufunc],) = BY_RESULT[cls.ufunc]
 
     def coerce(self, *operands: ArrayLike) -> Iterable[Tensor]:
         # Unlike `type`, `__class__` takes a symbolic length for an int.
@@ -103,10 +111,25 @@ class Ufunc(Elementwise, abstract=True):
         return from_python(value, dtype)
 
     def signature(self, *dtypes: DType) -> tuple[DType, ...]:
-        return resolve_dtypes(self.name, self.ufunc, *dtypes)
+        loop = resolve_dtypes(self.name, self.ufunc, *dtypes)
+        return *loop[: len(dtypes)], loop[len(dtypes) + self.position]
+
+    def result_dtypes(self, *dtypes: DType) -> tuple[DType, ...]:
+        return resolve_dtypes(self.name, self.ufunc, *dtypes)[len(dtypes) :]
+
+    @property
+    def is_loud(self) -> bool:
+        """Whether a call that is made now may warn or raise for some values."""
+        return self.may_raise
+
+    def runs_on_gpu(self, *dtypes: DType) -> bool:
+        return True
 
     def expression(self, dtype: DType, *operands: Expression) -> Expression:
-        return Apply(self.ufunc, operands, dtype)
+        if self.ufunc.nout == 1:
+            return Apply(self.ufunc, operands, dtype)
+        results = self.result_dtypes(*(x.dtype for x in operands))
+        return Apply(Call(self.ufunc, results, self.position), operands, dtype)
 
 
 class Comparison(Ufunc, abstract=True):
@@ -125,7 +148,7 @@ class Comparison(Ufunc, abstract=True):
 @lru_cache(maxsize=4096, typed=True)
 def resolve_dtypes(name: str, ufunc: np.ufunc, *kinds: DType | type) -> tuple[DType, ...]:
     refuse_bfloat16(name, *kinds)
-    dtypes = ufunc.resolve_dtypes((*kinds, None))
+    dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))
     # NumPy compares two Python integers as objects.
     return tuple(np.dtype(np.int64) if dtype.hasobject else dtype for dtype in dtypes)
 

@@ -9,7 +9,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.kernels.expression import Apply, Check, DType, Expression
 from mgbcore.ops.elementwise.base import Ufunc, binary_function
-from mgbcore.ops.elementwise.ufuncs import log, reciprocal, sqrt, square
+from mgbcore.ops.elementwise.ufuncs import power_partials, reciprocal, sqrt, square
 
 
 class Pow(Ufunc):
@@ -19,9 +19,7 @@ class Pow(Ufunc):
     favours_scalars = True
 
     def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
-        x1, x2 = inputs
-        # The added terms make the derivatives 0, and not NaN, at a zero exponent or base.
-        return [x2 * x1 ** (x2 - (x2 != 0)), result * log(x1 + (x1 == 0))]
+        return power_partials(result, *inputs)
 
     def expression(self, dtype: DType, *operands: Expression) -> Expression:
         base, exponent = operands

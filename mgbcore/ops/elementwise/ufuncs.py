@@ -1,7 +1,8 @@
 """The table of ufuncs. Each row defines and registers an operator, and gives its function.
 
 In the derivative rules `x`, `a` and `b` are the inputs, `y` is the result and `g` its gradient.
-Ufuncs that need more than a row are classes in `power.py` and `selection.py`.
+Ufuncs that need more than a row are classes in `power.py` and `selection.py`, and SciPy's are in
+`special.py`.
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mgbcore._ext.core.tensor import Tensor
+from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.ops.elementwise.base import (
     BinaryFunction,
@@ -32,15 +34,16 @@ def define_ufunc(
     *,
     gradient: Callable[..., Gradients] | None = None,
     base: type[Ufunc] = Ufunc,
+    position: int = 0,
 ) -> Ufunc:
-    """Makes and registers the operator of a ufunc. Saved programs know it by `name`.
+    """Makes and registers the operator of a ufunc's result. Saved programs know it by `name`.
 
     `partials(y, *inputs)` lists the derivative by each input, and `gradient(g, y, *inputs)` lists
     the gradients themselves. Give one of them, or neither if the ufunc has no gradient.
     """
     rules = {"partials": partials, "gradient": gradient}
     members: dict[str, Any] = {key: staticmethod(rule) for key, rule in rules.items() if rule}
-    members.update(name=name, ufunc=ufunc, __doc__=doc, __module__=__name__)
+    members.update(name=name, ufunc=ufunc, position=position, __doc__=doc, __module__=__name__)
     class_name = "".join(map(str.capitalize, name.split("_")))
     kind: type[Ufunc] = type(class_name, (base,), members)
     globals()[class_name] = kind  # pickle finds a class by its module and name
@@ -85,6 +88,15 @@ def _atan2_partials(y: Tensor, a: Tensor, b: Tensor) -> Sequence[ArrayLike]:
     length = hypot(a, b)  # the squares could underflow
     length = length + (length == 0)  # so that the origin's gradient is zero
     return [b / length / length, -a / length / length]
+
+
+def power_partials(y: Tensor, a: Tensor, b: Tensor) -> Sequence[ArrayLike]:
+    # The added terms make the derivatives 0, and not NaN, at a zero exponent or base.
+    return [b * a ** (b - (b != 0)), y * log(a + (a == 0))]
+
+
+def _mantissa_gradient(g: Tensor, y: Tensor, x: Tensor) -> Gradients:
+    return [apply(_LDEXP, g, -apply(_EXPONENT, x))]
 
 
 # A row has an annotation only where a rule names it before mypy has inferred its type.
@@ -182,3 +194,19 @@ define_ufunc("radians", np.radians, partials=lambda y, x: [math.pi / 180])
 define_ufunc("deg2rad", np.deg2rad, partials=lambda y, x: [math.pi / 180])
 define_ufunc("degrees", np.degrees, partials=lambda y, x: [180 / math.pi])
 define_ufunc("rad2deg", np.rad2deg, partials=lambda y, x: [180 / math.pi])
+define_ufunc("logaddexp2", np.logaddexp2, partials=lambda y, a, b: [exp2(a - y), exp2(b - y)])
+define_ufunc("float_power", np.float_power, partials=power_partials)
+define_ufunc("heaviside", np.heaviside, partials=lambda y, a, b: [0, a == 0])
+define_ufunc("spacing", np.spacing, partials=_flat)
+define_ufunc("gcd", np.gcd)
+define_ufunc("lcm", np.lcm)
+define_ufunc("bitwise_count", np.bitwise_count)
+_LDEXP: Ufunc = define_ufunc("ldexp", np.ldexp, gradient=lambda g, y, a, b: [apply(_LDEXP, g, b)])
+
+# A ufunc with several results has an operator for each, in their order.
+define_ufunc("divmod_quotient", np.divmod, partials=_flat)
+define_ufunc("divmod_remainder", np.divmod, partials=lambda y, a, b: [1, -(a // b)], position=1)
+define_ufunc("modf_fraction", np.modf, gradient=lambda g, y, x: [g])
+define_ufunc("modf_whole", np.modf, partials=_flat, position=1)
+define_ufunc("frexp_mantissa", np.frexp, gradient=_mantissa_gradient)
+_EXPONENT = define_ufunc("frexp_exponent", np.frexp, position=1)

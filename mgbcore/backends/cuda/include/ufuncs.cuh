@@ -130,6 +130,38 @@ template <class T> DEVICE T floor_divide(T a, T b) {
     }
 }
 
+template <class A, class B = A> struct Results { A first; B second; };
+
+template <class T> DEVICE Results<T> divmod(T a, T b) {
+    return {floor_divide(a, b), remainder(a, b)};
+}
+
+template <class T> DEVICE auto magnitude(T x) {
+    return is_negative(x) ? -wrapping(x) : wrapping(x);
+}
+
+template <class T> DEVICE T gcd(T a, T b) {
+    auto kept = magnitude(a), rest = magnitude(b);
+    while (rest) {
+        const auto next = kept % rest;
+        kept = rest, rest = next;
+    }
+    return T(kept);
+}
+
+template <class T> DEVICE T lcm(T a, T b) {
+    return a == 0 ? T(0) : T(magnitude(a) / magnitude(gcd(a, b)) * magnitude(b));
+}
+
+template <class T> DEVICE uint8 bitwise_count(T x) {
+    const uint64 bits = magnitude(x);
+    return __popc(uint32(bits)) + __popc(uint32(bits >> 32));
+}
+
+template <class T> DEVICE T heaviside(T x, T at_zero) {
+    return isnan(x) ? x : x == 0 ? at_zero : T(x > 0);
+}
+
 template <class T> DEVICE T power(T base, T exponent) {
     if constexpr (is_complex<T>) {
         return cast<T>(on_complex::power(cast<complex128>(base), cast<complex128>(exponent)));
@@ -142,6 +174,8 @@ template <class T> DEVICE T power(T base, T exponent) {
         return result;
     }
 }
+
+template <class T> DEVICE T float_power(T base, T exponent) { return power(base, exponent); }
 
 // NumPy's loops take shortcuts for scalar operands, which show in the results.
 template <class T> DEVICE T power_by_scalars(T base, T exponent) {
@@ -162,13 +196,36 @@ ROUNDING(floor) ROUNDING(ceil) ROUNDING(trunc) ROUNDING(rint)
 template <class T> DEVICE Complex<T> rint(Complex<T> z) { return {::rint(z.real), ::rint(z.imag)}; }
 
 template <class T> DEVICE T nextafter(T a, T b) { return ::nextafter(a, b); }
-// nextafter is the only ufunc that takes float16 without widening it.
+// nextafter and spacing are the only ufuncs that take float16 without widening it.
 DEVICE float16 nextafter(float16 a, float16 b) {
     const float from = widen(a), to = widen(b);
     if (isnan(from) || isnan(to)) return {0x7e00};
     if (from == to) return a;
     if (from == 0) return {uint16((b.bits & 0x8000) | 1)};
     return {uint16((from < to) == (from > 0) ? a.bits + 1 : a.bits - 1)};
+}
+
+template <class T> DEVICE T spacing(T x) {
+    const T infinity = reinterpreted<float>(0x7f800000);
+    return ::nextafter(x, x < 0 ? -infinity : infinity) - x;
+}
+// For float16 alone, NumPy gives the gap above `x` and not the one away from zero.
+DEVICE float16 spacing(float16 x) {
+    return cast<float16>(widen(nextafter(x, float16{0x7c00})) - widen(x) + 0 * widen(x));
+}
+
+template <class T> DEVICE Results<T> modf(T x) {
+    return {::copysign(isinf(x) ? T(0) : x - ::trunc(x), x), ::trunc(x)};
+}
+
+template <class T> DEVICE Results<T, int> frexp(T x) {
+    int exponent;
+    const T mantissa = ::frexp(x, &exponent);
+    return {mantissa, isfinite(x) ? exponent : 0};
+}
+
+template <class T, class Integer> DEVICE T ldexp(T x, Integer exponent) {
+    return ::ldexp(x, int(clip<Integer>(exponent, -4096, 4096)));  // no float's range is as wide
 }
 
 // Transcendental functions
@@ -196,6 +253,9 @@ template <class T> DEVICE T arctan2(T y, T x) { return ::atan2(y, x); }
 template <class T> DEVICE T hypot(T a, T b) { return ::hypot(a, b); }
 template <class T> DEVICE T logaddexp(T a, T b) {
     return maximum(a, b) + ::log1p(a == b ? T(1) : ::exp(-::fabs(a - b)));
+}
+template <class T> DEVICE T logaddexp2(T a, T b) {
+    return maximum(a, b) + (a == b ? T(1) : ::log1p(::exp2(-::fabs(a - b))) * T(1.4426950408889634));
 }
 
 }  // namespace np
