@@ -9,7 +9,7 @@ import numpy as np
 
 from mgbcore.numpy_api.families import FUNCTIONS
 from mgbcore.numpy_api.forwarded import FORWARDED
-from mgbcore.ops.elementwise.base import UFUNCS
+from mgbcore.ops.elementwise.base import BY_RESULT
 
 PAGE = Path(__file__).with_name("numpy.md")
 HEADER = "| Topic | Names under `np.` |\n|---|---|\n"
@@ -23,7 +23,7 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 def table() -> str:
-    names = defaultdict(set, ufuncs={ufunc.__name__ for ufunc in UFUNCS})
+    names = defaultdict(set, ufuncs={ufunc.__name__ for ufunc in BY_RESULT})
     groups = {function: group for group, rows in FORWARDED.items() for function in rows}
     for function, ours in FUNCTIONS.items():
         # A topic is a module of numpy_api, or a group in its table of forwarded functions.

@@ -10,10 +10,12 @@ from mgbcore._ext.capture.pending import Description, Walk
 from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.graph.node import Node
+from mgbcore.kernels.expression import MAX_PACKED_BYTES
 from mgbcore.ops.copies import Copy, FullLike
-from mgbcore.ops.elementwise.base import Elementwise
+from mgbcore.ops.elementwise.base import Elementwise, Ufunc
 from mgbcore.ops.elementwise.power import Pow
 from mgbcore.ops.elementwise.selection import Require
+from mgbcore.ops.elementwise.special import Special
 from mgbcore.ops.indexing.gather import Compress, Gather, Scatter
 from mgbcore.ops.indexing.selectors import ByMask
 from mgbcore.ops.library_calls import LibraryOperator
@@ -50,12 +52,12 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
         largest = reduce(larger, (size for size, _ in touched), largest)
         description.operator_count += 1
         description.is_blank = isinstance(operator, FullLike)
-        if not isinstance(operator, FullLike | Overwrite):
+        if not (isinstance(operator, FullLike | Overwrite) or _is_packed_at_a_loss(operator)):
             nbytes = sum(size * itemsize for size, itemsize in touched)
             saving += nbytes * (_SAVED_ON_MAPS if is_map else _SAVED_ON_OTHERS) // _KILOBYTE
         if (delay := _indexing_delay(node)) is not None:
             largest, saving = larger(largest, delay // _DELAY_OF_AN_ELEMENT), saving + delay
-        description.is_costly |= not is_map
+        description.is_costly |= not is_map or isinstance(operator, Special)
         description.may_fail |= _may_fail(operator, node)
         if node.spec.dtype.kind in "fc" and isinstance(operator, Reduction | Matmul):
             description.is_inexact |= not isinstance(operator, Extreme)
@@ -63,6 +65,7 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
                 _weigh_product(description, node)
         if is_numpys and isinstance(operator, LibraryOperator) and not isinstance(operator, Matmul):
             description.calls_numpy = description.suits_bands = True
+        description.calls_numpy |= _repeats_its_loop(node)
         if is_numpys and _drops_imaginary_parts(node):
             description.doubt = "NumPy warns when it drops imaginary parts"
     return largest, saving
@@ -122,6 +125,20 @@ def _touched(node: Node) -> list[Node]:
     return [node, *node.inputs[isinstance(node.operator, Gather | FullLike) :]]
 
 
+def _is_packed_at_a_loss(operator: Builtin) -> bool:
+    """Sharing a quick loop among several results costs as much as planning them saves."""
+    has_several = isinstance(operator, Ufunc) and operator.ufunc.nout > 1
+    return has_several and not isinstance(operator, Special)
+
+
+def _repeats_its_loop(node: Node) -> bool:
+    """Whether it is one of several results that are too wide to share a run of their loop."""
+    if not isinstance(node.operator, Ufunc) or node.operator.ufunc.nout == 1:
+        return False
+    dtypes = node.operator.result_dtypes(*(x.spec.dtype for x in node.inputs))
+    return sum(dtype.itemsize for dtype in dtypes) > MAX_PACKED_BYTES
+
+
 def _drops_imaginary_parts(node: Node) -> bool:
     if not isinstance(node.operator, Copy | Overwrite | Scatter | Reduction):
         return False
@@ -139,4 +156,6 @@ def _may_fail(operator: Builtin, node: Node) -> bool:
         return bool(node.inputs[1].spec.shape)  # there may be more values than true entries
     if isinstance(operator, Pow):
         return node.spec.dtype.kind == "i"
+    if isinstance(operator, Ufunc):
+        return operator.may_raise
     return operator.defines("compute") or isinstance(operator, Gather | Scatter | Require)

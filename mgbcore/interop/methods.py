@@ -86,6 +86,7 @@ def bind_methods() -> None:
         __dlpack__=dlpack.to_dlpack,
         __dlpack_device__=lambda self: dlpack_device(self),
         __cuda_array_interface__=property(dlpack.cuda_array_interface),
+        __divmod__=protocols.divmod_operator,
         __pow__=power.power_operator,
         _apply=apply,
         _call_operator=call_operator,

@@ -13,7 +13,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.regions import substitute, take_apart
 from mgbcore._ext.shapes.derivation import larger
 from mgbcore.kernels.device import Device
-from mgbcore.kernels.expression import Check, Expression, Region, cast, is_cheap
+from mgbcore.kernels.expression import Expression, Region, can_raise, cast, is_cheap
 from mgbcore.kernels.kernel import Interval, Kernel
 from mgbcore.kernels.records import record
 from mgbcore.kernels.taps import Taps
@@ -50,7 +50,7 @@ class Evaluating(Kernel):
 
     @property
     def can_fail(self) -> bool:
-        return any(isinstance(part.operation, Check) for part in self.operations)
+        return any(map(can_raise, self.operations))
 
     @property
     def work(self) -> int:

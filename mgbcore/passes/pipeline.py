@@ -7,6 +7,7 @@ from mgbcore.passes.dead_code import remove_dead_steps
 from mgbcore.passes.in_place import overwrite_in_place, update_in_place, write_into_slices
 from mgbcore.passes.inline_maps import inline_maps
 from mgbcore.passes.ordering import order_steps
+from mgbcore.passes.shared_loops import share_loops
 from mgbcore.schedule.schedule import Schedule
 
 
@@ -17,6 +18,7 @@ def _backends(schedule: Schedule) -> set[Backend]:
 def fuse(schedule: Schedule) -> None:
     """The passes that do the same under any memory limit."""
     remove_dead_steps(schedule)
+    share_loops(schedule)
     inline_maps(schedule)
     for backend in _backends(schedule):
         backend.fuse(schedule)

@@ -101,6 +101,8 @@ class TraceWatcher(Watcher):
             return _attribute(*args)
         if not any(_traced_in((args, kwargs))):
             return self._note_if_new(call_unwatched(function, *args, **kwargs), (args, kwargs))
+        if function is divmod and any(map(_is_weak, args)):
+            return tuple(self.handle(x, args, {}) for x in (operator.floordiv, operator.mod))
         if function is len or function is np.shape:
             lengths = _attribute(args[0], "shape")
             return lengths if function is np.shape else lengths[0] if lengths else len(args[0])

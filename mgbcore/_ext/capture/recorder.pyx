@@ -279,6 +279,7 @@ cdef object prepare_writes(
     """None if the call can be deferred, RETRY once its target is real, or an objection."""
     cdef Operand operand
     cdef StandIn target
+    cdef list variables = []
     if description.may_fail and not self.tapes and self.must_check_now():
         return "it may raise, and there is a handler"
     for position in description.written:
@@ -288,6 +289,9 @@ cdef object prepare_writes(
                 return "it writes to parts of an array that exists"
             continue
         target = original
+        if target.variable in variables:
+            return "two of its results go to one array"  # each would start from the old contents
+        variables.append(target.variable)
         if operand.layout.code != operand.value.layout.code:
             return "it writes to one part of complex numbers"
         is_whole = description.writes_all and operand.layout.size == operand.value.layout.size

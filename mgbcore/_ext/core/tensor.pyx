@@ -318,6 +318,9 @@ cdef class Tensor:
     def __mod__(self, other):
         return operate("__mod__", self, other)
 
+    def __divmod__(self, other):
+        return operate("__divmod__", self, other)
+
     def __pow__(self, other):
         return operate("__pow__", self, other)
 
@@ -362,6 +365,9 @@ cdef class Tensor:
 
     def __rmod__(self, other):
         return operate("__mod__", other, self)
+
+    def __rdivmod__(self, other):
+        return operate("__divmod__", other, self)
 
     def __rpow__(self, other):
         return operate("__pow__", other, self)

@@ -2,7 +2,7 @@
 // kernel's source defines Offset and THREADS.
 #pragma once
 
-#include "ufuncs.cuh"
+#include "special.cuh"
 
 // An offset in items for each operand.
 template <int OPERANDS> struct Offsets { Offset of[OPERANDS]; };
