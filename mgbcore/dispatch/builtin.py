@@ -61,6 +61,7 @@ class Builtin(Operator):
     has_effect: ClassVar[bool] = False  # it runs on every call, even if nothing reads its result
     reason = "stores its result"  # what a plan says of a kernel of this operator that only copies
     destination: Device | None = None  # where it runs, if its inputs do not decide that
+    may_raise = False  # or warn, for some values, in the routine that it calls
     expands = False  # it defines `expand`
     has_static_kernels: ClassVar[bool] = False  # it has kernels that depend on layouts alone
 
@@ -76,11 +77,6 @@ class Builtin(Operator):
     def label(self) -> str:
         """What plans call it."""
         return self.name
-
-    @property
-    def may_raise(self) -> bool:
-        """Whether a library that it calls refuses some values, such as a singular matrix."""
-        return False
 
     @property
     def definition(self) -> Operator:

@@ -50,7 +50,7 @@ class _Wrapper(Builtin, abstract=True):
         return self.operator.name
 
     @property
-    def may_raise(self) -> bool:
+    def may_raise(self) -> bool:  # type: ignore[override]
         return self.operator.may_raise
 
     def dependencies(self, count: int) -> list[Any]:

@@ -18,10 +18,7 @@ from mgbcore.ops.reductions.base import rounded
 class Det(OnMatrices):
     gives_scalars = True
     work_per_byte, shared_sides = 20, (12, 64)
-
-    @property
-    def may_raise(self) -> bool:
-        return False
+    may_raise = False
 
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(self.square(inputs[0])[0], inputs[0].dtype)
@@ -64,10 +61,7 @@ class Cofactors(OnMatrices):
 
 class Slogdet(LibraryOperatorWithResults, OnMatrices):
     work_per_byte, shared_sides = 20, (12, 64)
-
-    @property
-    def may_raise(self) -> bool:
-        return False
+    may_raise = False
 
     def infer_all(self, *inputs: Spec) -> Sequence[Spec]:
         (stack, _), dtype = self.square(inputs[0]), inputs[0].dtype

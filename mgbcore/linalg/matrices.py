@@ -33,10 +33,7 @@ class OnMatrices(LibraryOperator, abstract=True):
     # The sides for which threads gain. With shorter ones they wait for the lock on OpenBLAS's
     # buffers, and with longer ones it starts threads of its own.
     shared_sides: ClassVar[tuple[int, int]] = 1, 25
-
-    @property
-    def may_raise(self) -> bool:
-        return True
+    may_raise = True
 
     def working_axes(self, ndim: int) -> Collection[int]:
         return (ndim - 2, ndim - 1)

@@ -100,6 +100,7 @@ cdef extern from "cpu/simd/routines.h" nogil:
         Mover strided, stream, fill, transpose, shuffle, permute
         Fence fence
         Loop spread
+        Loop imag[2]
         Loop select[LANE + 1]
         ChainLoop chain[MGB_DTYPES]
         Loop cast[MGB_DTYPES][MGB_DTYPES]

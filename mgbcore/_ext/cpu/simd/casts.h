@@ -132,3 +132,14 @@ CAST_SIGNATURE(narrow_to_halves) {
     CAST(COMPLEX64, BOOL), CAST(COMPLEX64, FLOAT32), CAST(COMPLEX64, COMPLEX128),     \
     CAST(COMPLEX128, BOOL), CAST(COMPLEX128, FLOAT64), CAST(COMPLEX128, COMPLEX64),   \
 }
+
+#define DEFINE_IMAG(whole, part)                                          \
+    CAST_SIGNATURE(imag_##part) {                                         \
+        const whole##_t *restrict source = (const whole##_t *)operands[0]; \
+        part##_t *restrict target = (part##_t *)operands[1];              \
+        const intptr_t n = *count;                                        \
+        (void)steps, (void)data;                                          \
+        for (intptr_t i = 0; i < n; i++) target[i] = source[i].imag;      \
+    }
+DEFINE_IMAG(COMPLEX64, FLOAT32)
+DEFINE_IMAG(COMPLEX128, FLOAT64)

@@ -42,6 +42,7 @@ const mgb_routines LEVEL_TABLE = {
     .fence = fence,
 #endif
     .spread = spread,
+    .imag = {imag_FLOAT32, imag_FLOAT64},
     .select = SELECT_TABLE,
     .chain = {[MGB_FLOAT32] = chain_or_byte_table, [MGB_FLOAT64] = chain_double},
     .cast = CAST_TABLE,

@@ -120,6 +120,7 @@ typedef struct {
     mgb_mover permute;   /* dense target rows that follow block->permutation */
     mgb_fence fence;     /* makes streamed stores visible to other threads */
     mgb_loop spread;     /* copies an operand whose step may be 0 */
+    mgb_loop imag[2];    /* of complex64, and of complex128 */
     mgb_loop select[MGB_LANE + 1]; /* by item size */
     mgb_chain_loop chain[MGB_DTYPES];
     mgb_loop cast[MGB_DTYPES][MGB_DTYPES];
