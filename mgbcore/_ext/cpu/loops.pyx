@@ -90,7 +90,6 @@ def imag_loop(cnp.dtype dtype not None):
     return new_loop(routines().imag[dtype.itemsize == 8], NULL, 1, dtype)
 
 
-
 def pack_loop(list parts not None, cnp.dtype dtype not None):
     """A loop that puts items of these dtypes side by side in one of `dtype`."""
     cdef bytes sizes = bytes([len(parts), *[part.itemsize for part in parts]])
