@@ -58,7 +58,7 @@ def accumulating(
         return [part]
     total = _without_repeats(part.target)
     own = new_buffer(_like(total, part.value.dtype))
-    kernels: list[Kernel] = [Reduce(_repeated(own, part), part.value, part.ufunc)]
+    kernels: list[Kernel] = [part.changed(target=_repeated(own, part), finds_position=False)]
     if part.finds_position:
         (best, seen), position = carried, new_buffer(_like(total, _INT64))
         winner = _where(_beats(part.ufunc, own, best), _apply(np.add, position, seen), total)

@@ -100,6 +100,7 @@ class Reduce(Evaluating):
 
     ufunc: np.ufunc
     finds_position: bool = False
+    is_product: bool = False  # of a matrix and a vector, so it may round as products do
     name = "reduce"
 
     def can_crop(self, axis: int) -> bool:

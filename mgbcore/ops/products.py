@@ -57,24 +57,34 @@ class Matmul(LibraryOperator):
             return [Map(result, constant(0, result.dtype))]
         left, right = inputs
         is_by_vector = 1 in result.layout.shape[-2:] and result.dtype in WIDE_FLOATS
+        is_by_vector = is_by_vector and not _shares_a_matrix(result, left, right)
         if (
             is_by_vector
             and result.layout.size * left.layout.shape[-1] >= _FEWEST_PRODUCTS_TO_REDUCE
         ):
-            # A product with a vector is limited by memory, so it runs as a reduction: BLAS would
-            # only add the cost of its threads.
+            # A product with a vector is limited by memory, so it is a reduction, into which
+            # its operands' maps can be inlined.
             target, rows, columns = (
                 x.viewed(x.layout.add_axis(x.layout.ndim + 1 - axis))
                 for x, axis in ((result, 2), (left, 1), (right, 3))
             )
             loop = broadcast_shapes(self.name, rows.layout.shape, columns.layout.shape)
             target = target.viewed(target.layout.broadcast(loop))
-            return [Reduce(target, Apply(np.multiply, (rows, columns), result.dtype), np.add)]
+            products = Apply(np.multiply, (rows, columns), result.dtype)
+            return [Reduce(target, products, np.add, is_product=True)]
         return [MatrixProduct(result, inputs, self.call)]
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         left, right = inputs
         return [matmul(upstream, right.mT), matmul(left.mT, upstream)]
+
+
+def _shares_a_matrix(result: Region, left: Region, right: Region) -> bool:
+    """Whether a stack of vectors all meet one matrix, which makes them a matrix themselves."""
+    *stack, rows, columns = result.layout.shape
+    matrix = (right if rows == 1 else left).layout
+    is_single = matrix.size == matrix.shape[-2] * matrix.shape[-1]
+    return is_single and rows * columns > 1 and math.prod(stack) > 1
 
 
 _MATMUL = Matmul()

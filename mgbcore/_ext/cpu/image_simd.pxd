@@ -69,7 +69,15 @@ cdef extern from "cpu/image_simd/routines.h" nogil:
     ctypedef struct Matrix "mgb_matrix":
         intptr_t down, across
 
+    ctypedef enum ProductForm "mgb_product_form":
+        PACKED_PRODUCT "MGB_PACKED"
+        BY_COLUMN "MGB_BY_COLUMN"
+        ROW_BY "MGB_ROW_BY"
+        NARROW "MGB_NARROW"
+    enum: NARROW_DEPTH "MGB_NARROW_DEPTH"
+
     ctypedef struct Product "mgb_product":
+        ProductForm form
         Matrix target, left, right
         intptr_t depth, part
         int adds

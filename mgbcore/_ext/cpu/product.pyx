@@ -6,7 +6,8 @@ from libc.stdint cimport intptr_t
 
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout
 from mgbcore._ext.cpu.image_simd cimport (
-    PANELS_BYTES, PRODUCT_DEPTH, PRODUCT_ROWS, Matrix, Multiplier, Product, window_routines,
+    BY_COLUMN, NARROW, NARROW_DEPTH, PACKED_PRODUCT, PANELS_BYTES, PRODUCT_DEPTH, PRODUCT_ROWS,
+    ROW_BY, Matrix, Multiplier, Product, ProductForm, window_routines,
 )
 from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, PreparedKernel
 from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
@@ -15,6 +16,7 @@ cdef enum:
     STRIP_BYTES = PRODUCT_DEPTH * 64
     WIDEST_PANEL_BYTES = 256
     MOST_COLUMNS = 1024
+    ROW_BYTES = 16 << 10  # of the sums for one row, which stay in L1
     MOST_ROWS = 1536
     FEWEST_ROWS = 48  # below this, packing the panels costs a block too much
 
@@ -52,22 +54,42 @@ cdef class ProductKernel(PreparedKernel):
         self.job.right, self.job.adds = matrix_of(right), adds
         self.job.depth = left.lengths[axis + 1]
         self.job.part = parts_of(self.job.depth, parts_of(self.job.depth, PRODUCT_DEPTH))
-        self.is_transposed = self.rows > 1 and self.job.target.down == 1 != self.job.target.across
+        self.is_transposed = self.is_better_transposed()
         if self.is_transposed:
             self.rows, self.columns = self.columns, self.rows
             self.job.left, self.job.right = transposed(self.job.right), transposed(self.job.left)
             self.job.target = transposed(self.job.target)
+        self.job.form = self.best_form()
         for operand, layout in enumerate((target, left, right)):
             for axis in range(self.batch_axes):
                 self.lengths[axis] = layout.lengths[axis]
                 self.strides[operand][axis] = layout.strides[axis] * self.item
         self.multiply = window_routines().multiply[self.item == 8]
         self.work = <double>target.size * self.item * (self.job.depth + 16) / 16
+        if self.job.form != PACKED_PRODUCT:
+            self.work += <double>target.size * self.item * self.job.depth / 2
+
+    cdef bint is_better_transposed(self) noexcept:
+        """The routines want dense rows: of the one matrix beside a vector, or of the target."""
+        if self.columns == 1 and self.rows > 1:
+            return self.job.left.down == 1 != self.job.left.across
+        if self.rows == 1:
+            return self.job.right.down == 1 != self.job.right.across
+        return self.job.target.down == 1 != self.job.target.across
+
+    cdef ProductForm best_form(self) noexcept:
+        if self.columns <= 4 and self.job.depth <= NARROW_DEPTH:
+            return NARROW
+        if self.columns == 1 and self.job.left.across == 1 == self.job.right.down:
+            return BY_COLUMN
+        return ROW_BY if self.rows == 1 and self.job.right.across == 1 else PACKED_PRODUCT
 
     cdef int run(self, char** operands) noexcept nogil:
         cdef int threads = team_size(self.work)
         cdef intptr_t panel = WIDEST_PANEL_BYTES // self.item
         cdef intptr_t widest = min(PANELS_BYTES // self.item // self.job.part, MOST_COLUMNS)
+        if self.job.form == ROW_BY:
+            widest = ROW_BYTES // self.item
         cdef intptr_t across = parts_of(self.columns, widest // panel * panel)
         cdef intptr_t down = parts_of(self.rows, MOST_ROWS), blocks = self.batches * down * across
         # When there are few blocks, cut more, so that each thread gets the same number.

@@ -14,7 +14,7 @@ from mgbcore.backends.cpu.indexing import (
     prepare_masked,
 )
 from mgbcore.backends.cpu.instructions import assemble
-from mgbcore.backends.cpu.products import prepare_product
+from mgbcore.backends.cpu.products import prepare_product, prepare_vector_product
 from mgbcore.kernels.descriptions import (
     Boxes,
     CheckIndices,
@@ -52,7 +52,7 @@ def prepare_kernel(kernel: Kernel, nbytes: int | None = None) -> PreparedKernel:
                 ParallelKernel, [(prepare_kernel(x.kernel), x.site) for x in kernel.members]
             )
         case Reduce():
-            return _prepare_reduce(kernel)
+            return prepare_vector_product(kernel) or _prepare_reduce(kernel)
         case Gather() | Scatter():
             return prepare_indexed(kernel, nbytes)
         case CheckIndices():

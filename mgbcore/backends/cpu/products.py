@@ -10,20 +10,56 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.symbols import decide, derive
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.matmul import MatmulKernel, suits_blas
-from mgbcore.kernels.descriptions import MatrixProduct
+from mgbcore._ext.shapes.derivation import smaller
+from mgbcore.kernels.descriptions import MatrixProduct, Reduce
 from mgbcore.kernels.kernel import Kernel
 
-_FEWEST_OWN, _MOST_OWN = 1 << 20, 1 << 31  # multiplications in a product that is not for BLAS
+# OpenBLAS starts its threads from the first of these numbers of multiplications.
+_FEWEST_OWN, _MOST_OWN = 1 << 19, 1 << 31
 _THINNEST = 32
+_LONGEST_THIN_SUM = 1 << 16
 
 
 def prepare_product(kernel: MatrixProduct) -> PreparedKernel:
-    target, left, right = matrices = _matrices(kernel)
-    (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    is_own = _FEWEST_OWN <= rows * depth * columns < _MOST_OWN and min(depth, columns) >= _THINNEST
-    if is_own and target.dtype.char in "fd":
+    target, left, _ = matrices = _matrices(kernel)
+    depth, (rows, columns) = left.shape[-1], target.shape[-2:]
+    # BLAS would take a stack of small products one by one, on one thread.
+    is_own = target.size * depth >= _FEWEST_OWN and rows * depth * columns < _MOST_OWN
+    is_thin = min(rows, columns) < _THINNEST and depth > _LONGEST_THIN_SUM // _THINNEST
+    if is_own and not is_thin and target.dtype.char in "fd":
         return _own_product(kernel)
     return derive(MatmulKernel, *matrices)
+
+
+def prepare_vector_product(kernel: Reduce) -> PreparedKernel | None:
+    """For a matrix with a long dense axis, times a vector. None leaves it to the reduction."""
+    target = kernel.target.layout
+    if not (kernel.is_product and len(kernel.operations) == 1 and len(kernel.sources) == 2):
+        return None
+    if not all(x.dtype == target.dtype for x in kernel.sources):
+        return None
+    # The loop of a product runs over the stack, the rows, the depth and the columns.
+    *_, rows, depth, columns = target.shape
+    left, right = (x.aligned(target).layout for x in kernel.sources)
+    if target.stride[-2] or left.stride[-1] or right.stride[-3]:
+        return None
+    matrix, vector, outward = (left, right, -3) if columns == 1 else (right, left, -1)
+    is_dot = matrix.stride[-2] == 1 == vector.stride[-2]
+    if not (is_dot or matrix.stride[outward] == 1):
+        return None
+    if smaller(depth, rows * columns) < _THINNEST or depth > _LONGEST_THIN_SUM:
+        return None
+    from mgbcore._ext.cpu.product import ProductKernel
+
+    target, left, right = map(_without_axis, (target, left, right), (-2, -1, -3))
+    return derive(ProductKernel, target, left, right, False)
+
+
+def _without_axis(layout: TensorLayout, axis: int) -> TensorLayout:
+    kept = [own for own in range(layout.ndim) if own != layout.ndim + axis]
+    return TensorLayout(
+        [layout.shape[x] for x in kept], layout.dtype, [layout.stride[x] for x in kept]
+    )
 
 
 def prepare_product_in_band(kernel: Kernel) -> PreparedKernel | None:

@@ -4,6 +4,8 @@
  * stays in L1 and meets each panel in turn, and their sums go from registers to the target.
  * The depth is cut the same way for every block, so blocks never change a bit. */
 
+#include "thin_product.h"
+
 #define STRIP MGB_PRODUCT_ROWS
 #define PACKED_STRIP 8 /* the items for each step in depth, of a strip that had to be packed */
 
@@ -126,6 +128,12 @@ ROUTINE void NAMED(multiply_block)(char **corners, const mgb_product *job, intpt
                                    char *scratch) {
     NUMBER *panels = (NUMBER *)scratch, *strip = (NUMBER *)(scratch + MGB_PANELS_BYTES);
     NUMBER sums[STRIP * PANEL] __attribute__((aligned(64)));
+    switch (job->form) {
+    case MGB_BY_COLUMN: NAMED(multiply_by_column)(corners, job, rows); return;
+    case MGB_ROW_BY: NAMED(multiply_row_by)(corners, job, columns, panels); return;
+    case MGB_NARROW: NAMED(multiply_narrow)(corners, job, rows, columns); return;
+    case MGB_PACKED: break;
+    }
     for (intptr_t start = 0; start < job->depth; start += job->part) {
         const intptr_t depth = LESSER(job->part, job->depth - start);
         const int adds = job->adds || start;

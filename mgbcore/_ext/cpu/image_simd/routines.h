@@ -89,7 +89,16 @@ typedef struct {
     intptr_t down, across; /* strides, in items */
 } mgb_matrix;
 
+typedef enum {
+    MGB_PACKED,
+    MGB_BY_COLUMN, /* a matrix with dense rows, times one dense column */
+    MGB_ROW_BY,    /* one row, times a matrix with dense rows */
+    MGB_NARROW,    /* at most four columns, and a depth of at most MGB_NARROW_DEPTH */
+} mgb_product_form;
+enum { MGB_NARROW_DEPTH = 16 };
+
 typedef struct {
+    mgb_product_form form;
     mgb_matrix target, left, right;
     intptr_t depth, part; /* the depth is summed a part at a time */
     int adds;
