@@ -22,6 +22,8 @@ _NOWHERE, _WORK_TO_TELL_APART = 1 << 61, 1000
 
 class Primitive(Enum):
     CAST = "cast"
+    BITCAST = "bitcast"  # the same bytes, as another dtype of the same size
+    COMPLEX = "complex"  # (real part, imaginary part)
     IMAG = "imag"
     SELECT = "select"  # (condition, if true, if false)
     SPREAD = "spread"  # its argument, written out as a run even where it is a scalar

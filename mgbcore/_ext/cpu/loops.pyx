@@ -75,6 +75,30 @@ cdef void store_constant(
     memcpy(operands[0], data, steps[0])
 
 
+def complex_loop(cnp.dtype dtype not None):
+    """A loop that makes complex numbers of `dtype` from their real and their imaginary parts."""
+    return new_loop(<Loop>join_parts, NULL, 2, dtype)
+
+
+cdef void join_parts(
+    char** operands, const intptr_t* count, const intptr_t* steps, void* data
+) noexcept nogil:
+    if steps[2] == 2 * sizeof(float):
+        interleave(<float*>operands[2], operands, count[0], steps[0] != 0, steps[1] != 0)
+    else:
+        interleave(<double*>operands[2], operands, count[0], steps[0] != 0, steps[1] != 0)
+
+
+cdef inline void interleave(
+    cython.floating* pairs, char** parts, intptr_t count, intptr_t real_step, intptr_t imag_step
+) noexcept nogil:
+    cdef cython.floating* real = <cython.floating*>parts[0]
+    cdef cython.floating* imag = <cython.floating*>parts[1]
+    cdef intptr_t index
+    for index in range(count):
+        pairs[2 * index], pairs[2 * index + 1] = real[index * real_step], imag[index * imag_step]
+
+
 def imag_loop(cnp.dtype dtype not None):
     """A loop that takes the imaginary parts of complex numbers. `dtype` is the parts' dtype."""
     return new_loop(<Loop>copy_imag, NULL, 1, dtype)

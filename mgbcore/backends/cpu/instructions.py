@@ -130,11 +130,13 @@ def _loops(part: Apply) -> list[InnerLoop]:
             return cast_loops(dtypes[0], part.dtype)
         case Constant(item):
             return [derive(loops.constant_loop, item, part.dtype)]
+        case Primitive.COMPLEX:
+            return [loops.complex_loop(part.dtype)]
         case Primitive.IMAG:
             return [loops.imag_loop(part.dtype)]
         case Primitive.SELECT:
             return [loops.select_loop(part.dtype)]
-    return [loops.spread_loop(part.dtype)]  # a spread or a check only passes its value on
+    return [loops.spread_loop(part.dtype)]  # the others only pass their bytes on
 
 
 def cast_loops(source: DType, target: DType) -> list[InnerLoop]:

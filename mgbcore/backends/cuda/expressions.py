@@ -61,6 +61,10 @@ def _computed(part: Apply, arguments: list[str]) -> str:
             return f"cast<{result}>(np::{_function_name(ufunc, part)}({', '.join(widened)}))"
         case Primitive.CAST:
             return f"cast<{result}>({arguments[0]})"
+        case Primitive.BITCAST:
+            return f"reinterpreted<{result}>({arguments[0]})"
+        case Primitive.COMPLEX:
+            return f"{result}{{{', '.join(arguments)}}}"
         case Primitive.IMAG:
             return f"{arguments[0]}.imag"
         case Primitive.SELECT:
