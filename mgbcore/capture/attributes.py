@@ -9,7 +9,13 @@ import numpy as np
 from mgbcore._ext.capture.deferring import Deferring
 from mgbcore._ext.capture.pending import Kind
 from mgbcore._ext.capture.signatures import Growth, Rule
-from mgbcore._ext.capture.stand_ins import is_pending, is_writable, view_of
+from mgbcore._ext.capture.stand_ins import (
+    are_surely_apart,
+    is_pending,
+    is_writable,
+    view_of,
+    view_within,
+)
 from mgbcore._ext.capture.survey import layout_of
 from mgbcore._ext.core import axes
 from mgbcore._ext.core.convert import as_tensor
@@ -17,12 +23,21 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.twins import hooks
 from mgbcore._ext.twins.watcher import call_unwatched, current_watcher, method_named
+from mgbcore.capture.indexing import assign_to_view
 from mgbcore.dispatch.apply import apply
+from mgbcore.kernels.device import CPU
+from mgbcore.numpy_api import memory
 from mgbcore.ops.copies import NO_VIEW, Copy
 from mgbcore.ops.elementwise import complex_parts as parts
+from mgbcore.ops.routines import memory_views
 from mgbcore.tracing.flags import Flags
 
 _NOTHING = slice(0)
+
+
+def must_record(deferrer: Deferring) -> bool:
+    """Whether a call is to be deferred even though NumPy would make it faster."""
+    return deferrer.insists or deferrer.records_all or bool(deferrer.tapes)
 
 
 def _is_pending_array(x: Any) -> bool:
@@ -103,6 +118,49 @@ _IMAGINARY_ZEROS = Rule("np.imag", np.imag)
 
 def _our_part(position: int, deferrer: Deferring, x: Any) -> Any:
     return _part(position, deferrer, _as_tensor_view(x))
+
+
+def _set_part(deferrer: Deferring, x: Any, name: str, value: Any) -> Any:
+    is_array = isinstance(x, np.ndarray | Tensor)
+    if not (is_array and (name == "real" or (name == "imag" and x.dtype.kind == "c"))):
+        return NotImplemented
+    part = _part(name == "imag", deferrer, x) if is_pending(x) else getattr(x, name)
+    return assign_to_view(deferrer, part, value)
+
+
+def _viewed_as(deferrer: Deferring, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not is_pending(x):
+        return NotImplemented
+    dtype = memory.dtype_of_view(x.dtype, *args, **kwargs)
+    if np.empty(0, x.dtype).view(*args, **kwargs).dtype is not dtype:
+        return NotImplemented  # it is another name for that dtype, which the result would keep
+    if dtype.itemsize != x.itemsize and not must_record(deferrer):
+        return NotImplemented  # a program would copy the items to read them, and NumPy need not
+    kind = Kind.TENSOR if isinstance(x, Tensor) else Kind.ARRAY
+    view = view_within(x, memory_views.layout_as(layout_of(x), dtype), kind, True)
+    if view is None:
+        return NotImplemented
+    return deferrer.index(view, ()) if isinstance(x, np.generic) else view
+
+
+def _as_strided(
+    deferrer: Deferring, x: Any, shape: Any = None, strides: Any = None, subok: bool = False,
+    writeable: bool = True,
+) -> Any:  # fmt: skip
+    """A view that would reach outside a pending value is left to NumPy, with its own memory."""
+    is_on_gpu = isinstance(x, Tensor) and x.device is not CPU
+    if not (_is_pending_array(x) or is_on_gpu):
+        return NotImplemented
+    if (layout := memory.strided_layout(x, shape, strides)) is None:
+        return NotImplemented
+    if not is_pending(x):
+        return memory_views.as_strided(x, layout, bool(writeable))
+    view = view_within(x, layout, Kind.TENSOR if is_on_gpu else Kind.ARRAY, bool(writeable))
+    return NotImplemented if view is None else view
+
+
+def _shares_memory(deferrer: Deferring, one: Any, other: Any, /) -> Any:
+    return False if are_surely_apart(one, other) else NotImplemented
 
 
 def _flags(deferrer: Deferring, x: Any) -> Any:
@@ -187,6 +245,11 @@ RULES: dict[Any, Rule] = {
         method_named(name): Rule(f"x.{name}", method_named(name), is_ours=True, written=_NOTHING)
         for name in ("physical", "to_format")
     },
+    method_named("view"): _view_rule("x.view", _viewed_as),
+    np.lib.stride_tricks.as_strided: _view_rule("np.lib.stride_tricks.as_strided", _as_strided),
+    np.may_share_memory: _view_rule("np.may_share_memory", _shares_memory),
+    np.shares_memory: _view_rule("np.shares_memory", _shares_memory),
+    setattr: Rule("an assignment", handler=_set_part),
     np.reshape: _view_rule("np.reshape", _reshape_function, Growth.BY_BROADCASTING),
     np.real: _view_rule("np.real", partial(_part, 0)),
     np.imag: _view_rule("np.imag", partial(_part, 1)),

@@ -100,6 +100,7 @@ def _describe(
     size, saving = weigh(
         description, trace.graph._live_nodes(), is_numpys=not _gives_tensors(signature)
     )
+    description.is_inexact |= signature.rule.rounds and nodes[0].spec.dtype.kind in "fc"
     description.structure, description.written = structure, tuple(written)
     results = _as_in_numpy(description, results, layouts, miniature_call)
     fresh = [node for node, x in zip(nodes, results, strict=True) if x.viewed < 0]

@@ -14,6 +14,7 @@ from mgbcore.dispatch.apply import apply, attributed_to, current_trace
 from mgbcore.dispatch.spec import have_same_order, is_dense
 from mgbcore.ops.copies import Copy
 from mgbcore.ops.elementwise.complex_parts import imag, real
+from mgbcore.ops.routines.memory_views import view_of_memory
 from mgbcore.ops.views.base import strided_view
 from mgbcore.tracing.randomness import GeneratorArgument
 from mgbcore.tracing.trace import Trace
@@ -68,10 +69,11 @@ class ScriptTracer:
             # The strides of axes of length 1 may differ, and they can decide a format.
             is_exact = not base._has_layout or base.layout == layout or not is_dense(layout)
             return base if is_exact else strided_view(base, layout, 0)
-        if use.part >= 0:
-            layout = TensorLayout(layout.shape, base.dtype, [n // 2 for n in layout.stride])
-        view = strided_view(base, layout, use.offset)
-        return view if use.part < 0 else (real, imag)[use.part](view)
+        if use.part < 0:
+            return view_of_memory(base, layout, use.offset)
+        layout = TensorLayout(layout.shape, base.dtype, [n // 2 for n in layout.stride])
+        is_all = use.offset == 0 and base._has_layout and layout == base.layout
+        return (real, imag)[use.part](base if is_all else strided_view(base, layout, use.offset))
 
 
 def traced_call(

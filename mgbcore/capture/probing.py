@@ -35,7 +35,7 @@ def probe(signature: Signature, operands: Sequence[Operand], sizes: Any) -> list
         miniatures = [_miniature(operand) for operand in operands]
         args, kwargs = signature.filled(miniatures, sizes)
         with np.errstate(all="ignore"):
-            results = trees.flatten(signature.rule.plain(*args, **kwargs))[1]
+            results = trees.flatten(signature.rule.miniature(*args, **kwargs))[1]
         return [_probed(result, miniatures) for result in results]
     except Exception:
         return None

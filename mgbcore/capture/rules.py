@@ -13,7 +13,14 @@ from mgbcore._ext.capture.survey import layout_of
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.twins.watcher import call_unwatched, method_named
-from mgbcore.capture import attributes, creation, elementwise_rules, indexing, probing
+from mgbcore.capture import (
+    attributes,
+    creation,
+    elementwise_rules,
+    indexing,
+    probing,
+    routine_rules,
+)
 from mgbcore.capture.names import name_of
 from mgbcore.numpy_api.families import FUNCTIONS, implementation_of
 from mgbcore.numpy_api.protocols import array_function
@@ -30,10 +37,10 @@ _VIEWS = (
     np.hsplit, np.lib.stride_tricks.sliding_window_view, np.matrix_transpose, np.moveaxis,
     np.rollaxis, np.rot90, np.split, np.squeeze, np.swapaxes, np.transpose, np.unstack, np.vsplit,
 )  # fmt: skip
-_WRITE_TO_FIRST = (np.fill_diagonal, np.nan_to_num, np.put_along_axis)
+_WRITE_TO_FIRST = (np.fill_diagonal, np.nan_to_num, np.place, np.put_along_axis, np.putmask)
 _MAY_WARN: tuple[Any, ...] = (
-    np.mean, np.std, np.var, np.nanmax, np.nanmean, np.nanmin, np.nanstd, np.nanvar,
-    *map(method_named, ("mean", "std", "var")),
+    np.mean, np.std, np.var, np.nanmax, np.nanmean, np.nanmedian, np.nanmin, np.nanstd,
+    np.nanvar, *map(method_named, ("mean", "std", "var")),
 )  # fmt: skip
 # These need an array's shape and dtype, and none of its values.
 _METADATA_ONLY = (
@@ -81,6 +88,15 @@ def _may_warn(rule: Rule, deferrer: Deferring, x: Any, /, *args: Any, **kwargs: 
     return NotImplemented
 
 
+def _pad(
+    rule: Rule, deferrer: Deferring, array: Any, pad_width: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Widths in an array decide the result's shape just as those in a list do."""
+    if isinstance(pad_width, np.ndarray) and pad_width.dtype.kind == "i":
+        pad_width = deferrer.peek(pad_width, "the widths of np.pad").tolist()
+    return deferrer.defer(rule, array, pad_width, *args, **kwargs)
+
+
 def _reduced(ufunc: np.ufunc, x: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
     """As `np.nanmax` or `np.nanmin`, but without their warning, which `_may_warn` handles."""
     return ufunc.reduce(x, axis, None, *args, **kwargs)
@@ -120,9 +136,12 @@ def _numpy_rules() -> dict[Any, Rule]:
         )
     rules[np.nanmax] = Rule("np.nanmax", partial(_reduced, np.fmax), np.nanmax)
     rules[np.nanmin] = Rule("np.nanmin", partial(_reduced, np.fmin), np.nanmin)
+    rules[np.pad] = Rule("np.pad", handler=partial(_pad, rules[np.pad]), written=_NOTHING)
+    rules |= routine_rules.RULES
     for function in _MAY_WARN:
         handler = partial(_may_warn, rules[function])
-        rules[function] = Rule(name_of(function), handler=handler, written=_AFTER_TWO)
+        written = slice(None) if function is np.nanmedian else _AFTER_TWO
+        rules[function] = Rule(name_of(function), handler=handler, written=written)
     for function in _METADATA_ONLY:
         handler = partial(_metadata, function)
         rules[function] = Rule(

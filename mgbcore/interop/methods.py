@@ -1,6 +1,7 @@
 """Tensor's methods and operators, apart from those that it defines itself."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,13 @@ def _flatten(self: Tensor, order: str = "C") -> Tensor:
     return copies.copy(copies.in_order(self, order)).reshape(-1)
 
 
+def _view(self: Tensor, /, dtype: Any = np.ndarray, type: Any = None) -> Tensor:
+    """The same memory as items of `dtype`. If their size differs, so does the last length."""
+    from mgbcore.numpy_api.memory import view  # its operators are imported on demand
+
+    return view(self, dtype, type)
+
+
 def _conjugate(self: Tensor, /) -> Tensor:
     """The complex conjugate; of real numbers, the tensor itself."""
     return ufuncs.conj(self) if self.dtype.kind == "c" else self
@@ -57,7 +65,7 @@ def _conjugate(self: Tensor, /) -> Tensor:
 _AS_IN_NUMPY = (
     np.all, np.any, np.argmax, np.argmin, np.max, np.mean, np.min, np.nonzero, np.prod, np.repeat,
     np.std, np.sum, np.take, np.var, np.argsort, np.cumprod, np.cumsum, np.dot, np.round,
-    np.searchsorted,
+    np.searchsorted, np.argpartition,
 )  # fmt: skip
 _OPERATORS = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
@@ -105,6 +113,8 @@ def bind_methods() -> None:
         imag=property(parts.imag, parts.set_imag),
         real=property(parts.real, parts.set_real),
         sort=numpy_sorting.sort_in_place,
+        partition=numpy_sorting.partition_in_place,
+        view=_view,
         fill=_fill,
         flatten=_flatten,
         mT=property(matrix_transpose),

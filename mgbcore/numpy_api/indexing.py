@@ -14,7 +14,7 @@ from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.dispatch.spec import Lengths
 from mgbcore.numpy_api.registry import implements
 from mgbcore.ops.copies import converted
-from mgbcore.ops.elementwise.selection import clip, unless
+from mgbcore.ops.elementwise.selection import clip, unless, where
 from mgbcore.ops.indexing import counting
 from mgbcore.ops.indexing.gather import (
     ScatterSet,
@@ -189,3 +189,28 @@ def _put_along_axis(arr: ArrayLike, indices: ArrayLike, values: ArrayLike, axis:
     written = without_surplus_axes(as_values(values, table.dtype), table.ndim)
     apply(operator, table, written, indices, out=table)
     return None
+
+
+def _write_where(
+    name: str, array: Any, mask: ArrayLike, values: ArrayLike, *, by_position: bool
+) -> Any:
+    """Covers a mask of the array's shape with one value, or `by_position` with one for each."""
+    target, chosen = as_target(array, name), as_array(mask)
+    new = as_values(values, target.dtype)
+    shapes = [(), (1,), *[target.shape] * by_position]
+    if chosen.shape != target.shape or None in target.shape or new.shape not in shapes:
+        return NotImplemented
+    if not (target.ndim and np.can_cast(new.dtype, target.dtype)):
+        return NotImplemented
+    where(chosen, converted(new, target.dtype, copy=False), target, out=target)
+    return None
+
+
+@implements(np.place)
+def _place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike) -> Any:
+    return _write_where("place", arr, mask, vals, by_position=False)
+
+
+@implements(np.putmask)
+def _putmask(a: ArrayLike, /, mask: ArrayLike, values: ArrayLike) -> Any:
+    return _write_where("putmask", a, mask, values, by_position=True)

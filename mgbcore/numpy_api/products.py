@@ -1,19 +1,28 @@
 """Products of vectors and matrices under NumPy's signatures."""
 
+import operator
+import string
 from typing import Any
 
 import numpy as np
 
 from mgbcore._ext.core.convert import as_tensor
+from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.dispatch.builtin import check_cast
+from mgbcore.dispatch.operator import ArrayLike, Casting
 from mgbcore.numpy_api.registry import implements
+from mgbcore.numpy_api.results import delivered
 from mgbcore.ops import products
 from mgbcore.ops.copies import converted
+from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.dtypes import result_type
 from mgbcore.ops.einsum import einsum
 from mgbcore.ops.elementwise.ufuncs import multiply
 from mgbcore.ops.indexing.gather import as_array
+from mgbcore.ops.movement.joining import stack
+from mgbcore.ops.shapes import lengths_of
+from mgbcore.ops.views.axes import moveaxis
 
 
 @implements(np.dot)
@@ -35,13 +44,58 @@ def _inner(a: ArrayLike, b: ArrayLike) -> Tensor:
 
 
 @implements(np.einsum)
-def _einsum(subscripts: Any, /, *operands: ArrayLike, optimize: Any = False) -> Any:
-    if not isinstance(subscripts, str):
-        return NotImplemented
+def _einsum(
+    *given: Any,
+    out: ArrayLike = None,
+    dtype: OptionalDType = None,
+    casting: Casting = "safe",
+    optimize: Any = False,
+) -> Any:
+    subscripts, *operands = given if isinstance(given[0], str) else _from_sublists(given)
     tensors = list(map(as_tensor, operands))
-    dtype = result_type(*tensors)
-    result = einsum(subscripts, *(converted(x, dtype, copy=False) for x in tensors))
-    return NotImplemented if result is None else result[()]
+    is_lone_view = len(tensors) == 1 and out is None
+    if is_lone_view and dtype is not None:
+        return NotImplemented  # NumPy ignores the dtype where it can give a view
+    working = result_type(*tensors, *([] if out is None else [out])) if dtype is None else dtype
+    for x in tensors:
+        check_cast("einsum", x.dtype, as_dtype(working), casting)
+    result = einsum(subscripts, *(converted(x, working, copy=False) for x in tensors))
+    return delivered(result[()], out)
+
+
+def _from_sublists(given: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Rewrites the form in which a list of numbers follows each operand, as subscripts."""
+    letters = dict(enumerate(string.ascii_uppercase + string.ascii_lowercase))
+
+    def term(numbers: Any) -> str:
+        if any(number is not ... and operator.index(number) not in letters for number in numbers):
+            raise ValueError(f"einsum: a label is a number from 0 to 51, got {numbers}")
+        return "".join("..." if x is ... else letters[operator.index(x)] for x in numbers)
+
+    result = f"->{term(given[-1])}" if len(given) % 2 else ""
+    return ",".join(map(term, given[1::2])) + result, *given[:-1:2]
+
+
+@implements(np.cross)
+def _cross(
+    a: ArrayLike,
+    b: ArrayLike,
+    axisa: int = -1,
+    axisb: int = -1,
+    axisc: int = -1,
+    axis: int | None = None,
+) -> Any:
+    """Covers vectors of three components. NumPy has deprecated those of two."""
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis, axis, axis)
+    one, other = as_array(a), as_array(b)
+    if not (one.ndim and other.ndim):
+        return NotImplemented
+    one, other = moveaxis(one, axisa, -1), moveaxis(other, axisb, -1)
+    if not (one.shape[-1] in (3, None) and other.shape[-1] in (3, None)):
+        return NotImplemented
+    u, v = (x.reshape([*lengths_of(x)[:-1], 3]) for x in (one, other))
+    parts = [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return moveaxis(stack(parts, axis=-1), -1, axisc)
 
 
 @implements(np.outer)

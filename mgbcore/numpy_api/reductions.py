@@ -262,17 +262,11 @@ def _diff(
     return scans.diff(as_array(a), axis=axis, n=n, prepend=first, append=last)
 
 
-def _implement_scan(
-    theirs: Callable[..., Any], ufunc: np.ufunc, ours: Callable[..., Tensor]
-) -> None:
-    @implements(ufunc.accumulate)
-    def _accumulate(array: Tensor, axis: int = 0, dtype: OptionalDType = None) -> Any:
-        return ours(array, axis=axis, dtype=dtype) if array.ndim else NotImplemented
-
+def _implement_scan(theirs: Callable[..., Any], ours: Callable[..., Tensor]) -> None:
     @implements(theirs)
     def _scan(a: Tensor, axis: int | None = None, dtype: OptionalDType = None) -> Tensor:
         return ours(a.reshape(-1) if axis is None else a, axis=axis, dtype=dtype)
 
 
-_implement_scan(np.cumsum, np.add, scans.cumulative_sum)
-_implement_scan(np.cumprod, np.multiply, cumulative_prod)
+_implement_scan(np.cumsum, scans.cumulative_sum)
+_implement_scan(np.cumprod, cumulative_prod)

@@ -33,6 +33,13 @@ def sort_in_place(self: Tensor, /, axis: int = -1, *args: Any, **kwargs: Any) ->
     self[...] = np.sort(self, axis + 0, *args, **kwargs)
 
 
+def partition_in_place(
+    self: Tensor, /, kth: Any, axis: int = -1, *args: Any, **kwargs: Any
+) -> None:
+    """As `numpy.ndarray.partition`."""
+    self[...] = np.partition(self, kth, axis + 0, *args, **kwargs)
+
+
 @implements(np.digitize)
 def _digitize(x: ArrayLike, bins: ArrayLike, right: bool = False) -> Any:
     """The bins must be known while tracing, since their direction decides what is computed."""

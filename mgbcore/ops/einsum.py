@@ -1,53 +1,145 @@
-"""`einsum`, computed as one matrix product for each operand after the first."""
+"""`einsum`, computed as matrix products of two operands at a time, in a cheap order."""
 
+import math
 import re
 import string
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import combinations
+from typing import NamedTuple, TypeAlias
 
+from mgbcore._ext.core.symbols import decide
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.ops.elementwise.selection import where
+from mgbcore.dispatch.spec import Lengths, Shape
+from mgbcore.ops.elementwise.selection import unless, where
+from mgbcore.ops.movement.rearranging import Diagonal
 from mgbcore.ops.products import contracted
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.views.base import broadcast_to
+from mgbcore.ops.views.axes import moveaxis
+from mgbcore.ops.views.base import broadcast_to, viewed
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
+_GUESSED_LENGTH = 1000  # of an open axis
+_SHORTEST_LONG_LOOP = 1 << 20
+_MOST_SEARCHED_IN_FULL = 5  # operands; more are paired greedily until so many are left
+
+# Each pair has two positions in the list of operands. They leave it, and their product is appended.
+_Order: TypeAlias = tuple[tuple[int, int], ...]
 
 
-def einsum(subscripts: str, *operands: Tensor) -> Tensor | None:
-    """Contracts the operands from left to right.
-
-    It returns None if an operand repeats a label, since diagonals are not supported.
-    """
-    terms, wanted = _parse(subscripts, operands)
-    if any(len(set(term)) < len(term) for term in terms):
-        return None
-    x, labels = _summed_down(operands[0], terms[0], wanted + "".join(terms[1:]))
-    for number in range(1, len(operands)):
-        later = wanted + "".join(terms[number + 1 :])
-        other, others = _summed_down(operands[number], terms[number], later + labels)
-        pairs = {own: (labels.index(own), others.index(own)) for own in labels if own in others}
-        shared = [label for label in pairs if label in later]
-        summed = [pair for label, pair in pairs.items() if label not in later]
-        x, other = _stretched(x, other, summed), _stretched(other, x, [p[::-1] for p in summed])
-        x = contracted(x, other, [pairs[label] for label in shared], summed)
-        labels = "".join(shared + [label for label in labels + others if label not in pairs])
-    return x.transpose([labels.index(label) for label in wanted])
+class _Step(NamedTuple):
+    cost: int  # its multiplications, and the elements that it stores
+    size: int
+    pair: tuple[int, int]
 
 
-def _parse(subscripts: str, operands: tuple[Tensor, ...]) -> tuple[list[str], str]:
+class _Term(NamedTuple):
+    x: Tensor
+    labels: str
+
+
+def einsum(subscripts: str, *operands: Tensor) -> Tensor:
+    labels, wanted = _parse(subscripts, [x.shape for x in operands])
+    terms = list(map(_on_diagonals, operands, labels))
+    for number, term in enumerate(terms):
+        others = "".join(other.labels for other in terms if other is not term)
+        terms[number] = _summed_down(term, wanted + others)
+    order: _Order = ((0, 1),) * (len(terms) - 1)
+    if len(terms) > 2:
+        order = decide(_cheap_order, [x.shape for x, _ in terms], [x for _, x in terms], wanted)
+    for first, second in order:
+        right, left = terms.pop(second), terms.pop(first)
+        terms.append(_product(left, right, wanted + "".join(term.labels for term in terms)))
+    ((x, own),) = terms
+    return x.transpose([own.index(label) for label in wanted])
+
+
+def _on_diagonals(x: Tensor, labels: str) -> _Term:
+    """A view with one axis for each label."""
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        label = repeated[0]
+        x = moveaxis(x, (labels.index(label), labels.rindex(label)), (-2, -1))
+        *_, rows, columns = lengths_of(x)
+        message = f"einsum: the axes that one operand labels {label!r} must have the same length"
+        checked = unless(rows != columns, columns, ValueError, message)
+        # The slice makes a graph wait for the check of open lengths.
+        x = viewed(x[..., :checked] if isinstance(checked, Tensor) else x, Diagonal(0))
+        before, _, after = labels.replace(label, "", 1).rpartition(label)
+        labels = before + after + label
+    return _Term(x, labels)
+
+
+def _summed_down(term: _Term, needed: str) -> _Term:
+    x, labels = term
+    axes = [axis for axis, label in enumerate(labels) if label not in needed]
+    kept = "".join(label for label in labels if label in needed)
+    return _Term(reductions.sum(x, axis=axes, dtype=x.dtype) if axes else x, kept)
+
+
+def _product(left: _Term, right: _Term, needed: str) -> _Term:
+    (x, labels), (other, others) = left, right
+    pairs = {own: (labels.index(own), others.index(own)) for own in labels if own in others}
+    shared = [label for label in pairs if label in needed]
+    summed = [pair for label, pair in pairs.items() if label not in needed]
+    x, other = _stretched(x, other, summed), _stretched(other, x, [p[::-1] for p in summed])
+    free = [label for label in labels + others if label not in pairs]
+    return _Term(contracted(x, other, [pairs[x] for x in shared], summed), "".join(shared + free))
+
+
+def _cheap_order(shapes: Sequence[Lengths], terms: list[str], wanted: str) -> _Order:
+    lengths = _lengths_by_label(shapes, terms)
+    return tuple(step.pair for step in _cheap_steps(list(map(set, terms)), wanted, lengths))
+
+
+def _lengths_by_label(shapes: Sequence[Lengths], terms: list[str]) -> dict[str, int]:
+    lengths: dict[str, int] = {}
+    for shape, labels in zip(shapes, terms, strict=True):
+        for label, length in zip(labels, shape, strict=True):
+            lengths[label] = max(
+                lengths.get(label, 0), _GUESSED_LENGTH if length is None else length
+            )
+    return lengths
+
+
+def _cheap_steps(terms: list[set[str]], wanted: str, lengths: dict[str, int]) -> list[_Step]:
+    options = []
+    for pair in combinations(range(len(terms)), 2):
+        rest = [labels for number, labels in enumerate(terms) if number not in pair]
+        joined = terms[pair[0]] | terms[pair[1]]
+        kept = joined & set(wanted).union(*rest)
+        products, size = (math.prod(lengths[label] for label in x) for x in (joined, kept))
+        options.append((_Step(products + size, size, pair), [*rest, kept]))
+    if len(terms) > _MOST_SEARCHED_IN_FULL:
+        options = [min(options, key=lambda option: option[0])]
+    found = ([step, *_cheap_steps(left, wanted, lengths)] for step, left in options)
+    return min(found, key=lambda steps: sum(step.cost for step in steps), default=[])
+
+
+@lru_cache(maxsize=256)
+def gains_by_order(subscripts: str, *shapes: Shape) -> bool:
+    """Whether our order saves most of a long loop over all labels, and stores nothing larger than
+    an operand or the result."""
+    terms, wanted = _parse(subscripts, shapes)
+    lengths = _lengths_by_label(shapes, terms)
+    if (loop := math.prod(lengths.values())) < _SHORTEST_LONG_LOOP:
+        return False
+    steps = _cheap_steps(list(map(set, terms)), wanted, lengths)
+    largest = max(steps[-1].size, *map(math.prod, shapes))
+    return 4 * sum(x.cost for x in steps) <= loop and all(x.size <= largest for x in steps)
+
+
+def _parse(subscripts: str, shapes: Sequence[Lengths]) -> tuple[list[str], str]:
     """A label for each axis of each operand and of the result. Digits stand for an ellipsis."""
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
 
     def error() -> ValueError:
-        shapes = [x.shape for x in operands]
         return ValueError(f"einsum: {subscripts!r} does not fit operands of shapes {shapes}")
 
-    if len(terms) != len(operands) or not all(re.fullmatch(_TERM, x) for x in (*terms, result)):
+    if len(terms) != len(shapes) or not all(re.fullmatch(_TERM, x) for x in (*terms, result)):
         raise error()
-    unnamed = [
-        x.ndim - len(term.replace("...", "")) for term, x in zip(terms, operands, strict=True)
-    ]
+    unnamed = [len(x) - len(term.replace("...", "")) for term, x in zip(terms, shapes, strict=True)]
     if any(
         count < 0 or (count and "..." not in term)
         for count, term in zip(unnamed, terms, strict=True)
@@ -63,12 +155,6 @@ def _parse(subscripts: str, operands: tuple[Tensor, ...]) -> tuple[list[str], st
     if len(set(wanted)) < len(wanted) or not set(spare) <= set(wanted) <= set("".join(terms)):
         raise error()
     return terms, wanted
-
-
-def _summed_down(x: Tensor, labels: str, needed: str) -> tuple[Tensor, str]:
-    axes = [axis for axis, label in enumerate(labels) if label not in needed]
-    kept = "".join(label for label in labels if label in needed)
-    return reductions.sum(x, axis=axes, dtype=x.dtype) if axes else x, kept
 
 
 def _stretched(x: Tensor, other: Tensor, pairs: list[tuple[int, int]]) -> Tensor:

@@ -20,7 +20,7 @@ from mgbcore.dispatch.spec import placeholder_layout
 from mgbcore.graph.node import Node
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views.assignment import Overwrite
-from mgbcore.ops.views.base import View, ViewLike
+from mgbcore.ops.views.base import Alias, Conversion, View, ViewLike
 
 
 class Builder(Tracer, Protocol):
@@ -93,19 +93,39 @@ class TracedTensor(Tensor):
             raise write_error("a tensor from outside the function that is differentiated")
         if variable.borrowed_as is not None:
             raise write_error(variable.borrowed_as)
-        chain, origin = [], self._origin
-        while origin is not None:
+        chain, whole = [], self
+        while (origin := whole._origin) is not None and not isinstance(origin.view, Conversion):
             _check_aliasing(origin)
             chain.append(origin)
-            origin = origin.parent._origin
+            whole = origin.parent
         chain.reverse()
         views = cast("tuple[View, ...]", tuple(link.view for link in chain))  # since it is writable
         operator = Overwrite(views, tuple(len(link.bounds) for link in chain))
         bounds = [bound for link in chain for bound in link.bounds]
         is_bound = bool(bounds) and all(link.is_bound for link in chain if link.bounds)
-        variable.node = variable.trace.add(
-            operator, variable.node, value, *bounds, is_bound=is_bound
-        )
+        updated = variable.trace.add(operator, whole._read(), value, *bounds, is_bound=is_bound)
+        if origin is None:
+            variable.node = updated
+            return
+        converted = traced(Variable(variable.trace, updated))
+        restored = cast(Conversion, origin.view).restored(origin.parent, converted)
+        origin.parent._write(cast(TracedTensor, restored)._read())
+
+    def _base_and_offset(self) -> tuple["TracedTensor | None", int]:
+        """The farthest tensor that it is a view of at a known offset, and that offset.
+
+        There is none if a conversion has left its elements at other distances than NumPy's.
+        """
+        base, offset, origin = self, 0, self._origin
+        while origin is not None:
+            view, parent = origin.view, origin.parent
+            if isinstance(view, Conversion):
+                if not (view.keeps_all_bytes and parent._read().is_contiguous):
+                    return None, 0
+            elif origin is base._origin and _has_known_offset(origin):
+                base, offset = parent, offset + cast(View, view).view(parent.layout)[1]
+            origin = parent._origin
+        return base, offset
 
 
 class OpenTensor(TracedTensor):
@@ -199,6 +219,12 @@ def _create(
     tensor._variable, tensor._origin, tensor._is_weak = variable, origin, False
     tensor._node, tensor._version = node, variable.node
     return tensor
+
+
+def _has_known_offset(origin: Origin) -> bool:
+    """An alias does not count, since it may change the gradient of what is read through it."""
+    is_plain = isinstance(origin.view, View) and not isinstance(origin.view, Alias)
+    return is_plain and origin.parent._has_layout and origin.is_sure and not origin.bounds
 
 
 def _check_aliasing(origin: Origin) -> None:

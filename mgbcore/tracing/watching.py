@@ -25,8 +25,8 @@ from mgbcore.dispatch.apply import current_trace
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.creation import filled
 from mgbcore.ops.elementwise.selection import unless
+from mgbcore.ops.routines.memory_views import view_of_memory
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.views.base import strided_view
 from mgbcore.tracing.flags import Flags
 from mgbcore.tracing.randomness import draw_error
 from mgbcore.tracing.trace import Trace
@@ -36,6 +36,7 @@ from mgbcore.twins.callees import CALLEES, EXTRAS, KNOWS_THIS_PYTHON
 _OPERATORS = {x.function: x for x in OPERATORS.values()}
 _WRITE_TO_FIRST = {
     operator.setitem, np.copyto, np.fill_diagonal, np.put_along_axis, method_named("fill"),
+    np.place, np.putmask, setattr,
     *(x.function for x in OPERATORS.values() if x.is_in_place),
 }  # fmt: skip
 _EXACT_FOR_ANY_INTEGER = {
@@ -165,12 +166,14 @@ class TraceWatcher(Watcher):
         _, x = self._joined[id(owner)]
         if value is owner:
             return x
-        if value.dtype != owner.dtype:
-            raise TraceError(
-                f"an array of {owner.dtype} with traced values is viewed as {value.dtype}"
-            )
         view = as_tensor(value)
-        return strided_view(x, view.layout, (view._address - owner.ctypes.data) // view.itemsize)
+        offset, misplaced = divmod(value.ctypes.data - owner.ctypes.data, view.itemsize)
+        if misplaced or view._address != value.ctypes.data:
+            raise TraceError(
+                f"an array of {owner.dtype} with traced values is viewed as {value.dtype}, in "
+                "items that are misaligned or byte-swapped"
+            )
+        return view_of_memory(x, view.layout, offset)
 
 
 def _owner(array: NDArray[Any]) -> NDArray[Any]:

@@ -172,6 +172,13 @@ def check_part(operator):
         assert_same(got, getattr(z, operator.name))
 
 
+def check_from_parts(operator):
+    rng = np.random.default_rng(0)
+    cases = [(operator, operands(rng, [np.dtype(code)] * 2, wild=True)) for code in "fd"]
+    for (_, parts), got in zip(cases, evaluate_together(cases), strict=True):
+        assert_same(got, np.stack(parts, 1).view(got.dtype)[:, 0])
+
+
 def check_require(_):
     operator, x = Require(Check(KeyError, "broken */ }")), mg.arange(5, device="cuda")
     assert_same(operator(x, x > 9), np.arange(5))
@@ -189,6 +196,7 @@ def test_every_elementwise_operator_in_the_registry(name):
             "where": check_where,
             "real": check_part,
             "imag": check_part,
+            "from_parts": check_from_parts,
             "require": check_require,
         }[name]
         check(None if kind is Require else kind())

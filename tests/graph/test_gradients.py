@@ -38,6 +38,13 @@ def through_older_views(x, y):
     return windows * row[0]
 
 
+def with_written_parts(x, y):
+    z = x * (1 + 2j)
+    z.real = y * y
+    z.imag[1:] *= y
+    return (z * z * (3 + 1j)).imag
+
+
 class Cube(Operator):
     def expand(self, x):
         return mg.stop_gradient(x) ** 3
@@ -143,6 +150,30 @@ CASES |= {
         * vision.roi_pooling(image(x * y), REGION, 2, "average")
     ),
 }
+CASES |= {
+    "medians": lambda x, y: np.median(x, 0) * np.median(y) + np.nanmedian(x * y, (0, 1)),
+    "quantiles": lambda x, y: np.quantile(x, y, 1) * np.percentile(x, [[30], [100], [5], [0]]),
+    "partition": lambda x, y: np.partition(x * y, 1) ** 2,
+    "interp": lambda x, y: (
+        np.interp(x * 1.37, np.sort(y) + 0.2, y * y, right=x[0, 0])
+        * np.interp(x, y * 1.1, y * (1 + 2j), period=0.43).imag
+    ),
+    "histogram": lambda x, y: mg.concat(np.histogram(x, 3, weights=x * y)) ** 2,
+    "weighted edges": lambda x, y: np.histogram(x, [0, 0.3, 0.7], weights=x * y)[0] ** 2,
+    "convolve": lambda x, y: mg.concat(
+        [np.convolve(x.ravel(), y), np.correlate(y, x.ravel(), "same"), np.correlate(x[0, 1:], y)]
+    ),
+    "reduceat": lambda x, y: (
+        np.add.reduceat(x * y, [1, 3, 0, 2], 1) * np.maximum.reduceat(x, [0, 2, 1])
+    ),
+    "accumulate": lambda x, y: np.maximum.accumulate(x * y) * np.fmin.accumulate(x, 1),
+    "diagonals": lambda x, y: np.einsum("ii,j,ki->k", x[:, :3], y, np.cross(x[:, 1:], y[1:])),
+    "pairs": lambda x, y: (mg.exp((x * y).copy().view(complex)) * 1j).view(float),
+    "written parts": with_written_parts,
+    "as_strided": lambda x, y: (
+        np.lib.stride_tricks.as_strided((x * y).copy(), (3, 5), (24, 8)) ** 2
+    ),
+}
 CASES |= {f"pad {m}": lambda x, y, m=m: mg.pad(x, ((0, 2), (9, 5)), m) ** 2 for m in MODES}
 for ufunc, operator in UFUNCS.items():
     if "d" * ufunc.nin + "->d" in ufunc.types and ufunc.nin < 3:
@@ -226,6 +257,8 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
         "tap_positions",
         "box_winners",
     }
+    never_float |= {"argpartition", "count_between", "pack_bits", "unpack_bits"}
+    covered.add("bitcast")  # its gradient only raises
     without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins"}
     covered.add("without_gradient")  # it only raises
     covered.add("on_stream")  # among the CUDA tests

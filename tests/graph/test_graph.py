@@ -327,7 +327,7 @@ def test_errors_name_the_users_line():
         (lambda x, i: x.__iadd__(1), "cannot write to its argument"),
         (lambda x, i: CAPTURED.__setitem__(0, x[0]), "captured"),
         (lambda x, i: np.add.at(CAPTURED, i, 1), "captured"),
-        (lambda x, i: np.median(x), "mg.compile"),
+        (lambda x, i: np.lexsort(x), "mg.compile"),
         (lambda x, i: zlib.crc32(x), "crc32 is foreign code"),
         (lambda x, i: [0] * len(x), "needs the values"),
     ],

@@ -126,7 +126,7 @@ def test_real_and_imaginary_parts(dtype):
 
 
 @any_device
-def test_the_parts_are_views_and_a_trace_refuses_to_lose_a_write():
+def test_the_parts_are_views_in_a_trace_too():
     def clear(z):
         z = z.copy()
         z.imag[1:] = 0
@@ -134,8 +134,8 @@ def test_the_parts_are_views_and_a_trace_refuses_to_lose_a_write():
 
     assert clear(tensor(np.array([1 + 2j, 3 + 4j]))).tolist() == [1 + 2j, 3]
     assert mg.compile(clear)(tensor(np.array([1 + 2j, 3 + 4j]))).tolist() == [1 + 2j, 3]
-    with pytest.raises(ValueError, match="read-only"):
-        mg.trace(clear, np.array([1 + 2j, 3 + 4j]))
+    program = mg.trace(clear, mg.Spec((2,), complex)).compile()
+    assert program(tensor(np.array([1 + 2j, 3 + 4j]))).tolist() == [1 + 2j, 3]
 
 
 def test_parts_follow_later_writes_and_scalars_do_not():

@@ -321,7 +321,7 @@ cdef class Walk:
             whole = new_operand(value, value.layout, 0, operand.kind, True) if is_view else operand
             position = number_input(self.inputs, whole, known)
         if is_view:
-            if operand.layout.code != value.layout.code:
+            if is_complex_part(operand.layout, value.layout):
                 part = operand.offset & 1
             self.offsets.append(operand.offset if part < 0 else operand.offset >> 1)
         words.add(<size_t>(line + 1) << 32 | <size_t>position << 3 | (part + 1) << 1 | is_view)
@@ -344,6 +344,17 @@ cdef class Walk:
         self.references = []
         self.key(self.outputs)
         return [(call.description, site_of(call)) for call in self.calls], self.references
+
+
+cdef bint is_complex_part(TensorLayout view, TensorLayout whole) except -1:
+    """Whether a view has only the real parts of complex numbers, or only the imaginary ones."""
+    cdef int axis
+    if 2 * view.itemsize != whole.itemsize or whole.dtype.kind != ord("c"):
+        return False
+    for axis in range(view.ndim):
+        if view.strides[axis] & 1 and view.lengths[axis] > 1:
+            return False
+    return view.dtype.kind == ord("f")
 
 
 cdef Walk new_walk(unsigned long long tape, bint passes_stored):

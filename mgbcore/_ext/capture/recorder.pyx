@@ -288,9 +288,11 @@ cdef object prepare_writes(
                 return "it writes to parts of an array that exists"
             continue
         target = original
-        if operand.layout.code != operand.value.layout.code:
-            return "it writes to one part of complex numbers"
         is_whole = description.writes_all and operand.layout.size == operand.value.layout.size
+        if operand.layout.code != operand.value.layout.code:
+            # A program converts the whole array and back, where NumPy writes in place.
+            if not (is_whole or insists or self.tapes or self.records_all):
+                return "it writes to part of an array through another dtype"
         if insists or self.tapes or self.memory_limit or is_whole:
             continue
         # A partial write makes a program keep the old contents beside the new.

@@ -30,6 +30,8 @@ class Rule:
         is_ours: bool = False,
         must_plan: bool = False,
         sizes: tuple[int, str | None] = (-1, None),
+        miniature: Callable[..., Any] | None = None,
+        rounds: bool = False,
     ) -> Self: ...
     @property
     def name(self) -> str: ...
@@ -57,6 +59,10 @@ class Rule:
     def is_ours(self) -> bool: ...
     @property
     def must_plan(self) -> bool: ...
+    @property
+    def miniature(self) -> Callable[..., Any]: ...
+    @property
+    def rounds(self) -> bool: ...
 
 @final
 class Slot:

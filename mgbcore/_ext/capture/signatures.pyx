@@ -58,18 +58,20 @@ cdef class Rule:
     call may write to `args[written]` and to `out`. It returns tensors if it `is_ours` or has a
     tensor operand; with `follows_first`, as for a method, only the first operand counts. `sizes`
     is the position and name of an argument that is left out of signatures, as lengths are.
+    `miniature` replaces `plain` on tiny operands, where an argument would not fit them. If it
+    `rounds`, its traced form may add floats in another order than NumPy does.
     """
 
     def __cinit__(
         self, str name, plain=None, traced=None, *, handler=None, number_dtypes=None,
         result_kind=None, Growth growth=BY_BROADCASTING, is_elementwise=False,
         slice written=slice(None), follows_first=False, is_ours=False, must_plan=False,
-        tuple sizes=(-1, None),
+        tuple sizes=(-1, None), miniature=None, rounds=False,
     ):
         self.name, self.plain, self.traced, self.handler = name, plain, traced or plain, handler
         self.number_dtypes, self.result_kind, self.growth = number_dtypes, result_kind, growth
         self.is_elementwise, self.is_ours, self.must_plan = is_elementwise, is_ours, must_plan
-        self.follows_first = follows_first
+        self.follows_first, self.miniature, self.rounds = follows_first, miniature or plain, rounds
         self.sizes_position, self.sizes_keyword = sizes
         self.first_written, self.last_written, _ = written.indices(MAX_FIXED_ITEMS)
 

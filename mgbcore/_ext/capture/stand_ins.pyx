@@ -358,7 +358,7 @@ cdef StandIn new_view(
     StandIn viewed, TensorLayout layout, Py_ssize_t offset, Kind kind, bint writable
 ):
     """A stand-in for a view. `offset` is from `viewed`'s start, in items of the new layout."""
-    offset += viewed.offset * (viewed.view_layout.itemsize // layout.itemsize)
+    offset += viewed.offset * viewed.view_layout.itemsize // layout.itemsize
     return linked(viewed.variable, layout, offset, kind, writable and viewed.is_writable)
 
 
@@ -402,6 +402,28 @@ cdef bint has_dead_local(StandIn stand_in) noexcept:
 
 def view_of(StandIn viewed not None, TensorLayout layout not None, Py_ssize_t offset=0, kind=None):
     return new_view(viewed, layout, offset, view_kind(viewed) if kind is None else kind, True)
+
+
+def view_within(StandIn viewed not None, TensorLayout layout not None, Kind kind, bint writable):
+    """A view of any layout and dtype from the same address. None unless the value has room."""
+    cdef TensorLayout whole = viewed.variable.value.layout
+    cdef Py_ssize_t start = viewed.offset * viewed.view_layout.itemsize
+    if start % layout.itemsize or start + layout.low * layout.itemsize < 0:
+        return None
+    if layout.high * layout.itemsize > whole.size * whole.itemsize - start:
+        return None
+    return new_view(viewed, layout, 0, kind, writable)
+
+
+def are_surely_apart(one, other):
+    """Whether one is a stand-in for new memory, and the other is no view of that."""
+    if not isinstance(one, StandIn):
+        one, other = other, one
+    if not isinstance(one, StandIn) or (<StandIn>one).variable.value.tensor is not None:
+        return False
+    if not isinstance(other, StandIn):
+        return True
+    return (<StandIn>other).variable is not (<StandIn>one).variable
 
 
 def is_pending(value):

@@ -19,7 +19,15 @@ from mgbcore._ext.core.symbols cimport Symbol
 cnp.import_array()
 
 cdef extern from "Python.h":
+    """
+    static int add_to_class(PyObject* kind, const char* name, PyObject* value) {
+        int status = PyDict_SetItemString(((PyTypeObject*)kind)->tp_dict, name, value);
+        PyType_Modified((PyTypeObject*)kind);
+        return status;
+    }
+    """
     object PyMethod_New(function, instance)
+    int add_to_class(kind, const char* name, value) except -1
 
 cdef extern from "numpy/arrayobject.h":
     PyTypeObject PyArray_Type
@@ -473,6 +481,8 @@ cdef class Tensor:
     round = Delegated("round")
     searchsorted = Delegated("searchsorted")
     sort = Delegated("sort")
+    partition = Delegated("partition")
+    argpartition = Delegated("argpartition")
     imag = Delegated("imag")
     real = Delegated("real")
     __array_namespace__ = Delegated("__array_namespace__")
@@ -496,6 +506,10 @@ cdef class Tensor:
     __copy__ = Delegated("__copy__")
     __deepcopy__ = Delegated("__deepcopy__")
     __reduce__ = Delegated("__reduce__")
+
+
+# Cython cannot declare this one in the class, which has a C method of the same name.
+add_to_class(Tensor, "view", Delegated("view"))
 
 
 cdef Tensor new_tensor(object storage, char* data, TensorLayout layout, bint writable):

@@ -1,20 +1,54 @@
 """The real and imaginary parts of complex numbers."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, at_address
+from mgbcore.dispatch.apply import apply
+from mgbcore.dispatch.builtin import Shortcut, Value
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.kernels.expression import Apply, DType, Expression, Primitive, cast
 from mgbcore.ops.creation import zeros_like
 from mgbcore.ops.elementwise.base import Elementwise
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.ops.views.base import ViewLike, broadcast_to
+from mgbcore.ops.views.base import Conversion, broadcast_to
 
 
-class Part(Elementwise, ViewLike, abstract=True):
-    """A traced tensor's part is computed, and read-only: a graph's views cannot change dtype."""
+class FromParts(Elementwise):
+    """Complex numbers with just these parts. `a + 1j * b` would mix in the other's NaN or sign."""
+
+    inputs = ("real", "imag")
+
+    def signature(self, *dtypes: DType) -> tuple[DType, ...]:
+        dtype = np.result_type(*dtypes, np.complex64)
+        return np.finfo(dtype).dtype, np.finfo(dtype).dtype, dtype
+
+    def expression(self, dtype: DType, *operands: Expression) -> Expression:
+        return Apply(Primitive.COMPLEX, operands, dtype)
+
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [real(upstream), -imag(upstream)]
+
+
+class Part(Elementwise, Conversion, abstract=True):
+    position: ClassVar[int]
+    keeps_all_bytes = False
+
+    def shortcut(self, *inputs: Value) -> Shortcut:
+        (z,) = inputs
+        if not isinstance(z.operator, FromParts):
+            return None
+        part = z.inputs[self.position]
+        is_alike = part.spec == self.infer(z.spec) and None not in part.spec.shape
+        return part if is_alike and part.is_contiguous and z.is_contiguous else None
+
+    def restored(self, original: Tensor, converted: Tensor) -> Tensor:
+        parts = [real(original), imag(original)]
+        parts[self.position] = converted
+        return apply(FromParts(), *parts)
 
     def signature(self, *dtypes: DType) -> tuple[DType, ...]:
         dtype = np.result_type(*dtypes, np.complex64)
@@ -22,6 +56,8 @@ class Part(Elementwise, ViewLike, abstract=True):
 
 
 class Real(Part):
+    position = 0
+
     def expression(self, dtype: DType, *operands: Expression) -> Expression:
         return cast(operands[0], dtype)
 
@@ -30,6 +66,8 @@ class Real(Part):
 
 
 class Imag(Part):
+    position = 1
+
     def expression(self, dtype: DType, *operands: Expression) -> Expression:
         return Apply(Primitive.IMAG, operands, dtype)
 
@@ -38,7 +76,7 @@ class Imag(Part):
 
 
 def real(x: ArrayLike, /) -> Tensor:
-    """The real parts: a view, which inside a trace is read-only."""
+    """A view of the real parts."""
     z = as_tensor(x)
     if z.dtype.kind != "c":
         return z
@@ -46,7 +84,7 @@ def real(x: ArrayLike, /) -> Tensor:
 
 
 def imag(x: ArrayLike, /) -> Tensor:
-    """The imaginary parts: a view, which inside a trace is read-only."""
+    """A view of the imaginary parts. Of real numbers they are read-only zeros."""
     x = as_tensor(x)
     if x.dtype.kind != "c":
         return broadcast_to(zeros_like(x), lengths_of(x))  # read-only, as in NumPy

@@ -35,7 +35,7 @@ class ViewLike(Builtin, abstract=True):
     The result so behaves as a view of that input would.
     """
 
-    is_writable: ClassVar[bool] = False  # only a `View` can be written through
+    is_writable: ClassVar[bool] = False  # a write to its result reaches its first input
 
     def can_view(self, layout: TensorLayout) -> bool:
         """Whether an input of this layout can be viewed. If not, a row-major copy is viewed."""
@@ -44,6 +44,17 @@ class ViewLike(Builtin, abstract=True):
     def is_sure_to_alias(self, x: Value) -> bool:
         """Whether it can view every layout that `x` may turn out to have."""
         return True
+
+
+class Conversion(ViewLike, abstract=True):
+    """Computes what would be a view as another dtype, since a graph's views cannot change dtype."""
+
+    is_writable = True
+    keeps_all_bytes: ClassVar[bool] = True
+
+    def restored(self, original: Tensor, converted: Tensor) -> Tensor:
+        """What the input holds once its conversion has been given new values."""
+        raise NotImplementedError(f"{self.name} cannot be undone")
 
 
 class View(ViewLike, abstract=True):
