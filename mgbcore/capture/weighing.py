@@ -19,6 +19,7 @@ from mgbcore.ops.indexing.selectors import ByMask
 from mgbcore.ops.library_calls import LibraryOperator
 from mgbcore.ops.products import Matmul
 from mgbcore.ops.reductions.base import Extreme, Reduction
+from mgbcore.ops.routines.ranks import Ranking
 from mgbcore.ops.views.assignment import Overwrite
 from mgbcore.ops.views.base import View
 
@@ -29,6 +30,7 @@ _KILOBYTE = 1000
 # The same for each point that NumPy indexes, and for each that `ufunc.at` updates. Such a delay
 # also makes a call count as larger: by one element for each `_DELAY_OF_AN_ELEMENT`.
 _DELAY_OF_A_POINT, _DELAY_OF_AN_UPDATE, _DELAY_OF_AN_ELEMENT = 3, 40, 4
+_SAVED_ON_A_RANKED_ELEMENT = 4  # nanoseconds; NumPy has no vector code for its medians
 _THIN_PRODUCT, _EXPANSION = 512, 4
 _OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
 # NumPy runs these as fast as the cache delivers their operands.
@@ -61,6 +63,9 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
             description.is_inexact |= not isinstance(operator, Extreme)
             if is_numpys and isinstance(operator, Matmul):
                 _weigh_product(description, node)
+        if isinstance(operator, Ranking):
+            saving += _size(node.inputs[0]) * _SAVED_ON_A_RANKED_ELEMENT
+            continue
         if is_numpys and isinstance(operator, LibraryOperator) and not isinstance(operator, Matmul):
             description.calls_numpy = description.suits_bands = True
         if is_numpys and _drops_imaginary_parts(node):
