@@ -87,8 +87,11 @@ def _histogram(
     weights: Any = None,
 ) -> Any:  # fmt: skip
     has_edges = isinstance(bins, list | tuple) or getattr(bins, "ndim", 0) > 0
-    if deferrer.memory_limit and has_edges and weights is None:
-        weights = np.broadcast_to(np.int64(1), a.shape)  # only the weighted form runs in bands
+    # Between given edges only the weighted form runs in bands. The other is no faster than NumPy.
+    if has_edges and weights is None and deferrer.memory_limit:
+        weights = np.broadcast_to(np.int64(1), a.shape)
+    elif has_edges and weights is None and not (must_record(deferrer) or isinstance(a, Tensor)):
+        return NotImplemented
     if not (type(range) in (list, tuple) and len(range) == 2 and all(map(_is_number, range))):
         return deferrer.defer(_HISTOGRAM, a, bins, range, density, weights)
     ends = tuple(map(np.asarray, range))

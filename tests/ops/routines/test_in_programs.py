@@ -98,6 +98,7 @@ def test_einsum_multiplies_in_a_cheap_order_and_gives_views():
         (lambda x: np.add.reduceat(x * 2, [0, 9], 1), False),
         (lambda x: np.argpartition(x * 2, 3, None), False),
         (lambda x: np.packbits(x > 0), False),
+        (lambda x: np.histogram(x * 2, [0, 1, 5])[0], False),
         (lambda x: (x * 2).view("i8") >> 3, True),
         (lambda x: (x * 2).view("i4") >> 3, False),
     ],
