@@ -24,6 +24,8 @@ _NOWHERE, _WORK_TO_TELL_APART = 1 << 61, 1000
 
 class Primitive(Enum):
     CAST = "cast"
+    BITCAST = "bitcast"  # the same bytes, as another dtype of the same size
+    COMPLEX = "complex"  # (real part, imaginary part)
     IMAG = "imag"
     PACK = "pack"  # the bytes of its arguments, side by side in one item
     SELECT = "select"  # (condition, if true, if false)

@@ -7,18 +7,24 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.several import apply_for_all
-from mgbcore.dispatch.spec import Spec
+from mgbcore.dispatch.spec import Lengths, Spec
 from mgbcore.linalg.matrices import OnMatrices, as_floats, real_dtype, widened
 from mgbcore.linalg.solving import inv
 from mgbcore.ops.elementwise.complex_parts import imag
-from mgbcore.ops.library_calls import LibraryOperatorWithResults
+from mgbcore.ops.library_calls import STEPS_WITHOUT_GIL, LibraryOperatorWithResults
 from mgbcore.ops.reductions.base import rounded
 
 
-class Det(OnMatrices):
-    gives_scalars = True
+class _OneNumberEach(OnMatrices, abstract=True):
     work_per_byte, shared_sides = 20, (12, 64)
     may_raise = False
+
+    def fewest_lines(self, shape: Lengths) -> int:
+        return STEPS_WITHOUT_GIL
+
+
+class Det(_OneNumberEach):
+    gives_scalars = True
 
     def infer(self, *inputs: Spec) -> Spec:
         return Spec(self.square(inputs[0])[0], inputs[0].dtype)
@@ -59,10 +65,7 @@ class Cofactors(OnMatrices):
         return [scale * result - result @ upstream.mT @ transposed]
 
 
-class Slogdet(LibraryOperatorWithResults, OnMatrices):
-    work_per_byte, shared_sides = 20, (12, 64)
-    may_raise = False
-
+class Slogdet(LibraryOperatorWithResults, _OneNumberEach):
     def infer_all(self, *inputs: Spec) -> Sequence[Spec]:
         (stack, _), dtype = self.square(inputs[0]), inputs[0].dtype
         return Spec(stack, dtype), Spec(stack, real_dtype(dtype))

@@ -11,6 +11,9 @@ from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.kernel import Kernel
 
+# A loop of a ufunc releases the GIL only if it has more steps than 500.
+STEPS_WITHOUT_GIL = 512
+
 
 class LibraryOperator(Builtin, abstract=True):
     broadcasts = False
@@ -20,8 +23,6 @@ class LibraryOperator(Builtin, abstract=True):
     scratch_per_element: ClassVar[int] = 48
     # Its time, in copies of its inputs. This is a sort's.
     work_per_byte: ClassVar[int] = 32
-    # NumPy keeps the GIL in a call on fewer positions of the free axes, so threads gain nothing.
-    fewest_lines: ClassVar[int] = 1
     # `call` is right even if `out` is its input.
     works_in_place: ClassVar[bool] = False
 
@@ -37,6 +38,10 @@ class LibraryOperator(Builtin, abstract=True):
     def suits_threads(self, shape: Lengths) -> bool:
         """Whether calls on a first input of this shape can run at once and not slow each other."""
         return True
+
+    def fewest_lines(self, shape: Lengths) -> int:
+        """On fewer positions of the free axes NumPy keeps the GIL, so that threads gain nothing."""
+        return 1
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         """Fills `out`. The arrays are those of the library `xp`, over the tensors' own memory.
@@ -67,7 +72,7 @@ class LibraryOperator(Builtin, abstract=True):
             self.scratch_per_element,
             work_per_byte=self.work_per_byte,
             suits_threads=self.suits_threads(sources[0].layout.shape),
-            fewest_lines=self.fewest_lines,
+            fewest_lines=self.fewest_lines(sources[0].layout.shape),
             may_raise=self.may_raise,
             works_in_place=self.works_in_place,
             other_targets=tuple(targets[1:]),

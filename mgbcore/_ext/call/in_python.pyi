@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import final
 
 from mgbcore._ext.core.layout import TensorLayout
@@ -7,5 +7,7 @@ from mgbcore._ext.cpu.kernel import PreparedKernel
 @final
 class PythonKernel(PreparedKernel):
     def __init__(
-        self, function: Callable[..., object], layouts: list[TensorLayout], work: int, parts: int
+        self,
+        calls: Sequence[tuple[Callable[..., object], list[tuple[TensorLayout, int]]]],
+        work: int,
     ) -> None: ...

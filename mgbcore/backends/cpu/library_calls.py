@@ -6,19 +6,18 @@ The slices depend on shapes alone, so the number of threads cannot change a bit.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 
 from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.cpu.kernel import PreparedKernel
-from mgbcore._ext.shapes.derivation import smaller
 from mgbcore.kernels.descriptions import LibraryCall
 
 _LEAST_SHARED_WORK = 8 << 20
 _WORK_OF_A_SLICE = 16 << 20  # long enough that the threads seldom wait for the GIL
-_FEWEST_ELEMENTS = 512  # NumPy keeps the GIL for a smaller result
+_MOST_SLICES = 4096
 _SHORTEST_RUN_BYTES = 256
 
 
@@ -28,15 +27,12 @@ def may_be_shared(kernel: LibraryCall) -> bool:
 
 
 def _most_slices(kernel: LibraryCall) -> int:
-    target = kernel.target.layout
-    lines = math.prod(target.shape[axis] for axis in kernel.free_axes)
-    return smaller(lines // kernel.fewest_lines, target.size // _FEWEST_ELEMENTS)
+    lines = math.prod(kernel.loop[axis] for axis in kernel.free_axes if kernel.can_crop(axis))
+    return lines // kernel.fewest_lines
 
 
 def prepare_library_call(kernel: LibraryCall) -> PreparedKernel | Callable[..., None]:
-    return (
-        in_step_loop(kernel) if may_be_shared(kernel) else partial(_call_whole, kernel.function, 0)
-    )
+    return in_step_loop(kernel) if may_be_shared(kernel) else partial(_call_numpy, kernel.function)
 
 
 def in_step_loop(kernel: LibraryCall, *, may_slice: bool = True) -> PreparedKernel:
@@ -46,44 +42,31 @@ def in_step_loop(kernel: LibraryCall, *, may_slice: bool = True) -> PreparedKern
 def _python_kernel(kernel: LibraryCall, may_slice: bool) -> PreparedKernel:
     from mgbcore._ext.call.in_python import PythonKernel  # short calls never need it
 
-    layouts = [region.layout for region in kernel.operands]
-    counts = {axis: _slice_count(kernel, axis) for axis in kernel.free_axes if may_slice}
-    axis = max(counts, key=counts.__getitem__, default=None)
-    if axis is None or counts[axis] == 1:
-        return PythonKernel(partial(_call_whole, kernel.function), layouts, kernel.work, 1)
-    whole = [len(kernel.targets) + number for number in kernel.tables]
-    function = partial(_call_on_slice, kernel.function, axis, counts[axis], whole)
-    return PythonKernel(function, layouts, kernel.work, counts[axis])
+    calls = []
+    for part in _slices(kernel) if may_slice else [kernel]:
+        pairs = zip(part.operands, kernel.operands, strict=True)
+        operands = [(x.layout, x.offset - whole.offset) for x, whole in pairs]
+        calls.append((partial(_call_numpy, part.function), operands))
+    return PythonKernel(calls, kernel.work)
+
+
+def _slices(kernel: LibraryCall) -> list[LibraryCall]:
+    axis = max(kernel.free_axes, key=partial(_slice_count, kernel))
+    length, count = kernel.loop[axis], _slice_count(kernel, axis)
+    ends = [number * length // count for number in range(count + 1)]
+    return [kernel.cropped(axis, start, stop) for start, stop in pairwise(ends)]
 
 
 def _slice_count(kernel: LibraryCall, axis: int) -> int:
     """An even number, so that two threads end together."""
-    target, length = kernel.target.layout, kernel.target.layout.shape[axis]
+    target, length = kernel.target.layout, kernel.loop[axis]
     step = abs(target.stride[axis]) * target.dtype.itemsize
     is_outermost = step * length >= target.size * target.dtype.itemsize
     most = length if is_outermost else min(length, length * step // _SHORTEST_RUN_BYTES)
-    count = min(max(kernel.work // _WORK_OF_A_SLICE, 2), most, _most_slices(kernel))
+    count = min(max(kernel.work // _WORK_OF_A_SLICE, 2), most, _most_slices(kernel), _MOST_SLICES)
     return max(count // 2 * 2, 1)
 
 
-def _call_whole(function: Callable[..., None], part: int, *tensors: Tensor) -> None:
-    _call_numpy(function, [x.numpy() for x in tensors])
-
-
-def _call_on_slice(
-    function: Callable[..., None],
-    axis: int,
-    count: int,
-    whole: list[int],
-    part: int,
-    *tensors: Tensor,
-) -> None:
-    length = tensors[0].shape[axis]
-    key = (*[slice(None)] * axis, slice(part * length // count, (part + 1) * length // count))
-    arrays = [x.numpy() if n in whole else x.numpy()[key] for n, x in enumerate(tensors)]
-    _call_numpy(function, arrays)
-
-
-def _call_numpy(function: Callable[..., None], arrays: list[Any]) -> None:
+def _call_numpy(function: Callable[..., None], *tensors: Tensor) -> None:
     with np.errstate(all="ignore"):
-        function(np, *arrays)
+        function(np, *[x.numpy() for x in tensors])

@@ -11,12 +11,12 @@ from mgbcore._ext.core.layout import normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Gradients
-from mgbcore.dispatch.spec import Spec
+from mgbcore.dispatch.spec import Lengths, Spec
 from mgbcore.kernels.expression import DType
 from mgbcore.kernels.records import record
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise.base import refuse_bfloat16
-from mgbcore.ops.library_calls import LibraryOperator
+from mgbcore.ops.library_calls import STEPS_WITHOUT_GIL, LibraryOperator
 from mgbcore.ops.movement.joining import concat
 from mgbcore.ops.movement.padding import pad
 from mgbcore.ops.reductions.base import total_dtype
@@ -30,7 +30,7 @@ class Scan(LibraryOperator, abstract=True):
     axis: int
     dtype: DType
     inputs = ("x",)
-    scratch_per_element, fewest_lines = 16, 512
+    scratch_per_element = 16
     function: ClassVar[str]
     initial: ClassVar[int]
 
@@ -42,6 +42,9 @@ class Scan(LibraryOperator, abstract=True):
 
     def working_axes(self, ndim: int) -> Collection[int]:
         return (self.axis % ndim,)
+
+    def fewest_lines(self, shape: Lengths) -> int:
+        return STEPS_WITHOUT_GIL
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         getattr(xp, self.function)(inputs[0], self.axis, self.dtype, out)
