@@ -1,5 +1,6 @@
 """The table of *rules*, which say how to defer each of NumPy's functions, operators and methods."""
 
+import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -190,4 +191,20 @@ def rule_for_scipy(function: Callable[..., Any]) -> Rule | None:
     def traced(x: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         return array_function(x, function, (), (x, *args), kwargs)
 
-    return Rule(name_of(function), function, traced, written=_FIRST)
+    rule = Rule(name_of(function), function, traced, written=_FIRST)
+    return Rule(rule.name, handler=partial(_unless_replaced, rule), written=_FIRST)
+
+
+def _unless_replaced(rule: Rule, deferrer: Deferring, /, *args: Any, **kwargs: Any) -> Any:
+    """Leaves a transform to any backend that has been set in place of SciPy's own."""
+    return NotImplemented if _has_backend(rule.plain) else deferrer.defer(rule, *args, **kwargs)
+
+
+def _has_backend(transform: Callable[..., Any]) -> bool:
+    """SciPy lists no backends, but it raises this error if none is left to take a call."""
+    try:
+        with sys.modules["scipy.fft"].skip_backend("scipy"):
+            call_unwatched(transform, np.ones((2, 2)))
+    except Exception as error:
+        return not isinstance(error, NotImplementedError)
+    return True

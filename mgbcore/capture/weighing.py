@@ -74,7 +74,7 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
             continue
         called = operator.operator if isinstance(operator, ResultOf) else operator
         if is_numpys and isinstance(called, LibraryOperator) and not isinstance(called, Matmul):
-            delay = _weigh_library_call(description, called, node)
+            delay = _weigh_library_call(description, node)
             largest, saving = larger(largest, delay // _DELAY_OF_AN_ELEMENT), saving + delay
         description.calls_numpy |= _repeats_its_loop(node)
         if is_numpys and _drops_imaginary_parts(node):
@@ -82,7 +82,7 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
     return largest, saving
 
 
-def _weigh_library_call(description: Description, operator: LibraryOperator, node: Node) -> int:
+def _weigh_library_call(description: Description, node: Node) -> int:
     """Returns the nanoseconds that threads save. Only they, or bands, can gain on NumPy here."""
     assert node.operator is not None
     regions = [Region(0, x.layout or placeholder_layout(x.spec)) for x in (node, *node.inputs)]
@@ -91,7 +91,6 @@ def _weigh_library_call(description: Description, operator: LibraryOperator, nod
     work = sum(call.work for call in calls if may_be_shared(call))
     description.calls_numpy |= not work
     description.suits_bands |= any(x.loop[axis] > 1 for x in calls for axis in x.free_axes)
-    description.is_inexact |= operator.is_inexact
     return work * _SAVED_ON_MAPS // _KILOBYTE
 
 

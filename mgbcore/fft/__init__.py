@@ -1,6 +1,7 @@
 """The Array API's `fft` extension."""
 
 from mgbcore._pickled_names import publish as _publish
+from mgbcore.fft import several_axes as _several_axes  # noqa: F401 (a saved program may name it)
 from mgbcore.fft.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 from mgbcore.fft.transforms import fft, fftn, hfft, ifft, ifftn, ihfft, irfft, irfftn, rfft, rfftn
 

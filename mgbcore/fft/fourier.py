@@ -13,7 +13,7 @@ from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import DepType, Gradients
-from mgbcore.dispatch.spec import Spec
+from mgbcore.dispatch.spec import Lengths, Spec
 from mgbcore.kernels.expression import DType
 from mgbcore.kernels.records import record
 from mgbcore.ops.copies import zero_gradient
@@ -44,7 +44,6 @@ class Fourier(LibraryOperator):
     length: int | None
     norm: Norm
     library: Library
-    is_a_part: bool = False  # of a Hermitian transform, or of one over several axes
     inputs = ("x", "*length")
     needs: ClassVar = {"length": DepType.HOST_VALUE}
     scratch_per_element, work_per_byte, works_in_place = 32, 10, True
@@ -52,11 +51,6 @@ class Fourier(LibraryOperator):
     @property
     def label(self) -> str:
         return self.kind
-
-    @property
-    def is_inexact(self) -> bool:
-        """SciPy computes such a call in one go, and so rounds and scales otherwise."""
-        return self.library == "scipy" and self.is_a_part
 
     def bind(self, *values: NDArray[Any]) -> Self:
         return replace(self, length=derive(int, values[0])) if values else self
@@ -87,13 +81,16 @@ class Fourier(LibraryOperator):
     def working_axes(self, ndim: int) -> Collection[int]:
         return (self.axis % ndim,)
 
+    def fewest_lines(self, shape: Lengths) -> int:
+        return 8  # the libraries transform several lines at once, as the lanes of a vector
+
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         (x,) = inputs
         arguments = self.length, self.axis, self.norm
         if not x.size:
             out[...] = 0
         elif xp is np and self.library == "scipy":
-            out[...] = getattr(import_module("scipy.fft"), self.kind)(x, *arguments, workers=1)
+            out[...] = in_scipy(self.kind, x, *arguments)
         elif xp is np:
             getattr(np.fft, self.kind)(x, *arguments, out=out)
         else:  # CuPy would take small integers for float32
@@ -118,6 +115,21 @@ class Fourier(LibraryOperator):
         return [_resized_like(x, gradient, axis) if is_resized else gradient]
 
 
+def in_scipy(name: str, *arguments: Any) -> Any:
+    """SciPy's backend and workers are set for each thread, and all of ours must use the same."""
+    library = import_module("scipy.fft")
+    with library.set_backend("scipy", only=True):
+        return getattr(library, name)(*arguments, workers=1)
+
+
+def in_passes(kind: Kind, pairs: list[tuple[Any, int]]) -> list[tuple[Kind, Any, int]]:
+    """The passes for these lengths and axes. They have NumPy's order, and so its rounding."""
+    *others, last = pairs
+    complex_kind: Kind = "ifft" if kind.startswith("i") else "fft"
+    passes: list[tuple[Kind, Any, int]] = [(complex_kind, *pair) for pair in others]
+    return [*passes, (kind, *last)] if kind == "irfft" else [(kind, *last), *reversed(passes)]
+
+
 def _resized_like(x: Tensor, gradient: Tensor, axis: int) -> Tensor:
     """Undoes the cropping or the padding of a transform's input."""
     whole_axes = [slice(None)] * axis
@@ -129,6 +141,12 @@ def _resized_like(x: Tensor, gradient: Tensor, axis: int) -> Tensor:
     return padded
 
 
+def checked_norm(name: str, norm: Norm | None) -> Norm:
+    if norm not in (None, *MIRRORED):
+        raise ValueError(f"{name}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}")
+    return norm or "backward"
+
+
 def transform(
     kind: Kind,
     x: Tensor,
@@ -136,11 +154,7 @@ def transform(
     axis: int,
     norm: Norm | None,
     library: Library,
-    *,
-    is_a_part: bool = False,
 ) -> Tensor:
-    if norm not in (None, *MIRRORED):
-        raise ValueError(f"{kind}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}")
     length, axis = None if n is None else as_length(n, "n"), normalize_axis(axis, x.ndim, kind)
     fixed, moving = (None, [length]) if isinstance(length, Tensor) else (length, [])
-    return apply(Fourier(kind, axis, fixed, norm or "backward", library, is_a_part), x, *moving)
+    return apply(Fourier(kind, axis, fixed, checked_norm(kind, norm), library), x, *moving)

@@ -45,18 +45,18 @@ def rfftfreq(
     return _per_unit(arange(count // 2 + 1, device=device), count * d, dtype)
 
 
-def _rolled_by_half(x: Tensor, axes: Axes | None, sign: int) -> Tensor:
+def _rolled_by_half(name: str, x: Tensor, axes: Axes | None, sign: int) -> Tensor:
     chosen = range(x.ndim) if axes is None else integers(axes, "axes")
-    lengths = [lengths_of(x)[normalize_axis(axis, x.ndim, "fftshift")] for axis in chosen]
+    lengths = [lengths_of(x)[normalize_axis(axis, x.ndim, name)] for axis in chosen]
     shifts: Any = [sign * (length // 2) for length in lengths]
     return roll(x, shifts, axis=chosen) if shifts else copy(x)
 
 
 def fftshift(x: ArrayLike, /, *, axes: Axes | None = None) -> Tensor:
     """The spectrum with frequency zero in the middle of each of `axes`, by default all."""
-    return _rolled_by_half(as_tensor(x), axes, 1)
+    return _rolled_by_half("fftshift", as_tensor(x), axes, 1)
 
 
 def ifftshift(x: ArrayLike, /, *, axes: Axes | None = None) -> Tensor:
     """The inverse of `fftshift`."""
-    return _rolled_by_half(as_tensor(x), axes, -1)
+    return _rolled_by_half("ifftshift", as_tensor(x), axes, -1)

@@ -1,4 +1,4 @@
-"""The public transforms. One over several axes is a pass along each, so that threads share it."""
+"""The public transforms."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.layout import integers, normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
-from mgbcore.fft.fourier import MIRRORED, Kind, Library, Norm, transform
+from mgbcore.fft.fourier import MIRRORED, Kind, Library, Norm, checked_norm, in_passes, transform
 from mgbcore.ops.elementwise.ufuncs import conj
 from mgbcore.ops.shapes import as_lengths, lengths_of
 
@@ -18,19 +18,11 @@ def along_axis(
     name: str, x: Tensor, n: Any, axis: int, norm: Norm | None, library: Library
 ) -> Tensor:
     """Any of the six transforms along one axis."""
-    mirrored = MIRRORED.get(norm or "backward", norm)
+    mirrored = MIRRORED[checked_norm(name, norm)]
     if name == "hfft":
-        return transform(
-            "irfft",
-            conj(x) if x.dtype.kind == "c" else x,
-            n,
-            axis,
-            mirrored,
-            library,
-            is_a_part=True,
-        )
+        return transform("irfft", conj(x) if x.dtype.kind == "c" else x, n, axis, mirrored, library)
     if name == "ihfft":
-        return conj(transform("rfft", x, n, axis, mirrored, library, is_a_part=True))
+        return conj(transform("rfft", x, n, axis, mirrored, library))
     kind: Any = name
     return transform(kind, x, n, axis, norm, library)
 
@@ -43,20 +35,13 @@ def along_axes(
     norm: Norm | None,
     library: Library,
 ) -> Tensor:
-    """The passes come in the library's own order, since that decides the rounding."""
-    *others, last = _lengths_and_axes(f"{kind}n", x, s, axes)
-    complex_kind: Kind = "ifft" if kind.startswith("i") else "fft"
-    passes = [(complex_kind, *pair) for pair in others]
-    if kind == "irfft" or (library == "scipy" and kind != "rfft"):
-        passes.append((kind, *last))
-    else:
-        passes = [(kind, *last), *(passes if library == "scipy" else reversed(passes))]
-    for own_kind, n, axis in passes:
-        x = transform(own_kind, x, n, axis, norm, library, is_a_part=True)
+    """A pass along each axis, so that threads can share even one image."""
+    for own_kind, n, axis in in_passes(kind, lengths_and_axes(f"{kind}n", x, s, axes)):
+        x = transform(own_kind, x, n, axis, norm, library)
     return x
 
 
-def _lengths_and_axes(
+def lengths_and_axes(
     name: str, x: Tensor, s: OptionalLengths, axes: OptionalLengths
 ) -> list[tuple[Any, int]]:
     lengths = None if s is None else as_lengths(s, "s")
@@ -65,6 +50,8 @@ def _lengths_and_axes(
     chosen = [normalize_axis(axis, x.ndim, name) for axis in given]
     if not chosen or (lengths is not None and len(lengths) != len(chosen)):
         raise ValueError(f"{name}: needs an axis, and a length for each; got s={s} and axes={axes}")
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"{name}: an axis must not repeat, got {axes}")
     if lengths is None:
         return [(None, axis) for axis in chosen]
     return [

@@ -1,5 +1,6 @@
 """The kinds of kernel that operators and passes ask for. They are the same for every device."""
 
+import math
 from collections.abc import Callable
 from enum import IntEnum
 from functools import reduce
@@ -468,7 +469,7 @@ class LibraryCall(ListingSources):
     scratch_per_element: int = 0  # the bytes that it allocates, by its largest operand
     work_per_byte: int = _LIBRARY_CALL  # of its sources
     suits_threads: bool = True  # several may call it at once without slowing each other
-    fewest_lines: int = 1  # positions of the free axes in a slice that another thread may take
+    fewest_lines: int = 1  # positions of the free axes, for a call to run at full speed
     may_raise: bool = False
     works_in_place: bool = False
     other_targets: tuple[Region, ...] = ()
@@ -498,7 +499,13 @@ class LibraryCall(ListingSources):
         return axis in self.free_axes and all(x.layout.size for x in self.operands)
 
     def setup_work(self, axis: int) -> int:
-        return _LIBRARY_CALL * (_bytes_read_whole(self, axis) + _CALL_IN_PYTHON_BYTES)
+        """A call on a few lines takes as long as one on all that fit a vector."""
+        idle_lanes = (
+            self.work // math.prod(self.loop[x] for x in self.free_axes)
+            if self.fewest_lines > 1
+            else 0
+        )
+        return _LIBRARY_CALL * (_bytes_read_whole(self, axis) + _CALL_IN_PYTHON_BYTES) + idle_lanes
 
     def reads(self, source: int, axis: int) -> Interval | None:
         return None if source in self.tables else Interval(axis)

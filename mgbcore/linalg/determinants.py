@@ -53,7 +53,9 @@ class Cofactors(OnMatrices):
         determinant = xp.linalg.det(x)[..., None, None]
         regular = xp.where(determinant == 0, xp.eye(x.shape[-1], dtype=x.dtype), x)
         out[...] = determinant * xp.linalg.inv(regular).swapaxes(-1, -2)
-        if (is_singular := determinant[..., 0, 0] == 0).any():
+        # The determinant or the inverse may overflow where their product would not.
+        has_failed = (determinant[..., 0, 0] == 0) | ~xp.isfinite(out).all((-2, -1))
+        if (is_singular := has_failed & xp.isfinite(x).all((-2, -1))).any():
             u, s, vh = xp.linalg.svd(x[is_singular])
             others = xp.where(xp.eye(x.shape[-1], dtype=bool), 1, s[:, None]).prod(-1)
             phase = xp.linalg.det(u @ vh)[:, None, None]

@@ -33,7 +33,7 @@ class Solve(OnMatrices):
         (stack, side), (other_stack, rows, columns) = self.square(matrix), self.sides(right_side)
         if not may_be_equal((side,), (rows,)) or matrix.dtype != right_side.dtype:
             raise ValueError(
-                f"solve: the right side needs a row per equation, got {matrix} and {right_side}"
+                f"solve: the right side needs a row per equation, got {rows} for {matrix.shape}"
             )
         stack = broadcast_shapes(self.name, stack, other_stack)
         return Spec((*stack, rows if side is None else side, columns), matrix.dtype)
@@ -96,7 +96,7 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     given = as_floats("solve", x1), as_floats("solve", x2)
     dtype = np.result_type(*(x.dtype for x in given))
     matrix, right_side = (converted(x, working_dtype(dtype), copy=False) for x in given)
-    if not right_side.ndim:
+    if matrix.ndim >= 2 and not right_side.ndim:
         raise ValueError("solve: the right side needs at least 1 axis, got a number")
     if right_side.ndim == 1:
         return rounded(apply(_SOLVE, matrix, right_side[:, None])[..., 0], dtype)

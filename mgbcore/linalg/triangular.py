@@ -54,16 +54,18 @@ class Cholesky(OnMatrices):
 
 @record
 class Qr(LibraryOperatorWithResults, OnMatrices):
-    is_complete: bool
+    mode: Literal["reduced", "complete", "r"]
     work_per_byte = 100
 
     def infer_all(self, *inputs: Spec) -> Sequence[Spec]:
         (stack, rows, columns), dtype = self.sides(inputs[0]), inputs[0].dtype
-        inner = rows if self.is_complete else shorter_side(rows, columns)
-        return Spec((*stack, rows, inner), dtype), Spec((*stack, inner, columns), dtype)
+        inner = rows if self.mode == "complete" else shorter_side(rows, columns)
+        factors = Spec((*stack, rows, inner), dtype), Spec((*stack, inner, columns), dtype)
+        return factors[self.mode == "r" :]
 
     def results(self, xp: Any, *inputs: Any) -> Sequence[Any]:
-        return tuple(xp.linalg.qr(*inputs, "complete" if self.is_complete else "reduced"))
+        factors = xp.linalg.qr(*inputs, self.mode)
+        return [factors] if self.mode == "r" else tuple(factors)
 
 
 class QRResult(NamedTuple):
@@ -85,5 +87,5 @@ def qr(x: ArrayLike, /, *, mode: Literal["reduced", "complete"] = "reduced") -> 
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr: the mode must be 'reduced' or 'complete', got {mode!r}")
     x = as_floats("qr", x)
-    factors = apply_for_all(Qr(mode == "complete"), widened(x))
+    factors = apply_for_all(Qr(mode), widened(x))
     return QRResult(*(rounded(factor, x.dtype) for factor in factors))

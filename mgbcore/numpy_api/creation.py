@@ -38,6 +38,7 @@ def _array(
     ndmin: int = 0,
     device: OptionalDevice,
 ) -> Tensor:
+    copy = None if copy is vars(np)["_CopyMode"].IF_NEEDED else copy  # SciPy passes that
     x = creation.asarray(_stacked_if_traced(object), dtype=dtype, copy=copy, device=device)
     if copies.as_order(order) in "CF":
         ordered = copies.converted(x, x.dtype, order, copy=False)

@@ -1,4 +1,4 @@
-"""`np.linalg`. Results have NumPy's own bits, signs and named tuples."""
+"""`np.linalg`. Factorisations have NumPy's own bits, signs and named tuples."""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,9 +11,12 @@ from mgbcore._ext.core.axes import normalize_axes
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike, Axes
+from mgbcore.dispatch.several import apply_for_all
 from mgbcore.linalg.eigen import hermitian_eigen
+from mgbcore.linalg.matrices import as_floats
 from mgbcore.linalg.norms import norm_of_matrices
 from mgbcore.linalg.singular import decomposed, rank_above
+from mgbcore.linalg.triangular import Qr
 from mgbcore.numpy_api.registry import implements
 
 _AS_THEY_STAND = (
@@ -60,9 +63,11 @@ def _inv(a: ArrayLike) -> Tensor:
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: ArrayLike, rcond: ArrayLike = None, *, rtol: ArrayLike = _UNSET) -> Any:
+def _pinv(
+    a: ArrayLike, rcond: ArrayLike = None, hermitian: bool = False, *, rtol: ArrayLike = _UNSET
+) -> Any:
     x = as_tensor(a)
-    if (rcond is not None and rtol is not _UNSET) or x.dtype.kind not in "fc":
+    if hermitian or (rcond is not None and rtol is not _UNSET) or x.dtype.kind not in "fc":
         return NotImplemented
     if rtol is _UNSET:
         rtol = _PINV_TOLERANCE if rcond is None else rcond
@@ -94,7 +99,7 @@ def _cholesky(a: ArrayLike, /, *, upper: bool = False) -> Tensor:
 @implements(np.linalg.qr)
 def _qr(a: ArrayLike, mode: Any = "reduced") -> Any:
     if mode == "r":
-        return linalg.qr(_matrices(a)).R
+        return apply_for_all(Qr("r"), as_floats("qr", _matrices(a)))[0]
     if mode not in ("reduced", "complete"):
         return NotImplemented
     return _result_class(np.linalg.qr)(*linalg.qr(_matrices(a), mode=mode))
@@ -114,25 +119,32 @@ def _eigvalsh(a: ArrayLike, UPLO: Any = "L") -> Any:
     return hermitian_eigen(_matrices(a), UPLO, with_vectors=False)[0]
 
 
-def _gives_complex(x: Tensor) -> bool:
-    """For real matrices, older NumPy makes its results real if their values allow that."""
-    return x.dtype.kind == "c" or np.linalg.eigvals(np.eye(1)).dtype.kind == "c"
+@cache
+def _gives_complex(dtype: np.dtype[Any]) -> bool:
+    """For real matrices, NumPy may make its results real where their values allow that."""
+    return bool(np.iscomplexobj(np.linalg.eigvals(np.eye(1, dtype=dtype))))
 
 
 @implements(np.linalg.eig)
 def _eig(a: ArrayLike) -> Any:
     x = _matrices(a)
-    return _result_class(np.linalg.eig)(*linalg.eig(x)) if _gives_complex(x) else NotImplemented
+    return (
+        _result_class(np.linalg.eig)(*linalg.eig(x)) if _gives_complex(x.dtype) else NotImplemented
+    )
 
 
 @implements(np.linalg.eigvals)
 def _eigvals(a: ArrayLike) -> Any:
     x = _matrices(a)
-    return linalg.eigvals(x) if _gives_complex(x) else NotImplemented
+    return linalg.eigvals(x) if _gives_complex(x.dtype) else NotImplemented
 
 
 @implements(np.linalg.svd)
-def _svd(a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def _svd(
+    a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    if hermitian:
+        return NotImplemented
     if not compute_uv:
         return _svdvals(a)
     factors = decomposed(_matrices(a), "full" if full_matrices else "reduced", as_numpy=True)
@@ -145,15 +157,19 @@ def _svdvals(x: ArrayLike, /) -> Tensor:
 
 
 @implements(np.linalg.matrix_rank)
-def _matrix_rank(A: ArrayLike, tol: ArrayLike = None, *, rtol: ArrayLike = None) -> Any:
+def _matrix_rank(
+    A: ArrayLike, tol: ArrayLike = None, hermitian: bool = False, *, rtol: ArrayLike = None
+) -> Any:
     x = _matrices(A)
-    if x.ndim < 2 or (tol is not None and rtol is not None):
+    if hermitian or x.ndim < 2 or (tol is not None and rtol is not None):
         return NotImplemented
     return rank_above(x, _svdvals(x), tol, rtol)
 
 
 @implements(np.linalg.norm)
 def _norm(x: Tensor, ord: Any = None, axis: Axes | None = None, keepdims: bool = False) -> Any:
+    if isinstance(axis, list):
+        raise TypeError(f"norm: the axis is an integer or a tuple, got {axis}")
     if axis is None and ord is None:
         return linalg.vector_norm(x, keepdims=keepdims)
     axes = normalize_axes(range(x.ndim) if axis is None else axis, x.ndim, "norm")

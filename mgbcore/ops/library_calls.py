@@ -1,12 +1,14 @@
 """Operators whose kernel calls a function that NumPy and CuPy both have."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, ClassVar
 
+from mgbcore._ext.shapes.derivation import larger
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.several import SeveralResults
-from mgbcore.dispatch.spec import Lengths
+from mgbcore.dispatch.spec import Lengths, Spec
 from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.kernel import Kernel
@@ -26,11 +28,6 @@ class LibraryOperator(Builtin, abstract=True):
     # `call` is right even if `out` is its input.
     works_in_place: ClassVar[bool] = False
 
-    @property
-    def is_inexact(self) -> bool:
-        """Whether it may round otherwise than the plain call that it stands for."""
-        return False
-
     def working_axes(self, ndim: int) -> Collection[int]:
         """The axes of the result that `call` must be given whole. It may get slices of others."""
         return range(ndim)
@@ -40,7 +37,7 @@ class LibraryOperator(Builtin, abstract=True):
         return True
 
     def fewest_lines(self, shape: Lengths) -> int:
-        """On fewer positions of the free axes NumPy keeps the GIL, so that threads gain nothing."""
+        """On fewer positions of the free axes, a call keeps the GIL or is slower for each."""
         return 1
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
@@ -88,7 +85,13 @@ class LibraryOperatorWithResults(SeveralResults, LibraryOperator, abstract=True)
     def kernels_for(self, wanted: Mapping[int, Region], *inputs: Region) -> Sequence[Kernel]:
         free_axes = self.free_axes(inputs[0].layout.ndim)
         function = partial(_fill, self, tuple(wanted))
-        return [self.kernel(function, list(wanted.values()), inputs, free_axes)]
+        kernel = self.kernel(function, list(wanted.values()), inputs, free_axes)
+        # The library makes the results that nobody wants too, and those may be the largest arrays.
+        results = self.infer_all(*(Spec(x.layout.shape, x.dtype) for x in inputs))
+        made = reduce(larger, (math.prod(x.shape) for x in results), 1)
+        handed = reduce(larger, (x.layout.size for x in kernel.operands), 1)
+        scratch = larger(self.scratch_per_element * made // handed, self.scratch_per_element)
+        return [kernel.changed(scratch_per_element=scratch)]
 
 
 def _fill(

@@ -164,13 +164,14 @@ def _as_cupy_takes_it(cupy, extension):
 def _needs_the_real_runtime(function):
     """cuBLAS, cuFFT and cuSOLVER do."""
     from mgbcore.fft.fourier import Fourier
+    from mgbcore.fft.several_axes import FourierOverAxes
     from mgbcore.linalg.matrices import OnMatrices
     from mgbcore.ops.products import Matmul
 
     operator = (
         function.args[0] if isinstance(function, partial) else getattr(function, "__self__", None)
     )
-    return isinstance(operator, Fourier | Matmul | OnMatrices)
+    return isinstance(operator, Fourier | FourierOverAxes | Matmul | OnMatrices)
 
 
 def _fill_in_library_calls(cupy):

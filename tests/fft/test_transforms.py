@@ -59,8 +59,8 @@ def test_a_compiled_call_does_what_its_library_does(library, rng):
     assert our_error is error
     if error is None:
         assert moving_strides(got) == moving_strides(want)
-        is_exact = library is np.fft or name in ONE_AXIS[:4]
-        (assert_same if is_exact else assert_within_rounding)(got, want)
+        zero = 0 if library is scipy.fft and name in ONE_AXIS[4:] else -0.0  # -0.0 + 0 is 0.0
+        assert_same(got + zero, want + zero)
 
 
 @any_device
@@ -90,6 +90,34 @@ def test_gradients(name, n, norm):
     assert_close(gradient(*arrays), want)
     spec = mg.Spec((None, None), float)
     assert_close(mg.trace(gradient, spec, spec).compile()(*arrays), want)
+
+
+@pytest.mark.parametrize("name", SEVERAL_AXES[::2])
+@pytest.mark.parametrize("s", [None, (3, 5)])
+def test_gradients_of_scipys_transforms_over_axes(name, s):
+    def loss(x):
+        return abs(getattr(scipy.fft, name)(x * x, s, (2, 0)) + 1).sum()
+
+    x = np.random.default_rng(0).normal(size=(4, 2, 4))
+    assert_close([mg.grad(loss)(x)], finite_differences(loss, [x]))
+
+
+def test_repeated_axes_are_numpys_to_interpret():
+    x = np.random.default_rng(0).normal(size=(600, 512))
+    assert_same(
+        mg.compile(lambda x: np.fft.rfft2(x * 2, axes=(1, 1)))(x), np.fft.rfft2(x * 2, axes=(1, 1))
+    )
+
+
+def test_another_backend_takes_the_call():
+    class Ones:
+        __ua_domain__ = "numpy.scipy.fft"
+        __ua_function__ = staticmethod(lambda function, args, kwargs: np.ones_like(args[0]))
+
+    x, compiled = np.zeros((600, 512)), mg.compile(lambda x: scipy.fft.fft(x * 2) + 1)
+    assert (compiled(x) == 1).all()
+    with scipy.fft.set_backend(Ones):
+        assert (compiled(x) == 2).all()
 
 
 def test_open_lengths_are_saved(tmp_path):
@@ -137,7 +165,7 @@ def test_bad_input(call, error, message):
         call()
 
 
-@pytest.mark.parametrize("function", [np.fft.rfft, np.fft.ifft2, scipy.fft.fft, scipy.fft.irfft])
+@pytest.mark.parametrize("function", [np.fft.rfft, np.fft.ifft2, scipy.fft.fft2, scipy.fft.irfft])
 def test_threads_change_no_bit(function):
     x = np.random.default_rng(0).normal(size=(1001, 300)).astype(np.float32)
     for threads in (1, 2, 3):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -117,6 +118,7 @@ CASES = {
 CASES |= {
     "svd": lambda x, y: mg.concat([z.ravel() for z in mg.linalg.svd(x * y, full_matrices=False)]),
     "fourier": lambda x, y: mg.fft.irfft(mg.fft.rfft(x * y) ** 2),
+    "fourier over axes": lambda x, y: abs(scipy.fft.rfft2(x * y)) ** 2,
     "solve": lambda x, y: mg.linalg.solve(x[:, :3], mg.linalg.pinv(x * y).T),
     "determinants": lambda x, y: mg.linalg.det(gram(x, y)) * mg.linalg.slogdet(gram(x, y))[1],
     "cholesky": lambda x, y: mg.linalg.cholesky(gram(x, y)) * mg.linalg.eigh(gram(x, y))[1] ** 2,

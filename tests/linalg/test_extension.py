@@ -1,3 +1,5 @@
+import traceback
+
 import numpy as np
 import pytest
 from numpy.linalg import LinAlgError
@@ -237,3 +239,34 @@ def test_several_results_run_once_and_in_bands(limit):
     plan = compiled.plan(STACK)
     assert plan.arena_bytes == 0
     assert str(plan).count("eigh") == 1
+
+
+def test_an_error_keeps_no_array_over_freed_memory():
+    with pytest.raises(LinAlgError) as caught:
+        mg.linalg.inv(np.zeros((5000, 12, 12)))
+    frames = (frame for frame, _ in traceback.walk_tb(caught.value.__traceback__))
+    assert not any(
+        isinstance(x, np.ndarray) and x.base is not None
+        for f in frames
+        for x in f.f_locals.values()
+    )
+
+
+def test_a_limit_counts_the_factor_that_is_not_used():
+    compiled = mg.compile(lambda x: np.linalg.svd(x * 2).S, memory_limit="4MB")
+    with pytest.raises(MemoryError):
+        compiled(np.ones((10, 1000, 4)))
+
+
+@pytest.mark.parametrize("diagonal", [np.float32([1e20, 1e20]), np.array([1e-310, 1, 1])])
+def test_cofactors_do_not_overflow_with_the_determinant(diagonal):
+    want = np.diag([np.prod(np.delete(diagonal, n)) for n in range(len(diagonal))])
+    np.testing.assert_allclose(mg.grad(np.linalg.det)(np.diag(diagonal)), want, 1e-6)
+
+
+def test_a_second_derivative_through_the_full_svd():
+    def slope(x):
+        return weighted([mg.grad(lambda x: weighted([mg.linalg.svd(x).U]))(x)])
+
+    x = np.random.default_rng(3).normal(size=(3, 3))
+    assert_close([mg.grad(slope)(x)], finite_differences(mg.compile(slope), [x]))

@@ -51,7 +51,9 @@ cdef class PythonKernel(PreparedKernel):
                 tensors.append(new_tensor(self, first, layout, True))
             function(*tensors)
         except BaseException as error:
-            return error
+            # Its frames hold arrays over memory that they do not own, and that will soon be freed.
+            error.__context__ = error.__cause__ = None
+            return error.with_traceback(None)
 
     cdef object error(self, int status, char** operands):
         for part in range(self.parts):

@@ -131,6 +131,9 @@ class Require(Elementwise):
     def expression(self, dtype: DType, *operands: Expression) -> Expression:
         return Apply(self.check, operands, dtype)
 
+    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
+        return [upstream]
+
 
 def unless(is_broken: Any, value: Any, error: type[Exception], message: str) -> Any:
     """Returns `value`, but raises the error if `is_broken`.

@@ -17,6 +17,7 @@ _MOST_STRETCHES = 64
 _FEW_STRETCHES = 8
 _MOST_PLANNED_STEPS = 2048
 _WORK_PER_HALO, _WORK_PER_SETUP = 6, 12
+_GROWTH_FOR_A_SETUP = 2  # such bands still fit a core's own cache
 _LONGEST_GROWTH = 64
 _HALO_WORK_OF_A_SPLIT = 8
 _PASSES_SAVED = 2  # a temporary that stays in the cache is neither written to memory nor read back
@@ -131,6 +132,7 @@ def _size_of(group: Group, length: int, widest: int) -> tuple[int, _Sample]:
     work = larger(sum(x.kernel.work for x in members), 1)
     size = larger(policy.band_bytes // widest, 1)
     if setup := _setup_work(members):
+        size = larger(_GROWTH_FOR_A_SETUP * policy.band_bytes // widest, 1)
         size = larger(size, _WORK_PER_SETUP * setup // larger(work // length, 1))
         size = smaller(size, larger(length // 2, 1))
     for member in members:
