@@ -17,7 +17,7 @@ _MOST_STRETCHES = 64
 _FEW_STRETCHES = 8
 _MOST_PLANNED_STEPS = 2048
 _WORK_PER_HALO, _WORK_PER_SETUP = 6, 12
-_GROWTH_FOR_A_SETUP = 2  # such bands still fit a core's own cache
+_GROWTH_FOR_SETUPS = 4  # such bands still fit a core's own cache
 _LONGEST_GROWTH = 64
 _HALO_WORK_OF_A_SPLIT = 8
 _PASSES_SAVED = 2  # a temporary that stays in the cache is neither written to memory nor read back
@@ -62,7 +62,7 @@ def banding_of(group: Group) -> Banding | Objection:
         return Objection.TOO_TANGLED
     length = _length_of(group)
     widest = reduce(larger, (loop_bytes(x.kernel) // x.length * x.scale for x in _main(group)), 1)
-    size, sample = _size_of(group, length, widest)
+    size, sample = _size_of(group, length, widest, sum(saved))
     # To split the group would halve its halos, but store a few more buffers.
     memory_gain = policy.worth_of(reduce(larger, saved, 0))
     if sample.repeated_work > _HALO_WORK_OF_A_SPLIT * memory_gain or (
@@ -126,14 +126,16 @@ def _length_of(group: Group) -> int:
     return reduce(larger, lengths)
 
 
-def _size_of(group: Group, length: int, widest: int) -> tuple[int, _Sample]:
+def _size_of(group: Group, length: int, widest: int, saved: int) -> tuple[int, _Sample]:
     """The shortest band that is efficient, or else the longest whose workspace is allowed."""
     policy, members = group.cut.policy, _main(group)
     work = larger(sum(x.kernel.work for x in members), 1)
     size = larger(policy.band_bytes // widest, 1)
     if setup := _setup_work(members):
-        size = larger(_GROWTH_FOR_A_SETUP * policy.band_bytes // widest, 1)
         size = larger(size, _WORK_PER_SETUP * setup // larger(work // length, 1))
+        # Beside very heavy steps, even that share for setups may cost more than bands save.
+        if setup * (length // size) > _PASSES_SAVED * saved > 0:
+            size = larger(size, _GROWTH_FOR_SETUPS * policy.band_bytes // widest)
         size = smaller(size, larger(length // 2, 1))
     for member in members:
         if member.axis is not None:
