@@ -9,6 +9,7 @@ import numpy as np
 
 from mgbcore.numpy_api.families import FUNCTIONS
 from mgbcore.numpy_api.forwarded import FORWARDED
+from mgbcore.numpy_api.registry import SCIPY_FUNCTIONS
 from mgbcore.ops.elementwise.base import BY_RESULT
 
 PAGE = Path(__file__).with_name("numpy.md")
@@ -29,6 +30,7 @@ def table() -> str:
         # A topic is a module of numpy_api, or a group in its table of forwarded functions.
         topic = groups.get(function) or ours.__module__.rpartition(".")[2]
         names[topic].add(name_of(function))
+    names["fourier"].update(SCIPY_FUNCTIONS)
     rows = (
         f"| {topic.capitalize()} | {', '.join(f'`{name}`' for name in sorted(names[topic]))} |\n"
         for topic in sorted(names)

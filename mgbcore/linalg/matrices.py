@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
 from mgbcore.kernels.expression import DType
@@ -20,7 +21,7 @@ from mgbcore.ops.creation import arange
 from mgbcore.ops.elementwise import ufuncs
 from mgbcore.ops.elementwise.base import refuse_bfloat16
 from mgbcore.ops.elementwise.selection import maximum, minimum, where
-from mgbcore.ops.library_calls import LibraryOperator
+from mgbcore.ops.library_calls import STEPS_WITHOUT_GIL, LibraryOperator
 from mgbcore.ops.reductions.base import working_dtype
 from mgbcore.ops.shapes import lengths_of
 
@@ -41,6 +42,9 @@ class OnMatrices(LibraryOperator, abstract=True):
     def suits_threads(self, shape: Lengths) -> bool:
         shortest, longest = self.shared_sides
         return bool(shortest**2 <= shape[-2] * shape[-1] <= longest**2)
+
+    def fewest_lines(self, shape: Lengths) -> int:
+        return STEPS_WITHOUT_GIL // larger(smaller(shape[-2], shape[-1]), 1) + 1
 
     def sides(self, x: Spec) -> tuple[Lengths, Any, Any]:
         """The shape of the stack, and the numbers of rows and of columns."""

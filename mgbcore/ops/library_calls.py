@@ -1,15 +1,20 @@
 """Operators whose kernel calls a function that NumPy and CuPy both have."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, ClassVar
 
+from mgbcore._ext.shapes.derivation import larger
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.several import SeveralResults
-from mgbcore.dispatch.spec import Lengths
+from mgbcore.dispatch.spec import Lengths, Spec
 from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.kernel import Kernel
+
+# A loop of a ufunc releases the GIL only if it has more steps than 500.
+STEPS_WITHOUT_GIL = 512
 
 
 class LibraryOperator(Builtin, abstract=True):
@@ -20,15 +25,8 @@ class LibraryOperator(Builtin, abstract=True):
     scratch_per_element: ClassVar[int] = 48
     # Its time, in copies of its inputs. This is a sort's.
     work_per_byte: ClassVar[int] = 32
-    # NumPy keeps the GIL in a call on fewer positions of the free axes, so threads gain nothing.
-    fewest_lines: ClassVar[int] = 1
     # `call` is right even if `out` is its input.
     works_in_place: ClassVar[bool] = False
-
-    @property
-    def is_inexact(self) -> bool:
-        """Whether it may round otherwise than the plain call that it stands for."""
-        return False
 
     def working_axes(self, ndim: int) -> Collection[int]:
         """The axes of the result that `call` must be given whole. It may get slices of others."""
@@ -37,6 +35,10 @@ class LibraryOperator(Builtin, abstract=True):
     def suits_threads(self, shape: Lengths) -> bool:
         """Whether calls on a first input of this shape can run at once and not slow each other."""
         return True
+
+    def fewest_lines(self, shape: Lengths) -> int:
+        """On fewer positions of the free axes, a call keeps the GIL or is slower for each."""
+        return 1
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:
         """Fills `out`. The arrays are those of the library `xp`, over the tensors' own memory.
@@ -67,7 +69,7 @@ class LibraryOperator(Builtin, abstract=True):
             self.scratch_per_element,
             work_per_byte=self.work_per_byte,
             suits_threads=self.suits_threads(sources[0].layout.shape),
-            fewest_lines=self.fewest_lines,
+            fewest_lines=self.fewest_lines(sources[0].layout.shape),
             may_raise=self.may_raise,
             works_in_place=self.works_in_place,
             other_targets=tuple(targets[1:]),
@@ -83,7 +85,13 @@ class LibraryOperatorWithResults(SeveralResults, LibraryOperator, abstract=True)
     def kernels_for(self, wanted: Mapping[int, Region], *inputs: Region) -> Sequence[Kernel]:
         free_axes = self.free_axes(inputs[0].layout.ndim)
         function = partial(_fill, self, tuple(wanted))
-        return [self.kernel(function, list(wanted.values()), inputs, free_axes)]
+        kernel = self.kernel(function, list(wanted.values()), inputs, free_axes)
+        # The library makes the results that nobody wants too, and those may be the largest arrays.
+        results = self.infer_all(*(Spec(x.layout.shape, x.dtype) for x in inputs))
+        made = reduce(larger, (math.prod(x.shape) for x in results), 1)
+        handed = reduce(larger, (x.layout.size for x in kernel.operands), 1)
+        scratch = larger(self.scratch_per_element * made // handed, self.scratch_per_element)
+        return [kernel.changed(scratch_per_element=scratch)]
 
 
 def _fill(

@@ -5,6 +5,7 @@ from cpython.exc cimport PyErr_SetObject
 from cpython.ref cimport PyObject
 from libc.stdint cimport intptr_t
 
+from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.core.tensor cimport new_tensor
 from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, PreparedKernel
 from mgbcore._ext.cpu.signals cimport is_main_thread
@@ -21,19 +22,18 @@ cdef struct Run:
 
 @cython.final
 cdef class PythonKernel(PreparedKernel):
-    """PythonKernel(function, layouts, work, parts)
+    """PythonKernel(calls, work)
 
-    Calls `function(part, *tensors)` for each part, with a tensor for each layout. NumPy releases
-    the GIL while it sorts or transforms, so threads gain from taking different parts.
+    A call is (function, operands), and an operand is (layout, offset in items). The function gets
+    a tensor for each. NumPy releases the GIL while it works, so threads can share the calls.
     """
 
-    cdef object function
-    cdef list layouts
+    cdef list calls
     cdef Py_ssize_t parts
 
-    def __init__(self, function, list layouts not None, work, parts):
-        self.function, self.layouts, self.operand_count = function, layouts, len(layouts)
-        self.work, self.parts, self.is_serial = work, parts, parts == 1
+    def __init__(self, list calls not None, work):
+        self.calls, self.parts, self.operand_count = calls, len(calls), len(calls[0][1])
+        self.work, self.is_serial = work, self.parts == 1
 
     cdef int run(self, char** operands) noexcept nogil:
         cdef Run run = Run(<PyObject*>self, operands, False)
@@ -41,14 +41,19 @@ cdef class PythonKernel(PreparedKernel):
 
     cdef object attempt(self, Py_ssize_t part, char** operands):
         """Makes one call. Returns what it raised, or None."""
-        cdef int number
+        cdef TensorLayout layout
+        cdef Py_ssize_t number, offset
+        cdef list tensors = []
         try:
-            self.function(part, *[
-                new_tensor(self, operands[number], self.layouts[number], True)
-                for number in range(self.operand_count)
-            ])
+            function, regions = self.calls[part]
+            for number, (layout, offset) in enumerate(regions):
+                first = operands[number] + offset * layout.itemsize
+                tensors.append(new_tensor(self, first, layout, True))
+            function(*tensors)
         except BaseException as error:
-            return error
+            # Its frames hold arrays over memory that they do not own, and that will soon be freed.
+            error.__context__ = error.__cause__ = None
+            return error.with_traceback(None)
 
     cdef object error(self, int status, char** operands):
         for part in range(self.parts):
