@@ -9,6 +9,7 @@ import numpy as np
 from mgbcore._ext.capture.pending import Description, Walk
 from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.backends.cpu.library_calls import may_be_shared
+from mgbcore.backends.cpu.products import FEWEST_OWN, NARROW
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.several import ResultOf
 from mgbcore.dispatch.spec import placeholder_layout
@@ -37,7 +38,7 @@ _KILOBYTE = 1000
 # also makes a call count as larger: by one element for each `_DELAY_OF_AN_ELEMENT`.
 _DELAY_OF_A_POINT, _DELAY_OF_AN_UPDATE, _DELAY_OF_AN_ELEMENT = 3, 40, 4
 _SAVED_ON_A_RANKED_ELEMENT = 4  # nanoseconds; NumPy has no vector code for its medians
-_THIN_PRODUCT, _EXPANSION = 512, 4
+_THIN_PRODUCT, _EXPANSION, _LONG_STACK = 512, 4, 16
 _OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
 # NumPy runs these as fast as the cache delivers their operands.
 _LIGHT = (np.add, np.subtract, np.multiply, add, sub, mul)
@@ -98,10 +99,21 @@ def _weigh_product(description: Description, node: Node) -> None:
     """Large matrices take far longer to multiply than to store, and BLAS does that best."""
     left, right = node.inputs
     lengths = [length or 1 for length in (*left.spec.shape[-2:], right.spec.shape[-1])]
-    description.calls_numpy, description.is_by_vector = True, 1 in node.spec.shape[-2:]
+    description.is_by_vector = 1 in node.spec.shape[-2:]
+    description.calls_numpy = not _is_slow_in_blas(node)
     description.suits_bands = reduce(smaller, lengths) <= _THIN_PRODUCT
     is_larger = _size(node) >= _EXPANSION * larger(_size(left), _size(right))
     description.expands = description.suits_bands and is_larger
+
+
+def _is_slow_in_blas(node: Node) -> bool:
+    """A very narrow product is, and so is a stack of small ones, which NumPy takes one by one."""
+    if node.spec.dtype.char not in "fd" or None in node.spec.shape:
+        return False
+    (*stack, rows, columns), depth = node.spec.shape, node.inputs[0].spec.shape[-1] or 1
+    is_narrow = depth * columns <= NARROW
+    is_stack = math.prod(stack) >= _LONG_STACK and rows * depth * columns < FEWEST_OWN
+    return bool(columns > 1 and rows > 1 and (is_narrow or is_stack))
 
 
 def is_one_light_call(descriptions: list[Description]) -> bool:

@@ -273,3 +273,19 @@ def test_a_repeated_call_follows_each_python_number(dtype):
                 assert our_error is error
                 if error is None:
                     assert_same(got, want.astype(out.dtype) if options else want, any_nan=True)
+
+
+@given(rngs)
+def test_chains_read_the_rows_of_slices_where_they_lie(rng):
+    def relax(x, y):
+        middle = (slice(1, -1),) * x.ndim
+        y[middle] += (x[before] - x[middle]) * 3 + x[after] / weights
+        return (x[after] * 2 + x[before]).sum(0)
+
+    shape = *rng.integers(3, 12, rng.integers(1, 3)), rng.integers(40, 1200)
+    before, after = (tuple(pick(rng, [slice(-2), slice(2, None)]) for _ in shape) for _ in "ab")
+    x, y = rng.integers(0, 99, (2, *shape)).astype(pick(rng, "fd"))
+    x, weights = x.astype(pick(rng, [x.dtype, np.uint8])), y[1, ..., 1:-1][:1].copy() + 1
+    ours = y.copy()
+    assert_same(mg.compile(relax, memory_limit="1GB")(x, ours), relax(x, y))
+    assert_same(ours, y)

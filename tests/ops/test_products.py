@@ -255,3 +255,31 @@ def test_a_product_in_place_checks_open_lengths():
     assert_same(program(ramp(2, 3), ramp(3, 3)), function(ramp(2, 3), ramp(3, 3)))
     with pytest.raises(ValueError, match="does not fit"):
         program(ramp(2, 3), ramp(3, 1))
+
+
+THIN_SHAPES = {
+    "by a column": lambda n: ((n(300, 700), k := n(900, 2600)), (k,)),
+    "a row by": lambda n: ((k := n(300, 700),), (k, n(900, 5000))),
+    "a stack by columns": lambda n: ((5, n(200, 300), k := n(300, 400)), (5, k, 1)),
+    "rows by one matrix": lambda n: ((n(30, 40), 20, 1, k := n(32, 70)), (k, n(32, 70))),
+    "one matrix by columns": lambda n: ((n(32, 70), k := n(32, 70)), (600, k, 1)),
+    "narrow": lambda n: ((n(140_000, 150_000), k := n(2, 5)), (k, n(2, 5))),
+    "tiny stack": lambda n: ((70_000, n(2, 6), k := n(2, 6)), (70_000, k, n(2, 6))),
+}
+
+
+@pytest.mark.parametrize("name", THIN_SHAPES)
+def test_thin_products_are_exact_at_any_thread_count(name, level):
+    """Small whole numbers make every order of summation exact."""
+    rng = np.random.default_rng(0)
+    for dtype, orders in zip("fdfd", ["CC", "CC", "FC", "FF"], strict=True):
+        shapes = THIN_SHAPES[name](lambda low, high: int(rng.integers(low, high)))
+        left, right = (
+            rng.integers(-3, 4, shape, np.int8).astype(dtype, order)
+            for shape, order in zip(shapes, orders, strict=True)
+        )
+        assert np.array_equal(mg.matmul(left, right), left @ right)
+        with mg.num_threads(1):
+            alone = mg.matmul(left := left / 3, right)
+        with mg.num_threads(3):
+            assert_same(mg.matmul(left, right), alone)

@@ -23,7 +23,7 @@ cdef struct Instruction:
     bint reports  # its library may set a Python error, if the calling thread has asked for that
     bint may_raise  # or on any thread
     bint uniform
-    bint by_rows  # it is a chain with a source that is one item for each row of the tile
+    bint by_rows  # it is a chain with a source that is read a row at a time
     int registers[MAX_ARITY + MAX_RESULTS]  # the arguments, then the results
     intptr_t steps[MAX_ARITY + MAX_RESULTS]
 
@@ -40,6 +40,7 @@ cdef class Evaluator:
     cdef object reports_errors
     cdef intptr_t row_lengths[MAX_VARIANTS]  # by variant, if any source is read by rows
     cdef intptr_t row_steps[MAX_REGISTERS]  # not 0 for such a source
+    cdef intptr_t item_steps[MAX_REGISTERS]  # not 0 if its rows are dense
 
     cdef void load(self, Visit* visit, char** registers) noexcept nogil
     cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil

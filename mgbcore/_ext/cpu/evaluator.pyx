@@ -19,6 +19,7 @@ cdef extern from "fenv.h" nogil:
 
 cdef enum:
     SHORTEST_ROW = 256
+    SHORTEST_DENSE_ROW = 64
     WORK_OF_A_SPECIAL_FUNCTION = 64  # for one item; the quickest take as long as such a copy
 
 
@@ -96,14 +97,17 @@ cdef class Evaluator:
     ) noexcept nogil:
         """Writes `count` values of the tile, from item `first` on."""
         cdef char* arguments[MAX_ARITY]
-        cdef intptr_t row_length = self.row_lengths[visit.variant], end = first + count, length
+        cdef intptr_t row_length = self.row_lengths[visit.variant], end = first + count
+        cdef intptr_t length, gap
         cdef intptr_t row = first // row_length if instruction.by_rows else 0
         cdef int position, register
         while first < end:
             length = min(end, (row + 1) * row_length) - first if instruction.by_rows else count
             for position in range(instruction.arity):
                 register = instruction.registers[position]
-                arguments[position] = registers[register] + row * self.row_steps[register]
+                # The loop counts items from the start of the tile, and not of the row.
+                gap = self.row_steps[register] - row_length * self.item_steps[register]
+                arguments[position] = registers[register] + row * gap
             instruction.chain_function(
                 target, arguments, &instruction.chain, first, length, streams, &visit.ahead
             )
@@ -148,14 +152,16 @@ cdef double work_of_an_item(list sizes, list instructions) except -1:
 
 
 cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
-    """Finds sources that are constant along long rows and read only by chains, which need no load.
+    """Finds the sources that only chains read, and that are constant or dense along long rows.
 
-    A row is all of a tile but its outermost axis.
+    A chain reads those a row at a time where they lie, so they need no load. A row is all of a
+    tile but its outermost axis.
     """
     cdef int operand, variant, outermost = 0
     while outermost < tiling.ndim and tiling.axes[outermost].extent == 1:
         outermost += 1
-    if not instructions or tiling.volume(0, outermost + 1) < SHORTEST_ROW:
+    cdef Py_ssize_t row_length = tiling.volume(0, outermost + 1)
+    if not instructions or row_length < SHORTEST_DENSE_ROW:
         return
     for variant in range(tiling.variants):
         evaluator.row_lengths[variant] = tiling.volume(variant, outermost + 1)
@@ -166,8 +172,15 @@ cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
             for register in <tuple?>arguments:
                 is_spread[<int>register] = True
     for operand in range(1, tiling.operand_count):
-        if not is_spread[operand] and tiling.is_uniform(operand, outermost + 1):
+        if is_spread[operand] or tiling.is_dense(operand, 0):
+            continue
+        if tiling.is_uniform(operand, outermost + 1):
+            if row_length >= SHORTEST_ROW:
+                evaluator.row_steps[operand] = tiling.axes[outermost].strides[operand]
+        elif tiling.has_dense_rows(operand, outermost + 1):
             evaluator.row_steps[operand] = tiling.axes[outermost].strides[operand]
+            if evaluator.row_steps[operand]:  # else every row is the same, and is loaded once
+                evaluator.item_steps[operand] = tiling.itemsizes[operand]
 
 
 cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions):
@@ -178,7 +191,8 @@ cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions)
     evaluator.instructions = instruction
     for operand in range(1, tiling.operand_count):
         steps[operand] = tiling.itemsizes[operand] * (not tiling.is_uniform(operand))
-        steps[operand] *= not evaluator.row_steps[operand]
+        if evaluator.row_steps[operand]:
+            steps[operand] = evaluator.item_steps[operand]
     for action, arguments, results in instructions:
         if len(arguments) > MAX_ARITY or len(results) > MAX_RESULTS:
             raise ValueError(

@@ -41,6 +41,7 @@ cdef class Tiling:
     cdef void list_offsets(self, int operand, intptr_t* offsets) noexcept nogil
     cdef Py_ssize_t volume(self, int variant, int first_axis=*) noexcept
     cdef bint is_dense(self, int operand, int variant) noexcept
+    cdef bint has_dense_rows(self, int operand, int first_axis) noexcept
     cdef bint is_uniform(self, int operand, int first_axis=*) noexcept
     cdef Box box(self, int target, int source, int variant) noexcept
     cdef int find_tile(self, Py_ssize_t tile, char** operands, char** corners) noexcept nogil

@@ -153,6 +153,19 @@ cdef class Tiling:
                 return False
         return True
 
+    cdef bint has_dense_rows(self, int operand, int first_axis) noexcept:
+        """Whether any tile's items, along the axes from this one on, are one run of the operand."""
+        cdef Py_ssize_t run = self.itemsizes[operand]
+        cdef int position
+        cdef bint is_cut = False  # a ragged tile may then have a shorter run
+        for position in reversed(range(first_axis, self.ndim)):
+            if self.axes[position].extent > 1:
+                if is_cut or self.axes[position].strides[operand] != run:
+                    return False
+                run *= self.axes[position].extent
+                is_cut = self.axes[position].extent < self.axes[position].length
+        return True
+
     cdef bint is_uniform(self, int operand, int first_axis=0) noexcept:
         """Whether each tile sees just one item of the operand, along the axes from this one on."""
         cdef int position

@@ -15,18 +15,19 @@ from mgbcore.kernels.descriptions import MatrixProduct, Reduce
 from mgbcore.kernels.kernel import Kernel
 
 # OpenBLAS starts its threads from the first of these numbers of multiplications.
-_FEWEST_OWN, _MOST_OWN = 1 << 19, 1 << 31
-_THINNEST = 32
+FEWEST_OWN, _MOST_OWN = 1 << 19, 1 << 31
+_THINNEST, NARROW = 32, 16
 _LONGEST_THIN_SUM = 1 << 16
 
 
 def prepare_product(kernel: MatrixProduct) -> PreparedKernel:
     target, left, _ = matrices = _matrices(kernel)
     depth, (rows, columns) = left.shape[-1], target.shape[-2:]
+    each = rows * depth * columns
     # BLAS would take a stack of small products one by one, on one thread.
-    is_own = target.size * depth >= _FEWEST_OWN and rows * depth * columns < _MOST_OWN
-    is_thin = min(rows, columns) < _THINNEST and depth > _LONGEST_THIN_SUM // _THINNEST
-    if is_own and not is_thin and target.dtype.char in "fd":
+    suits_ours = each < FEWEST_OWN or min(depth, columns) >= _THINNEST or depth * columns <= NARROW
+    is_own = suits_ours and target.size * depth >= FEWEST_OWN and each < _MOST_OWN
+    if is_own and target.dtype.char in "fd":
         return _own_product(kernel)
     return derive(MatmulKernel, *matrices)
 

@@ -45,6 +45,12 @@ INLINE void copy_items(char *target, const char *source, const mgb_rectangle *bl
     }
 }
 
+/* For long runs memcpy uses the CPU's string instruction. On AMD's that is several times slower
+ * unless both addresses are aligned alike, and NumPy's arrays are not aligned as the pool's are. */
+INLINE int suits_memcpy(const char *target, const char *source) {
+    return ((uintptr_t)target - (uintptr_t)source) % 32 == 0;
+}
+
 MOVER(move_strided) {
     const intptr_t item = block->item;
     if (item == 1) copy_items(target, source, block, 1, 1);
@@ -56,7 +62,7 @@ MOVER(move_strided) {
     else if (item < 16) copy_items(target, source, block, item, 8);
     else if (item == 16) copy_items(target, source, block, 16, 16);
     else if (item < 32) copy_items(target, source, block, item, 16);
-    else if (item <= 256) copy_items(target, source, block, item, 32);
+    else if (item <= 256 || !suits_memcpy(target, source)) copy_items(target, source, block, item, 32);
     else copy_items(target, source, block, item, 0);
 }
 
