@@ -1,4 +1,4 @@
-"""Times mgbcore beside NumPy, PyTorch, JAX and OpenCV on the same inputs, in one run.
+"""Times mgbcore beside NumPy, PyTorch, JAX, OpenCV and Pillow on the same inputs, in one run.
 
 A peer is credited with its fastest spelling, into a preallocated result where it can.
 mgbcore allocates its result, and that result must equal NumPy's, or be close to the peer's where
@@ -165,11 +165,13 @@ def best_times(calls, burst):
 
 
 def check(name, calls):
-    """Against NumPy, or else against the one peer, which rounds in its own way."""
-    got, want = (
-        np.asarray(calls[who]())
-        for who in ("mgbcore", "NumPy" if "NumPy" in calls else [*calls][-1])
-    )
+    """Against NumPy, or else against the last peer, which rounds in its own way.
+
+    A case gives that peer's result as "want" if it is not an array by itself.
+    """
+    got, want = np.asarray(calls["mgbcore"]()), calls.pop("want", None)
+    if want is None:
+        want = np.asarray(calls["NumPy" if "NumPy" in calls else [*calls][-1]]())
     if "NumPy" in calls:
         rounding = 1e-5 * (name in ("embedding_bag", "standardize"))  # they sum floats
         np.testing.assert_allclose(got, want, rounding, rounding, strict=True)

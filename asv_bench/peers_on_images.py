@@ -1,10 +1,12 @@
-"""The operators on images beside OpenCV and PyTorch."""
+"""The operators on images beside OpenCV, Pillow and PyTorch."""
 
 from functools import partial
+from itertools import product
 
 import cv2
 import numpy as np
 import torch
+from PIL import Image
 
 import mgbcore as mg
 from asv_bench import in_torch
@@ -38,6 +40,39 @@ def sampling(name, dtype, format):
         return out
 
     return {"mgbcore": partial(benchmark.call, x, placement), "OpenCV": in_opencv}
+
+
+# The filter of each mode, in PyTorch and in Pillow.
+FILTERS = {
+    "linear": ("bilinear", Image.Resampling.BILINEAR),
+    "cubic": ("bicubic", Image.Resampling.BICUBIC),
+    "lanczos": ("lanczos", Image.Resampling.LANCZOS),
+}
+
+
+def antialiasing(name, mode, dtype, format):
+    """Pillow is given images of its own, and is not charged for converting them or its results.
+
+    It loops over the photographs, or over their planes where it has no mode for the pixels.
+    """
+    benchmark = images.Antialiasing()
+    benchmark.setup(name, mode, dtype, format)
+    (torch_mode, pillow_filter), x, size = FILTERS[mode], benchmark.images, benchmark.size
+    is_rgb = (dtype, format) == ("uint8", "nhwc")
+    arrays = x.physical().numpy() if is_rgb else x.numpy().reshape(-1, *x.shape[2:])
+    pictures = list(map(Image.fromarray, arrays))
+
+    def pillow():
+        return [picture.resize(size[::-1], pillow_filter) for picture in pictures]
+
+    made = np.stack(pillow())
+    interpolate = partial(torch.nn.functional.interpolate, mode=torch_mode, antialias=True)
+    return {
+        "mgbcore": benchmark.call,
+        "PyTorch": partial(interpolate, torch.from_dlpack(x), size),
+        "Pillow": pillow,
+        "want": made.transpose(0, 3, 1, 2) if is_rgb else made.reshape(*x.shape[:2], *size),
+    }
 
 
 def pooling(name, format):
@@ -79,6 +114,8 @@ GROUPS = {
     "vision": _in_both_formats(
         sampling, *((name, dtype) for name in images.SAMPLING for dtype in ("uint8", "float32"))
     ),
+    "antialias": _in_both_formats(antialiasing, *product(images.SHRINKS, FILTERS, ["uint8"]))
+    | _in_both_formats(antialiasing, *product(images.SHRINKS, ["linear"], ["float32"])),
     "pooling": _in_both_formats(pooling, *zip(images.POOLING)),
     "network": _in_both_formats(convolution, *zip(images.CONVOLUTIONS))
     | {f"resnet18 {format}": partial(network, format) for format in images.FORMATS},

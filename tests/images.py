@@ -27,12 +27,13 @@ def result_of(function, *arrays):
 
 
 def assert_near(got, want, tolerance=None):
-    """`want` is in float64. Bytes may differ only where it lies near a half."""
+    """`want` is in float64. Integers may differ only where it lies near a half."""
     got = np.asarray(got)
     assert got.shape == want.shape
     if got.dtype.kind in "iu":
         want = want.clip(np.iinfo(got.dtype).min, np.iinfo(got.dtype).max)
-        np.testing.assert_allclose(got, want, 0, 0.5 + (tolerance or 1e-5) * 255)
+        rounding = 65535 * 1e-6 if got.itemsize == 2 else 255 * 1e-5
+        np.testing.assert_allclose(got, want, 0, 0.5 + (255 * tolerance if tolerance else rounding))
     else:
         scale = np.abs(want[np.isfinite(want)]).max(initial=1)
         tolerance = max(tolerance or 0, np.finfo(got.dtype).eps * (2 if got.itemsize == 2 else 50))

@@ -38,6 +38,15 @@ SAMPLING = {
     "remap": (maps_of, lambda x, maps: mg.vision.remap(x, maps)),
 }
 
+# name -> (the photographs' count, height and width; the size that they shrink to)
+SHRINKS = {
+    "to_224": ((16, 375, 500), (224, 224)),
+    "hd_to_720": ((1, 1080, 1920), (720, 1280)),
+    "hd_to_256": ((2, 1080, 1920), (256, 455)),
+    "thumbnail": ((1, 3000, 4000), (240, 320)),
+}
+FILTERS = ("linear", "cubic", "lanczos")
+
 # name -> (the shape, the call with mg.nn or torch.nn.functional)
 POOLING = {
     "max_pool_3x3": ((8, 64, 112, 112), lambda nn, x: nn.max_pool2d(x, 3, 2, 1)),
@@ -71,6 +80,21 @@ class Sampling:
 
     def time_call(self, *_):
         self.call(*self.arguments)
+
+
+class Antialiasing:
+    params = (tuple(SHRINKS), FILTERS, ("uint8", "float32"), FORMATS)
+    param_names = ("shrink", "filter", "dtype", "format")
+
+    def setup(self, name, mode, dtype, format):
+        (count, *sides), self.size = SHRINKS[name]
+        self.images, self.mode = batch((count, 3, *scaled(tuple(sides))), dtype, format), mode
+
+    def call(self):
+        return mg.vision.resize(self.images, self.size, self.mode, antialias=True)
+
+    def time_call(self, *_):
+        self.call()
 
 
 class Pooling:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from enum import IntEnum
 from functools import reduce
+from operator import attrgetter
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.regions import substitute, take_apart
 from mgbcore._ext.shapes.derivation import larger
 from mgbcore.kernels.device import Device
-from mgbcore.kernels.expression import Check, Expression, Region, cast, is_cheap
+from mgbcore.kernels.expression import Check, DType, Expression, Region, cast, is_cheap
 from mgbcore.kernels.kernel import Interval, Kernel
 from mgbcore.kernels.records import record
 from mgbcore.kernels.taps import Taps
@@ -21,6 +22,7 @@ from mgbcore.kernels.taps import Taps
 # The work of some things, for each byte of their results or operands. A copy's is 1.
 _CHEAP_OPERATIONS_IN_A_COPY, _COSTLY_OPERATION, _WINDOW, _LIBRARY_CALL = 4, 3, 4, 32
 _PRODUCT_BYTES_IN_A_COPIED_BYTE = 16
+_ROWS_IN_A_VECTOR = 8
 _CALL_IN_PYTHON_BYTES = 16 << 10  # a library sorts about this much while Python calls it
 
 
@@ -237,6 +239,10 @@ class Coordinates(ListingSources):
     name = "coordinates"
 
 
+# The dtypes that the kernels which resample and sample images compute with.
+COMPUTED_PIXELS = frozenset[DType](map(np.dtype, "BbHhfd"))
+
+
 @record
 class Windowed(ListingSources):
     """Makes each pixel of a batch of images from several of its first source's."""
@@ -301,6 +307,25 @@ class Resample(ByRows):
         return self.changed(sources=(image.sliced(axis, first, end),), rows=taps, first_row=0)
 
 
+@record
+class ResampleBytes(Resample):
+    """Sums uint8 with the taps' whole weights, and rounds and saturates after each of two passes.
+
+    One pass goes across the rows, and the other down the columns.
+    """
+
+    is_down_first: bool = False
+
+    def setup_work(self, axis: int) -> int:
+        """Each slice of the rows passes across a whole window, and a vector of rows at a time."""
+        if axis != self.row_axis:
+            return 0
+        if self.is_down_first:
+            return self.work * _ROWS_IN_A_VECTOR // self.loop[axis] // 2
+        extra_rows: int = derive(attrgetter("most"), self.rows) + _ROWS_IN_A_VECTOR // 2
+        return self.work * extra_rows // self.sources[0].layout.shape[axis]
+
+
 BORDERS = ("replicate", "reflect", "reflect_101", "wrap", "constant")
 
 
@@ -309,21 +334,25 @@ class Sample(ByRows):
     """Reads images at real coordinates.
 
     The sources after the images broadcast to the target. They are x and y, or the 6 or 9 entries
-    of a matrix. If it `has_index`, a last one says which image to read, and is clipped.
-    A tap of weight zero adds nothing, even if it is NaN or infinite.
+    of a matrix. If it `has_index`, the next says which image to read, and is clipped. If it
+    `has_colour`, a last one replaces `fill` for each channel.
+
+    A tap of weight zero adds nothing, even if it is NaN or infinite. A single tap is copied, and so
+    may have a dtype that the kernel cannot compute with. The colour then has that dtype too.
     """
 
     border: str
     fill: float
-    is_linear: bool
+    side: int  # of the square of taps: 1 for the nearest, 2 for linear and 4 for cubic
     has_index: bool
+    has_colour: bool
     first_row: int = 0
     rows_per_band: int = 0
     name = "sample"
 
     @property
     def placement(self) -> tuple[Region, ...]:
-        return self.sources[1 : len(self.sources) - self.has_index]
+        return self.sources[1 : len(self.sources) - self.has_index - self.has_colour]
 
     def reads(self, source: int, axis: int) -> Interval | None:
         return None if self.has_index and source == axis == 0 else super().reads(source, axis)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+FRACTION_BITS = 22  # of a weight in fixed point, as in Pillow
+
 
 class Taps(NamedTuple):
     """Position `o` combines the `counts[o]` inputs from `first[o]` on.
@@ -35,6 +37,12 @@ class Taps(NamedTuple):
     def most(self) -> int:
         """The taps that each position has room for."""
         return int(self.counts.max(initial=1)) if self.weights is None else self.weights.shape[1]
+
+    def whole_weights(self) -> NDArray[np.int32]:
+        """The weights in fixed point, with halves rounded away from zero."""
+        assert self.weights is not None
+        scaled = self.weights * (1 << FRACTION_BITS)
+        return np.asarray(scaled + np.copysign(0.5, scaled), np.int32)
 
     def read_by(self, start: int, stop: int) -> tuple[int, int]:
         """The range of inputs that the positions [start, stop) read."""

@@ -6,16 +6,21 @@ from typing import NamedTuple, TypeAlias
 from mgbcore._ext.core.layout import integers
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
-from mgbcore.kernels.descriptions import Window
+from mgbcore.kernels.descriptions import COMPUTED_PIXELS, Window
 from mgbcore.kernels.expression import DType
-from mgbcore.ops.dtypes import FLOATS, PIXELS, WIDE_FLOATS
+from mgbcore.ops.dtypes import FLOATS, WIDE_FLOATS
 
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = int | Sequence[int]
 
 # The longest side of an image. Beyond it, float32 cannot hold every pixel's coordinate.
 MAX_SIDE = 1 << 24
-_DESCRIBED = {FLOATS: "floats", PIXELS: "floats, uint8 or int8", WIDE_FLOATS: "float32 or float64"}
+PIXELS = FLOATS | COMPUTED_PIXELS  # what images that are interpolated may hold
+_DESCRIBED = {
+    FLOATS: "floats",
+    PIXELS: "floats, uint8 or int8, or uint16 or int16 (the nearest modes take any dtype)",
+    WIDE_FLOATS: "float32 or float64",
+}
 
 
 def as_pair(name: str, what: str, value: PairLike, least: int = 1) -> Pair:
@@ -40,6 +45,10 @@ def check_images(
             f"{name}: images have 4 axes (N, C, H, W), and sides from {least} to "
             f"{MAX_SIDE:,}; got shape {x.shape}"
         )
+    check_pixels(name, x, dtypes)
+
+
+def check_pixels(name: str, x: Spec | Tensor, dtypes: frozenset[DType] | None) -> None:
     if dtypes is not None and x.dtype not in dtypes:
         raise TypeError(
             f"{name}: images must be {_DESCRIBED.get(dtypes, 'real numbers')}, got {x.dtype}"

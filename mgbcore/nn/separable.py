@@ -12,7 +12,7 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.operator import ArrayLike, DepType, Gradients
 from mgbcore.dispatch.spec import Lengths, Spec
-from mgbcore.kernels.descriptions import Resample
+from mgbcore.kernels.descriptions import COMPUTED_PIXELS, Resample
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
@@ -20,15 +20,12 @@ from mgbcore.kernels.taps import Taps
 from mgbcore.nn.arguments import check_gradient, check_images
 from mgbcore.ops.copies import converted, zero_gradient
 from mgbcore.ops.creation import zeros
-from mgbcore.ops.dtypes import BYTES, WIDE_FLOATS, float16, int16, uint16
+from mgbcore.ops.dtypes import float16
 from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.indexing.gather import Gather, ScatterAdd, along_axis, take
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.reductions.base import argmax
 from mgbcore.ops.shapes import lengths_of
-
-KERNEL_DTYPES = BYTES | WIDE_FLOATS  # what the resampling and sampling kernels read
-_EXACT_IN_FLOAT32 = frozenset({float16, int16, uint16})
 
 
 class Separable(Builtin, abstract=True):
@@ -53,7 +50,7 @@ class Separable(Builtin, abstract=True):
 
     def infer(self, *inputs: Spec) -> Spec:
         (x,) = inputs
-        check_images(self.name, x, KERNEL_DTYPES)
+        check_images(self.name, x, COMPUTED_PIXELS)
         return Spec((*x.shape[:2], *self.output_size(x.shape[2:])), x.dtype)
 
     def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
@@ -81,9 +78,9 @@ class Separable(Builtin, abstract=True):
 
         Those that float32 cannot hold come only without weights, so gathers can serve them.
         """
-        if x.dtype in KERNEL_DTYPES:
+        if x.dtype in COMPUTED_PIXELS:
             return apply(self, x)
-        if x.dtype in _EXACT_IN_FLOAT32:
+        if x.dtype == float16:
             return converted(apply(self, converted(x, np.float32)), x.dtype)
         size = self.output_size(x.shape[2:])
         if 0 in x.shape[:2] and None not in size:

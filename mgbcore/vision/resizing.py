@@ -1,22 +1,27 @@
-"""Resizing, without antialiasing."""
+"""Resizing, as OpenCV does it or with Pillow's antialiasing."""
 
 from collections.abc import Sequence
 
-import numpy as np
-
+from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import Lengths
+from mgbcore.kernels.descriptions import ResampleBytes
+from mgbcore.kernels.expression import Region
+from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
 from mgbcore.kernels.taps import Taps
-from mgbcore.nn.arguments import Pair, PairLike, as_pair, check_pair
+from mgbcore.nn.arguments import PIXELS, Pair, PairLike, as_pair, check_pair
 from mgbcore.nn.separable import Separable
-from mgbcore.ops.dtypes import PIXELS
+from mgbcore.ops.copies import converted
+from mgbcore.ops.dtypes import int8, uint8
 from mgbcore.ops.operands import as_mode
-from mgbcore.vision.axis_order import as_given, logical_images
+from mgbcore.vision import filters
+from mgbcore.vision.axis_order import logical_images
 
-_MODES = ("nearest", "linear", "cubic")
-_SHARPNESS = -0.75  # of the cubic, as in OpenCV and PyTorch
+_NEAREST = ("nearest", "nearest-exact")
+_MODES = (*_NEAREST, *filters.INTERPOLATING, "area")
+_SIGN_BIT = 0x80  # flipping it adds 128 to an int8, and makes it a uint8
 
 
 @record
@@ -24,25 +29,50 @@ class Resize(Separable):
     size: Pair
     mode: str
     aligns_corners: bool
+    antialiases: bool = False
 
     def output_size(self, image: Lengths) -> Sequence[int | None]:
+        if self.mode not in _MODES:
+            raise ValueError(f"resize: the modes are {', '.join(_MODES)}; got {self.mode!r}")
         if self.aligns_corners and self.mode != "linear":
             raise ValueError(f"resize: align_corners is for the linear mode, got {self.mode!r}")
+        if self.antialiases and self.mode not in filters.ANTIALIASING:
+            raise ValueError(
+                f"resize: antialias is for the modes {', '.join(filters.ANTIALIASING)}; "
+                f"got {self.mode!r}"
+            )
+        if self.antialiases and self.aligns_corners:
+            raise ValueError("resize: only one of antialias and align_corners may be set, got both")
         return check_pair(self.name, "out_shape", self.size)
 
+    def both_taps(self, image: Lengths) -> list[Taps]:
+        if self.mode == "area" and (image[0] < self.size[0] or image[1] < self.size[1]):
+            return list(map(filters.enlarging_area_taps, image, self.size))
+        return super().both_taps(image)
+
     def taps(self, side: int, length: int, count: int) -> Taps:
-        positions = np.arange(count)
-        if self.mode == "nearest":
-            return Taps(positions * length // count, np.ones_like(positions))
-        if self.aligns_corners:
-            centres = positions * (length - 1) / max(count - 1, 1)
-        else:
-            centres = (positions + 0.5) * length / count - 0.5
-        reach, a = 1 if self.mode == "linear" else 2, _SHARPNESS
-        starts = np.floor(centres).astype(np.int64) + 1 - reach
-        d = abs(centres[:, None] - starts[:, None] - np.arange(2 * reach))
-        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-        return Taps.clamped(starts, 1 - d if reach == 1 else np.where(d <= 1, near, far), length)
+        if self.mode in _NEAREST:
+            return filters.nearest_taps(length, count, self.mode == "nearest-exact")
+        if self.mode == "area":
+            return filters.area_taps(length, count)
+        if self.antialiases:
+            return filters.antialiasing_taps(self.mode, length, count)
+        return filters.interpolating_taps(self.mode, length, count, self.aligns_corners)
+
+    def kernels(self, result: Region, *inputs: Region) -> Sequence[Kernel]:
+        if not (self.antialiases and result.dtype == uint8 and result.layout.size):
+            return super().kernels(result, *inputs)
+        height, width = image = inputs[0].layout.shape[2:]
+        rows, columns = derive(self.both_taps, image)
+        # Bytes saturate between the passes, so the order shows in the result. This is Pillow's.
+        lost_rows, lost_columns = height - self.size[0], width - self.size[1]
+        is_down_first = bool(lost_rows > 0 and lost_rows > 2 * lost_columns)
+        return [ResampleBytes(result, inputs, rows, columns, False, is_down_first=is_down_first)]
+
+    def apply_any_dtype(self, x: Tensor) -> Tensor:
+        if not (self.antialiases and x.dtype == int8):
+            return super().apply_any_dtype(x)
+        return converted(super().apply_any_dtype(converted(x, uint8) ^ _SIGN_BIT) ^ _SIGN_BIT, int8)
 
 
 def resize(
@@ -52,9 +82,15 @@ def resize(
     interp_mode: str = "linear",
     align_corners: bool = False,
     format: str = "NCHW",
+    antialias: bool = False,
 ) -> Tensor:
-    """The images at the size `out_shape`, by "nearest", "linear" or "cubic" interpolation."""
+    """The images, or the one image, at the size `out_shape`.
+
+    The modes are "nearest", "nearest-exact", "linear", "cubic", "lanczos" and "area". With
+    `antialias`, "linear", "cubic" and "lanczos" are Pillow's filters, which widen in a shrink.
+    """
     mode = as_mode("resize", "interp_mode", interp_mode, _MODES)
-    x, is_nhwc = logical_images("resize", inp, format, None if mode == "nearest" else PIXELS)
-    operator = Resize(as_pair("resize", "out_shape", out_shape), mode, bool(align_corners))
-    return as_given(operator.apply_any_dtype(x), is_nhwc)
+    x, order = logical_images("resize", inp, format, None if mode in _NEAREST else PIXELS)
+    size = as_pair("resize", "out_shape", out_shape)
+    operator = Resize(size, mode, bool(align_corners), bool(antialias))
+    return order.as_given(operator.apply_any_dtype(x))

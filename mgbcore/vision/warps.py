@@ -1,93 +1,59 @@
 """The affine and perspective warps, and `remap`."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.builtin import Builtin
-from mgbcore.dispatch.operator import ArrayLike, Gradients
-from mgbcore.dispatch.spec import Lengths, Spec, may_be_equal
+from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.dispatch.spec import Lengths, may_be_equal
 from mgbcore.kernels.descriptions import BORDERS
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.records import record
-from mgbcore.nn.arguments import MAX_SIDE, Pair, PairLike, as_pair, check_pair
+from mgbcore.nn.arguments import MAX_SIDE, PIXELS, Pair, PairLike, as_pair, check_pair
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import arange
-from mgbcore.ops.dtypes import PIXELS
-from mgbcore.ops.elementwise.rounding import saturated
 from mgbcore.ops.elementwise.selection import unless, where
 from mgbcore.ops.elementwise.ufuncs import isfinite
-from mgbcore.ops.formats import in_format_of
 from mgbcore.ops.indexing.gather import as_array, as_index
 from mgbcore.ops.movement.joining import stack
-from mgbcore.ops.movement.padding import pad
-from mgbcore.ops.operands import as_mode, as_number, widened
+from mgbcore.ops.operands import as_mode
 from mgbcore.ops.shapes import lengths_of
-from mgbcore.vision.axis_order import as_given, logical_images
+from mgbcore.vision.axis_order import logical_images
+from mgbcore.vision.border_values import fill_and_colour
 from mgbcore.vision.sampling import Sampler
 
-
-def _sampler_fields(
-    name: str, border_mode: str, value: ArrayLike, interp_mode: str
-) -> tuple[tuple[str, float, bool], Tensor | None]:
-    """Checks the arguments. It returns a sampler's first three fields, and the fill if traced."""
-    is_linear = as_mode(name, "interp_mode", interp_mode, ("linear", "nearest")) == "linear"
-    border = as_mode(name, "border_mode", border_mode, BORDERS)
-    if value is None or isinstance(value, str):
-        raise TypeError(f"{name}: the border's value must be a real number, got {value!r}")
-    value = float(value) if isinstance(value, int) else value
-    fill = as_number(name, "the border's value", value, np.dtype(np.float64))
-    if isinstance(fill, Tensor):
-        return (border, 0.0, is_linear), fill if border == "constant" else None
-    return (border, fill, is_linear), None
+_MODES = ("linear", "nearest", "cubic")
 
 
 def _sampled(
-    sampler: Sampler, fill: Tensor | None, x: Tensor, placement: Tensor, *index: Tensor
+    kind: type[Sampler],
+    inp: ArrayLike,
+    placement: ArrayLike,
+    index: ArrayLike | None,
+    border_mode: str,
+    border_value: ArrayLike,
+    format: str,
+    interp_mode: str,
+    **fields: Any,
 ) -> Tensor:
-    """Applies the sampler, with a border value `fill` that may be traced.
-
-    A traced one is stored as pixels after the last row and column, which the "wrap" mode also finds
-    before the first. No coordinate near the image moves, so the result has the same bits as with a
-    known value.
-    """
-    if fill is None:
-        return sampler.of(x, placement, *index)
-    placement = sampler.as_placement(x, placement)
-    sampler.infer(*(Spec(y.shape, y.dtype) for y in (widened(x), placement, *index)))
-    is_bytes, (_, _, height, width) = x.dtype.kind != "f", lengths_of(x)
-    fill = converted(fill, placement.dtype)
-    images = converted(x, placement.dtype, copy=False)
-    framed = pad(images, [(0, 0), (0, 0), (0, 2), (0, 2)], constant_values=fill)
-    maps = Coordinates(sampler)(placement)
-    columns, rows = maps[..., 0], maps[..., 1]
-    is_near = (columns >= -1) & (columns < width) & (rows >= -1) & (rows < height)
-    # Far coordinates read midway between pixels of fill, whose halves add up to it exactly even if
-    # it is infinite.
-    amid_fill = stack([converted(as_tensor(n), maps.dtype) + 0.5 for n in (width, height)])
-    maps = where(is_near[..., None], maps, amid_fill)
-    result = Remap("wrap", 0.0, sampler.is_linear).of(framed, maps, *index)
-    result = saturated(result, x.dtype) if is_bytes else converted(result, x.dtype, copy=False)
-    return in_format_of(x, result)
-
-
-@record
-class Coordinates(Builtin):
-    """Where a sampler reads, as a map for `remap`."""
-
-    sampler: Sampler
-    inputs = ("placement",)
-    broadcasts = False
-
-    def expand(self, *inputs: Tensor) -> Tensor:
-        return stack(self.sampler.coordinates(*inputs), axis=-1)
-
-    def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
-        """Differentiating `expand` would give NaN on a perspective's horizon."""
-        return [self.sampler.placement_gradient(inputs[0], upstream[..., 0], upstream[..., 1])]
+    """Checks the arguments that the public functions share, and applies a sampler of this kind."""
+    name, mode = kind.name, as_mode(kind.name, "interp_mode", interp_mode, _MODES)
+    x, order = logical_images(name, inp, format, None if mode == "nearest" else PIXELS)
+    border = as_mode(name, "border_mode", border_mode, BORDERS)
+    fill, colour = fill_and_colour(name, border_value, x, border == "constant")
+    fields |= {"is_cubic": mode == "cubic", "has_colour": bool(colour)}
+    sampler, placement = kind(border, fill, mode == "linear", **fields), as_array(placement)
+    if order.is_single and placement.ndim == kind.placement_ndim - 1:
+        placement = placement[None]
+    if index is None:
+        return order.as_given(sampler.of(x, placement, *colour))
+    if order.is_single:
+        raise ValueError(f"{name}: mat_idx is for a batch with 4 axes, got {order.ndim} axes")
+    if (index := as_index(index)).dtype.kind not in "iu":
+        raise TypeError(f"{name}: mat_idx must be integers, got {index.dtype}")
+    return order.as_given(sampler.of(x, placement, image_index(name, index, x), *colour))
 
 
 @record
@@ -95,7 +61,10 @@ class Warp(Sampler, abstract=True):
     """A sampler whose matrices map each pixel of the result to coordinates in the image."""
 
     size: Pair
+    is_cubic: bool = False
+    has_colour: bool = False
     matrix_rows: ClassVar[int]
+    placement_ndim = 3
 
     def output_size(self, placement: Lengths) -> Lengths:
         if not may_be_equal(placement, (None, self.matrix_rows, 3)):
@@ -144,12 +113,13 @@ def warp_affine(
     format: str = "NCHW",
     interp_mode: str = "linear",
 ) -> Tensor:
-    """Pixel (x, y) of image `n` is read at `mat[n] @ (x, y, 1)`; `mat` is (N, 2, 3)."""
-    name = "warp_affine"
-    x, is_nhwc = logical_images(name, inp, format, PIXELS)
-    fields, fill = _sampler_fields(name, border_mode, border_val, interp_mode)
-    warp = WarpAffine(*fields, as_pair(name, "out_shape", out_shape))
-    return as_given(_sampled(warp, fill, x, as_array(mat)), is_nhwc)
+    """Pixel (x, y) of image `n` is read at `mat[n] @ (x, y, 1)`; `mat` is (N, 2, 3).
+
+    A single image takes a single matrix. `border_val` is a number, or one for each channel.
+    """
+    size = as_pair("warp_affine", "out_shape", out_shape)
+    options = border_mode, border_val, format, interp_mode
+    return _sampled(WarpAffine, inp, mat, None, *options, size=size)
 
 
 class WarpPerspective(Warp):
@@ -180,16 +150,11 @@ def warp_perspective(
     """Pixel (x, y) of result `n` is read at (a/w, b/w), where (a, b, w) = `mat[n] @ (x, y, 1)`.
 
     `mat` is (M, 3, 3). Result `n` comes from image `mat_idx[n]`, or from image `n`.
+    A single image takes a single matrix. `border_val` is a number, or one for each channel.
     """
-    name = "warp_perspective"
-    x, is_nhwc = logical_images(name, inp, format, PIXELS)
-    fields, fill = _sampler_fields(name, border_mode, border_val, interp_mode)
-    warp = WarpPerspective(*fields, as_pair(name, "out_shape", out_shape))
-    index = [] if mat_idx is None else [as_index(mat_idx)]
-    if index and index[0].dtype.kind not in "iu":
-        raise TypeError(f"{name}: mat_idx must be integers, got {index[0].dtype}")
-    result = _sampled(warp, fill, x, as_array(mat), *(image_index(name, each, x) for each in index))
-    return as_given(result, is_nhwc)
+    size = as_pair("warp_perspective", "out_shape", out_shape)
+    options = border_mode, border_val, format, interp_mode
+    return _sampled(WarpPerspective, inp, mat, mat_idx, *options, size=size)
 
 
 def image_index(name: str, index: Tensor, images: Tensor) -> Tensor:
@@ -201,7 +166,12 @@ def image_index(name: str, index: Tensor, images: Tensor) -> Tensor:
     return checked
 
 
+@record
 class Remap(Sampler):
+    is_cubic: bool = False
+    has_colour: bool = False
+    placement_ndim = 4
+
     def output_size(self, placement: Lengths) -> Lengths:
         if not may_be_equal(placement, (None, None, None, 2)) or (placement[2] or 0) > MAX_SIDE:
             raise ValueError(
@@ -227,8 +197,10 @@ def remap(
     border_mode: str = "replicate",
     scalar: ArrayLike = 0.0,
     interp_mode: str = "linear",
+    format: str = "NCHW",
 ) -> Tensor:
-    """Pixel (x, y) of image `n` is read at `map_xy[n, y, x]`. `scalar` is the border's value."""
-    x, _ = logical_images("remap", inp, "NCHW", PIXELS)
-    fields, fill = _sampler_fields("remap", border_mode, scalar, interp_mode)
-    return _sampled(Remap(*fields), fill, x, as_array(map_xy))
+    """Pixel (x, y) of image `n` is read at `map_xy[n, y, x]`.
+
+    A single image takes a single map. `scalar` is the border's value, or one for each channel.
+    """
+    return _sampled(Remap, inp, map_xy, None, border_mode, scalar, format, interp_mode)

@@ -18,8 +18,16 @@ from tests.images import (
 )
 from tests.support import any_device, assert_same, pick, ramp, random_values, rngs, tensor
 
-DTYPES = ["u1", "u1", "i1", "f4", "f4", "f8", "f2"]
+DTYPES = ["u1", "u1", "i1", "u2", "i2", "f4", "f4", "f8", "f2"]
 WILD = [np.nan, np.inf, -np.inf, 3e38, -3e38, 2.0**31, -(2.0**31), 2.0**30, 1e9, 2.0**24 + 2]
+
+
+def cubic(d):
+    return np.where(d <= 1, 1.25 * d**3 - 2.25 * d**2 + 1, -0.75 * (d**3 - 5 * d**2 + 8 * d - 4))
+
+
+STEPS = {"nearest": [0], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}
+WEIGHTS = {"nearest": np.ones_like, "linear": lambda d: 1 - d, "cubic": cubic}
 
 
 def random_shape(rng):
@@ -35,13 +43,10 @@ def resizing_matrix(length, count, mode, aligns):
     u = o * (length - 1) / max(count - 1, 1) if aligns else (o + 0.5) * length / count - 0.5
     if mode == "nearest":
         matrix[o, o * length // count] = 1
-    for step in {"nearest": [], "linear": [0, 1], "cubic": [-1, 0, 1, 2]}[mode]:
-        d = abs(u - np.floor(u) - step)
-        cubic = np.where(
-            d <= 1, 1.25 * d**3 - 2.25 * d**2 + 1, -0.75 * (d**3 - 5 * d**2 + 8 * d - 4)
-        )
+        return matrix
+    for step in STEPS[mode]:
         taps = (np.floor(u).astype(int) + step).clip(0, length - 1)
-        matrix[o, taps] += cubic if mode == "cubic" else 1 - d
+        matrix[o, taps] += WEIGHTS[mode](abs(u - np.floor(u) - step))
     return matrix
 
 
@@ -123,9 +128,10 @@ def sampled(images, x, y, border, fill, mode):
 
     def taps(places, n):
         first = np.rint(places) if mode == "nearest" else np.floor(places)
-        weights = [1 + 0 * first] if mode == "nearest" else [1 - (places - first), places - first]
+        distances = {step: abs(places - first - step) for step in STEPS[mode]}
+        weights = {step: WEIGHTS[mode](d) for step, d in distances.items()}
         period = {"wrap": n, "reflect": 2 * n, "reflect_101": max(2 * n - 2, 1)}.get(border)
-        for step, weight in enumerate(weights):
+        for step, weight in weights.items():
             t = (first % period + step) % period if period else (first + step).clip(0, n - 1)
             t = np.minimum(t, period - t - (border == "reflect")) if "reflect" in border else t
             yield t.astype(int), (t == first + step) | (border != "constant"), weight
@@ -163,7 +169,7 @@ def test_warps_and_remap(level):
     @given(rngs)
     def check(rng):
         x = random_images(rng, random_shape(rng), pick(rng, DTYPES))
-        border, mode = pick(rng, BORDERS), pick(rng, ["linear", "linear", "nearest"])
+        border, mode = pick(rng, BORDERS), pick(rng, ["linear", *STEPS])
         size, index = random_pair(rng, [1, 5, 32, 75]), rng.integers(len(x), size=3)
         matrices = random_matrices(rng, 3, x.shape, size).astype("f8" if x.itemsize == 8 else "f4")
         options = {"border_mode": border, "interp_mode": mode}
@@ -193,12 +199,12 @@ def test_warps_and_remap(level):
 def test_the_gradient_by_the_images_is_the_adjoint(rng):
     x, size = random_images(rng, random_shape(rng), float), random_pair(rng, [1, 5, 12])
     matrices, index = random_matrices(rng, 3, x.shape, size), rng.integers(len(x), size=3)
-    options = {"border_mode": pick(rng, BORDERS), "interp_mode": pick(rng, ["linear", "nearest"])}
+    options = {"border_mode": pick(rng, BORDERS), "interp_mode": pick(rng, [*STEPS])}
     assert_adjoint(rng, lambda x: vision.warp_perspective(x, matrices, size, index, **options), x)
 
 
 @any_device
-@pytest.mark.parametrize("mode", ["linear", "nearest"])
+@pytest.mark.parametrize("mode", STEPS)
 @pytest.mark.parametrize("border", BORDERS)
 def test_coordinates_that_are_huge_or_not_finite(level, border, mode):
     x = ramp(1, 3, 5, 7, dtype=np.float32)
@@ -298,14 +304,14 @@ def test_bytes_round_halves_away_from_zero_and_saturate():
 
 
 @any_device
-@pytest.mark.parametrize("dtype", ["u1", "i1"])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2"])
 @pytest.mark.parametrize("channels", [1, 3, 5])
 @pytest.mark.parametrize("fill", [0.4, 100.5, -300, 1000])
-def test_bytes_blend_with_the_border_before_they_round(level, dtype, channels, fill):
+def test_integers_blend_with_the_border_before_they_round(level, dtype, channels, fill):
     rng = np.random.default_rng(0)
     x = random_values(rng, (2, 4, 5, channels), dtype).transpose(0, 3, 1, 2)
     maps = rng.uniform(-2, 6, (2, 3, 40, 2)).astype(np.float32)
-    for mode in ("linear", "nearest"):
+    for mode in STEPS:
         wide = vision.remap(x.astype(np.float32), maps, "constant", fill, mode)
         for images in (x, x.copy()):
             got = vision.remap(tensor(images), tensor(maps), "constant", fill, mode)
@@ -373,7 +379,7 @@ X, MAT = np.ones((2, 3, 4, 4), np.float32), np.ones((2, 3, 3), np.float32)
     ("call", "error", "message"),
     [
         (lambda: vision.resize(X, (0, 2)), ValueError, "out_shape must be from 1"),
-        (lambda: vision.resize(X, 2, "area"), ValueError, "interp_mode must be one of"),
+        (lambda: vision.resize(X, 2, "box"), ValueError, "interp_mode must be one of"),
         (lambda: vision.resize(X, 2, "cubic", True), ValueError, "for the linear mode"),
         (lambda: vision.resize(X, 2, format="CHWN"), ValueError, "format must be one of"),
         (lambda: vision.resize(X.astype(int), 2), TypeError, "floats, uint8 or int8"),

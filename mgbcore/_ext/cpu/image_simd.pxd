@@ -5,6 +5,8 @@ from mgbcore._ext.core.layout cimport TensorLayout
 cdef extern from "cpu/image_simd/routines.h" nogil:
     enum:
         MOST_LOADS "MGB_MOST_LOADS"
+        COLUMNS_AT_ONCE "MGB_COLUMNS_AT_ONCE"
+        SWEPT_TAPS "MGB_SWEPT_TAPS"
         SLACK "MGB_SLACK"
         MAP "MGB_MAP"
         PERSPECTIVE "MGB_PERSPECTIVE"
@@ -45,15 +47,16 @@ cdef extern from "cpu/image_simd/routines.h" nogil:
         Images target, image
         Taps rows, columns
         Picks picks
-        intptr_t together, rows_ahead
+        const char* padded_weights
+        intptr_t padded_taps, together, rows_ahead
         int dtype, takes_max
 
     ctypedef struct Sampling "mgb_sampling":
         Images target, image
         intptr_t map_steps[MAP]
-        intptr_t together
+        intptr_t together, item, colour_step
         double fill
-        int dtype, placement, border, is_linear, is_narrow
+        int dtype, placement, border, side, is_computed, is_narrow
 
     ctypedef struct Window "mgb_window":
         intptr_t stride, origin, dilation
@@ -81,7 +84,7 @@ cdef extern from "cpu/image_simd/routines.h" nogil:
         char*, const char*, const Resampling*, intptr_t, char*
     ) noexcept
     ctypedef void (*Sampler "mgb_sampler")(
-        char*, const char*, char**, const Sampling*, intptr_t, char*
+        char*, const char*, char**, const char*, const Sampling*, intptr_t, char*
     ) noexcept
     ctypedef void (*Convolver "mgb_convolver")(
         char**, const Convolution*, const Tile*, char*

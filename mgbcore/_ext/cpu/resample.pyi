@@ -32,7 +32,8 @@ class SampleKernel(RowKernel):
         nbytes: int,
         placement: list[TensorLayout],
         index: TensorLayout | None,
+        colour: TensorLayout | None,
         border: int,
         fill: float,
-        is_linear: bool,
+        side: int,
     ) -> None: ...

@@ -9,8 +9,8 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, intptr_t
 
 from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.cpu.image_simd cimport (
-    CHUNK, MAP, MOST_LOADS, PERSPECTIVE, SLACK, Images, Picks, Resampler, Resampling, Sampler,
-    Sampling, Taps, images_of, window_routines,
+    CHUNK, COLUMNS_AT_ONCE, MAP, MOST_LOADS, PERSPECTIVE, SLACK, SWEPT_TAPS, Images, Picks,
+    Resampler, Resampling, Sampler, Sampling, Taps, images_of, window_routines,
 )
 from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, STREAMED_BYTES, PreparedKernel
 from mgbcore._ext.cpu.simd cimport Fence, routines
@@ -18,10 +18,14 @@ from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
 
 cdef enum:
     MOST_PICKED_TAPS = 16
-    # The operands. The numbers that give a pixel's coordinates may be followed by an image index.
+    LEAST_WIDE_TAPS = 5
+    # The operands. The numbers that give a pixel's coordinates may be followed by an image index,
+    # and then by the border's colour.
     TARGET = 0
     IMAGE = 1
     PLACEMENT = 2
+
+cdef str COMPUTED = "BbHhfd"  # the dtypes that the routines compute with; they copy any other
 
 cdef struct Run:
     PyObject* kernel
@@ -38,16 +42,18 @@ cdef class RowKernel(PreparedKernel):
     cdef intptr_t planes, item
     cdef size_t scratch_bytes
     cdef Fence fence
+    cdef bint is_double
     cdef object number  # the dtype of the arithmetic
 
     def __init__(self, TensorLayout target not None, TensorLayout image not None, nbytes):
-        if target.ndim != 4 or image.ndim != 4 or target.dtype.char not in "Bbfd":
+        if target.ndim != 4 or image.ndim != 4 or target.dtype != image.dtype:
             raise ValueError(f"no routine samples {image} into {target}")
         self.target, self.image = images_of(target), images_of(image)
         self.fence = routines().fence
         self.target.streams = self.fence != NULL and nbytes >= STREAMED_BYTES
         self.item, self.planes = target.itemsize, 1
-        self.number = np.dtype("d" if target.itemsize == 8 else "f")
+        self.is_double = target.dtype.char == "d"
+        self.number = np.dtype("d" if self.is_double else "f")
 
     cdef int run(self, char** operands) noexcept nogil:
         return self.run_in_band(operands, 0)
@@ -98,21 +104,28 @@ cdef class ResampleKernel(RowKernel):
         self, TensorLayout target, TensorLayout image, nbytes, rows, columns, bint takes_max
     ):
         RowKernel.__init__(self, target, image, nbytes)
+        if target.dtype.char not in COMPUTED:
+            raise ValueError(f"no routine resamples {image}")
         cdef bint is_interleaved = abs(self.image.step.channel) < abs(self.image.step.column)
         cdef intptr_t together = self.image.length.channel if is_interleaved else 1
         cdef intptr_t lanes = window_routines().picked_lanes
         self.tables, self.planes = [], self.image.length.channel // together
         self.job = Resampling(
             self.target, self.image, self.taps_of(rows), self.taps_of(columns),
-            Picks(NULL, NULL, NULL, 0), together, 0, target.code, takes_max,
+            Picks(NULL, NULL, NULL, 0), NULL, 0, together, 0, target.code, takes_max,
         )
         # The hardware prefetcher falls behind when reading pauses to combine each row's columns.
-        if together < lanes and image.size * self.item >= STREAMED_BYTES:
+        # With tall windows such pauses are rare.
+        cdef bint is_tall = self.job.rows.most > SWEPT_TAPS
+        if together < lanes and image.size * self.item >= STREAMED_BYTES and not is_tall:
             self.job.rows_ahead = 2 * self.image.length.row // len(rows.first) + 1
-        if self.item < 8 and together < lanes and self.job.columns.most <= MOST_PICKED_TAPS:
+        if together <= 4 and self.job.columns.weights and self.job.columns.most >= LEAST_WIDE_TAPS:
+            self.pad_weights(columns)
+        elif self.item < 8 and together < lanes and self.job.columns.most <= MOST_PICKED_TAPS:
             self.prepare_picks(columns, together, lanes)
-        self.resample, self.operand_count = window_routines().resample[self.item == 8], 2
+        self.resample, self.operand_count = window_routines().resample[self.is_double], 2
         cdef intptr_t widths = self.target.length.column + self.image.length.column
+        widths += self.job.padded_taps
         self.scratch_bytes = (widths * together + 2 * SLACK) * self.number.itemsize
         self.work = 2.0 * target.size / self.target.length.column * (
             self.image.length.column * self.job.rows.most
@@ -133,6 +146,15 @@ cdef class ResampleKernel(RowKernel):
             self.kept(taps.divisors, self.number),
             taps.most,
         )
+
+    cdef pad_weights(self, columns):
+        cdef intptr_t count = len(columns.first), most = self.job.columns.most
+        cdef intptr_t groups = (count - 1) // COLUMNS_AT_ONCE + 1
+        self.job.padded_taps = (most + 3) // 4 * 4
+        padded = np.zeros((groups * COLUMNS_AT_ONCE, self.job.padded_taps), self.number)
+        padded[:count, :most] = columns.weights * (np.arange(most) < columns.counts[:, None])
+        by_tap = padded.reshape(groups, COLUMNS_AT_ONCE, -1).transpose(0, 2, 1)
+        self.job.padded_weights = self.kept(by_tap, self.number)
 
     cdef prepare_picks(self, columns, intptr_t together, intptr_t lanes):
         """Builds `Picks` tables of (vector, tap, lane). The last result repeats as padding."""
@@ -167,46 +189,54 @@ cdef class ResampleKernel(RowKernel):
 
 @cython.final
 cdef class SampleKernel(RowKernel):
-    """SampleKernel(target, image, nbytes, placement, index or None, border, fill, is_linear)
+    """SampleKernel(target, image, nbytes, placement, index, colour, border, fill, side)
 
-    The placement and the index are layouts of the target's shape.
+    The placement is a list of layouts of the target's shape. The index and the colour are such a
+    layout, or None.
     """
 
     cdef Sampling job
     cdef Sampler sample
     cdef Images placement[PERSPECTIVE]
     cdef intptr_t index_step, number_bytes
-    cdef bint has_index
+    cdef bint has_index, has_colour
 
     def __init__(
         self, TensorLayout target, TensorLayout image, nbytes, list placement, TensorLayout index,
-        int border, double fill, bint is_linear,
+        TensorLayout colour, int border, double fill, int side,
     ):
         RowKernel.__init__(self, target, image, nbytes)
         cdef int number
         if len(placement) > PERSPECTIVE or any([x.dtype != self.number for x in placement]):
             raise ValueError(f"no routine samples {image} at {placement}")
+        self.job.is_computed = target.dtype.char in COMPUTED
+        if side != 1 and not (self.job.is_computed and side in (2, 4)):
+            raise ValueError(f"no routine samples {image} with {side} taps a side")
         for number in range(len(placement)):
             self.placement[number] = images_of(placement[number])
         for number in range(MAP):
             self.job.map_steps[number] = self.placement[number].step.column
         self.has_index, self.number_bytes = index is not None, self.number.itemsize
         self.index_step = index.strides[0] if self.has_index else 0
-        self.operand_count = PLACEMENT + len(placement) + self.has_index
-        self.sample = window_routines().sample[self.item == 8]
+        self.has_colour = colour is not None
+        self.job.colour_step = colour.strides[1] if self.has_colour else 0
+        self.operand_count = PLACEMENT + len(placement) + self.has_index + self.has_colour
+        self.sample = window_routines().sample[self.is_double]
         cdef intptr_t channels = self.target.length.channel
         self.job.target, self.job.image, self.job.dtype = self.target, self.image, target.code
         self.job.placement, self.job.border, self.job.fill = len(placement), border, fill
         self.job.together = channels if self.image.step.channel == 1 else 1
-        if not is_linear and self.target.step.channel != 1:
+        if side == 1 and self.target.step.channel != 1:
             self.job.together = 1
-        self.job.is_linear = is_linear
+        self.job.side, self.job.item = side, self.item
         self.job.is_narrow = INT32_MAX > self.item * (
             <double>abs(self.image.step.row) * self.image.length.row
             + <double>abs(self.image.step.column) * self.image.length.column
         )
-        cdef intptr_t values = (self.target.length.column + CHUNK + 1) * channels + CHUNK
-        self.scratch_bytes, self.work = values * self.number_bytes, 16.0 * target.size
+        # It has room for the colour twice, for a cubic's columns, and for the row in whole chunks.
+        cdef intptr_t values = (self.target.length.column + 5 * CHUNK + 5) * channels + 4 * CHUNK
+        self.scratch_bytes = values * self.number_bytes
+        self.work = 8.0 * max(side, 2) * target.size
 
     cdef void run_row(
         self, const Run* run, char* target, intptr_t n, intptr_t plane, intptr_t row, char* scratch
@@ -218,9 +248,10 @@ cdef class SampleKernel(RowKernel):
                 n * self.placement[number].step.batch + row * self.placement[number].step.row
             )
         if self.has_index:
-            n = (<int64_t*>run.operands[self.operand_count - 1])[n * self.index_step]
+            n = (<int64_t*>run.operands[PLACEMENT + self.job.placement])[n * self.index_step]
             n = min(max(n, 0), self.image.length.batch - 1)
         self.sample(
             target, run.operands[IMAGE] + n * self.image.step.batch * self.item, placement,
-            &self.job, run.first_row + row, scratch,
+            run.operands[self.operand_count - 1] if self.has_colour else NULL, &self.job,
+            run.first_row + row, scratch,
         )

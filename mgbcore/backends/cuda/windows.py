@@ -9,16 +9,32 @@ from numpy.typing import NDArray
 from mgbcore.backends.cuda.expressions import c_type
 from mgbcore.backends.cuda.launch import Launch, Prepared, blocks_for
 from mgbcore.backends.cuda.loops import Axis, by_stride, size_of
-from mgbcore.kernels.descriptions import BoxAction, Boxes, Convolve, Resample, Sample
+from mgbcore.kernels.descriptions import (
+    COMPUTED_PIXELS,
+    BoxAction,
+    Boxes,
+    Convolve,
+    Resample,
+    ResampleBytes,
+    Sample,
+)
 from mgbcore.kernels.expression import Region
-from mgbcore.kernels.taps import Taps
+from mgbcore.kernels.taps import FRACTION_BITS, Taps
 
 Strides = Sequence[int]
 
 
 def tables_of(kernel: Resample) -> list[NDArray[Any]]:
     """The tables of taps that a resampling's launch takes after the images."""
-    return [_table(kernel.rows), _table(kernel.columns)]
+    sides = [(kernel.rows, kernel.columns)[axis - 2] for axis in _axes_of_tables(kernel)]
+    if isinstance(kernel, ResampleBytes):
+        sides = [taps._replace(weights=taps.whole_weights()) for taps in sides]
+    return list(map(_table, sides))
+
+
+def _axes_of_tables(kernel: Resample) -> tuple[int, int]:
+    """Bytes have the taps of their second pass first."""
+    return (3, 2) if isinstance(kernel, ResampleBytes) and kernel.is_down_first else (2, 3)
 
 
 def _table(taps: Taps) -> NDArray[Any]:
@@ -68,16 +84,19 @@ def _followed(kernel: Resample | Sample, source: int) -> Strides:
     """A source's stride along each loop axis, or 0 where the kernel computes the position."""
     region, axes = kernel.sources[source], range(kernel.target.layout.ndim)
     intervals = [kernel.reads(source, axis) for axis in axes]
-    return tuple(0 if x is None else region.layout.stride[x.axis] for x in intervals)
+    return tuple(0 if x is None or x.taps else region.layout.stride[x.axis] for x in intervals)
 
 
 def prepare_resample(kernel: Resample) -> Prepared:
     (images,), target = kernel.sources, kernel.target
-    call = _Call(target, _followed(kernel, 0), counted=(2, 3))
+    call = _Call(target, _followed(kernel, 0), counted=_axes_of_tables(kernel))
     call.add_regions(target, images)
-    for taps, stride in zip((kernel.rows, kernel.columns), images.layout.stride[2:], strict=True):
+    for axis in _axes_of_tables(kernel):
+        taps, stride = (kernel.rows, kernel.columns)[axis - 2], images.layout.stride[axis]
         fields = call.pointer("float64"), call.value(3 + taps.most), call.value(stride)
         call.arguments.append(f"Taps{{{', '.join(fields)}}}")
+    if isinstance(kernel, ResampleBytes):
+        return call.prepared(f"resample_bytes<{FRACTION_BITS}>")
     number = "float64" if target.dtype.char == "d" else "float32"
     return call.prepared(f"resample<{number}, {int(kernel.takes_max)}>")
 
@@ -85,16 +104,22 @@ def prepare_resample(kernel: Resample) -> Prepared:
 def prepare_sample(kernel: Sample) -> Prepared:
     images, target = kernel.sources[0], kernel.target
     strides = [_followed(kernel, source) for source in range(len(kernel.sources))]
-    call = _Call(target, *strides, *[(0,) * 4] * (not kernel.has_index), counted=(2, 3))
+    if not kernel.has_colour:
+        strides.append((0,) * 4)
+    if not kernel.has_index:
+        strides.insert(-1, (0,) * 4)
+    call = _Call(target, *strides, counted=(2, 3))
     call.add_regions(target, images)
     numbers = [call.pointer(c_type(x.dtype)) for x in kernel.placement]
+    colour = c_type((kernel.placement[0] if images.dtype in COMPUTED_PIXELS else images).dtype)
     call.arguments += [
         call.pointer("int64") if kernel.has_index else "nullptr",
+        call.pointer(colour) if kernel.has_colour else "nullptr",
         *(call.side(images, axis) for axis in (0, 2, 3)),
         call.value(int(np.float64(kernel.fill).view(np.int64))),
         *numbers,
     ]
-    return call.prepared(f"sample<{kernel.border.upper()}, {int(kernel.is_linear)}>")
+    return call.prepared(f"sample<{kernel.border.upper()}, {kernel.side}, {colour}>")
 
 
 def prepare_convolve(kernel: Convolve) -> Prepared:

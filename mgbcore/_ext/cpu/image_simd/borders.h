@@ -33,9 +33,9 @@ ROUTINE void resolve(int32_t *restrict to, const int32_t *restrict floors, int32
 
 /* Sets the byte offsets of 1 x 1 or 2 x 2 taps. */
 ROUTINE void find_offsets(intptr_t (*restrict offsets)[MGB_CHUNK], const int32_t *xs,
-                          const int32_t *ys, const mgb_sampling *job, intptr_t item) {
-    const intptr_t down = job->image.step.row * item, across = job->image.step.column * item;
-    const int side = 1 + job->is_linear;
+                          const int32_t *ys, const mgb_sampling *job) {
+    const intptr_t down = job->image.step.row * job->item, across = job->image.step.column * job->item;
+    const int side = job->side;
     int32_t columns[2][MGB_CHUNK], rows[2][MGB_CHUNK];
     for (int next = 0; next < side; next++) {
         resolve(columns[next], xs, next, job->image.length.column, job->border);

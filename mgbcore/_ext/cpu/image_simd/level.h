@@ -15,6 +15,7 @@
 #include "borders.h"
 #include "geometry.h"
 #include "picks.h"
+#include "words.h"
 
 #define NUMBER float
 #define IS_FLOAT 1

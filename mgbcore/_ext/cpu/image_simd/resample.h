@@ -16,9 +16,13 @@ INLINE MASK NAMED(mask_of)(NUMBER weight) { return -(MASK)(weight != 0); }
 INLINE NUMBERS NAMED(vector_at)(const char *items, int dtype) {
     if (dtype == OWN_DTYPE) return *(const NUMBERS *)items;
 #if IS_FLOAT && defined(HAS_AVX512)
+    if (dtype == MGB_INT16) return _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(load_vector(items)));
+    if (dtype == MGB_UINT16) return _mm512_cvtepi32_ps(_mm512_cvtepu16_epi32(load_vector(items)));
     const lane bytes = load_lane(items);
     return _mm512_cvtepi32_ps(dtype == MGB_INT8 ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
 #elif IS_FLOAT && defined(HAS_AVX2)
+    if (dtype == MGB_INT16) return _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(load_lane(items)));
+    if (dtype == MGB_UINT16) return _mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(load_lane(items)));
     const lane bytes = _mm_loadl_epi64((const lane *)items);
     return _mm256_cvtepi32_ps(dtype == MGB_INT8 ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
 #else
@@ -40,37 +44,49 @@ INLINE NUMBERS NAMED(all_combined)(NUMBERS totals, NUMBERS values, NUMBER weight
 #endif
 }
 
-/* One position's taps are runs that lie `apart` items from one another. This combines them, and
- * prefetches `ahead` bytes past each. */
+/* One position's taps are runs that lie `apart` items from one another. This combines those of one
+ * `sweep` with what the sweeps before have left, and prefetches `ahead` bytes past those from
+ * `first_ahead` on. */
 INLINE void NAMED(fold_vectors)(NUMBERS *to, const char *from, intptr_t apart, const mgb_taps *taps,
-                                intptr_t position, intptr_t ahead, int vectors, int dtype, int takes_max) {
+                                intptr_t position, span sweep, intptr_t ahead, intptr_t first_ahead,
+                                int vectors, int dtype, int takes_max) {
     NUMBERS totals[4];
-    UNROLLED for (int v = 0; v < vectors; v++) totals[v] = NAMED(nothing)(takes_max);
-    for (intptr_t tap = 0; tap < taps->counts[position]; tap++) {
+    UNROLLED for (int v = 0; v < vectors; v++) totals[v] = sweep.first ? to[v] : NAMED(nothing)(takes_max);
+    for (intptr_t tap = sweep.first; tap < sweep.last; tap++) {
         const NUMBER weight = takes_max ? 1 : NAMED(weight_of)(taps, position, tap);
         if (dtype == OWN_DTYPE && weight == 0) continue;
         UNROLLED for (int v = 0; v < vectors; v++) {
             const char *items = from + (tap * apart + v * LANES) * ITEM_BYTES(dtype);
             const NUMBERS values = NAMED(vector_at)(items, dtype);
-            if (ahead && (dtype == OWN_DTYPE || !v)) __builtin_prefetch(items + ahead, 0, 2);
+            if (tap >= first_ahead && v * LANES * ITEM_BYTES(dtype) % 64 == 0) __builtin_prefetch(items + ahead, 0, 2);
             totals[v] = NAMED(all_combined)(totals[v], values, weight, takes_max);
         }
     }
     UNROLLED for (int v = 0; v < vectors; v++) to[v] = totals[v];
 }
 
+/* Memory is slow to serve many runs at once, so a tall window takes several sweeps along them. */
 INLINE void NAMED(fold_runs)(NUMBER *to, const char *from, intptr_t length, intptr_t step,
                              intptr_t apart, const mgb_taps *taps, intptr_t position,
                              intptr_t ahead, int dtype, int takes_max) {
-    const intptr_t item = ITEM_BYTES(dtype);
+    const intptr_t item = ITEM_BYTES(dtype), count = taps->counts[position];
+    /* What the position before has read is in the cache already. */
+    const intptr_t read_before = position ? taps->first[position - 1] + taps->counts[position - 1] : 0;
+    const intptr_t first_ahead = ahead ? read_before - taps->first[position] : INTPTR_MAX;
     intptr_t i = 0;
     from += taps->first[position] * apart * item;
     if (step == 1 && length >= LANES) {
-        for (; i + 4 * LANES <= length; i += 4 * LANES)
-            NAMED(fold_vectors)((NUMBERS *)(to + i), from + i * item, apart, taps, position, ahead, 4, dtype, takes_max);
+        span sweep = {0, 0};
+        do {
+            sweep = (span){sweep.last, LESSER(sweep.last + MGB_SWEPT_TAPS, count)};
+            for (i = 0; i + 4 * LANES <= length; i += 4 * LANES)
+                NAMED(fold_vectors)((NUMBERS *)(to + i), from + i * item, apart, taps, position, sweep, ahead,
+                                    first_ahead, 4, dtype, takes_max);
+        } while (sweep.last < count);
         for (; i < length; i += LANES) {
             const intptr_t at = LESSER(i, length - LANES);
-            NAMED(fold_vectors)((NUMBERS *)(to + at), from + at * item, apart, taps, position, ahead, 1, dtype, takes_max);
+            NAMED(fold_vectors)((NUMBERS *)(to + at), from + at * item, apart, taps, position, (span){0, count},
+                                ahead, first_ahead, 1, dtype, takes_max);
         }
         return;
     }
@@ -130,7 +146,7 @@ INLINE void NAMED(fold_window)(NUMBER *to, const char *from, const mgb_resamplin
     for (intptr_t tap = 0; tap < job->columns.counts[column]; tap++) {
         const NUMBER weight = takes_max ? 1 : NAMED(weight_of)(&job->columns, column, tap);
         NAMED(fold_vectors)(parts, from + tap * step.column * ITEM_BYTES(dtype), step.row, &job->rows,
-                            row, 2048, vectors, dtype, takes_max);
+                            row, (span){0, job->rows.counts[row]}, 2048, 0, vectors, dtype, takes_max);
         UNROLLED for (int v = 0; v < vectors; v++) {
             if (dtype == OWN_DTYPE) parts[v] = MASKED_VECTOR(parts[v], NAMED(mask_of)(weight));
             totals[v] = NAMED(all_combined)(totals[v], parts[v], weight, takes_max);
@@ -179,7 +195,8 @@ INLINE void NAMED(resample_row)(char *target, NUMBER *restrict results, NUMBER *
         pick_columns(results, folded, job, width * channels);
 #endif
     } else if (channels <= 4) {
-        NAMED(fold_short_pixels)(results, folded, &columns, width, channels, takes_max);
+        if (takes_max || !job->padded_weights || !NAMED(sum_wide_windows)(results, folded, job))
+            NAMED(fold_short_pixels)(results, folded, &columns, width, channels, takes_max);
     } else {
         for (intptr_t x = 0; x < width; x++)
             NAMED(fold_runs)(results + x * channels, (const char *)folded, channels, 1, channels,
@@ -194,7 +211,8 @@ INLINE void NAMED(resample_row)(char *target, NUMBER *restrict results, NUMBER *
     NAMED(store_pixels)(target, &job->target, results, channels, job->dtype);
 }
 
-/* The scratch space has a row of the target, then one of the image, with MGB_SLACK after each. */
+/* The scratch space has a row of the target, then one of the image and any padded taps, with
+ * MGB_SLACK after each. */
 ROUTINE void NAMED(resample)(char *target, const char *image, const mgb_resampling *job,
                              intptr_t row, char *scratch) {
     NUMBER *results = (NUMBER *)scratch;

@@ -35,12 +35,17 @@ typedef struct {
     intptr_t loads; /* pairs of loads that cover a vector's inputs; 0 if picks are not used */
 } mgb_picks;
 
+enum { MGB_COLUMNS_AT_ONCE = 8, MGB_SWEPT_TAPS = 8 };
 enum { MGB_MOST_LOADS = 6, MGB_SLACK = 32 * MGB_MOST_LOADS }; /* items that loads may overrun */
 
 typedef struct {
     mgb_images target, image;
     mgb_taps rows, columns;
     mgb_picks picks;
+    /* The columns' weights for wide windows, or none. Each MGB_COLUMNS_AT_ONCE results have
+     * `padded_taps` times that many, by tap. Zeros fill them up, to a multiple of 4 taps. */
+    const char *padded_weights;
+    intptr_t padded_taps;
     intptr_t together; /* channels in one row of work: 1, or all */
     intptr_t rows_ahead; /* of the image, to prefetch; 0 for none */
     int dtype, takes_max;
@@ -55,8 +60,11 @@ typedef struct {
     mgb_images target, image;
     intptr_t map_steps[MGB_MAP];
     intptr_t together; /* channels that are dense in both, and move as one: 1, or all */
+    intptr_t item, colour_step; /* in bytes, and in items */
     double fill;
-    int dtype, placement, border, is_linear;
+    int dtype, placement, border;
+    int side; /* of the square of taps: 1, 2 or 4 */
+    int is_computed; /* the colour is numbers, and not items to copy */
     int is_narrow; /* byte offsets within a plane fit an int32 */
 } mgb_sampling;
 
@@ -101,7 +109,7 @@ typedef void (*mgb_multiplier)(char **corners, const mgb_product *job, intptr_t 
 /* Each writes one row or tile. `row` counts in the whole result, and `target` points at that row. */
 typedef void (*mgb_resampler)(char *target, const char *image, const mgb_resampling *job,
                               intptr_t row, char *scratch);
-typedef void (*mgb_sampler)(char *target, const char *image, char **placement,
+typedef void (*mgb_sampler)(char *target, const char *image, char **placement, const char *colour,
                             const mgb_sampling *job, intptr_t row, char *scratch);
 typedef void (*mgb_convolver)(char **operands, const mgb_convolution *job, const mgb_tile *tile,
                               char *scratch);

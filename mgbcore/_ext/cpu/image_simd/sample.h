@@ -55,11 +55,11 @@ ROUTINE void NAMED(split)(int32_t *restrict floors, NUMBER *restrict values, int
 /* Returns whether all the taps, and `spare` more columns, are inside the image. */
 INLINE int NAMED(find_taps)(CHUNK *restrict chunk, const mgb_sampling *job, int spare) {
     const int32_t height = job->image.length.row, width = job->image.length.column;
-    const NUMBER right = width - job->is_linear - spare, bottom = height - job->is_linear;
+    const NUMBER right = width + 1 - job->side - spare, bottom = height + 1 - job->side;
     const intptr_t down = chunk->taps.down, across = chunk->taps.across;
     NUMBER *xs = chunk->xs, *ys = chunk->ys;
     int32_t columns[MGB_CHUNK], rows[MGB_CHUNK], is_inside = 1;
-    if (!job->is_linear) EACH_PIXEL {
+    if (job->side == 1) EACH_PIXEL {
         xs[i] = IS_FLOAT ? rintf(xs[i]) : rint(xs[i]), ys[i] = IS_FLOAT ? rintf(ys[i]) : rint(ys[i]);
     }
     EACH_PIXEL is_inside &= (xs[i] >= 0) & (xs[i] < right) & (ys[i] >= 0) & (ys[i] < bottom);
@@ -75,7 +75,7 @@ INLINE int NAMED(find_taps)(CHUNK *restrict chunk, const mgb_sampling *job, int 
     }
     NAMED(split)(columns, xs, width, job->border);
     NAMED(split)(rows, ys, height, job->border);
-    find_offsets(chunk->taps.offsets, columns, rows, job, ITEM_BYTES(job->dtype));
+    find_offsets(chunk->taps.offsets, columns, rows, job);
     /* Far outside, weights of one half blend to exactly the border's value, even an infinite one. */
     if (job->border == MGB_CONSTANT) EACH_PIXEL {
         const int is_off = (columns[i] < -1) | (columns[i] >= width) | (rows[i] < -1) | (rows[i] >= height);
@@ -143,25 +143,33 @@ INLINE void NAMED(blend_bytes)(NUMBER *restrict to, const char *image, const CHU
 }
 
 INLINE void NAMED(blend_plane)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
-                               int is_inside) {
-    NUMBER pairs[2][2 * MGB_CHUNK];
+                               int dtype, int is_inside) {
+    const intptr_t item = ITEM_BYTES(dtype);
+    union {
+        NUMBER numbers[2 * MGB_CHUNK];
+        uint16_t shorts[2 * MGB_CHUNK];
+    } pairs[2];
+    const char *top = (const char *)&pairs[0], *bottom = (const char *)&pairs[1];
     UNROLLED for (int i = 0; i < MGB_CHUNK; i++) {
         UNROLLED for (int tap = 0; tap < 4; tap += 1 + is_inside)
-            memcpy(&pairs[tap / 2][2 * i + tap % 2], tap_at(&chunk->taps, image, tap, i, is_inside),
-                   sizeof(NUMBER) << is_inside);
+            memcpy((char *)&pairs[tap / 2] + (2 * i + tap % 2) * item,
+                   tap_at(&chunk->taps, image, tap, i, is_inside), item << is_inside);
     }
-    EACH_PIXEL to[i] = NAMED(masked_blend)(pairs[0][2 * i], pairs[0][2 * i + 1], pairs[1][2 * i],
-                                           pairs[1][2 * i + 1], chunk, i, is_inside);
+    EACH_PIXEL to[i] = NAMED(masked_blend)(
+        NAMED(item_at)(top, 2 * i, dtype), NAMED(item_at)(top, 2 * i + 1, dtype),
+        NAMED(item_at)(bottom, 2 * i, dtype), NAMED(item_at)(bottom, 2 * i + 1, dtype), chunk, i, is_inside);
 }
 
-/* Blends pixels of three or four numbers. With three, the next pixel overwrites the fourth. */
+/* Blends pixels of three or four items. With three, the next pixel overwrites the fourth. */
 INLINE void NAMED(blend_quads)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
-                               int channels, int is_inside) {
+                               int channels, int dtype, int is_inside) {
     EACH_PIXEL {
         QUAD taps[4];
         UNROLLED for (int tap = 0; tap < 4; tap++) {
-            const NUMBER *pixel = (const NUMBER *)tap_at(&chunk->taps, image, tap, i, is_inside);
-            taps[tap] = is_inside || channels == 4 ? *(const QUAD *)pixel : (QUAD){pixel[0], pixel[1], pixel[2]};
+            const char *pixel = tap_at(&chunk->taps, image, tap, i, is_inside);
+            if (is_inside || channels == 4) NAMED(load_quad)(taps + tap, pixel, dtype);
+            else taps[tap] = (QUAD){NAMED(item_at)(pixel, 0, dtype), NAMED(item_at)(pixel, 1, dtype),
+                                    NAMED(item_at)(pixel, 2, dtype)};
         }
         const QUAD top = MASKED_MIX(MASKED_VECTOR, taps[0], taps[1], chunk->xs, chunk->column_masks, i, is_inside);
         const QUAD bottom = MASKED_MIX(MASKED_VECTOR, taps[2], taps[3], chunk->xs, chunk->column_masks, i, is_inside);
@@ -186,10 +194,10 @@ INLINE void NAMED(blend_long)(NUMBER *restrict to, const char *image, const CHUN
 
 INLINE void NAMED(blend_as)(NUMBER *to, const char *image, const CHUNK *chunk, intptr_t channels,
                             int count, int dtype, int is_inside) {
-    if (dtype == OWN_DTYPE) {
-        if (channels == 1) NAMED(blend_plane)(to, image, chunk, is_inside);
-        else if (channels == 3) NAMED(blend_quads)(to, image, chunk, 3, is_inside);
-        else if (channels == 4) NAMED(blend_quads)(to, image, chunk, 4, is_inside);
+    if (ITEM_BYTES(dtype) > 1) {
+        if (channels == 1) NAMED(blend_plane)(to, image, chunk, dtype, is_inside);
+        else if (channels == 3) NAMED(blend_quads)(to, image, chunk, 3, dtype, is_inside);
+        else if (channels == 4) NAMED(blend_quads)(to, image, chunk, 4, dtype, is_inside);
         else NAMED(blend_long)(to, image, chunk, channels, count, dtype, is_inside);
     } else {
         if (channels == 1) NAMED(blend_bytes)(to, image, chunk, 1, dtype, is_inside);
@@ -199,15 +207,15 @@ INLINE void NAMED(blend_as)(NUMBER *to, const char *image, const CHUNK *chunk, i
     }
 }
 
-/* Blends byte pixels beside a constant border whose value does not fit a byte. */
+/* Blends integer pixels beside a constant border whose colour their dtype cannot hold. */
 ROUTINE void NAMED(blend_with_fill)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
-                                    intptr_t channels, int count, const mgb_sampling *job) {
+                                    intptr_t channels, int count, const NUMBER *colour, int dtype) {
     for (int i = 0; i < count; i++) {
         for (intptr_t c = 0; c < channels; c++) {
             NUMBER taps[4];
             UNROLLED for (int tap = 0; tap < 4; tap++) {
                 const intptr_t offset = chunk->taps.offsets[tap][i];
-                taps[tap] = offset == OUTSIDE ? (NUMBER)job->fill : NAMED(item_at)(image + offset, c, job->dtype);
+                taps[tap] = offset == OUTSIDE ? colour[c] : NAMED(item_at)(image + offset, c, dtype);
             }
             to[i * channels + c] = NAMED(masked_blend)(taps[0], taps[1], taps[2], taps[3], chunk, i, 0);
         }
@@ -225,49 +233,75 @@ INLINE void NAMED(copy_nearest)(char *to, intptr_t step, const char *image, cons
                                 int count, size_t nbytes, int is_inside) {
     switch (nbytes) {
     case 1: return NAMED(copy_pixels)(to, step, image, chunk, count, 1, is_inside);
+    case 2: return NAMED(copy_pixels)(to, step, image, chunk, count, 2, is_inside);
     case 3: return NAMED(copy_pixels)(to, step, image, chunk, count, 3, is_inside);
     case 4: return NAMED(copy_pixels)(to, step, image, chunk, count, 4, is_inside);
+    case 8: return NAMED(copy_pixels)(to, step, image, chunk, count, 8, is_inside);
     case 12: return NAMED(copy_pixels)(to, step, image, chunk, count, 12, is_inside);
     default: return NAMED(copy_pixels)(to, step, image, chunk, count, nbytes, is_inside);
     }
 }
 
-/* The scratch space has a pixel for the border, then the row's values in whole chunks, and a quad. */
-ROUTINE void NAMED(sample)(char *target, const char *image, char **placement,
+#include "cubic.h"
+
+/* Writes the border's colour as `numbers` and as a `pixel` of the image. Returns whether they differ. */
+ROUTINE int NAMED(find_fill)(NUMBER *numbers, char *pixel, const char *colour, const mgb_sampling *job) {
+    const intptr_t channels = job->target.length.channel, item = job->item;
+    int is_rounded = 0;
+    if (!job->is_computed) {
+        memset(pixel, 0, channels * item);
+        for (intptr_t c = 0; colour && c < channels; c++)
+            memcpy(pixel + c * item, colour + c * job->colour_step * item, item);
+        return 0;
+    }
+    for (intptr_t c = 0; c < channels; c++)
+        numbers[c] = colour ? ((const NUMBER *)colour)[c * job->colour_step] : (NUMBER)job->fill;
+    NAMED(store_run)(pixel, 1, numbers, channels, job->dtype);
+    for (intptr_t c = 0; job->dtype != OWN_DTYPE && c < channels; c++)
+        is_rounded |= NAMED(item_at)(pixel, c, job->dtype) != numbers[c];
+    return is_rounded;
+}
+
+/* The scratch space has the border's colour as numbers, and as a pixel with room for any dtype. Then
+ * come a cubic's columns, and the row's values in whole chunks, with a quad after each. */
+ROUTINE void NAMED(sample)(char *target, const char *image, char **placement, const char *colour,
                            const mgb_sampling *job, intptr_t row, char *scratch) {
-    const intptr_t item = ITEM_BYTES(job->dtype), width = job->target.length.column;
-    const intptr_t channels = job->together, planes = job->target.length.channel / channels;
+    const intptr_t item = job->item, width = job->target.length.column, all = job->target.length.channel;
+    const intptr_t channels = job->together, planes = all / channels;
     const intptr_t padded = (width + MGB_CHUNK - 1) / MGB_CHUNK * MGB_CHUNK;
     const intptr_t plane_bytes = job->image.step.channel * item, step = job->target.step.column * item;
-    const int has_neighbours = job->image.step.column == channels;
-    NUMBER *values = (NUMBER *)scratch + (channels / LANES + 1) * LANES, matrix[MGB_PERSPECTIVE];
+    const int has_neighbours = job->image.step.column == channels, is_linear = job->side == 2;
+    NUMBER *fills = (NUMBER *)scratch, *columns = fills + (5 * all / LANES + 1) * LANES;
+    NUMBER *values = columns + 4 * MGB_CHUNK * channels + LANES, matrix[MGB_PERSPECTIVE];
+    char *fill_pixel = (char *)(fills + all);
+    const int is_fill_rounded = job->border == MGB_CONSTANT && NAMED(find_fill)(fills, fill_pixel, colour, job);
     CHUNK chunk;
     chunk.taps.down = job->image.step.row * item, chunk.taps.across = job->image.step.column * item;
-    chunk.taps.fill = scratch;
-    for (intptr_t c = 0; c < channels; c++) values[c] = job->fill;
-    NAMED(store_run)(scratch, 1, values, channels, job->dtype);
-    const int is_fill_rounded = item == 1 && job->border == MGB_CONSTANT &&
-                                NAMED(item_at)(scratch, 0, job->dtype) != (NUMBER)job->fill;
     for (int n = 0; n < job->placement; n++) matrix[n] = *(const NUMBER *)placement[n];
 
     for (intptr_t first = 0; first < width; first += MGB_CHUNK) {
         const int count = LESSER(MGB_CHUNK, width - first);
         NAMED(find_sources)(&chunk, placement, matrix, job, row, first, count);
+        if (job->side == 4) {
+            NAMED(sample_cubic)(values + first * channels, padded * channels, columns, image, &chunk, count, fills, job);
+            continue;
+        }
         /* Loading two pixels at once needs them adjacent; otherwise NEAR forces the border path. */
-        const int spare = !job->is_linear ? 0 : has_neighbours ? channels == 3 : NEAR;
+        const int spare = !is_linear ? 0 : has_neighbours ? channels == 3 : NEAR;
         const int is_inside = NAMED(find_taps)(&chunk, job, spare);
-        if (job->is_linear && (job->dtype == OWN_DTYPE || is_fill_rounded)) {
+        if (is_linear && (item > 1 || is_fill_rounded)) {
             NAMED(find_masks)(chunk.column_masks, chunk.xs);
             NAMED(find_masks)(chunk.row_masks, chunk.ys);
         }
         for (intptr_t plane = 0; plane < planes; plane++) {
             const char *from = image + plane * plane_bytes;
+            chunk.taps.fill = fill_pixel + plane * item;
             if (is_inside) prefetch_below(&chunk.taps, from, channels * item);
-            if (job->is_linear) {
+            if (is_linear) {
                 NUMBER *to = values + (plane * padded + first) * channels;
                 FOR_DTYPE(job->dtype, {
                     if (is_inside) NAMED(blend_as)(to, from, &chunk, channels, count, dtype, 1);
-                    else if (is_fill_rounded) NAMED(blend_with_fill)(to, from, &chunk, channels, count, job);
+                    else if (is_fill_rounded) NAMED(blend_with_fill)(to, from, &chunk, channels, count, fills + plane, dtype);
                     else NAMED(blend_as)(to, from, &chunk, channels, count, dtype, 0);
                 })
             } else {
@@ -277,7 +311,7 @@ ROUTINE void NAMED(sample)(char *target, const char *image, char **placement,
             }
         }
     }
-    for (intptr_t plane = 0; job->is_linear && plane < planes; plane++)
+    for (intptr_t plane = 0; job->side > 1 && plane < planes; plane++)
         NAMED(store_pixels)(target + plane * job->target.step.channel * item, &job->target,
                             values + plane * padded, channels, job->dtype);
 }

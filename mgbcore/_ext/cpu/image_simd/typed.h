@@ -1,5 +1,5 @@
 /* Loads, stores and copies for one type of NUMBER, then the routines that are written in them.
- * Pixels are NUMBERs, or bytes where that is float. */
+ * Pixels are NUMBERs, or integers of 8 or 16 bits where that is float. */
 
 typedef NUMBER NAMED(numbers) __attribute__((vector_size(NUMBER_BYTES), aligned(4), may_alias));
 typedef NUMBER NAMED(quad) __attribute__((vector_size(4 * sizeof(NUMBER)), aligned(4), may_alias));
@@ -12,24 +12,43 @@ typedef __typeof__(((NUMBERS){0} == 0)[0]) NAMED(mask);
 #define MASKED_VECTOR(values, mask) ((__typeof__(values))((__typeof__((values) == 0))(values) & (mask)))
 
 #define OWN_DTYPE (IS_FLOAT ? MGB_FLOAT32 : MGB_FLOAT64)
-#define ITEM_BYTES(dtype) ((dtype) == OWN_DTYPE ? (intptr_t)sizeof(NUMBER) : 1)
+#define IS_SHORT(dtype) ((dtype) == MGB_UINT16 || (dtype) == MGB_INT16)
+#define IS_SIGNED(dtype) ((dtype) == MGB_INT8 || (dtype) == MGB_INT16)
+#define ITEM_BYTES(dtype) ((dtype) == OWN_DTYPE ? (intptr_t)sizeof(NUMBER) : IS_SHORT(dtype) ? 2 : 1)
 /* Runs a statement with `dtype` as a constant. */
-#define FOR_DTYPE(given, ...)                        \
-    if (IS_FLOAT && (given) == MGB_UINT8) {          \
-        const int dtype = MGB_UINT8;                 \
-        __VA_ARGS__;                                 \
-    } else if (IS_FLOAT && (given) == MGB_INT8) {    \
-        const int dtype = MGB_INT8;                  \
-        __VA_ARGS__;                                 \
-    } else {                                         \
-        const int dtype = OWN_DTYPE;                 \
-        __VA_ARGS__;                                 \
-    }
+#define WITH_DTYPE(constant, ...) { const int dtype = constant; __VA_ARGS__; }
+#define FOR_DTYPE(given, ...)                                                        \
+    if (IS_FLOAT && (given) == MGB_UINT8) WITH_DTYPE(MGB_UINT8, __VA_ARGS__)         \
+    else if (IS_FLOAT && (given) == MGB_INT8) WITH_DTYPE(MGB_INT8, __VA_ARGS__)      \
+    else if (IS_FLOAT && (given) == MGB_UINT16) WITH_DTYPE(MGB_UINT16, __VA_ARGS__)  \
+    else if (IS_FLOAT && (given) == MGB_INT16) WITH_DTYPE(MGB_INT16, __VA_ARGS__)    \
+    else WITH_DTYPE(OWN_DTYPE, __VA_ARGS__)
 
 INLINE NUMBER NAMED(item_at)(const char *items, intptr_t index, int dtype) {
-    return dtype == MGB_UINT8  ? (NUMBER)((const uint8_t *)items)[index]
-           : dtype == MGB_INT8 ? (NUMBER)((const int8_t *)items)[index]
-                               : ((const NUMBER *)items)[index];
+    return dtype == MGB_UINT8    ? (NUMBER)((const uint8_t *)items)[index]
+           : dtype == MGB_INT8   ? (NUMBER)((const int8_t *)items)[index]
+           : dtype == MGB_UINT16 ? (NUMBER)((const uint16_t *)items)[index]
+           : dtype == MGB_INT16  ? (NUMBER)((const int16_t *)items)[index]
+                                 : ((const NUMBER *)items)[index];
+}
+
+INLINE void NAMED(load_quad)(QUAD *to, const char *items, int dtype) {
+    if (dtype == OWN_DTYPE) {
+        *to = *(const QUAD *)items;
+        return;
+    }
+#if IS_FLOAT && defined(HAS_AVX2)
+    int64_t bits = 0;
+    memcpy(&bits, items, 4 * ITEM_BYTES(dtype));
+    const lane narrow = _mm_cvtsi64_si128(bits);
+    *to = _mm_cvtepi32_ps(dtype == MGB_UINT8    ? _mm_cvtepu8_epi32(narrow)
+                          : dtype == MGB_INT8   ? _mm_cvtepi8_epi32(narrow)
+                          : dtype == MGB_UINT16 ? _mm_cvtepu16_epi32(narrow)
+                                                : _mm_cvtepi16_epi32(narrow));
+#else
+    *to = (QUAD){NAMED(item_at)(items, 0, dtype), NAMED(item_at)(items, 1, dtype),
+                 NAMED(item_at)(items, 2, dtype), NAMED(item_at)(items, 3, dtype)};
+#endif
 }
 
 /* Unlike elementwise arithmetic, a matrix product may round once for both operations. */
@@ -72,11 +91,14 @@ INLINE void NAMED(copy_run)(NUMBER *restrict to, intptr_t to_step, const NUMBER 
 }
 
 /* Rounds halves away from zero and saturates. Adding a full 0.5 would round 0.49999997 up to 1. */
-INLINE uint8_t NAMED(saturated)(float value, int dtype) {
-    const float low = dtype == MGB_INT8 ? -128 : 0, high = low + 255, half = 0.49999997f;
+INLINE void NAMED(store_saturated)(char *items, intptr_t index, float value, int dtype) {
+    const float levels = IS_SHORT(dtype) ? 65536 : 256, half = 0.49999997f;
+    const float low = IS_SIGNED(dtype) ? -levels / 2 : 0, high = low + levels - 1;
     value = value > low ? value : low;
     value = value < high ? value : high;
-    return (uint8_t)(int32_t)(value + (dtype == MGB_INT8 ? __builtin_copysignf(half, value) : half));
+    const int32_t whole = (int32_t)(value + (IS_SIGNED(dtype) ? __builtin_copysignf(half, value) : half));
+    if (IS_SHORT(dtype)) ((uint16_t *)items)[index] = (uint16_t)whole;
+    else ((uint8_t *)items)[index] = (uint8_t)whole;
 }
 
 ROUTINE void NAMED(store_run)(char *restrict to, intptr_t step, const NUMBER *restrict values,
@@ -88,10 +110,10 @@ ROUTINE void NAMED(store_run)(char *restrict to, intptr_t step, const NUMBER *re
             for (intptr_t i = 0; i < count; i += NUMBER_BYTES) {
                 const intptr_t at = LESSER(i, count - NUMBER_BYTES);
                 for (int k = 0; k < NUMBER_BYTES; k++)
-                    to[at + k] = NAMED(saturated)(values[at + k], dtype);
+                    NAMED(store_saturated)(to, at + k, values[at + k], dtype);
             }
         } else {
-            for (intptr_t i = 0; i < count; i++) to[i * step] = NAMED(saturated)(values[i], dtype);
+            for (intptr_t i = 0; i < count; i++) NAMED(store_saturated)(to, i * step, values[i], dtype);
         }
     })
 }
@@ -128,6 +150,8 @@ INLINE void NAMED(store_pixels)(char *to, const mgb_images *target, const NUMBER
 
 #include "convolve.h"
 #include "product.h"
+#include "wide_windows.h"
+
 #include "resample.h"
 #include "sample.h"
 

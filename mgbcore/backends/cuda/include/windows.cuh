@@ -14,12 +14,13 @@ struct Side {
     }
 };
 
-// Converts to the pixel type. Bytes round halves away from zero, and saturate.
+// Converts to the pixel type. Integers round halves away from zero, and saturate.
 template <class T, class Number> DEVICE T as_pixel(Number value) {
     if constexpr (is_float<T>) {
         return value;
     } else {
-        const float low = is_same<T, int8> ? -128 : 0, high = low + 255, half = 0.49999997f;
+        const float levels = 1 << 8 * sizeof(T), half = 0.49999997f;
+        const float low = T(-1) < 0 ? -levels / 2 : 0, high = low + levels - 1;
         value = value > low ? value : low;
         value = value < high ? value : high;
         return T(int32(value + (value < 0 ? -half : half)));
@@ -60,11 +61,32 @@ DEVICE void resample(const Loop& loop, T* target, const T* image, Taps rows, Tap
     target[here.of[0]] = as_pixel<T>(total);
 }
 
+// The `outer` taps are those of the second pass. The tables hold whole weights.
+template <int FRACTION_BITS, class Loop>
+DEVICE void resample_bytes(const Loop& loop, uint8* target, const uint8* image, Taps outer, Taps inner) {
+    if (position_of<1>(0) >= loop.size) return;
+    const auto here = loop.offsets_at(position_of<1>(0));
+    const float64 *second = outer.of(here.of[2]), *first = inner.of(here.of[3]);
+    const auto rounded = [](int32 total) {
+        const int32 whole = (total + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS;
+        return whole < 0 ? 0 : whole < 255 ? whole : 255;
+    };
+    int32 total = 0;
+    for (int64 j = 0; j < int64(second[1]); j++) {
+        const uint8* line = image + here.of[1] + (int64(second[0]) + j) * outer.stride;
+        int32 part = 0;
+        for (int64 k = 0; k < int64(first[1]); k++)
+            part += line[(int64(first[0]) + k) * inner.stride] * int32(first[3 + k]);
+        total += rounded(part) * int32(second[3 + j]);
+    }
+    target[here.of[0]] = rounded(total);
+}
+
 enum Border { REPLICATE, REFLECT, REFLECT_101, WRAP, CONSTANT };
 
-// Where a coordinate's two taps lie, with -1 for the constant.
-template <Border BORDER, class Number> struct Neighbours {
-    int64 taps[2];
+// Where a coordinate's taps lie, with -1 for the constant.
+template <Border BORDER, int SIDE, class Number> struct Neighbours {
+    int64 taps[SIDE];
     Number fraction;
 
     DEVICE Neighbours(Number given, Side side) {
@@ -79,27 +101,44 @@ template <Border BORDER, class Number> struct Neighbours {
         }
         const int64 first = int64(floor(given));
         fraction = given - Number(first);
-        UNROLLED for (int next = 0; next < 2; next++) {
-            const int64 tap = first + next, rest = (tap % period + period) % period;
+        UNROLLED for (int next = 0; next < SIDE; next++) {
+            const int64 tap = first + next - (SIDE == 4), rest = (tap % period + period) % period;
             taps[next] = BORDER == CONSTANT    ? (side.has(tap) ? tap : -1)
                          : BORDER == REPLICATE ? side.clipped(tap)
                          : rest < side.length  ? rest
                                                : period - rest - (BORDER == REFLECT);
         }
     }
+
+    DEVICE bool is_off() const {
+        int64 all = -1;
+        UNROLLED for (int next = 0; next < SIDE; next++) all &= taps[next];
+        return all < 0;
+    }
+
+    // The cubic's sum of `value(tap)` over the taps, with a = -0.75.
+    template <class Value> DEVICE Number cubic(Value value) const {
+        const Number a = -0.75, t = fraction, s = 1 - t;
+        const Number weights[] = {a * t * s * s, ((a + 2) * t - (a + 3)) * t * t + 1,
+                                  ((a + 2) * s - (a + 3)) * s * s + 1, a * s * t * t};
+        const auto term = [&](int n) { return (weights[n] == 0 ? Number(0) : value(n)) * weights[n]; };
+        return term(0) + term(1) + term(2) + term(3);
+    }
 };
 
-// The operands after the image are the map or matrix numbers, the index, the row and the column.
-template <Border BORDER, bool IS_LINEAR, class Loop, class T, class Number, class... Numbers>
-DEVICE void sample(const Loop& loop, T* target, const T* image, const int64* index, Side batch,
-                   Side height, Side width, int64 fill_bits, const Number* first, Numbers... others) {
+// The operands after the image are the map or matrix numbers, the index, the colour, the row and the
+// column. A Colour is a Number, or else a T, which is only copied.
+template <Border BORDER, int SIDE, class Colour, class Loop, class T, class Number, class... Numbers>
+DEVICE void sample(const Loop& loop, T* target, const T* image, const int64* index, const Colour* colour,
+                   Side batch, Side height, Side width, int64 fill_bits, const Number* first,
+                   Numbers... others) {
     constexpr int COUNT = 1 + sizeof...(Numbers);
     if (position_of<1>(0) >= loop.size) return;
     const auto here = loop.offsets_at(position_of<1>(0));
     const Number* const sources[] = {first, others...};
     const auto number = [&](int n) { return sources[n][here.of[2 + n]]; };
     const auto product = [&](int n) {
-        const Number row = here.of[3 + COUNT], column = here.of[4 + COUNT];
+        const Number row = here.of[4 + COUNT], column = here.of[5 + COUNT];
         return number(n) * column + (number(n + 1) * row + number(n + 2));
     };
     Number x, y;
@@ -108,19 +147,35 @@ DEVICE void sample(const Loop& loop, T* target, const T* image, const int64* ind
     if constexpr (COUNT == 9) x /= product(6), y /= product(6);
 
     image += here.of[1] + (index ? batch.clipped(index[here.of[2 + COUNT]]) * batch.stride : 0);
-    const Neighbours<BORDER, Number> columns(IS_LINEAR ? x : rint(x), width);
-    const Neighbours<BORDER, Number> rows(IS_LINEAR ? y : rint(y), height);
-    const Number fill = Number(reinterpreted<float64>(fill_bits));
-    const auto tap = [&](int down, int across) {
-        const int64 row = rows.taps[down], column = columns.taps[across];
-        return (row | column) < 0 ? fill : Number(image[row * height.stride + column * width.stride]);
+    const Neighbours<BORDER, SIDE, Number> columns(SIDE > 1 ? x : rint(x), width);
+    const Neighbours<BORDER, SIDE, Number> rows(SIDE > 1 ? y : rint(y), height);
+    const bool is_off = columns.is_off() || rows.is_off();
+    const auto pixel = [&](int down, int across) {
+        return image[rows.taps[down] * height.stride + columns.taps[across] * width.stride];
     };
-    const auto blend = [&](int down) {
-        return weighted(tap(down, 0), 1 - columns.fraction) + weighted(tap(down, 1), columns.fraction);
-    };
-    if constexpr (!IS_LINEAR) target[here.of[0]] = as_pixel<T>(tap(0, 0));
-    else if ((columns.taps[0] & columns.taps[1]) < 0 || (rows.taps[0] & rows.taps[1]) < 0) target[here.of[0]] = as_pixel<T>(fill);
-    else target[here.of[0]] = as_pixel<T>(weighted(blend(0), 1 - rows.fraction) + weighted(blend(1), rows.fraction));
+    T& result = target[here.of[0]];
+    if constexpr (!is_same<Colour, Number>) {
+        result = !is_off ? pixel(0, 0) : colour ? colour[here.of[3 + COUNT]] : T{};
+    } else {
+        const Number fill = colour ? colour[here.of[3 + COUNT]] : Number(reinterpreted<float64>(fill_bits));
+        const auto tap = [&](int down, int across) {
+            return (rows.taps[down] | columns.taps[across]) < 0 ? fill : Number(pixel(down, across));
+        };
+        if (is_off) {
+            result = as_pixel<T>(fill);
+        } else if constexpr (SIDE == 1) {
+            result = pixel(0, 0);
+        } else if constexpr (SIDE == 2) {
+            const auto blend = [&](int down) {
+                return weighted(tap(down, 0), 1 - columns.fraction) + weighted(tap(down, 1), columns.fraction);
+            };
+            result = as_pixel<T>(weighted(blend(0), 1 - rows.fraction) + weighted(blend(1), rows.fraction));
+        } else {
+            result = as_pixel<T>(columns.cubic([&](int across) {
+                return rows.cubic([&](int down) { return tap(down, across); });
+            }));
+        }
+    }
 }
 
 struct Window {

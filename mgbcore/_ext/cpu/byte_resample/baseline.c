@@ -1,0 +1,2 @@
+#define LEVEL_ROUTINE mgb_bytes_baseline
+#include "level.h"
