@@ -6,6 +6,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT16_MAX, UINT8_MAX, int16_t, int32_t, intptr_t
+from libc.stdlib cimport labs
 
 from mgbcore._ext.core.layout cimport TensorLayout
 from mgbcore._ext.cpu.image_simd cimport Images, images_of
@@ -65,7 +66,7 @@ cdef int32_t unit_for(const int32_t* weights, intptr_t count) noexcept:
     cdef int32_t largest = 0, power = 1
     cdef intptr_t index, divided = 0, nonzero = 0
     for index in range(count):
-        largest = max(largest, abs(weights[index]))
+        largest = max(largest, labs(weights[index]))
     cdef int32_t least = largest // INT16_MAX + 1
     while power < least:
         power *= 2
@@ -101,7 +102,7 @@ cdef class ByteResampleKernel(PreparedKernel):
         job.rows, job.columns = self.paired(rows, False), self.paired(columns, True)
         job.is_down_first = is_down_first
         job.keeps_columns = target.lengths[3] == image.lengths[3] and columns.most == 1
-        cdef bint is_interleaved = abs(job.image.step.channel) < abs(job.image.step.column)
+        cdef bint is_interleaved = labs(job.image.step.channel) < labs(job.image.step.column)
         job.together = job.image.length.channel if is_interleaved else 1
         job.block = MOST_BLOCK if job.together == 1 else MOST_BLOCK // 2
         self.planes = job.image.length.channel // job.together
@@ -132,7 +133,7 @@ cdef class ByteResampleKernel(PreparedKernel):
                 high = <int32_t>(weight * inverse + (INT16_MAX + 0.5)) - INT16_MAX  # the nearest
                 low = weight - high * unit
                 parts[2 * slot - (slot & 1)], parts[2 * slot - (slot & 1) + 2] = high, low
-                slot, total, spread = slot + 1, total + low, spread + abs(low)
+                slot, total, spread = slot + 1, total + low, spread + labs(low)
             low_sums[2 * position] = UINT8_MAX * ((total - spread) // 2)
             low_sums[2 * position + 1] = UINT8_MAX * ((total + spread) // 2)
         return PairedTaps(first, counts, parts, low_sums, pairs, unit)
@@ -145,7 +146,7 @@ cdef class ByteResampleKernel(PreparedKernel):
         if job.is_down_first:
             # A line has room for the gaps between pixels, if those are short.
             job.held_lines = 2 * job.block
-            pixel_bytes = max(pixel_bytes, min(abs(job.image.step.column), LOADED_BYTES // 2))
+            pixel_bytes = max(pixel_bytes, min(labs(job.image.step.column), LOADED_BYTES // 2))
             line_pixels_per_column = max(<double>job.image.length.column / width, 1.0)
         cdef double fitting = LINES_BYTES / (line_pixels_per_column * pixel_bytes * job.held_lines)
         self.strips = min(<intptr_t>(width / fitting) + 1, (width - 1) // TILE_PIXELS + 1)
