@@ -90,8 +90,8 @@ def test_antialiased_bytes(level):
     ("shape", "size"),
     [
         ((3, 300, 1500), (61, 111)),  # the pairs of a row are held a part at a time
-        ((3, 90, 2500), (40, 2400)),  # several strips, across first
-        ((3, 900, 1500), (30, 1400)),  # and down first
+        ((19, 90, 500), (40, 400)),  # several strips, across first
+        ((19, 200, 500), (30, 450)),  # and down first
         ((1, 3, 40_000), (2, 3)),
         ((4, 20_000, 3), (3, 2)),
         ((3, 256, 512), (64, 128)),  # many sums are exactly a half

@@ -16,15 +16,19 @@ from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
 
 cdef extern from "cpu/byte_resample/routines.h" nogil:
     enum:
+        ONE_HALF "MGB_ONE_HALF"
         MOST_BLOCK "MGB_MOST_BLOCK"
         TILE_PIXELS "MGB_TILE_PIXELS"
         LOADED_BYTES "MGB_LOADED_BYTES"
+
+    ctypedef struct Margin "mgb_margin":
+        int32_t most, range
 
     ctypedef struct PairedTaps "mgb_paired_taps":
         const intptr_t* first
         const intptr_t* counts
         const int16_t* weights
-        const int32_t* low_sums
+        const Margin* margins
         intptr_t pairs
         int32_t unit
 
@@ -45,10 +49,10 @@ cdef extern from "cpu/byte_resample/routines.h" nogil:
 
 cdef enum:
     # The pairs of a block fit the first-level cache, and the rows between the passes the second.
-    PAIRS_BYTES = 16 << 10
+    PAIRS_BYTES = 12 << 10
     LINES_BYTES = 256 << 10
-    # Neighbouring patches both filter the rows or columns that they share, so they are large.
-    PATCHES_PER_THREAD = 2
+    # Neighbouring patches both filter the rows or columns that they share, so there are few.
+    PATCHES_PER_THREAD = 4
     LEAST_PATCH_ROWS = 8
 
 cdef struct Run:
@@ -123,7 +127,7 @@ cdef class ByteResampleKernel(PreparedKernel):
         cdef int16_t* parts = <int16_t*>self.kept(np.zeros((count, pairs, 4), np.int16))
         whole_weights = np.ascontiguousarray(taps.whole_weights(), np.int32)
         cdef const int32_t* weights = <int32_t*>cnp.PyArray_DATA(whole_weights)
-        cdef int32_t* low_sums = <int32_t*>self.kept(np.zeros((count, 2), np.int32))
+        cdef Margin* margins = <Margin*>self.kept(np.empty((count, 2), np.int32))
         cdef int32_t unit = unit_for(weights, count * most), weight, high, low, total, spread
         cdef double inverse = 1.0 / unit
         for position in range(count):
@@ -134,9 +138,9 @@ cdef class ByteResampleKernel(PreparedKernel):
                 low = weight - high * unit
                 parts[2 * slot - (slot & 1)], parts[2 * slot - (slot & 1) + 2] = high, low
                 slot, total, spread = slot + 1, total + low, spread + labs(low)
-            low_sums[2 * position] = UINT8_MAX * ((total - spread) // 2)
-            low_sums[2 * position + 1] = UINT8_MAX * ((total + spread) // 2)
-        return PairedTaps(first, counts, parts, low_sums, pairs, unit)
+            margins[position].most = ONE_HALF + UINT8_MAX * ((total + spread) // 2)
+            margins[position].range = UINT8_MAX * spread
+        return PairedTaps(first, counts, parts, margins, pairs, unit)
 
     cdef size_scratch(self):
         cdef ByteResampling* job = &self.job
@@ -188,7 +192,7 @@ cdef class ByteResampleKernel(PreparedKernel):
         cdef intptr_t strips = self.job.target.length.batch * self.planes * self.strips
         cdef intptr_t wanted = PATCHES_PER_THREAD * threads if threads > 1 else 1
         cdef intptr_t pieces = (wanted - 1) // strips + 1
-        while strips < 4 * wanted and strips * pieces % threads:
+        while strips < 2 * wanted and strips * pieces % threads:
             pieces += 1
         pieces = min(pieces, self.most_pieces)
         cdef Run run = Run(

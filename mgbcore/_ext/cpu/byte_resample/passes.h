@@ -11,7 +11,6 @@
 typedef uint32_t words __attribute__((vector_size(4 * WORD_LANES), may_alias));
 typedef int32_t signed_words __attribute__((vector_size(4 * WORD_LANES), may_alias));
 
-#define ONE_HALF (1 << (MGB_FRACTION_BITS - 1))
 /* With fewer pairs in a window, leaving out the low parts saves less than the check costs. */
 #define LEAST_PAIRS_TO_SKIP 5
 
@@ -68,7 +67,7 @@ ROUTINE void pass_down(uint8_t *restrict to, intptr_t to_step, const uint8_t *fr
             const intptr_t at = LESSER(i, count - VECTOR_BYTES);
             const vector zero = {0};
             words high[4], low[4];
-            UNROLLED for (int v = 0; v < 4; v++) high[v] = (words){0}, low[v] = (words){0} + ONE_HALF;
+            UNROLLED for (int v = 0; v < 4; v++) high[v] = (words){0}, low[v] = (words){0} + MGB_ONE_HALF;
             for (intptr_t tap = 0; tap < taps; tap += 2) {
                 const vector upper = load_vector(from + at + tap * apart);
                 const vector lower = load_vector(from + at + LESSER(tap + 1, taps - 1) * apart);
@@ -88,7 +87,7 @@ ROUTINE void pass_down(uint8_t *restrict to, intptr_t to_step, const uint8_t *fr
     for (intptr_t start = 0; start < count; start += PART) {
         const int length = LESSER(PART, count - start);
         int32_t high[PART], low[PART];
-        for (int i = 0; i < length; i++) high[i] = 0, low[i] = ONE_HALF;
+        for (int i = 0; i < length; i++) high[i] = 0, low[i] = MGB_ONE_HALF;
         for (intptr_t tap = 0; tap < taps; tap++) {
             const uint8_t *run = from + tap * apart + start * step;
             const int16_t *own = weights + tap / 2 * 4 + tap % 2, high_weight = own[0], low_weight = own[2];
@@ -248,7 +247,7 @@ INLINE void sum_exactly(words *restrict to, const words *restrict from, intptr_t
     words high[6], low[6];
     UNROLLED for (int v = 0; v < at_once; v++) {
         high[v] = weighted_pairs(from[v], weights);
-        low[v] = weighted_pairs(from[v], weights + 2) + ONE_HALF;
+        low[v] = weighted_pairs(from[v], weights + 2) + MGB_ONE_HALF;
     }
     for (const int16_t *own = weights + 4; own < weights + 4 * count; own += 4) {
         from += apart;
@@ -286,11 +285,11 @@ INLINE void sum_high_parts(words *restrict to, held_pairs held, const mgb_paired
             from += at_once;
             UNROLLED for (int v = 0; v < at_once; v++) high[v] += weighted_pairs(from[v], weights);
         }
-        const int32_t least = taps.low_sums[2 * x], most = taps.low_sums[2 * x + 1];
+        const mgb_margin margin = taps.margins[x];
         UNROLLED for (int v = 0; v < at_once; v++, number++) {
-            const signed_words highest = (signed_words)(high[v] * (uint32_t)taps.unit + (uint32_t)(ONE_HALF + most));
+            const signed_words highest = (signed_words)(high[v] * (uint32_t)taps.unit + (uint32_t)margin.most);
             to[number] = (words)(highest >> MGB_FRACTION_BITS);
-            doubts[number] = _mm256_movemask_ps((__m256)((highest & (2 * ONE_HALF - 1)) - (most - least)));
+            doubts[number] = _mm256_movemask_ps((__m256)((highest & (2 * MGB_ONE_HALF - 1)) - margin.range));
         }
     }
     for (intptr_t start = 0; start < (right - left) * at_once; start += VECTOR_BYTES) {

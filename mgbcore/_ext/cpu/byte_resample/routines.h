@@ -4,6 +4,11 @@
 
 #include "../image_simd/routines.h"
 
+/* The most that the low parts of some weights and the rounding can add to a sum, and how much less. */
+typedef struct {
+    int32_t most, range;
+} mgb_margin;
+
 /* Taps for bytes, with weights in fixed point. A weight has more than 16 bits, so it is given as
  * high * unit + low. Taps are taken two at a time, and each position has room for `pairs` of them. A
  * pair has four numbers: both high parts, then both low parts. A pair of columns starts at an even one,
@@ -11,12 +16,12 @@
 typedef struct {
     const intptr_t *first, *counts;
     const int16_t *weights;
-    const int32_t *low_sums; /* for each position, the least and the most that its low parts can add */
+    const mgb_margin *margins; /* by position */
     intptr_t pairs;
     int32_t unit;
 } mgb_paired_taps;
 
-enum { MGB_FRACTION_BITS = 22 };
+enum { MGB_FRACTION_BITS = 22, MGB_ONE_HALF = 1 << (MGB_FRACTION_BITS - 1) };
 enum { MGB_TILE_PIXELS = 32, MGB_LOADED_BYTES = 16, MGB_MOST_BLOCK = 32 };
 
 typedef struct {
