@@ -28,6 +28,8 @@ def fill_and_colour(
 
 def _as_numbers(name: str, value: ArrayLike, dtype: DType) -> Tensor:
     rule = f"{name}: the border's value must be a real number, or one for each channel"
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        value = float(value)
     try:
         given = as_array(value)
     except (TypeError, ValueError, OverflowError) as error:

@@ -167,6 +167,7 @@ def bordered(x, value, mode="nearest"):
         (bordered(X, None), TypeError, "a real number, or one for each channel; got None"),
         (bordered(LABELS, 0, "cubic"), TypeError, "nearest modes take any dtype.* got uint32"),
         (bordered(LABELS, -1), ValueError, "must fit labels of uint32 exactly"),
+        (bordered(LABELS, 10**30), ValueError, "must fit labels of uint32 exactly"),
         (bordered(LABELS, 0.5), ValueError, "must fit labels of uint32 exactly"),
         (bordered(LABELS, np.nan), ValueError, "must fit labels of uint32 exactly"),
     ],

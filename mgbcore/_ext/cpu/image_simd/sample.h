@@ -142,9 +142,32 @@ INLINE void NAMED(blend_bytes)(NUMBER *restrict to, const char *image, const CHU
     }
 }
 
+#if IS_FLOAT && defined(HAS_AVX2) && !defined(HAS_AVX512)
+/* Permutations across lanes are slow with AVX2, so each pixel's taps are loaded into its own lane. */
+INLINE void NAMED(blend_inside_plane)(NUMBER *restrict to, const char *image, const CHUNK *chunk) {
+    for (int i = 0; i < MGB_CHUNK; i += LANES) {
+        const NUMBERS x = *(const NUMBERS *)(chunk->xs + i), y = *(const NUMBERS *)(chunk->ys + i);
+        const NUMBERS across = *(const NUMBERS *)(chunk->column_masks[1] + i);
+        const NUMBERS down = *(const NUMBERS *)(chunk->row_masks[1] + i);
+        NUMBERS rows[2];
+        UNROLLED for (int row = 0; row < 2; row++) {
+            double pairs[LANES];
+            UNROLLED for (int k = 0; k < LANES; k++) memcpy(pairs + k, tap_at(&chunk->taps, image, 2 * row, i + k, 1), 8);
+            const __m256 low = (__m256)_mm256_setr_pd(pairs[0], pairs[1], pairs[4], pairs[5]);
+            const __m256 high = (__m256)_mm256_setr_pd(pairs[2], pairs[3], pairs[6], pairs[7]);
+            rows[row] = MIX(_mm256_shuffle_ps(low, high, 0x88), _mm256_and_ps(_mm256_shuffle_ps(low, high, 0xdd), across), x);
+        }
+        *(NUMBERS *)(to + i) = MIX(rows[0], _mm256_and_ps(rows[1], down), y);
+    }
+}
+#endif
+
 INLINE void NAMED(blend_plane)(NUMBER *restrict to, const char *image, const CHUNK *chunk,
                                int dtype, int is_inside) {
     const intptr_t item = ITEM_BYTES(dtype);
+#if IS_FLOAT && defined(HAS_AVX2) && !defined(HAS_AVX512)
+    if (is_inside && dtype == OWN_DTYPE) return NAMED(blend_inside_plane)(to, image, chunk);
+#endif
     union {
         NUMBER numbers[2 * MGB_CHUNK];
         uint16_t shorts[2 * MGB_CHUNK];
