@@ -143,6 +143,8 @@ $(addprefix $(VENV)/.,examples test bench peers docs release): $(VENV)/.%: $(VEN
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
 KERNEL_TESTS = $(patsubst %,ops/test_%.py,copy elementwise gather scatter joining rearranging reductions products) \
 	nn/test_convolution.py nn/test_pooling.py vision/test_sampling.py vision/test_roi.py passes \
+	vision/test_filters.py vision/test_kinds_of_image.py ops/test_other_ufuncs.py ops/routines \
+	ops/test_shared_library_calls.py linalg/test_extension.py \
 	planner/test_placement.py end_to_end/test_random_programs.py end_to_end/test_random_bands.py \
 	capture/test_same_as_plain.py twins
 

@@ -1,4 +1,4 @@
-"""Times mgbcore beside NumPy, PyTorch, JAX and OpenCV on the same inputs, in one run.
+"""Times mgbcore beside NumPy, PyTorch, JAX, OpenCV and Pillow on the same inputs, in one run.
 
 A peer is credited with its fastest spelling, into a preallocated result where it can.
 mgbcore allocates its result, and that result must equal NumPy's, or be close to the peer's where
@@ -20,7 +20,7 @@ import torch
 
 import mgbcore as mg
 from asv_bench import chart, in_torch, peers_on_images
-from asv_bench.benchmarks import workloads
+from asv_bench.benchmarks import libraries, workloads
 from asv_bench.benchmarks.workloads import random_array
 
 ROUNDS = 7
@@ -143,11 +143,17 @@ def small_function(function, is_traced=False):
     return {"mgbcore": partial(ours, *arrays), "NumPy": partial(function, *arrays)}
 
 
+def library_call(name):
+    function, make = libraries.CASES[name]
+    return {"mgbcore": partial(mg.compile(function), x := make()), "NumPy": partial(function, x)}
+
+
 GROUPS = {
     "copy": {name: partial(permutation, *case) for name, case in workloads.PERMUTATIONS.items()}
     | {name: partial(sliced, *case) for name, case in workloads.SLICES.items()},
     "index": {name: partial(indexing, name) for name in workloads.INDEXING},
     "pipeline": {name: partial(pipeline, name) for name in workloads.PIPELINES},
+    "library": {name: partial(library_call, name) for name in libraries.CASES},
     "small": {name: partial(small_call, call) for name, call in workloads.SMALL_CALLS.items()}
     | {"ten_operators_compiled": partial(small_function, workloads.ten_operators)}
     | {"ten_operators_traced": partial(small_function, workloads.ten_operators, is_traced=True)},
@@ -165,13 +171,17 @@ def best_times(calls, burst):
 
 
 def check(name, calls):
-    """Against NumPy, or else against the one peer, which rounds in its own way."""
-    got, want = (
-        np.asarray(calls[who]())
-        for who in ("mgbcore", "NumPy" if "NumPy" in calls else [*calls][-1])
-    )
+    """Against NumPy, or else against the last peer, which rounds in its own way.
+
+    A case gives that peer's result as "want" if it is not an array by itself.
+    """
+    got, want = np.asarray(calls["mgbcore"]()), calls.pop("want", None)
+    if want is None:
+        want = np.asarray(calls["NumPy" if "NumPy" in calls else [*calls][-1]]())
     if "NumPy" in calls:
-        rounding = 1e-5 * (name in ("embedding_bag", "standardize"))  # they sum floats
+        rounding = 1e-5 * (
+            name in ("embedding_bag", "standardize", *libraries.CASES)
+        )  # they sum floats
         np.testing.assert_allclose(got, want, rounding, rounding, strict=True)
     else:
         rounding = 1 if got.dtype == np.uint8 else 1e-4 * abs(want).max()
