@@ -50,7 +50,7 @@ class NewShape:
         # There are more shapes than a function keeps plans for.
         if case == "count after a mask":
             function, spec = centred_rows, mg.Spec((None, 4), np.float32)
-            rows = np.arange(12_000)[:, None] * np.ones(4, np.float32)
+            rows = np.arange(12_000, dtype=np.float32)[:, None] * np.ones(4, np.float32)
             arguments = [count - rows for count in range(5000, 5000 + scaled(600))]
         else:
             width = 16 if case == "small" else 224

@@ -16,7 +16,7 @@ def spectrum(x):
     y = x * 2
     if y.min() < 0:
         return None
-    z = np.fft.rfft(y, out=np.empty(len(y) // 2 + 1, complex))
+    z = np.fft.rfft(y, out=np.empty((len(y), 2), complex))
     return abs(z) + 1
 
 
@@ -29,7 +29,7 @@ def test_explain_gives_each_program_with_its_line_and_reason(default_policy):
         "if y.min() < 0:",
         "multiply, min",
         "program 2 ended because rfft",
-        "z = np.fft.rfft(y, out=np.empty(len(y) // 2 + 1, complex))",
+        "z = np.fft.rfft(y, out=np.empty((len(y), 2), complex))",
         "program 3 ended because the function returned",
         "return abs(z) + 1",
         "left to NumPy or to other code:\n  rfft_n_odd: mgbcore lacks it",

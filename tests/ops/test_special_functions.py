@@ -247,12 +247,13 @@ def test_callers_on_several_threads_each_get_their_own_outcome():
                 outcomes[value, turn] = True
 
     callers = [threading.Thread(target=call, args=(x,)) for x in (2, 2.5, 3, 3.5)]
+    states_before = set(sys._current_exceptions())
     for caller in callers:
         caller.start()
     for caller in callers:
         caller.join()
     assert outcomes == {(x, turn): x % 1 > 0 for x in (2, 2.5, 3, 3.5) for turn in range(3)}
-    assert len(sys._current_exceptions()) <= threading.active_count()
+    assert set(sys._current_exceptions()) <= states_before  # no worker has kept a Python state
 
 
 @pytest.mark.parametrize("name", sorted(special.QUIET))

@@ -5,6 +5,7 @@ import pytest
 
 import mgbcore as mg
 from asv_bench.benchmarks import memory, workloads
+from mgbcore.passes.bands import forming, sections
 from mgbcore.planner.verifier import UnsafePlanError, verify
 from mgbcore.schedule.bands import Bands
 from tests.support import assert_same
@@ -153,3 +154,16 @@ def test_each_case_fits_a_tight_limit(name):
     function, make = memory.CASES[name]
     plan = mg.compile(function, memory_limit="4MB").plan(*make())
     assert plan.arena_bytes + plan.workspace_bytes <= 4_000_000
+
+
+def test_a_long_chain_of_small_groups_is_planned_in_sections(monkeypatch):
+    def chain(x):
+        for _ in range(60):
+            x = np.concatenate([x[:9], x[:8:-1] * 2 % 7]) - x.max()
+        return x
+
+    monkeypatch.setattr(forming, "_MOST_INDEXED_STEPS", 500)
+    monkeypatch.setattr(sections, "_STEPS", 23)
+    x, compiled = RNG.integers(0, 9, 200_000), mg.compile(chain, strict=True)
+    assert_same(compiled(x), chain(x))
+    assert str(compiled.plan(x)).count(" bands ") > 5  # the budget lasts for three

@@ -1,5 +1,6 @@
 """Tries cuts through the large buffers, largest first, and puts the best in place of its steps."""
 
+import math
 from bisect import insort
 from functools import reduce
 from typing import NamedTuple
@@ -11,12 +12,14 @@ from mgbcore.passes.bands.cuts import Cut, loop_bytes
 from mgbcore.passes.bands.duplication import duplicate_for_readers, whole_temporaries
 from mgbcore.passes.bands.groups import Group, Grouping, named
 from mgbcore.passes.bands.policy import Policy
+from mgbcore.passes.bands.sections import sections_of
 from mgbcore.passes.bands.sizing import Banding, Objection, banding_of, kinds_among, most_copies
 from mgbcore.passes.in_place import overwrite_in_place, write_into_slices
 from mgbcore.schedule.bands import Bands
 from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
 
 _DEEPEST_NESTING = 8
+_MOST_INDEXED_STEPS = 1 << 16
 _MOST_AXES_TRIED = 4
 _MOST_REGROUPINGS = 12
 _COPIES_OF_A_TOTAL = 3
@@ -58,12 +61,26 @@ def form_bands(schedule: Schedule, policy: Policy) -> Schedule:
 def _form(schedule: Schedule, policy: Policy, depth: int) -> None:
     """A band that is still large is cut again, along another axis or through fewer steps."""
     tried: set[int] = set()
-    for buffer in _seeds(schedule, policy) if depth < _DEEPEST_NESTING else ():
+    if depth >= _DEEPEST_NESTING or _form_some(schedule, policy, depth, tried, _MOST_INDEXED_STEPS):
+        return
+    for _ in sections_of(schedule):
+        _form_some(schedule, policy, depth, tried, math.inf)
+
+
+def _form_some(
+    schedule: Schedule, policy: Policy, depth: int, tried: set[int], budget: float
+) -> bool:
+    """Each group makes the schedule index all its steps again. False if that has cost too much."""
+    for buffer in _seeds(schedule, policy):
         if buffer in tried or buffer not in schedule.uses.writers:
             continue
+        if budget < 0:
+            return False
         best = _best_choice(schedule, policy, buffer, tried)
         if best is not None and best.bandings:
             schedule.steps = _rewritten(schedule, best, depth)
+            budget -= len(schedule.steps)
+    return True
 
 
 def _seeds(schedule: Schedule, policy: Policy) -> list[int]:
