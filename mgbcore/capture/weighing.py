@@ -39,6 +39,8 @@ _KILOBYTE = 1000
 _DELAY_OF_A_POINT, _DELAY_OF_AN_UPDATE, _DELAY_OF_AN_ELEMENT = 3, 40, 4
 _SAVED_ON_A_RANKED_ELEMENT = 4  # nanoseconds; NumPy has no vector code for its medians
 _THIN_PRODUCT, _EXPANSION, _LONG_STACK = 512, 4, 16
+# In work. To share a shorter library call gains little, and loses much while BLAS's threads spin.
+_LONG_CALL = 32 << 20
 _OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
 # NumPy runs these as fast as the cache delivers their operands.
 _LIGHT = (np.add, np.subtract, np.multiply, add, sub, mul)
@@ -89,7 +91,7 @@ def _weigh_library_call(description: Description, node: Node) -> int:
     regions = [Region(0, x.layout or placeholder_layout(x.spec)) for x in (node, *node.inputs)]
     kernels = node.operator.kernels(*regions)
     calls = [kernel for kernel in kernels if isinstance(kernel, LibraryCall)]
-    work = sum(call.work for call in calls if may_be_shared(call))
+    work = sum(call.work for call in calls if call.work >= _LONG_CALL and may_be_shared(call))
     description.calls_numpy |= not work
     description.suits_bands |= any(x.loop[axis] > 1 for x in calls for axis in x.free_axes)
     return work * _SAVED_ON_MAPS // _KILOBYTE

@@ -28,11 +28,11 @@ def test_explain_gives_each_program_with_its_line_and_reason(default_policy):
         "program 1 ended because a truth value needed a value",
         "if y.min() < 0:",
         "multiply, min",
-        "program 2 ended because rfft",
+        "program 2 ended because np.fft.rfft was left to NumPy",
         "z = np.fft.rfft(y, out=np.empty((len(y), 2), complex))",
         "program 3 ended because the function returned",
         "return abs(z) + 1",
-        "left to NumPy or to other code:\n  rfft_n_odd: mgbcore lacks it",
+        "left to NumPy or to other code:\n  np.fft.rfft: np.fft.rfft with out= cannot be traced",
     ]
     places = [text.index(part) for part in parts]
     assert places == sorted(places)

@@ -268,7 +268,7 @@ cdef bint reads_much(Description description, list operands) except -1:
     cdef Operand operand
     for operand in operands if description.suits_bands else ():
         if operand.value.is_named:
-            if description.is_by_vector or operand.layout.size >= SMALLEST_PLANNED:
+            if description.is_by_vector or operand.layout.size >= SMALLEST_BANDED:
                 return True
     return False
 
