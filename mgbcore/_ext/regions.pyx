@@ -112,16 +112,6 @@ def structure_of(tuple regions not None, tuple operations not None):
     return tuple(parts)
 
 
-def count_readers(tuple operations not None):
-    """How often each value is an argument of these operations."""
-    cdef dict counts = {}
-    cdef Apply operation
-    for operation in operations:
-        for argument in operation.arguments:
-            counts[argument] = counts.get(argument, 0) + 1
-    return counts
-
-
 # These two recurse only as deep as one kernel has operations.
 cdef collect(part, dict regions, dict operations):
     if isinstance(part, Region):

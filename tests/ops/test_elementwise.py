@@ -228,6 +228,62 @@ def test_chains_of_float_arithmetic_round_at_every_link(level, rng):
     assert_same(mg.compile(function)(*tensors([x, y])), want, any_nan=True)
 
 
+def random_formula(rng, dtype):
+    """Operations on a growing list of numbers and truths, which may be read many times or never."""
+    on_numbers = [
+        np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum,
+        lambda x, y: x + y * y, lambda x, y: x - 1.7 * y, lambda x, y: np.sqrt(abs(x)) - y,
+        lambda x, y: np.reciprocal(-x), lambda x, y: np.clip(x, -0.0, 2), lambda x, y: x * x,
+        lambda x, y: np.maximum(0.0, x), lambda x, y: np.minimum(x, np.nan),
+    ]  # fmt: skip
+    comparisons = [getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")]
+    on_truths = [operator.and_, np.logical_or, lambda p, q: ~p]
+    steps = [rng.integers(1000, size=5).tolist() for _ in range(rng.integers(1, 25))]
+
+    def formula(x, y, mask):
+        numbers, truths = [y, x.astype(dtype)], [mask]
+        for kind, which, one, other, third in steps:
+            a, b = numbers[-1 - one % 2], numbers[other % len(numbers)]
+            p, q = truths[-1], truths[third % len(truths)]
+            if kind < 550:
+                numbers.append(on_numbers[which % len(on_numbers)](a, b))
+            elif kind < 750:
+                truths.append(comparisons[which % 6](a, b))
+            elif kind < 830:
+                truths.append(on_truths[which % 3](p, q))
+            else:
+                numbers.append([np.where(p, a, b), np.where(q, 0.5, a), a * p][which % 3])
+        return np.where(truths[-1], numbers[-1], numbers[-2])
+
+    return formula
+
+
+@any_device
+@given(rngs)
+def test_trees_of_arithmetic_comparisons_and_choices_keep_numpys_bits(level, rng):
+    shape = random_shape(rng, pick(rng, [9, 70, 700, 9000, 30_000]), 3) or (5,)
+    dtype = pick(rng, [np.float32, np.float64])
+    x, y, mask = (
+        strided(rng, shape, own, random_values, broadcast=True)
+        for own in (pick(rng, [dtype, np.uint8]), dtype, np.bool_)
+    )
+    formula = random_formula(rng, dtype)
+    with np.errstate(all="ignore"):
+        want = formula(x, y, mask)
+    assert_same(mg.compile(formula, strict=True)(*tensors([x, y, mask])), want, any_nan=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_chain_updates_rows_of_any_length_in_place(level, dtype):
+    whole = np.arange(5 * 300, dtype=dtype).reshape(5, 300)
+    for length in range(1, 290):
+        ours, want = whole.copy(), whole.copy()
+        part = np.s_[:, 3 : 3 + length]
+        mg.multiply(ours[part], 3, out=ours[part])
+        want[part] *= 3
+        assert_same(ours, want)
+
+
 @pytest.mark.parametrize("divisor", [255, 0.229, -3, 0, -0.0, np.inf, 1e-42, 3e38, np.nan])
 def test_bytes_divided_by_a_number_keep_numpys_bits(level, divisor):
     """Some of these have no usable inverse."""
@@ -276,13 +332,13 @@ def test_a_repeated_call_follows_each_python_number(dtype):
 
 
 @given(rngs)
-def test_chains_read_the_rows_of_slices_where_they_lie(rng):
+def test_chains_read_the_rows_of_slices_where_they_lie(level, rng):
     def relax(x, y):
         middle = (slice(1, -1),) * x.ndim
         y[middle] += (x[before] - x[middle]) * 3 + x[after] / weights
         return (x[after] * 2 + x[before]).sum(0)
 
-    shape = *rng.integers(3, 12, rng.integers(1, 3)), rng.integers(40, 1200)
+    shape = *rng.integers(3, 12, rng.integers(1, 3)), pick(rng, [rng.integers(14, 80), rng.integers(1200) + 3])
     before, after = (tuple(pick(rng, [slice(-2), slice(2, None)]) for _ in shape) for _ in "ab")
     x, y = rng.integers(0, 99, (2, *shape)).astype(pick(rng, "fd"))
     x, weights = x.astype(pick(rng, [x.dtype, np.uint8])), y[1, ..., 1:-1][:1].copy() + 1

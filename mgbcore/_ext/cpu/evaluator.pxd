@@ -2,13 +2,11 @@ cimport cython
 from libc.stdint cimport intptr_t
 
 from mgbcore._ext.cpu.move cimport Move
-from mgbcore._ext.cpu.simd cimport MAX_LINKS, Chain, ChainLoop, Lookahead, Loop
+from mgbcore._ext.cpu.simd cimport ChainLoop, Link, Loop
 from mgbcore._ext.cpu.tiled cimport Visit
-from mgbcore._ext.cpu.tiling cimport MAX_VARIANTS, Tiling
+from mgbcore._ext.cpu.tiling cimport MAX_OPERANDS, MAX_VARIANTS, Tiling
 
 cdef enum:
-    MAX_ARITY = MAX_LINKS
-    MAX_RESULTS = 4
     MAX_REGISTERS = 128
 
 # A register holds one value for a whole tile. Register 0 is the result, the next ones belong to
@@ -18,19 +16,31 @@ cdef struct Instruction:
     Loop function
     void* data
     ChainLoop chain_function  # with neither function, the instruction is a check for any true
-    Chain chain
+    Link* links
     int arity, operand_count
     bint reports  # its library may set a Python error, if the calling thread has asked for that
     bint may_raise  # or on any thread
     bint uniform
     bint by_rows  # it is a chain with a source that is read a row at a time
-    int registers[MAX_ARITY + MAX_RESULTS]  # the arguments, then the results
-    intptr_t steps[MAX_ARITY + MAX_RESULTS]
+    intptr_t* registers  # the arguments, then the results
+    intptr_t* steps
+
+# A tile, as chains see it when they go through it a row at a time.
+cdef struct Grid:
+    intptr_t planes, rows, columns
+
+# How a chain reaches the rows of a source, or of the target, where they lie. Steps are in bytes.
+cdef struct Reach:
+    bint is_in_place
+    bint is_constant  # along each row
+    intptr_t plane_step, row_step
 
 
 @cython.final
 cdef class Evaluator:
     cdef Instruction* instructions
+    cdef intptr_t* operand_entries  # the memory of the instructions' registers and steps
+    cdef Link* links  # and of their links
     cdef int count, operand_count, register_count
     cdef size_t register_bytes, scratch_bytes
     # By variant, then operand: what fills a source's register, or NULL if it is read where it lies.
@@ -38,15 +48,14 @@ cdef class Evaluator:
     cdef int load_count
     cdef list actions
     cdef object reports_errors
-    cdef intptr_t row_lengths[MAX_VARIANTS]  # by variant, if any source is read by rows
-    cdef intptr_t row_steps[MAX_REGISTERS]  # not 0 for such a source
-    cdef intptr_t item_steps[MAX_REGISTERS]  # not 0 if its rows are dense
+    cdef Grid grids[MAX_VARIANTS]
+    cdef Reach reaches[MAX_OPERANDS]
 
     cdef void load(self, Visit* visit, char** registers) noexcept nogil
     cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil
     cdef void run_chain(
-        self, const Instruction* instruction, Visit* visit, char** registers, char* target,
-        intptr_t first, intptr_t count, bint streams,
+        self, const Instruction* instruction, Visit* visit, char** registers, intptr_t volume,
+        bint writes_target,
     ) noexcept nogil
     cdef object error(self, int status)
 

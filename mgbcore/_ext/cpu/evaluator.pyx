@@ -10,28 +10,33 @@ from mgbcore._ext.cpu.kernel cimport DONE, INTERRUPTED, zeroed
 from mgbcore._ext.cpu.loops cimport InnerLoop
 from mgbcore._ext.cpu.move cimport Box, new_move, run_move
 from mgbcore._ext.cpu.python_errors cimport has_raised, keep_errors
-from mgbcore._ext.cpu.simd cimport LINE, advance, pace
-from mgbcore._ext.cpu.tiling cimport PACKED
+from mgbcore._ext.cpu.simd cimport LINE, SLOT_BYTES, Chain, advance, pace
+from mgbcore._ext.cpu.tiling cimport PACKED, TARGET
 
 cdef extern from "fenv.h" nogil:
     enum: FE_ALL_EXCEPT
     int feclearexcept(int flags)
 
 cdef enum:
-    SHORTEST_ROW = 256
-    SHORTEST_DENSE_ROW = 64
+    SHORTEST_ROW = 16  # items; the widest vector holds as many
+    # Rough costs in cycles: of the ragged end of a row for each link, and of copying a row.
+    ROW_OF_A_LINK = 5
+    ROW_OF_A_COPY = 6
+    BYTES_COPIED_IN_A_CYCLE = 16
     WORK_OF_A_SPECIAL_FUNCTION = 64  # for one item; the quickest take as long as such a copy
 
 
 @cython.final
 cdef class Evaluator:
-    """Evaluator(tiling, instructions, size of the widest item)
+    """Evaluator(tiling, instructions, size of the widest item, whether the target takes each value)
 
     An instruction is (loop, argument registers, result registers), and the last writes register 0.
     A check is ((error class, message), (register,), ()).
     """
 
-    def __cinit__(self, Tiling tiling not None, list instructions not None, size_t widest):
+    def __cinit__(
+        self, Tiling tiling not None, list instructions not None, size_t widest, bint is_map
+    ):
         self.count, self.operand_count = len(instructions), tiling.operand_count
         self.actions = [action for action, _, _ in instructions]
         self.register_count = self.operand_count
@@ -43,12 +48,14 @@ cdef class Evaluator:
         # The gap keeps registers off the same cache sets, and apart in NumPy's overlap tests.
         self.register_bytes = (tiling.volume(0) * widest // LINE + 3) * LINE
         self.scratch_bytes = self.register_count * self.register_bytes
-        find_row_sources(self, tiling, instructions)
+        choose_rows(self, tiling, instructions, is_map)
         prepare_instructions(self, tiling, instructions)
         prepare_loads(self, tiling)
 
     def __dealloc__(self):
         PyMem_Free(self.instructions)
+        PyMem_Free(self.operand_entries)
+        PyMem_Free(self.links)
         for index in range(self.load_count):
             PyMem_Free(self.loads[index])
         PyMem_Free(self.loads)
@@ -67,7 +74,7 @@ cdef class Evaluator:
 
     cdef int run(self, Visit* visit, char** registers, int count, intptr_t volume) noexcept nogil:
         """Runs the first `count` instructions."""
-        cdef char* arguments[MAX_ARITY + MAX_RESULTS]
+        cdef char* arguments[MAX_REGISTERS]
         cdef const Instruction* instruction
         cdef intptr_t items
         cdef int index, position
@@ -76,8 +83,7 @@ cdef class Evaluator:
             instruction = &self.instructions[index]
             items = 1 if instruction.uniform else volume
             if instruction.chain_function:
-                target = registers[instruction.registers[instruction.arity]]
-                self.run_chain(instruction, visit, registers, target, 0, items, False)
+                self.run_chain(instruction, visit, registers, items, False)
                 continue
             for position in range(instruction.operand_count):
                 arguments[position] = registers[instruction.registers[position]]
@@ -92,27 +98,39 @@ cdef class Evaluator:
         return DONE
 
     cdef void run_chain(
-        self, const Instruction* instruction, Visit* visit, char** registers, char* target,
-        intptr_t first, intptr_t count, bint streams,
+        self, const Instruction* instruction, Visit* visit, char** registers, intptr_t volume,
+        bint writes_target,
     ) noexcept nogil:
-        """Writes `count` values of the tile, from item `first` on."""
-        cdef char* arguments[MAX_ARITY]
-        cdef intptr_t row_length = self.row_lengths[visit.variant], end = first + count
-        cdef intptr_t length, gap
-        cdef intptr_t row = first // row_length if instruction.by_rows else 0
-        cdef int position, register
-        while first < end:
-            length = min(end, (row + 1) * row_length) - first if instruction.by_rows else count
-            for position in range(instruction.arity):
-                register = instruction.registers[position]
-                # The loop counts items from the start of the tile, and not of the row.
-                gap = self.row_steps[register] - row_length * self.item_steps[register]
-                arguments[position] = registers[register] + row * gap
+        """If it `writes_target`, the values go to the tile's place there, and not to a register."""
+        cdef char* operands[MAX_REGISTERS]
+        cdef Reach reaches[MAX_REGISTERS]
+        cdef intptr_t row_steps[MAX_REGISTERS]
+        cdef Grid grid = Grid(1, 1, volume)
+        cdef int arity = instruction.arity, position
+        cdef intptr_t register, plane
+        cdef bint may_be_in_place
+        if instruction.by_rows or (writes_target and self.reaches[TARGET].is_in_place):
+            grid = self.grids[visit.variant]
+        for position in range(arity + 1):
+            register = instruction.registers[position]
+            operands[position] = registers[register]
+            may_be_in_place = register < self.operand_count if position < arity else writes_target
+            if may_be_in_place and self.reaches[register].is_in_place:
+                reaches[position] = self.reaches[register]
+            else:
+                reaches[position].row_step = grid.columns * instruction.steps[position]
+                reaches[position].plane_step = grid.rows * reaches[position].row_step
+            row_steps[position] = reaches[position].row_step
+        if writes_target:
+            operands[arity] = visit.corners[TARGET]
+        cdef char* slots = visit.scratch + self.register_count * self.register_bytes
+        cdef Chain chain = Chain(instruction.links, arity, grid.rows, grid.columns, row_steps, slots)
+        for plane in range(grid.planes):
+            for position in range(arity + 1 if plane else 0):
+                operands[position] += reaches[position].plane_step - grid.rows * row_steps[position]
             instruction.chain_function(
-                target, arguments, &instruction.chain, first, length, streams, &visit.ahead
+                operands, &chain, writes_target and visit.streams, &visit.ahead
             )
-            target += length * instruction.steps[instruction.arity]
-            first, row = first + length, row + 1
 
     cdef object error(self, int status):
         kind, message = self.actions[status - 1]
@@ -145,73 +163,112 @@ cdef list item_sizes(list sources, list instructions):
 cdef double work_of_an_item(list sizes, list instructions) except -1:
     """How long the expression takes for one item, in bytes copied. `sizes` are its `item_sizes`."""
     cdef double work = <double>sum(sizes) / 2
+    cdef InnerLoop loop
     for instruction in instructions:
         if isinstance(action := (<tuple?>instruction)[0], InnerLoop):
-            work += WORK_OF_A_SPECIAL_FUNCTION * ((<InnerLoop>action).reports_errors is not None)
+            loop = action
+            work += WORK_OF_A_SPECIAL_FUNCTION * (loop.reports_errors is not None)
+            if loop.links is not None:
+                work += <double>len(loop.links) * (<cnp.dtype>loop.dtype).itemsize / 8
     return work
 
 
-cdef find_row_sources(Evaluator evaluator, Tiling tiling, list instructions):
-    """Finds the sources that only chains read, and that are constant or dense along long rows.
+cdef choose_rows(Evaluator evaluator, Tiling tiling, list instructions, bint is_map):
+    """Decides which axes of a tile make up a row, and which operands chains reach in place.
 
-    A chain reads those a row at a time where they lie, so they need no load. A row is all of a
-    tile but its outermost axis.
+    An operand that only chains use needs no copy if it is dense, or constant, along each row. But
+    each row costs every link a little, so short rows must save several copies.
     """
-    cdef int operand, variant, outermost = 0
-    while outermost < tiling.ndim and tiling.axes[outermost].extent == 1:
-        outermost += 1
-    cdef Py_ssize_t row_length = tiling.volume(0, outermost + 1)
-    if not instructions or row_length < SHORTEST_DENSE_ROW:
+    cdef bint[MAX_REGISTERS] needs_register
+    cdef int link_count = 0, row_axis = -1, plane_axis = -1, operand, variant
+    memset(needs_register, 0, sizeof(needs_register))
+    for action, arguments, results in instructions:
+        if isinstance(action, InnerLoop) and (<InnerLoop>action).links is not None:
+            link_count += len((<InnerLoop>action).links)
+        else:
+            for register in <tuple?>arguments + <tuple?>results:
+                needs_register[<int>register] = True
+    needs_register[TARGET] |= not is_map
+    for operand in range(tiling.operand_count if link_count else 0):
+        needs_register[operand] |= tiling.is_dense(operand, 0) or tiling.is_uniform(operand)
+    cdef int outer = tiling.next_moving_axis(0), inner = tiling.next_moving_axis(outer + 1)
+    cdef double gain_of_outer = gain_of_rows(tiling, outer, needs_register, link_count)
+    if gain_of_rows(tiling, inner, needs_register, link_count) > max(gain_of_outer, 0):
+        plane_axis, row_axis = outer, inner
+    elif gain_of_outer > 0:
+        row_axis = outer
+    else:
         return
     for variant in range(tiling.variants):
-        evaluator.row_lengths[variant] = tiling.volume(variant, outermost + 1)
-    cdef bint[MAX_REGISTERS] is_spread
-    memset(is_spread, 0, sizeof(is_spread))
-    for action, arguments, _ in instructions:
-        if not (isinstance(action, InnerLoop) and (<InnerLoop>action).chain_function != NULL):
-            for register in <tuple?>arguments:
-                is_spread[<int>register] = True
-    for operand in range(1, tiling.operand_count):
-        if is_spread[operand] or tiling.is_dense(operand, 0):
-            continue
-        if tiling.is_uniform(operand, outermost + 1):
-            if row_length >= SHORTEST_ROW:
-                evaluator.row_steps[operand] = tiling.axes[outermost].strides[operand]
-        elif tiling.has_dense_rows(operand, outermost + 1):
-            evaluator.row_steps[operand] = tiling.axes[outermost].strides[operand]
-            if evaluator.row_steps[operand]:  # else every row is the same, and is loaded once
-                evaluator.item_steps[operand] = tiling.itemsizes[operand]
+        columns, plane = tiling.volume(variant, row_axis + 1), tiling.volume(variant, row_axis)
+        evaluator.grids[variant] = Grid(tiling.volume(variant) // plane, plane // columns, columns)
+    for operand in range(tiling.operand_count):
+        if not needs_register[operand] and has_rows(tiling, operand, row_axis):
+            plane_step = 0 if plane_axis < 0 else tiling.axes[plane_axis].strides[operand]
+            row_step = tiling.axes[row_axis].strides[operand]
+            is_constant = tiling.is_uniform(operand, row_axis + 1)
+            evaluator.reaches[operand] = Reach(True, is_constant, plane_step, row_step)
+
+
+cdef inline bint has_rows(Tiling tiling, int operand, int row_axis) noexcept:
+    return tiling.has_dense_rows(operand, row_axis + 1) or tiling.is_uniform(operand, row_axis + 1)
+
+
+cdef double gain_of_rows(
+    Tiling tiling, int row_axis, const bint* needs_register, int link_count
+) noexcept:
+    """The cycles saved on each item, if a row is all that a tile has inside this axis."""
+    cdef Py_ssize_t columns = tiling.volume(0, row_axis + 1)
+    cdef double gain = -ROW_OF_A_LINK * link_count
+    cdef int operand
+    if columns < SHORTEST_ROW or not link_count:
+        return 0
+    for operand in range(tiling.operand_count):
+        # Equal rows would be loaded once, and then stay in their register.
+        is_copied_anew = not needs_register[operand] and tiling.axes[row_axis].strides[operand]
+        if is_copied_anew and has_rows(tiling, operand, row_axis):
+            gain += ROW_OF_A_COPY + columns * tiling.itemsizes[operand] // BYTES_COPIED_IN_A_CYCLE
+    return gain / columns
 
 
 cdef prepare_instructions(Evaluator evaluator, Tiling tiling, list instructions):
     cdef intptr_t steps[MAX_REGISTERS]
-    cdef Instruction* instruction = <Instruction*>zeroed(len(instructions), sizeof(Instruction))
     cdef InnerLoop loop
-    cdef int operand, position, result
-    evaluator.instructions = instruction
-    for operand in range(1, tiling.operand_count):
-        steps[operand] = tiling.itemsizes[operand] * (not tiling.is_uniform(operand))
-        if evaluator.row_steps[operand]:
-            steps[operand] = evaluator.item_steps[operand]
+    cdef int operand, position, result, entry_count = 0, link_count = 0, slot_count = 0
     for action, arguments, results in instructions:
-        if len(arguments) > MAX_ARITY or len(results) > MAX_RESULTS:
-            raise ValueError(
-                f"a loop has at most {MAX_ARITY} arguments and {MAX_RESULTS} results, "
-                f"got {len(arguments)} and {len(results)}"
-            )
+        entry_count += 2 * (len(arguments) + len(results))
+        if isinstance(action, InnerLoop) and (<InnerLoop>action).links is not None:
+            link_count += len((<InnerLoop>action).links) + 1
+            slot_count = max(slot_count, (<InnerLoop>action).slot_count)
+    evaluator.scratch_bytes += slot_count * SLOT_BYTES
+    evaluator.instructions = <Instruction*>zeroed(len(instructions), sizeof(Instruction))
+    evaluator.operand_entries = <intptr_t*>zeroed(entry_count, sizeof(intptr_t))
+    evaluator.links = <Link*>zeroed(link_count, sizeof(Link))
+    cdef Instruction* instruction = evaluator.instructions
+    cdef intptr_t* entries = evaluator.operand_entries
+    cdef Link* links = evaluator.links
+    for operand in range(1, tiling.operand_count):
+        is_constant = evaluator.reaches[operand].is_constant or tiling.is_uniform(operand)
+        steps[operand] = 0 if is_constant else tiling.itemsizes[operand]
+    for action, arguments, results in instructions:
         instruction.arity, instruction.uniform = len(arguments), True
         instruction.operand_count = len(arguments) + len(results)
+        instruction.registers, instruction.steps = entries, entries + instruction.operand_count
+        entries += 2 * instruction.operand_count
         for position in range(instruction.arity):
-            instruction.registers[position] = arguments[position]
-            instruction.steps[position] = steps[instruction.registers[position]]
-            instruction.by_rows |= evaluator.row_steps[instruction.registers[position]] != 0
-            instruction.uniform &= instruction.steps[position] == 0 and not instruction.by_rows
+            operand = instruction.registers[position] = arguments[position]
+            instruction.steps[position] = steps[operand]
+            if operand < tiling.operand_count:
+                instruction.by_rows |= evaluator.reaches[operand].is_in_place
+            instruction.uniform &= steps[operand] == 0 and not instruction.by_rows
         if isinstance(action, InnerLoop):
             loop = action
             instruction.function, instruction.data = loop.function, loop.data
-            instruction.chain_function, instruction.chain = loop.chain_function, loop.chain
-            instruction.chain.steps = instruction.steps
             instruction.uniform &= not loop.spreads
+            if loop.links is not None:
+                instruction.chain_function, instruction.links = loop.chain_function, links
+                loop.write_links(links, instruction.steps)
+                links += len(loop.links) + 1
             if loop.reports_errors is not None:
                 instruction.reports, instruction.may_raise = True, loop.may_raise
                 evaluator.reports_errors = loop.reports_errors
@@ -229,7 +286,7 @@ cdef prepare_loads(Evaluator evaluator, Tiling tiling):
     evaluator.loads = <Move**>zeroed(tiling.variants * tiling.operand_count, sizeof(Move*))
     evaluator.load_count = tiling.variants * tiling.operand_count
     for operand in range(1, tiling.operand_count):
-        if tiling.is_uniform(operand) or evaluator.row_steps[operand]:
+        if tiling.is_uniform(operand) or evaluator.reaches[operand].is_in_place:
             continue
         for variant in range(tiling.variants):
             if not tiling.is_dense(operand, variant):

@@ -8,22 +8,40 @@ from libc.stdint cimport intptr_t
 from libc.string cimport memcpy
 
 from mgbcore._ext.core.dtypes cimport dtype_code
-from mgbcore._ext.cpu.simd cimport MAX_LINKS, Loop, routines
+from mgbcore._ext.cpu.simd cimport END, ITEM, RUN, SLOT, Link, Loop, link_code, routines
 
 cnp.import_array()
 
-MAX_CHAIN_LINKS = MAX_LINKS
-# A link is one operation of a chain. These follow the order of the enum in simd/routines.h. In
-# "subtract from" and "divide into", the running value is the right operand.
+# The operations of a chain's links, in the order of the enum in simd/routines.h.
 LINKS = (
-    "start", "start from bytes",
-    "add", "subtract", "multiply", "divide", "subtract from", "divide into", "square",
+    "end", "save", "start", "start from bytes", "start from truths",
+    "add", "subtract", "subtract from", "multiply", "divide", "divide into",
+    "maximum", "maximum reflected", "minimum", "minimum reflected",
+    "less", "less equal", "greater", "greater equal", "equal", "not equal",
+    "and", "or", "not", "as number",
+    "negate", "absolute", "square", "square root", "reciprocal",
+    "add product", "subtract product", "select",
 )
 
 
 @cython.final
 cdef class InnerLoop:
     """A loop over dense runs, where an argument may instead repeat one item."""
+
+    cdef int write_links(self, Link* links, const intptr_t* steps) except -1:
+        """Encodes a chain's links, and then its end, for arguments with these steps."""
+        cdef int kinds[2]
+        cdef int operation, position, number
+        cdef tuple operands
+        for operation, operands in self.links:
+            kinds[0] = kinds[1] = ITEM
+            for position, number in enumerate(operands):
+                kinds[position] = SLOT if number < 0 else RUN if steps[number] else ITEM
+                links.operands[position] = ~number if number < 0 else number
+            links.code = link_code(operation, kinds[0], kinds[1])
+            links += 1
+        links.code = link_code(END, ITEM, ITEM)
+        return 0
 
 
 cdef InnerLoop new_loop(Loop function, void* data, int arity, cnp.dtype result):
@@ -53,13 +71,16 @@ def ufunc_loop(
 
 
 def chain_loop(cnp.dtype dtype not None, list links not None):
-    """A chain's loop: it starts from the first argument, and each link combines one more."""
-    cdef InnerLoop loop = new_loop(NULL, NULL, len(links), dtype)
-    loop.chain_function, loop.chain.links = routines().chain[dtype_code(dtype)], len(links)
-    if not loop.chain_function or len(links) > MAX_LINKS:
-        raise ValueError(f"a chain has up to {MAX_LINKS} links of floats, got {links} of {dtype}")
-    for index, link in enumerate(links):
-        loop.chain.operations[index] = LINKS.index(link)
+    """A chain's loop. A link is (its name in `LINKS`, its operands).
+
+    An operand is the number of an argument or, if it is negative, `~number` of a slot.
+    """
+    cdef list numbers = [number for _, operands in links for number in operands]
+    cdef InnerLoop loop = new_loop(NULL, NULL, max(numbers) + 1, dtype)
+    loop.chain_function, loop.slot_count = routines().chain[dtype_code(dtype)], -min(numbers)
+    if not loop.chain_function:
+        raise TypeError(f"a chain computes in float32 or float64, got {dtype}")
+    loop.links = [(LINKS.index(name), operands) for name, operands in links]
     return loop
 
 

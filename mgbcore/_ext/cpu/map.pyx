@@ -10,16 +10,17 @@ from mgbcore._ext.cpu.evaluator cimport (
 )
 from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, zeroed
 from mgbcore._ext.cpu.loops cimport InnerLoop
-from mgbcore._ext.cpu.move cimport Box, Move, offsets_at, new_move, run_move, simplify
+from mgbcore._ext.cpu.move cimport Box, Move, new_move, run_move
 from mgbcore._ext.cpu.simd cimport LINE, pace
 from mgbcore._ext.cpu.tiled cimport LONE_AXIS_BYTES, TiledKernel, Visit
-from mgbcore._ext.cpu.tiling cimport PACKED, REPEATED, TARGET
+from mgbcore._ext.cpu.tiling cimport PACKED, REPEATED, TARGET, Tiling
 
 cdef enum:
     REGISTER_BYTES = 8 << 10
     ROOMY_REGISTER_BYTES = 32 << 10
     BYTES_READ_IN_TURN = 4 << 10
-    SHORTEST_CHAINED_RUN = 8 * LINE
+    SHORTEST_STREAMED_ROW = 8 * LINE
+    MOST_LIGHT_LINKS = 8
 
 # How a tile of the result reaches the target.
 cdef struct Store:
@@ -27,9 +28,7 @@ cdef struct Store:
     bint needed  # else the last instruction may write the target
     Move* cached  # each is NULL if it can never be used
     Move* streamed
-    # A final chain writes long runs of the target directly, with no register in between.
-    intptr_t run_length  # in items, else 0
-    Box runs
+    bint is_chained  # the last instruction is a chain, which writes and streams the target itself
 
 
 @cython.final
@@ -47,16 +46,16 @@ cdef class MapKernel(TiledKernel):
         TiledKernel.__init__(self, target, sources, nbytes)
         # A single instruction has no intermediate values to keep in L1, so its tiles can be larger.
         # Those of a special function are not, since a few would be too much to share out evenly.
-        cdef bint is_light = len(instructions) == 1
-        is_light = is_light and (<InnerLoop?>instructions[0][0]).reports_errors is None
-        if is_light and self.tiling.ndim == 1:
-            self.cut_run(max(sizes), instructions[0][0])
-        elif is_light or self.tiling.transposes():
+        cdef InnerLoop only = instructions[0][0] if len(instructions) == 1 else None
+        cdef bint is_light = only is not None and only.reports_errors is None
+        if is_light and self.tiling.ndim == 1 and len(only.links or ()) <= MOST_LIGHT_LINKS:
+            self.cut_run(max(sizes), only)
+        elif (is_light and scattered_sources(self.tiling) <= 2) or self.tiling.transposes():
             self.cut(ROOMY_REGISTER_BYTES // max(sizes))
         else:
             self.cut(REGISTER_BYTES // max(sizes))
         self.work = target.size * work_of_an_item(sizes, instructions)
-        self.evaluator = Evaluator(self.tiling, instructions, max(sizes))
+        self.evaluator = Evaluator(self.tiling, instructions, max(sizes), True)
         self.scratch_bytes = self.evaluator.scratch_bytes
         self.last = &self.evaluator.instructions[self.evaluator.count - 1]
         self.stores = <Store*>zeroed(self.tiling.variants, sizeof(Store))
@@ -94,13 +93,20 @@ cdef class MapKernel(TiledKernel):
         cdef Box box = self.tiling.box(TARGET, REPEATED if self.last.uniform else PACKED, variant)
         store.volume = self.tiling.volume(variant)
         store.needed = self.last.uniform or not self.tiling.is_dense(TARGET, variant)
-        simplify(&box, &store.runs)
-        if self.last.chain_function and store.runs.item >= SHORTEST_CHAINED_RUN:
-            store.run_length = store.runs.item // box.item
-        else:
+        store.is_chained = self.is_chained(variant)
+        if not store.is_chained:
             store.cached = new_move(&box, False) if store.needed else NULL
             store.streamed = new_move(&box, True) if self.streams else NULL
         return 0
+
+    cdef bint is_chained(self, int variant) noexcept:
+        cdef bint has_rows = self.evaluator.reaches[TARGET].is_in_place
+        cdef intptr_t columns = self.stores[variant].volume
+        if not self.last.chain_function or (self.stores[variant].needed and not has_rows):
+            return False
+        if has_rows or self.last.by_rows:
+            columns = self.evaluator.grids[variant].columns
+        return not self.streams or columns * self.tiling.itemsizes[TARGET] >= SHORTEST_STREAMED_ROW
 
     cdef int run_tile(self, Visit* visit) noexcept nogil:
         cdef char* registers[MAX_REGISTERS]
@@ -110,10 +116,11 @@ cdef class MapKernel(TiledKernel):
         if not is_buffered:
             registers[TARGET] = visit.corners[TARGET]
         cdef int status = self.evaluator.run(
-            visit, registers, self.evaluator.count - (store.run_length > 0), store.volume
+            visit, registers, self.evaluator.count - store.is_chained, store.volume
         )
-        if status == DONE and store.run_length:
-            self.chain_into_target(visit, registers, store)
+        if status == DONE and store.is_chained:
+            pace(&visit.ahead, 1, store.volume)
+            self.evaluator.run_chain(self.last, visit, registers, store.volume, True)
         elif status == DONE and is_buffered:
             pace(&visit.ahead, 1, store.volume * self.tiling.itemsizes[TARGET])
             run_move(
@@ -122,19 +129,17 @@ cdef class MapKernel(TiledKernel):
             )
         return status
 
-    cdef inline void chain_into_target(
-        self, Visit* visit, char** registers, const Store* store
-    ) noexcept nogil:
-        cdef intptr_t run
-        pace(&visit.ahead, 1, store.volume)
-        for run in range(store.volume // store.run_length):
-            self.evaluator.run_chain(
-                self.last, visit, registers,
-                visit.corners[TARGET] + offsets_at(&store.runs, run).target,
-                run * store.run_length, store.run_length, visit.streams,
-            )
-
     cdef object error(self, int status, char** operands):
         if status == OUT_OF_MEMORY:
             return TiledKernel.error(self, status, operands)
         return self.evaluator.error(status)
+
+
+cdef int scattered_sources(Tiling tiling) noexcept:
+    """Roughly, how many sources need a register because they have no long rows to read in place."""
+    cdef int innermost = max(tiling.ndim - 1, 0), count = 0, operand
+    cdef bint is_short = tiling.axes[innermost].length * tiling.itemsizes[TARGET] < LINE
+    for operand in range(1, tiling.operand_count):
+        step = tiling.axes[innermost].strides[operand]
+        count += step != 0 and (is_short or step != tiling.itemsizes[operand])
+    return count

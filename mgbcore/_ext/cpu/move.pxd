@@ -21,7 +21,6 @@ cdef struct Move:
     Box outer
     Rectangle rectangle
 
-cdef void simplify(const Box* box, Box* simple) noexcept
 cdef void prepare_move(Move* move, const Box* box, bint streamed) noexcept
 cdef Move* new_move(const Box* box, bint streamed) except NULL
 cdef void run_move(

@@ -82,7 +82,7 @@ cdef class ReduceKernel(PreparedKernel):
         if len(instructions) <= 1 and has_short_rows(self.tiling, elements):
             elements *= 2
         self.tiling.cut_in_order(elements, self.tiling.ndim)
-        self.evaluator = Evaluator(self.tiling, instructions, max(sizes))
+        self.evaluator = Evaluator(self.tiling, instructions, max(sizes), False)
         self.operand_count, self.item = self.tiling.operand_count, dtype.itemsize
         self.work = target.size * work_of_an_item(sizes, instructions)
         self.repeats = self.tiling.visit_repeats_first()

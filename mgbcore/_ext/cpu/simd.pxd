@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, intptr_t, uint8_t
+from libc.stdint cimport int64_t, intptr_t, uint8_t, uint16_t
 
 from mgbcore._ext.core.dtypes cimport MGB_DTYPES
 
@@ -7,7 +7,11 @@ cdef extern from "cpu/simd/routines.h" nogil:
         LANE "MGB_LANE"
         LINE "MGB_LINE"
         MAX_WINDOWS "MGB_MAX_WINDOWS"
-        MAX_LINKS "MGB_MAX_LINKS"
+        END "MGB_END"
+        ITEM "MGB_ITEM"
+        RUN "MGB_RUN"
+        SLOT "MGB_SLOT"
+        SLOT_BYTES "MGB_SLOT_BYTES"
         SUM "MGB_SUM"
         COMBINATIONS "MGB_COMBINATIONS"
 
@@ -43,14 +47,20 @@ cdef extern from "cpu/simd/routines.h" nogil:
     ctypedef void (*Fence "mgb_fence")() noexcept
     ctypedef void (*Loop "mgb_loop")(char**, const intptr_t*, const intptr_t*, void*) noexcept
 
-    ctypedef struct Chain "mgb_chain":
-        int links
-        uint8_t operations[MAX_LINKS]
-        const intptr_t* steps
+    ctypedef struct Link "mgb_link":
+        uint16_t code
+        uint8_t operands[2]
 
-    ctypedef void (*ChainLoop "mgb_chain_loop")(
-        char*, char**, const Chain*, intptr_t, intptr_t, int, Lookahead*
-    ) noexcept
+    uint16_t link_code "MGB_LINK_CODE"(int operation, int kind, int other_kind)
+
+    ctypedef struct Chain "mgb_chain":
+        const Link* links
+        int arity
+        intptr_t rows, columns
+        const intptr_t* row_steps
+        char* slots
+
+    ctypedef void (*ChainLoop "mgb_chain_loop")(char**, const Chain*, int, Lookahead*) noexcept
 
     ctypedef int (*LookupLoop "mgb_lookup")(
         intptr_t*, const intptr_t*, const char*, intptr_t, intptr_t, intptr_t

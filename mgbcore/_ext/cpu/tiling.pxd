@@ -39,6 +39,7 @@ cdef class Tiling:
     cdef void cut_in_order(self, Py_ssize_t elements, int axes) noexcept
     cdef Py_ssize_t visit_repeats_first(self) noexcept
     cdef void list_offsets(self, int operand, intptr_t* offsets) noexcept nogil
+    cdef int next_moving_axis(self, int first_axis) noexcept
     cdef Py_ssize_t volume(self, int variant, int first_axis=*) noexcept
     cdef bint is_dense(self, int operand, int variant) noexcept
     cdef bint has_dense_rows(self, int operand, int first_axis) noexcept

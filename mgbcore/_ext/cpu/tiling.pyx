@@ -137,6 +137,12 @@ cdef class Tiling:
                     offsets[index] = offsets[index - listed] + axis.strides[operand]
             listed *= axis.extent
 
+    cdef int next_moving_axis(self, int first_axis) noexcept:
+        """The first axis, from this one on, along which a tile has several items; or `ndim`."""
+        while first_axis < self.ndim and self.axes[first_axis].extent == 1:
+            first_axis += 1
+        return min(first_axis, self.ndim)
+
     cdef Py_ssize_t volume(self, int variant, int first_axis=0) noexcept:
         cdef Py_ssize_t volume = 1
         cdef int position

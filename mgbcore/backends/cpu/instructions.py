@@ -1,7 +1,4 @@
-"""Assembles a map's expression into the instructions that the CPU's map kernel runs.
-
-A *chain* is a run of float arithmetic that one loop computes; each operation in it is a *link*.
-"""
+"""Assembles a map's expression into the instructions that the CPU's map kernel runs."""
 
 from functools import lru_cache
 from itertools import count, islice, pairwise
@@ -13,7 +10,8 @@ from mgbcore._ext.core.cache import BoundedCache
 from mgbcore._ext.core.symbols import derive, is_symbol
 from mgbcore._ext.cpu import loops, simd
 from mgbcore._ext.cpu.loops import InnerLoop
-from mgbcore._ext.regions import count_readers, structure_of
+from mgbcore._ext.regions import structure_of
+from mgbcore.backends.cpu.chains import find_chains, is_scalar
 from mgbcore.kernels.descriptions import Evaluating
 from mgbcore.kernels.expression import (
     Apply,
@@ -24,7 +22,6 @@ from mgbcore.kernels.expression import (
     Expression,
     Part,
     Primitive,
-    Region,
 )
 
 # (what to do, argument registers, result registers)
@@ -34,13 +31,6 @@ _RESULT = 0
 _FLOAT32 = np.dtype(np.float32)
 # NumPy's loops for these are five times faster on a run of equal items than on a scalar.
 _SLOW_ON_SCALARS = (np.maximum, np.minimum)
-# Each ufunc's link if the chain's running value is its left operand, and if it is its right.
-_LINKS: dict[object, tuple[str, str]] = {
-    np.add: ("add", "add"),
-    np.subtract: ("subtract", "subtract from"),
-    np.multiply: ("multiply", "multiply"),
-    np.divide: ("divide", "divide into"),
-}
 ufunc_loop = lru_cache(maxsize=1024)(loops.ufunc_loop)
 _assembled = BoundedCache(1024)
 
@@ -69,13 +59,12 @@ def _assemble(kernel: Evaluating) -> list[Instruction]:
         instructions.append((loop, arguments, (next(numbers),)))
         return instructions[-1][2][0]
 
-    chains = _chains(kernel.operations)
+    chains = find_chains(kernel.operations)
     for part in kernel.operations:
         if part in chains:
-            if chains[part]:
-                links, operands = zip(*chains[part], strict=True)
-                loop = loops.chain_loop(part.dtype, list(links))
-                values[part] = emit(loop, *map(values.__getitem__, operands))
+            if chain := chains[part]:
+                loop = loops.chain_loop(part.dtype, chain.links)
+                values[part] = emit(loop, *map(values.__getitem__, chain.arguments))
             continue
         if part.operation is Primitive.PACK and part is not kernel.value:
             continue  # it is only taken apart again
@@ -85,7 +74,7 @@ def _assemble(kernel: Evaluating) -> list[Instruction]:
             continue
         arguments = [
             emit(loops.spread_loop(argument.dtype), values[argument])
-            if part.operation in _SLOW_ON_SCALARS and _is_scalar(argument)
+            if part.operation in _SLOW_ON_SCALARS and is_scalar(argument)
             else values[argument]
             for argument in part.arguments
         ]
@@ -103,46 +92,6 @@ def _assemble(kernel: Evaluating) -> list[Instruction]:
             arguments = [emit(loop, *arguments)]
         values[part] = arguments[0]
     return _share_registers(instructions, len(kernel.sources), values[kernel.value])
-
-
-def _chains(operations: tuple[Apply, ...]) -> dict[Expression, list[tuple[str, Expression]]]:
-    """Maps the last value of each chain to its links, and each earlier value to an empty list."""
-    readers = count_readers(operations)
-    chains: dict[Expression, list[tuple[str, Expression]]] = {}
-
-    def leading_to(value: Expression) -> list[tuple[str, Expression]]:
-        if readers[value] > 1 or isinstance(value, Region):
-            return []
-        if value.operation is Primitive.CAST and value.arguments[0].dtype == np.uint8:
-            return [("start from bytes", value.arguments[0])]
-        return chains.get(value, [])
-
-    for part in operations:
-        if part.dtype.char not in "fd":
-            continue
-        if _is_square(part):
-            (carried,) = set(part.arguments)
-            links = chains.get(carried, []) if readers[carried] == len(part.arguments) else []
-            if 0 < len(links) < loops.MAX_CHAIN_LINKS:
-                chains[part], chains[carried] = [*links, ("square", links[-1][1])], []
-                continue
-        if isinstance(part.operation, np.ufunc) and part.operation in _LINKS:
-            forwards, backwards = _LINKS[part.operation]
-            left, right = part.arguments
-            chains[part] = [("start", left), (forwards, right)]
-            for carried, link in ((left, (forwards, right)), (right, (backwards, left))):
-                if 0 < len(leading_to(carried)) < loops.MAX_CHAIN_LINKS:
-                    chains[part], chains[carried] = [*leading_to(carried), link], []
-                    break
-    return chains
-
-
-def _is_square(part: Apply) -> bool:
-    return part.operation in (np.square, np.multiply) and len(set(part.arguments)) == 1
-
-
-def _is_scalar(value: Expression) -> bool:
-    return isinstance(value, Region) and value.layout.span == (0, 1)
 
 
 def _loops(part: Apply) -> list[InnerLoop]:

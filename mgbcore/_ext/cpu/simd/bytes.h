@@ -2,6 +2,26 @@
  * *byte table* is built from them once, so that long runs can skip the chain's divisions. */
 
 enum { BYTE_VALUES = 256, SHORTEST_TABLE_RUN = 4 * BYTE_VALUES, KEPT_TABLES = 4 };
+enum { MOST_TABLE_LINKS = 12, MOST_TABLE_OPERANDS = 2 * MOST_TABLE_LINKS };
+#define ON_AN_ITEM(operation) MGB_LINK_CODE(operation, MGB_ITEM, MGB_ITEM)
+
+#ifdef HAS_AVX2
+/* Runs the links over one row, which starts from these bytes and has the chain's other operands. */
+INLINE void chain_from(float *target, const uint8_t *bytes, intptr_t count, char **operands,
+                       const mgb_link *links, int arity, int streams, mgb_lookahead *ahead) {
+    static const intptr_t no_steps[MOST_TABLE_OPERANDS];
+    char *own[MOST_TABLE_OPERANDS];
+    memcpy(own, operands, arity * sizeof *own);
+    own[0] = (char *)bytes, own[arity] = (char *)target;
+    chain_float(own, &(mgb_chain){links, arity, 1, count, no_steps, NULL}, streams, ahead);
+}
+
+INLINE void chain_from_every_byte(float *values, char **operands, const mgb_link *links, int arity) {
+    uint8_t every_byte[BYTE_VALUES];
+    for (int i = 0; i < BYTE_VALUES; i++) every_byte[i] = i;
+    chain_from(values, every_byte, BYTE_VALUES, operands, links, arity, 0, &(mgb_lookahead){0});
+}
+#endif
 
 #if defined(HAS_AVX512)
 /* With AVX-512 the 256 results fit in registers, and are looked up. */
@@ -9,9 +29,9 @@ typedef struct {
     uint8_t planes[sizeof(float) * BYTE_VALUES];
 } byte_table;
 
-INLINE void build_byte_table(byte_table *table, const float *values, char **operands,
-                             const mgb_chain *chain) {
-    (void)operands, (void)chain;
+INLINE void build_byte_table(byte_table *table, char **operands, const mgb_chain *chain) {
+    float values[BYTE_VALUES];
+    chain_from_every_byte(values, operands, chain->links, chain->arity);
     for (int i = 0; i < BYTE_VALUES; i++)
         UNROLLED for (int plane = 0; plane < 4; plane++)
             table->planes[plane * BYTE_VALUES + i] = float_bits(values[i]) >> 8 * plane;
@@ -43,16 +63,17 @@ INLINE void look_up(float *target, const __m512i *table, const char *bytes, int 
     }
 }
 
-INLINE void run_byte_table(const byte_table *table, char *start, char **operands, intptr_t first,
-                           intptr_t count, int streams, mgb_lookahead *ahead) {
+INLINE void run_byte_table(const byte_table *table, char **operands, const mgb_chain *chain,
+                           int streams, mgb_lookahead *ahead) {
     enum { BLOCK = 64, PARTS = sizeof table->planes / sizeof(__m512i) };
     __m512i parts[PARTS];
     UNROLLED for (int i = 0; i < PARTS; i++)
         parts[i] = _mm512_loadu_si512((const __m512i *)table->planes + i);
 
-    const char *bytes = operands[0] + first;
-    float *target = (float *)start, edge[BLOCK];
-    intptr_t done = -(uintptr_t)start % MGB_LINE / sizeof(float);
+    const char *bytes = operands[0];
+    const intptr_t count = chain->columns;
+    float *target = (float *)operands[chain->arity], edge[BLOCK];
+    intptr_t done = -(uintptr_t)target % MGB_LINE / sizeof(float);
     if (done) {
         look_up(edge, parts, bytes, 0);
         memcpy(target, edge, done * sizeof(float));
@@ -73,43 +94,46 @@ INLINE void run_byte_table(const byte_table *table, char *start, char **operands
 #elif defined(HAS_AVX2)
 /* With AVX2 the table is the chain itself, multiplying by inverses if that changes no result. */
 typedef struct {
-    mgb_chain chain;
+    mgb_link links[MOST_TABLE_LINKS];
 } byte_table;
 
-INLINE void build_byte_table(byte_table *table, const float *values, char **operands,
-                             const mgb_chain *chain) {
-    static const intptr_t steps[MGB_MAX_LINKS] = {1};
-    float quick[BYTE_VALUES];
-    table->chain = *chain;
-    for (int link = 1; link < chain->links; link++)
-        if (chain->operations[link] == MGB_DIVIDE)
-            table->chain.operations[link] = MGB_DIVIDE_BY_INVERSE;
-    chain_float((char *)quick, operands, &table->chain, 0, BYTE_VALUES, 0, &(mgb_lookahead){0});
-    if (memcmp(quick, values, sizeof quick)) table->chain = *chain;
-    table->chain.steps = steps; /* static, since the table outlives the prepared kernel */
+INLINE void build_byte_table(byte_table *table, char **operands, const mgb_chain *chain) {
+    float exact[BYTE_VALUES], quick[BYTE_VALUES];
+    int count = 0;
+    do {
+        table->links[count] = chain->links[count];
+        if (chain->links[count].code == ON_AN_ITEM(MGB_DIVIDE))
+            table->links[count].code = ON_AN_ITEM(MGB_DIVIDE_BY_INVERSE);
+    } while (chain->links[count++].code != ON_AN_ITEM(MGB_END));
+    chain_from_every_byte(exact, operands, chain->links, chain->arity);
+    chain_from_every_byte(quick, operands, table->links, chain->arity);
+    if (memcmp(quick, exact, sizeof quick)) memcpy(table->links, chain->links, count * sizeof(mgb_link));
 }
 
-INLINE void run_byte_table(const byte_table *table, char *start, char **operands, intptr_t first,
-                           intptr_t count, int streams, mgb_lookahead *ahead) {
-    chain_float(start, operands, &table->chain, first, count, streams, ahead);
+INLINE void run_byte_table(const byte_table *table, char **operands, const mgb_chain *chain,
+                           int streams, mgb_lookahead *ahead) {
+    chain_from((float *)operands[chain->arity], (const uint8_t *)operands[0], chain->columns,
+               operands, table->links, chain->arity, streams, ahead);
 }
 #endif
 
 #ifdef HAS_AVX2
-INLINE int is_worth_a_table(const mgb_chain *chain, intptr_t count) {
-    int divisions = 0;
-    for (int link = 1; link < chain->links; link++) {
-        if (chain->steps[link]) return 0;
-        const int operation = chain->operations[link];
-        divisions += operation == MGB_DIVIDE || operation == MGB_DIVIDE_INTO;
+INLINE int is_worth_a_table(const mgb_chain *chain) {
+    const int from_bytes = MGB_LINK_CODE(MGB_START_FROM_BYTES, MGB_RUN, MGB_ITEM);
+    if (chain->links[0].code != from_bytes || chain->columns < SHORTEST_TABLE_RUN) return 0;
+    int divides = 0;
+    for (int i = 1; i < MOST_TABLE_LINKS; i++) {
+        const int code = chain->links[i].code;
+        if (code == ON_AN_ITEM(MGB_END)) return divides;
+        if (code % (MGB_OPERAND_KINDS * MGB_OPERAND_KINDS)) return 0; /* it reads a run or a slot */
+        divides |= code == ON_AN_ITEM(MGB_DIVIDE) || code == ON_AN_ITEM(MGB_DIVIDE_INTO);
     }
-    return chain->operations[0] == MGB_START_FROM_BYTES && chain->steps[0] && divisions &&
-           count >= SHORTEST_TABLE_RUN;
+    return 0;
 }
 
 typedef struct {
-    uint8_t operations[MGB_MAX_LINKS];
-    float numbers[MGB_MAX_LINKS];
+    mgb_link links[MOST_TABLE_LINKS];
+    float numbers[MOST_TABLE_OPERANDS];
 } chain_key;
 
 /* Each thread keeps its last few tables, since an image's channels use theirs in turn. */
@@ -119,31 +143,25 @@ ROUTINE const byte_table *table_for(char **operands, const mgb_chain *chain) {
         byte_table tables[KEPT_TABLES];
         unsigned made;
     } kept;
-    chain_key key = {{MGB_START_FROM_BYTES}, {0}};
-    uint8_t every_byte[BYTE_VALUES];
-    char *on_every_byte[MGB_MAX_LINKS] = {(char *)every_byte};
-    for (int link = 1; link < chain->links; link++) {
-        on_every_byte[link] = operands[link];
-        key.operations[link] = chain->operations[link];
-        key.numbers[link] = *(const float *)operands[link];
-    }
+    chain_key key = {0};
+    for (int i = 0; chain->links[i].code != ON_AN_ITEM(MGB_END); i++) key.links[i] = chain->links[i];
+    for (int i = 1; i < chain->arity; i++) key.numbers[i] = *(const float *)operands[i];
     for (int i = 0; i < KEPT_TABLES; i++)
         if (!memcmp(&key, &kept.keys[i], sizeof key)) return &kept.tables[i];
     const int oldest = kept.made++ % KEPT_TABLES;
-    for (int i = 0; i < BYTE_VALUES; i++) every_byte[i] = i;
-    float values[BYTE_VALUES];
-    chain_float((char *)values, on_every_byte, chain, 0, BYTE_VALUES, 0, &(mgb_lookahead){0});
-    build_byte_table(&kept.tables[oldest], values, on_every_byte, chain);
+    build_byte_table(&kept.tables[oldest], operands, chain);
     kept.keys[oldest] = key;
     return &kept.tables[oldest];
 }
 
-ROUTINE void chain_or_byte_table(char *start, char **operands, const mgb_chain *chain,
-                                 intptr_t first, intptr_t count, int streams,
+ROUTINE void chain_or_byte_table(char **operands, const mgb_chain *chain, int streams,
                                  mgb_lookahead *ahead) {
-    if (is_worth_a_table(chain, count))
-        run_byte_table(table_for(operands, chain), start, operands, first, count, streams, ahead);
-    else chain_float(start, operands, chain, first, count, streams, ahead);
+    if (!is_worth_a_table(chain)) {
+        chain_float(operands, chain, streams, ahead);
+        return;
+    }
+    for (intptr_t row = 0; row < chain->rows; row++, to_next_row(operands, chain))
+        run_byte_table(table_for(operands, chain), operands, chain, streams, ahead);
 }
 #else
 #define chain_or_byte_table chain_float

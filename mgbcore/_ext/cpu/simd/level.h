@@ -15,10 +15,14 @@
 #include "rows.h"
 
 #define NUMBER float
+#define INTEGER int32_t
 #define NAMED(name) name##_float
+#define ON_NUMBERS(operation) AT_FULL_WIDTH(operation##_ps)
 #include "chain.h"
 #define NUMBER double
+#define INTEGER int64_t
 #define NAMED(name) name##_double
+#define ON_NUMBERS(operation) AT_FULL_WIDTH(operation##_pd)
 #include "chain.h"
 #include "bytes.h"
 

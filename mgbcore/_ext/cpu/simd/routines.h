@@ -38,24 +38,41 @@ typedef void (*mgb_fence)(void);
 /* The signature of NumPy's inner loops, so that a map calls theirs and ours alike. */
 typedef void (*mgb_loop)(char **operands, const intptr_t *count, const intptr_t *steps, void *data);
 
-enum { MGB_MAX_LINKS = 8 };
+/* The operations of a chain's links. chain.h defines them, and loops.pyx names them in this order. */
 enum {
-    MGB_START, MGB_START_FROM_BYTES,
-    MGB_ADD, MGB_SUBTRACT, MGB_MULTIPLY, MGB_DIVIDE, MGB_SUBTRACT_FROM, MGB_DIVIDE_INTO,
-    MGB_SQUARE,            /* ignores its operand */
+    MGB_END, MGB_SAVE, MGB_START, MGB_START_FROM_BYTES, MGB_START_FROM_TRUTHS,
+    MGB_ADD, MGB_SUBTRACT, MGB_SUBTRACT_FROM, MGB_MULTIPLY, MGB_DIVIDE, MGB_DIVIDE_INTO,
+    MGB_MAXIMUM, MGB_MAXIMUM_REFLECTED, MGB_MINIMUM, MGB_MINIMUM_REFLECTED,
+    MGB_LESS, MGB_LESS_EQUAL, MGB_GREATER, MGB_GREATER_EQUAL, MGB_EQUAL, MGB_NOT_EQUAL,
+    MGB_AND, MGB_OR, MGB_NOT, MGB_AS_NUMBER,
+    MGB_NEGATE, MGB_ABSOLUTE, MGB_SQUARE, MGB_SQUARE_ROOT, MGB_RECIPROCAL,
+    MGB_ADD_PRODUCT, MGB_SUBTRACT_PRODUCT, MGB_SELECT,
     MGB_DIVIDE_BY_INVERSE, /* may round differently, so bytes.h checks every result first */
 };
 
-/* Each link combines the running value with its operand: a dense run, or one item at stride 0. */
+/* A link's operand is one item, a dense run, or a *slot*: a value that an earlier link saved. An
+ * operand that a link does not have counts as an item. */
+enum { MGB_ITEM, MGB_RUN, MGB_SLOT, MGB_OPERAND_KINDS };
+enum { MGB_PARTS = 8, MGB_SLOT_BYTES = MGB_PARTS * MGB_LINE };
+#define MGB_LINK_CODE(operation, kind, other_kind) \
+    (((operation) * MGB_OPERAND_KINDS + (kind)) * MGB_OPERAND_KINDS + (other_kind))
+
 typedef struct {
-    int links;
-    uint8_t operations[MGB_MAX_LINKS];
-    const intptr_t *steps;
+    uint16_t code;
+    uint8_t operands[2]; /* the numbers of arguments, or of slots */
+} mgb_link;
+
+typedef struct {
+    const mgb_link *links; /* the last is MGB_END */
+    int arity;
+    intptr_t rows, columns;
+    const intptr_t *row_steps; /* in bytes, by operand */
+    char *slots;
 } mgb_chain;
 
-/* Writes `count` values, for the operands' items from `first` on. */
-typedef void (*mgb_chain_loop)(char *target, char **operands, const mgb_chain *chain, intptr_t first,
-                               intptr_t count, int streams, mgb_lookahead *ahead);
+/* The operands are the arguments and then the target. They are left pointing past the last row. */
+typedef void (*mgb_chain_loop)(char **operands, const mgb_chain *chain, int streams,
+                               mgb_lookahead *ahead);
 
 enum { MGB_SUM, MGB_PRODUCT, MGB_MAX, MGB_MIN, MGB_COMBINATIONS };
 

@@ -74,9 +74,11 @@ DEFINE_ZIP(zip_high, ZIP_HIGH)
 /* Arithmetic is written with the compiler's own vector types, at the level's full width. */
 #if defined(HAS_AVX512)
 #define NUMBER_BYTES 64
+#define AT_FULL_WIDTH(operation) _mm512_##operation
 #define STREAM_NUMBERS(to, value) _mm512_stream_si512((void *)(to), (__m512i)(value))
 #elif defined(HAS_STREAM)
 #define NUMBER_BYTES VECTOR_BYTES
+#define AT_FULL_WIDTH X86
 #define STREAM_NUMBERS(to, value) stream_vector(to, (vector)(value))
 #else
 #define NUMBER_BYTES 16
