@@ -45,7 +45,7 @@ class Explanation(str):
 class Accountant(Deferrer):
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables)
-        self.reports = True
+        self.reports, self.may_repeat = True, False
         self.programs: dict[tuple[int, Site, str], ProgramRun] = {}
         self.runs, self.left = Counter[tuple[int, Site, str]](), Counter[LeftCall]()
 

@@ -50,7 +50,6 @@ def worded(reason: Reason) -> str:
 
 class Deferrer(Deferring):
     budget: Budget | None = None
-    has_rounded = False  # a program has run a sum or a product, which NumPy may round otherwise
     # NumPy reuses a temporary only on platforms where it can see who called it.
     numpy_reuses_temporaries = (
         np.zeros((512, 512), bool, "F") | np.zeros((512, 512), bool)
@@ -59,13 +58,13 @@ class Deferrer(Deferring):
 
     def __init__(self, tables: Tables, is_early: bool = True) -> None:
         super().__init__(CALLEES, tables, RULES)
-        self.gains = Gains(tables, is_early)
+        self.gains, self.may_repeat = Gains(tables, is_early), True
 
     def keep_within(self, limit: int) -> None:
         """Holds the rest of the call to a memory limit, so NumPy must not be left any work."""
         self.budget = self.budget or Budget(limit)
         self.budget.limit = min(self.budget.limit, limit)
-        self.records_all, self.memory_limit = True, self.budget.limit
+        self.records_all, self.may_repeat, self.memory_limit = True, False, self.budget.limit
 
     def room_for(
         self, program: RecordedProgram, targets: list[Tensor], reason: Reason
@@ -85,9 +84,9 @@ class Deferrer(Deferring):
     def execute(
         self, program: RecordedProgram, walk: Walk, targets: list[Tensor], reason: Reason
     ) -> list[Tensor]:
-        self.tables.count(program.form.recording)
+        self.tables.count(program.recording)
         if self.gains.is_worth_planning(program) or self.records_all:
-            self.has_rounded |= program.form.is_inexact
+            self.has_rounded |= program.is_inexact
             room = self.room_for(program, targets, reason)
             if room is not None and (room.taken or room.counted):
                 self.tables.arenas.clear()  # an idle one may be larger than the room that is left

@@ -3,12 +3,13 @@
 Costs are rough figures in nanoseconds. They are counted, never measured, so that decisions repeat.
 """
 
+from mgbcore._ext.capture.deferring import Deferring
 from mgbcore._ext.capture.tables import Tables
 from mgbcore.capture.programs import RecordedProgram
 
 _TO_PLAN, _TO_PLAN_AN_OPERATOR = 300_000, 70_000
 _TO_WATCH, _PER_HOOK, _TO_RECORD, _PER_HANDLER = 4_000, 40, 1_000, 25_000
-_TO_START_A_PROGRAM, _TO_CALL_PLAINLY = 25_000, 8_000
+_TO_START_A_PROGRAM, _TO_REPEAT_A_PROGRAM, _TO_CALL_PLAINLY = 25_000, 4_000, 8_000
 # These are twice what a tight loop measures, since the work between calls empties the caches.
 _TO_BIND, _TO_BIND_AN_OPERATOR, _TO_DESCRIBE = 30_000, 12_000, 8_000
 _TO_TRACE_A_DESCRIPTION = 100_000
@@ -50,11 +51,18 @@ class Gains:
         """Whether this call has wasted much time recording programs that NumPy then ran."""
         return self._lost > _MOST_LOST
 
-    def have_paid(self, hooks: int, recorded: int, handlers: int) -> bool:
-        overhead = _TO_WATCH + _PER_HOOK * hooks + _TO_RECORD * recorded + _PER_HANDLER * handlers
+    def have_paid(self, watcher: Deferring) -> bool:
+        overhead = (
+            _TO_WATCH
+            + _PER_HOOK * watcher.hooks_passed
+            + _TO_RECORD * watcher.calls_recorded
+            + _PER_HANDLER * watcher.handlers_called
+            + _TO_REPEAT_A_PROGRAM * watcher.repeat_count
+        )
         if not self._is_early:
             overhead += _cost_of_describing(self._tables) - self._describing_before
-        return self._gained - self._lost * (self.is_losing or not self._is_early) > overhead
+        lost = self._lost * (self.is_losing or not self._is_early)
+        return self._gained + watcher.saved_by_repeats - lost > overhead
 
 
 def _cost_of_describing(tables: Tables) -> int:

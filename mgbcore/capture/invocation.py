@@ -99,8 +99,7 @@ class Invocation:
             self.verdict.must_watch |= (
                 watcher.has_rounded or watcher.is_needed or bool(watcher.budget)
             )
-            counts = watcher.hooks_passed, watcher.calls_recorded, watcher.handlers_called
-            self.verdict.update(watcher.gains.have_paid(*counts))
+            self.verdict.update(watcher.gains.have_paid(watcher))
 
 
 class Rehearsal(Invocation):

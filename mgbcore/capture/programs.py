@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from mgbcore._ext.call.arenas import Arenas
 from mgbcore._ext.capture.pending import Walk
+from mgbcore._ext.capture.repeats import Repeatable
 from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.symbols import is_deriving
-from mgbcore._ext.core.tensor import Tensor
+from mgbcore._ext.core.tensor import Tensor, may_overlap
 from mgbcore._ext.shapes.classes import ShapeClasses
 from mgbcore.capture.in_numpy import in_layout
 from mgbcore.capture.in_trace import ScriptTracer
@@ -17,7 +18,7 @@ from mgbcore.capture.weighing import cost_in_cache, is_one_light_call
 from mgbcore.dispatch.apply import apply, small_copy_on, tracing_into
 from mgbcore.dispatch.spec import dense_like
 from mgbcore.kernels.device import CPU, Device
-from mgbcore.ops.copies import COPY
+from mgbcore.ops.copies import COPY, copy
 from mgbcore.planner.plan import MemoryPlan
 from mgbcore.runtime.limits import Room
 from mgbcore.runtime.link import Planned
@@ -26,7 +27,16 @@ from mgbcore.tracing.trace import Trace
 
 _Layouts: TypeAlias = tuple[TensorLayout, ...]
 
+_SMALL_SHARE = 4  # an input with a quarter of a target's elements is cheaper to copy than it is
 _MOST_PLANS = 64  # of one program, for the layouts of its targets and the room that a limit leaves
+
+
+class Setting(NamedTuple):
+    """What a plan depends on, apart from the shapes."""
+
+    targets: _Layouts = ()
+    room: Room | None = None
+    copied: tuple[int, ...] = ()  # the inputs that are copied first, since a target lies over them
 
 
 class ProgramForm:
@@ -52,21 +62,30 @@ class ProgramForm:
         ]
         self._arenas = arenas
 
-    def planned(self, shapes: Shapes, targets: _Layouts, room: Room | None) -> Planned | Runner:
+    def planned(self, shapes: Shapes, setting: Setting) -> Planned | Runner:
         """A runner where a length depends on the data, so that each run must plan."""
-        inputs = shapes, targets, room
+        inputs = shapes, *setting
         found: Planned | None = self.classes.find(inputs)
         return found or self.classes.make(self._plan, inputs)
 
-    def _plan(self, shapes: Shapes, targets: _Layouts, room: Room | None) -> Planned | Runner:
+    def _plan(
+        self, shapes: Shapes, targets: _Layouts, room: Room | None, copied: tuple[int, ...]
+    ) -> Planned | Runner:
+        """Its results are the returned outputs, the copied inputs, and then the targets."""
         script = Script(self.outline, shapes)
         with tracing_into(None):
             trace = Trace()
         with tracing_into(trace):
             inputs = list(map(trace.add_input, script.input_layouts, self._devices))
-            trace.graph.outputs = list(map(trace.node_of, ScriptTracer().outputs(script, inputs)))
+            for number in copied:
+                inputs[number] = copy(inputs[number], "K")
+            outputs = ScriptTracer().outputs(script, inputs)
+            returned = len(outputs) - len(targets)
+            outputs[returned:returned] = [inputs[number] for number in copied]
+            trace.graph.outputs = list(map(trace.node_of, outputs))
         runner = Runner(trace.graph, self._arenas)
-        results = [*_result_layouts(script)[: len(script.outputs) - len(targets)], *targets]
+        copies = [dense_like(script.input_layouts[number]) for number in copied]
+        results = [*_result_layouts(script)[:returned], *copies, *targets]
         if (planned := runner.fixed_plan(list(script.input_layouts), results, room)) is not None:
             return planned
         if is_deriving():
@@ -74,13 +93,14 @@ class ProgramForm:
         return runner
 
 
-class RecordedProgram:
+class RecordedProgram(Repeatable):
     """A form with the shapes of one call."""
 
     def __init__(self, form: ProgramForm, walk: Walk) -> None:
+        saving = walk.saving() - cost_in_cache(walk, form.is_one_light_call)
+        super().__init__(form.recording, form.is_inexact, saving)
         self.form, self._shapes, self.runs = form, walk.shapes(), 0
-        self.saving = walk.saving() - cost_in_cache(walk, form.is_one_light_call)
-        self._plans: dict[tuple[_Layouts, Room | None], Planned | Runner] = {}
+        self._plans: dict[Setting, Planned | Runner] = {}
 
     @cached_property
     def script(self) -> Script:
@@ -96,16 +116,15 @@ class RecordedProgram:
         """Its last outputs go into the targets, which an error leaves intact if `is_atomic`."""
         inputs = self._inputs(walk)
         if targets and not (is_atomic and self.form.may_fail):
-            direct = self._planned(tuple([x.layout for x in targets]), room)
-            if isinstance(direct, Planned):
-                others = direct.executable.run_into(inputs, targets, direct.hazards)
-                if others is not None:
-                    return others
+            if (others := self._run_into(inputs, targets, room)) is not None:
+                return others
         if targets and room is not None:
             count = len(self.script.outputs)
             room = room._replace(counted=(*room.counted, *range(count - len(targets), count)))
-        if isinstance(planned := self._planned((), room), Planned):
+        if isinstance(planned := self._planned(Setting((), room)), Planned):
             results = planned.executable.run(inputs, None)
+            if not targets:
+                self._keep_for_repeats(planned, len(results), 0, room)
         else:
             made = planned.run(inputs, None, room)
             results = list(map(in_layout, made, _result_layouts(self.script)))
@@ -113,17 +132,53 @@ class RecordedProgram:
             apply(COPY, results.pop(), out=target)
         return results
 
+    def _run_into(
+        self, inputs: list[Tensor], targets: list[Tensor], room: Room | None
+    ) -> list[Tensor] | None:
+        """Writes straight to the targets. None if that would spoil what is still to be read."""
+        setting = Setting(tuple([x.layout for x in targets]), room)
+        if not isinstance(planned := self._planned(setting), Planned):
+            return None
+        others = planned.executable.run_into(inputs, targets, planned.hazards)
+        if others is None and room is None and (copied := self._small_hazards(inputs, targets)):
+            setting = setting._replace(copied=copied)
+            if isinstance(planned := self._planned(setting), Planned):
+                others = planned.executable.run_into(inputs, targets, planned.hazards)
+        if others is None:
+            return None
+        del others[len(others) - len(setting.copied) :]
+        if not self.form.may_fail:
+            self._keep_for_repeats(planned, len(others), len(targets), room)
+        return others
+
+    def _small_hazards(self, inputs: list[Tensor], targets: list[Tensor]) -> tuple[int, ...]:
+        """The small inputs that lie among a target's elements, as the row in `x -= x[0]` does."""
+        uses = [use for line in self.script.lines for use in line.uses]
+        viewed = {use.source for use in uses if use.offset is not None}  # a copy has other strides
+        return tuple(
+            number
+            for number, x in enumerate(inputs)
+            if (INPUT, number) not in viewed
+            and any(x.size * _SMALL_SHARE <= y.size and may_overlap(x, y) for y in targets)
+        )
+
+    def _keep_for_repeats(
+        self, planned: Planned, result_count: int, target_count: int, room: Room | None
+    ) -> None:
+        if room is None and not self.form.uploads:
+            self.repeat_with(planned.executable, planned.hazards, result_count, target_count)
+
     def memory_plan(self, walk: Walk, targets: Sequence[Tensor], room: Room | None) -> MemoryPlan:
-        planned = self._planned(tuple(x.layout for x in targets), room)
+        planned = self._planned(Setting(tuple(x.layout for x in targets), room))
         return (
             planned.plan if isinstance(planned, Planned) else planned.plan(self._inputs(walk), room)
         )
 
-    def _planned(self, targets: _Layouts, room: Room | None) -> Planned | Runner:
-        if (planned := self._plans.get((targets, room))) is None:
+    def _planned(self, setting: Setting) -> Planned | Runner:
+        if (planned := self._plans.get(setting)) is None:
             if len(self._plans) == _MOST_PLANS:
                 self._plans.clear()
-            planned = self._plans[targets, room] = self.form.planned(self._shapes, targets, room)
+            planned = self._plans[setting] = self.form.planned(self._shapes, setting)
         return planned
 
     def _inputs(self, walk: Walk) -> list[Tensor]:

@@ -46,7 +46,16 @@ cdef class Executable:
                 found.append(index)
         return tuple(found)
 
-    def run_into(self, list inputs, list targets, list hazards):
+    cdef bint suits(self, list targets) except -1:
+        """Whether these have the layouts that were planned for the last results."""
+        cdef Py_ssize_t index
+        cdef Tensor target
+        for index, target in enumerate(targets, len(self.results) - len(targets)):
+            if not target.layout.equals((<tuple>self.results[index])[0]):
+                return False
+        return True
+
+    cpdef list run_into(self, list inputs, list targets, list hazards):
         """Writes the last results into `targets`, of the planned layouts, and returns the others.
 
         `hazards[i]` maps each input that is read while result i is written to whether the two may
@@ -54,9 +63,9 @@ cdef class Executable:
         """
         cdef Py_ssize_t count = len(self.results) - len(targets), index
         cdef Tensor target, read
+        if not self.suits(targets):
+            raise ValueError(f"the program was planned for results {self.results[count:]}")
         for index, target in enumerate(targets, count):
-            if not target.layout.equals(self.results[index][0]):
-                raise ValueError(f"the program was planned for a result {self.results[index][0]}")
             for number, may_coincide in (<dict>hazards[index]).items():
                 read = inputs[number]
                 if may_overlap(read, target) and not (may_coincide and read.data == target.data):

@@ -21,6 +21,10 @@ cdef class Ledger(Keeper):
     cdef public object failure
     cdef public Py_ssize_t program_count
     cdef public Py_ssize_t memory_limit  # or 0
+    cdef public bint may_repeat  # a program that has run before may do so without `execute`
+    cdef public bint has_rounded  # a program has rounded a sum or a product as NumPy would not
+    cdef readonly double saved_by_repeats  # roughly, in nanoseconds
+    cdef readonly Py_ssize_t repeat_count
     cdef unsigned long holder
     cdef Py_ssize_t lock_depth
 

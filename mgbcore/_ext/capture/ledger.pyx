@@ -16,6 +16,7 @@ from mgbcore._ext.capture.containers cimport leaves
 from mgbcore._ext.capture.pending cimport (
     ARRAY, DeferredCall, Operand, Value, Walk, new_operand, new_walk,
 )
+from mgbcore._ext.capture.repeats cimport Repeatable
 from mgbcore._ext.capture.stand_ins cimport Keeper, StandIn, make_real, peeked
 from mgbcore._ext.capture.tables cimport Tables
 from mgbcore._ext.core.layout cimport TensorLayout
@@ -169,7 +170,7 @@ cdef class Ledger(Keeper):
                 program = program_for(self, walk, outputs)
                 self.program_count += 1
                 self.small_call_count = 0
-                store(stored, self.execute(program, walk, targets, reason))
+                store(stored, results_of(self, program, walk, targets, reason))
             walk = outputs = call = first = None
             if stored and not self.tapes:
                 self.settle(None)
@@ -272,6 +273,17 @@ cdef class Ledger(Keeper):
         self.unchecked = []
 
 
+cdef list results_of(Ledger self, Repeatable program, Walk walk, list targets, reason):
+    cdef list results = program.repeat(walk, targets) if self.may_repeat else None
+    if results is None:
+        return self.execute(program, walk, targets, reason)
+    self.tables.count(program.recording)
+    self.has_rounded |= program.is_inexact
+    self.saved_by_repeats += program.saving
+    self.repeat_count += 1
+    return results
+
+
 cdef object program_for(Ledger self, Walk walk, list outputs):
     key = walk.key(outputs)
     program = self.tables.programs.get(key)
@@ -291,7 +303,7 @@ cdef inline Span span_of(Tensor tensor) noexcept:
 
 
 cdef list distinct(list values):
-    return list(dict.fromkeys(values))
+    return values if len(values) < 2 else list(dict.fromkeys(values))
 
 
 cdef list worth_storing(Walk walk, list stored, list spared, Py_ssize_t limit):

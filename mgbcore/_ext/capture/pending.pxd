@@ -38,6 +38,7 @@ cdef class Operand:
     cdef Py_ssize_t offset  # in items of its own layout
     cdef readonly Kind kind
     cdef readonly bint is_writable
+    cdef char* address  # once it is an input of a walk; equal inputs have equal addresses
 
     cdef Tensor view(self)
     cdef bint is_small_copy(self) noexcept
@@ -119,6 +120,7 @@ cdef class Walk:
     cdef int add(self, DeferredCall call) except -1
     cdef int complete(self) except -1
     cdef bytes key(self, list outputs)
+    cpdef list tensors(self)
     cdef int refer(self, Words words, Operand operand, bint is_written, dict known) except -1
 
 

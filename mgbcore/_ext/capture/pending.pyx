@@ -36,6 +36,7 @@ cdef extern from "frameobject.h":
 cdef tuple LIBRARY_FOLDERS = tuple([os.path.dirname(x.__file__) + os.sep for x in (np, _errors)])
 cdef enum:
     MAX_FREEING_DEPTH = 64
+    SEARCHED_INPUTS = 32
 
 cdef size_t numbers_given = 0
 cdef int freeing_depth = 0
@@ -329,7 +330,7 @@ cdef class Walk:
             self.references.append((line, position, is_view, part))
         return 0
 
-    def tensors(self):
+    cpdef list tensors(self):
         """The inputs' elements, which must exist."""
         return [(<Operand>operand).view() for operand in self.inputs]
 
@@ -378,24 +379,32 @@ cdef object site_of(DeferredCall call):
 
 cdef Py_ssize_t number_input(list inputs, Operand operand, dict known) except -1:
     """The operand's position among the inputs. Identical operands share one, and one load."""
-    cdef Value value = operand.value
     cdef Py_ssize_t position
-    cdef char* address = value.copied_from
-    if operand.kind == NUMBER:
-        inputs.append(operand)
-        return len(inputs) - 1
-    if address == NULL and (value.tensor is None or value.tapes):
-        address = <char*><void*>value
-    elif address == NULL:
-        address = value.tensor.data
-    key = <size_t>(address + operand.offset * operand.layout.itemsize)
-    cdef list candidates = known.setdefault(key, [])
-    for position in candidates:
-        if are_same(inputs[position], operand):
-            return position
-    candidates.append(len(inputs))
+    cdef list candidates
+    if operand.kind != NUMBER:
+        operand.address = address_of(operand)
+        # A few inputs are quicker to search than to index.
+        for position in range(min(len(inputs), SEARCHED_INPUTS)):
+            if (<Operand>inputs[position]).address == operand.address:
+                if are_same(inputs[position], operand):
+                    return position
+        if len(inputs) >= SEARCHED_INPUTS:
+            candidates = known.setdefault(<size_t>operand.address, [])
+            for position in candidates:
+                if are_same(inputs[position], operand):
+                    return position
+            candidates.append(len(inputs))
     inputs.append(operand)
     return len(inputs) - 1
+
+
+cdef char* address_of(Operand operand) noexcept:
+    """Where its elements were found or, if they have no such place, where its value lies."""
+    cdef Value value = operand.value
+    cdef char* start = value.copied_from
+    if start == NULL:
+        start = <char*><void*>value if value.tensor is None or value.tapes else value.tensor.data
+    return start + operand.offset * operand.layout.itemsize
 
 
 cdef bint are_same(Operand one, Operand other) except -1:

@@ -5,7 +5,7 @@ from mgbcore._ext.core.tensor cimport Tensor
 
 
 cdef class Recorder(Ledger):
-    cdef readonly Py_ssize_t smallest  # the fewest elements of a call that is deferred
+    cdef public Py_ssize_t smallest  # the fewest elements of a call that is deferred
     cdef public bint records_all  # defer calls however small they are
     cdef public bint insists  # defer calls even where that could differ visibly from NumPy
     cdef public bint may_round  # sums and products may round differently from NumPy's
