@@ -67,7 +67,8 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
         if (delay := _indexing_delay(node)) is not None:
             largest, saving = larger(largest, delay // _DELAY_OF_AN_ELEMENT), saving + delay
         description.is_costly |= not is_map or isinstance(operator, Special)
-        description.may_fail |= _may_fail(operator, node)
+        description.has_effect |= operator.has_effect
+        description.may_fail |= operator.has_effect or _may_fail(operator, node)
         if node.spec.dtype.kind in "fc" and isinstance(operator, Reduction | Matmul):
             description.is_inexact |= not isinstance(operator, Extreme)
             if is_numpys and isinstance(operator, Matmul):
@@ -185,7 +186,7 @@ def _drops_imaginary_parts(node: Node) -> bool:
 
 
 def _may_fail(operator: Builtin, node: Node) -> bool:
-    """Whether the node may raise for some values, or has an effect."""
+    """Whether the node may raise for some values."""
     if isinstance(operator, Gather) and len(node.inputs) == 2:
         table, index = (x.spec for x in node.inputs)
         return not np.iinfo(index.dtype).max < (table.shape[operator.selector.axes[0]] or 0)

@@ -59,6 +59,7 @@ class Builtin(Operator):
     writes_once: ClassVar[bool] = False  # no two of its kernels write the same element
     keeps_format: ClassVar[bool] = False  # an input that is channels-last makes the result so
     has_effect: ClassVar[bool] = False  # it runs on every call, even if nothing reads its result
+    is_collective: ClassVar[bool] = False  # other processes take part in it, and in its gradient
     reason = "stores its result"  # what a plan says of a kernel of this operator that only copies
     destination: Device | None = None  # where it runs, if its inputs do not decide that
     may_raise = False  # or warn, for some values, in the routine that it calls

@@ -1,6 +1,6 @@
 """Adds one graph, and its backward pass, to the trace that is being recorded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mgbcore._errors import add_site
 from mgbcore._ext.core.convert import as_tensor
@@ -16,17 +16,26 @@ from mgbcore.ops.reductions.base import sum_like
 
 
 def replay(
-    graph: Graph, inputs: Sequence[Tensor], *, with_effects: bool = True
+    graph: Graph,
+    inputs: Sequence[Tensor],
+    recall: Callable[[Node, list[Tensor]], Tensor | None] | None = None,
 ) -> dict[Node, Tensor]:
-    """Applies the graph's operators to its inputs and keys. Returns the value of each live node."""
+    """Applies the graph's operators to its inputs and keys. Returns the value of each live node.
+
+    If the effects have run already, `recall(node, its inputs)` gives any result that is needed.
+    """
     values = dict(zip(graph._given, inputs, strict=True))
     for node in graph._live_nodes():
         if node.constant is not None:
             tracer = current_trace() if is_symbol(node.constant) else None
             values[node] = node.constant if tracer is None else tracer.add_constant(node.constant)
-        elif node.operator is not None and (with_effects or not node.operator.has_effect):
+        elif node.operator is not None:
+            operands = [values[x] for x in node.inputs]
             with attributed_to(node.site):
-                values[node] = apply(node.operator, *(values[x] for x in node.inputs))
+                if recall is None or not node.operator.has_effect:
+                    values[node] = apply(node.operator, *operands)
+                elif (result := recall(node, operands)) is not None:
+                    values[node] = result
     return values
 
 
@@ -36,7 +45,8 @@ def backward(
     """The gradients of the wanted inputs, given those of the outputs and a replay's values."""
     nodes, varying = graph._live_nodes(), set(wanted)
     for node in nodes:
-        if node.spec.dtype.kind not in "biu" and not varying.isdisjoint(node.inputs):
+        is_reached = _is_collective(node) or not varying.isdisjoint(node.inputs)
+        if is_reached and node.spec.dtype.kind not in "biu":
             varying.add(node)
     gradients: dict[Node, Tensor] = {}
 
@@ -48,6 +58,8 @@ def backward(
     for output, gradient in zip(graph.outputs, upstream, strict=True):
         accumulate(output, gradient, may_be_larger=False)
     for node in reversed(nodes):
+        if _is_collective(node) and node in varying and node not in gradients:
+            gradients[node] = zero_gradient(values[node])
         if node.operator is None or node not in gradients:
             continue
         operator, inputs = node.operator, [values[x] for x in node.inputs]
@@ -63,6 +75,11 @@ def backward(
         in_format_of(values[x], gradients[x] if x in gradients else zero_gradient(values[x]))
         for x in wanted
     ]
+
+
+def _is_collective(node: Node) -> bool:
+    """Another process may vary its input or use its result, so its gradient is always taken."""
+    return node.operator is not None and node.operator.is_collective
 
 
 def _fitted(gradient: Tensor, x: Tensor, may_be_larger: bool) -> Tensor:

@@ -23,6 +23,7 @@ class Graph:
         # Views whose lengths the traced code may have read. Each call checks those lengths.
         self._checks: list[Node] = []
         self._effects: list[Node] = []
+        self._effect_stage = 0  # of the latest effect, which the next one may not run before
         # The random keys that a run takes after the inputs, each with what it is drawn from: None
         # for the system, a Generator, or the position of a Generator among the call's arguments.
         self._draws: dict[Node, Any] = {}
@@ -72,7 +73,8 @@ class Graph:
         if isinstance(shortcut, Node) and shortcut.device is device_of(operator, inputs):
             return shortcut
         key = operator._identity, inputs, is_bound
-        node = None if operator.has_effect else self._added.get(key)
+        is_kept = operator.has_effect or operator.is_collective
+        node = None if is_kept else self._added.get(key)
         if node is None:
             node = infer_node(operator, inputs, is_bound=is_bound)
             if node.constant is not None:
@@ -83,6 +85,8 @@ class Graph:
             if is_bound and isinstance(operator, View):
                 self._checks.append(node)
             if operator.has_effect:
+                self._effect_stage = node.stage = max(node.stage, self._effect_stage)
+            if is_kept:
                 self._effects.append(node)
             self._nodes.append(node)
         return node

@@ -25,6 +25,10 @@ class Stage:
         """The values that the waiting nodes wait for."""
         return list(dict.fromkeys(x for node in self.waiting for x in awaited(node)))
 
+    @cached_property
+    def has_effect(self) -> bool:
+        return any(node.operator is not None and node.operator.has_effect for node in self.nodes)
+
 
 def awaited(node: Node) -> list[Node]:
     """The inputs whose values must be computed before the node can be planned."""

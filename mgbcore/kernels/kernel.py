@@ -59,6 +59,8 @@ class Kernel:
     is_elementwise: ClassVar[bool] = False
     # It checks something, and so must run even if nothing reads its target.
     always_runs: ClassVar[bool] = False
+    # Other processes see it run, so it keeps its place among the kernels of which that is true.
+    has_effect: ClassVar[bool] = False
     # It is handed memory for its own use, after its operands.
     has_workspace: ClassVar[bool] = False
     # No operator asks for it, so eager calls never meet it.

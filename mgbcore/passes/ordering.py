@@ -1,5 +1,7 @@
 """Orders the steps so that fewer bytes of temporaries are alive at once."""
 
+from collections.abc import Sequence
+
 from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
 
 _WORTH_ORDERING_BYTES = 4 << 10
@@ -33,7 +35,18 @@ def order_steps(schedule: Schedule) -> None:
         hunger[buffer] = max(peak - sizes.get(buffer, 0), held)
     order = _depth_first(inputs)
     if order != list(writers) and _peak(order, inputs, sizes) < _peak(list(writers), inputs, sizes):
-        schedule.steps = [step for buffer in order for step in writers[buffer]]
+        steps = [step for buffer in order for step in writers[buffer]]
+        if _keeps_effects_in_place(schedule.steps, steps):
+            schedule.steps = steps
+
+
+def _keeps_effects_in_place(old: Sequence[Step], new: Sequence[Step]) -> bool:
+    """Whether no effect passes another, or a step that may raise before it."""
+    before, after = (
+        [id(step) for step in steps if step.kernel.has_effect or step.kernel.can_fail]
+        for steps in (old, new)
+    )
+    return before == after or not any(step.kernel.has_effect for step in old)
 
 
 def _depth_first(inputs: dict[int, list[int]]) -> list[int]:

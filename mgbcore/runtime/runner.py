@@ -85,11 +85,13 @@ class Runner:
             )
         if room is not None and (room.counted or len(self._stages) > 1):
             self._arenas.clear()  # an idle one may be larger than the room that is left
-        try:
-            return self._planned(stage, values, room).run(inputs, out)
-        except StaleProgramError:
-            if not stage.waiting:
-                raise
+        # A stale plan is found out halfway through, and an effect could not be run again.
+        if not (stage.waiting and stage.has_effect):
+            try:
+                return self._planned(stage, values, room).run(inputs, out)
+            except StaleProgramError:
+                if not stage.waiting:
+                    raise
         return self._planned(stage, values, room, anew=True).run(inputs, out)
 
     def _planned(

@@ -9,6 +9,7 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import Gradients
 from mgbcore.graph.autodiff import backward, replay
+from mgbcore.graph.node import Node
 from mgbcore.ops.copies import copy, zero_gradient
 from mgbcore.ops.creation import ones_like
 from mgbcore.ops.gradients import WithPullback
@@ -25,14 +26,15 @@ class Differentiated:
         self.graph = trace.graph
         # Drawn once, so that every replay sees the same keys.
         self._arguments = trace.arguments + draw_keys(self.graph._draws.values())
+        self._forward: dict[Node, Tensor] = {}
 
     def outputs(self) -> list[Tensor]:
-        values = replay(self.graph, self._arguments)
-        return [copy(values[x], "K") for x in self.graph.outputs]
+        self._forward = replay(self.graph, self._arguments)
+        return [copy(self._forward[x], "K") for x in self.graph.outputs]
 
     def gradients(self, wanted: Sequence[int], upstream: Sequence[Tensor]) -> list[Tensor]:
         """The gradients by the inputs at `wanted`. Effects run in `outputs`, and not here."""
-        values = replay(self.graph, self._arguments, with_effects=False)
+        values = replay(self.graph, self._arguments, lambda node, _: self._forward.get(node))
         inputs = [self.graph.inputs[position] for position in wanted]
         return [copy(x, "K") for x in backward(self.graph, values, inputs, upstream)]
 

@@ -158,13 +158,16 @@ class Trace:
         return None if node.constant is None else node.constant.numpy()
 
     def _peek(self, wanted: Node) -> Tensor | None:
-        """A node's value in the traced call. None if an input lacks one or the layout is open."""
+        """A node's value in the traced call. None if that needs an unknown input or layout.
+
+        It is None too if it needs an effect, which may run only in its place.
+        """
         pending = [wanted]
         while pending:
             node = pending.pop()
             if node in self._examples:
                 continue
-            if not node.has_static_layout:
+            if not node.has_static_layout or (node.operator and node.operator.has_effect):
                 return None
             if unknown := [x for x in node.inputs if x not in self._examples]:
                 pending += [node, *unknown]

@@ -13,7 +13,7 @@ cdef struct Span:
 
 cdef class Ledger(Keeper):
     cdef readonly Tables tables
-    cdef list unchecked  # (a call that may raise or has an effect, its first value or None)
+    cdef list unchecked  # (a call that may raise or has an effect, a value of it or None)
     cdef Span spans[MAX_SPANS]  # the real memory that pending calls read
     cdef int span_count
     cdef Py_ssize_t call_count, small_call_count

@@ -142,7 +142,7 @@ cdef class Ledger(Keeper):
         """
         cdef Value value
         cdef Tensor target
-        cdef list stored = [], targets = [], outputs
+        cdef list stored = [], targets = [], effects = [], outputs
         cdef Walk walk
         self.lock()
         outer = switch_to(None)
@@ -155,14 +155,17 @@ cdef class Ledger(Keeper):
             for value, target in writes or ():
                 targets.append(target)
                 walk.reach(value)
-            for call, first in self.unchecked:
+            for call, made in self.unchecked:
                 walk.add(call)
-                if first is not None:
-                    walk.reach(first)
+                if made is not None:
+                    walk.reach(made)
             self.unchecked = []
             if walk.calls:
                 walk.complete()
+                effects = effects_in(walk)
                 stored += worth_storing(walk, stored, spared or [], self.memory_limit)
+                if effects and leaves_work(self, stored):
+                    stored += results_of_effects(walk, stored)
                 outputs = [new_operand(value, value.layout, 0, ARRAY, True) for value in stored]
                 for value, _ in writes or ():
                     outputs.append(new_operand(value, value.layout, 0, ARRAY, True))
@@ -170,11 +173,14 @@ cdef class Ledger(Keeper):
                 self.program_count += 1
                 self.small_call_count = 0
                 store(stored, self.execute(program, walk, targets, reason))
-            walk = outputs = call = first = None
+            walk = outputs = call = made = None
+            effects = []
             if stored and not self.tapes:
                 self.settle(None)
         except BaseException as error:
             self.failure = error
+            for call in effects:
+                (<DeferredCall>call).failure = type(error), error.args
             raise
         finally:
             switch_to(outer)
@@ -322,6 +328,37 @@ cdef list worth_storing(Walk walk, list stored, list spared, Py_ssize_t limit):
         if value.call.repeats_rerun or is_cheaper_kept:
             kept.append(value)
     return kept
+
+
+cdef list effects_in(Walk walk):
+    """The calls with effects. One whose program has failed may have run, so it only fails again."""
+    cdef DeferredCall call
+    cdef list effects = [call for call in walk.calls if call.description.has_effect]
+    for call in effects:
+        if call.failure is not None:
+            kind, args = call.failure
+            raise kind(*args)
+    return effects
+
+
+cdef bint leaves_work(Ledger self, list stored) except -1:
+    """Whether anything will still be pending after a program that stores these values."""
+    cdef Value value
+    for value in self.named_values(None):
+        if value.tensor is None and value not in stored:
+            return True
+    return self.tapes != 0
+
+
+cdef list results_of_effects(Walk walk, list stored):
+    """Those that a later program may read. They are stored at any cost, since none can be rerun."""
+    cdef Value value
+    return [
+        value
+        for value in walk.values
+        if walk.goes_through(value) and value.call.description.has_effect
+        if (value.is_named or value.readers) and value not in stored
+    ]
 
 
 cdef int store(list values, list tensors) except -1:

@@ -76,6 +76,7 @@ cdef class Description:
     cdef public Py_ssize_t operator_count
     cdef readonly double saving  # roughly, the nanoseconds that a planned program saves on it
     cdef public bint may_fail  # it may raise for some values, or has an effect
+    cdef public bint has_effect  # so it is never computed again
     cdef public bint is_inexact  # it may round differently from NumPy
     cdef public bint calls_numpy, is_by_vector  # NumPy's routine runs it; a matrix times a vector
     cdef public bint suits_bands, expands  # bands would not slow it much; its result is far larger
@@ -97,6 +98,7 @@ cdef class DeferredCall:
     cdef size_t walk
     cdef Py_ssize_t line  # its position among the calls of the last walk, and so in the script
     cdef bint has_run
+    cdef object failure  # what ended its program, if it has an effect
     # Whether it, or a pending call that it depends on, is costly or is on its second run.
     cdef bint repeats_costly, repeats_rerun
 

@@ -74,6 +74,7 @@ class Description:
     draws: tuple[Any, ...]
     operator_count: int
     may_fail: bool
+    has_effect: bool
     is_inexact: bool
     calls_numpy: bool
     is_by_vector: bool

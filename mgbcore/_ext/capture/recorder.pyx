@@ -167,6 +167,8 @@ cdef class Recorder(Ledger):
             writes = self.writes_to_real_memory(description, originals, values)
         if description.may_fail:
             self.unchecked.append((call, values[0] if values else None))
+            if description.has_effect:  # its one run must make all of its values
+                self.unchecked += [(call, value) for value in values[1:]]
             if not writes and self.must_check_now():
                 self.run(values, None, None, "an operation that may raise had a handler")
         for number in range(len(description.written)):

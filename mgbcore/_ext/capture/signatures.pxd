@@ -19,8 +19,8 @@ cdef class Rule:
     cdef readonly object plain, traced, handler, number_dtypes, result_kind, miniature
     cdef readonly Growth growth
     cdef readonly Py_ssize_t first_written, last_written
-    cdef Py_ssize_t sizes_position
-    cdef str sizes_keyword
+    cdef readonly Py_ssize_t sizes_position
+    cdef readonly str sizes_keyword
     cdef readonly bint is_elementwise, follows_first, is_ours, must_plan, rounds
 
 

@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from mgbcore.passes.bands.cuts import Cut
 from mgbcore.schedule.schedule import TEMPORARY, Step
@@ -94,6 +95,9 @@ class Grouping:
                         is_split = bisect_right(splits, earlier) < bisect_right(splits, own[-1])
                         joins = is_partial and other.is_member and not is_split
                         unit.needs[other] = unit.needs.get(other, True) and joins
+        effects = [units[p] for p in self.window if self.schedule.steps[p].kernel.has_effect]
+        for first, second in pairwise(effects):
+            second.needs[first] = False
         ordered = sorted(set(units.values()), key=lambda unit: unit.positions[-1])
         for unit in ordered:
             for other in unit.needs:
