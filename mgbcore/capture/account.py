@@ -16,6 +16,8 @@ from mgbcore.capture.deferrer import RETURNED, Deferrer, Reason, worded
 from mgbcore.capture.indexing import InPlace
 from mgbcore.capture.names import name_of
 from mgbcore.capture.programs import RecordedProgram
+from mgbcore.dispatch.builtin import as_builtin
+from mgbcore.dispatch.operator import Operator
 from mgbcore.planner.plan import MemoryPlan
 
 _MOST_LISTED = 50
@@ -66,8 +68,12 @@ class Accountant(Deferrer):
         self.runs[key] += 1
 
     def report_call(self, function: Any, args: Any, kwargs: Any, reason: str) -> None:
+        if function is Operator.__call__:  # it is foreign only once deferring has been declined
+            name, reason = as_builtin(args[0]).label, str(self.refusal or reason)
+        else:
+            name = name_of(function)
         if _arrays_in((args, kwargs)):
-            self.note_left(LeftCall(name_of(function), calling_site(), reason))
+            self.note_left(LeftCall(name, calling_site(), reason))
 
     def report_result(
         self, function: Any, args: Any, kwargs: Any, result: Any, refusal: Any

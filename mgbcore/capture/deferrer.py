@@ -18,6 +18,7 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.tensor import Tensor, at_address
 from mgbcore._ext.twins.watcher import call_unwatched
 from mgbcore.capture.budget import Budget
+from mgbcore.capture.collectives import CollectiveOnTapeError, Token, defer_in_two
 from mgbcore.capture.describing import OpenShapeError, describe
 from mgbcore.capture.elementwise_rules import rule_for_special
 from mgbcore.capture.gains import Gains
@@ -50,6 +51,7 @@ def worded(reason: Reason) -> str:
 
 class Deferrer(Deferring):
     budget: Budget | None = None
+    tokens: tuple[Token, ...] = ()  # one for each open tape
     has_rounded = False  # a program has run a sum or a product, which NumPy may round otherwise
     # NumPy reuses a temporary only on platforms where it can see who called it.
     numpy_reuses_temporaries = (
@@ -135,6 +137,8 @@ class Deferrer(Deferring):
 
     def try_again(self, rule: Rule, args: tuple[Any, ...], kwargs: Any, lengths: Any) -> Any:
         """Retries a refused call with the values of its 0-d operands, or its results' shapes."""
+        if isinstance(self.refusal, CollectiveOnTapeError):
+            return defer_in_two(self, self.tokens, rule, args, kwargs or {})
         given, is_open = (args, kwargs or {}), isinstance(self.refusal, OpenShapeError)
 
         def as_parameter(x: Any) -> Any:

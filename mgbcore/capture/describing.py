@@ -15,6 +15,7 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.twins.watcher import call_unwatched
+from mgbcore.capture.collectives import refuse_collectives
 from mgbcore.capture.in_trace import as_variable, traced_call
 from mgbcore.capture.probing import Probed, probe
 from mgbcore.capture.script import TENSOR_KINDS
@@ -86,6 +87,8 @@ def _describe(
         before = list(trace.graph.inputs)
         structure, arrays = trees.flatten(traced_call(trace, signature, inputs, lengths, sizes))
         nodes = [trace.node_of(array) for array in arrays]
+    if signature.is_differentiated:
+        refuse_collectives(signature.rule, trace.graph)
     after = [x._variable.node for x in inputs]
     written = {
         position: node for position, node in enumerate(after) if node is not before[position]

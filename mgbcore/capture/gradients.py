@@ -99,7 +99,8 @@ def _derivative(
         def of_chosen(*arrays: Any) -> Any:
             given = dict(zip(positions, trees.unflatten(structure, list(arrays)), strict=True))
             merged = [given.get(position, value) for position, value in enumerate(args)]
-            return call_watched(function, *merged, **kwargs)
+            result = call_watched(function, *merged, **kwargs)
+            return np.float64(result) if type(result) is float else result
 
         deferrer = current_watcher()
         if current_trace() is not None:

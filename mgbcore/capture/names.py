@@ -21,5 +21,5 @@ def name_of(function: Any) -> str:
     if module.partition(".")[0] == "mgbcore":
         package = module.removeprefix("mgbcore.").partition(".")[0]
         prefix = f"mg.{package}" if package in ("fft", "linalg", "nn", "quant", "vision") else "mg"
-        return f"{prefix}.{named.__name__}"
+        return f"{prefix}.{named.__qualname__ if named.__name__ == '__call__' else named.__name__}"
     return written_name(named).removeprefix("builtins.")

@@ -14,6 +14,7 @@ from mgbcore._ext.core import trees
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore._ext.twins.watcher import call_watched
+from mgbcore.capture.collectives import Token
 from mgbcore.capture.deferrer import Deferrer
 from mgbcore.capture.in_trace import ScriptTracer
 from mgbcore.capture.script import Outline, Script, Shapes
@@ -25,15 +26,16 @@ from mgbcore.tracing.gradients import Differentiated
 class _TapeScript:
     """The script from a tape's sources to its results. Tapes that differ in shapes share it."""
 
-    def __init__(self, walk: Walk, result_count: int) -> None:
-        self._outline, self._result_count = Outline.of(walk), result_count
+    def __init__(self, walk: Walk, result_count: int, sources: slice) -> None:
+        """The walk's outputs start with the results, and have the sources at these positions."""
+        self._outline, self._result_count, self._sources = Outline.of(walk), result_count, sources
 
     def gradients(
         self, shapes: Shapes, inputs: list[Tensor], upstream: list[Tensor] | None, with_value: bool
     ) -> list[Tensor]:
         """Traces the gradients. A scalar has no upstream."""
         script = Script(self._outline, shapes)
-        sources = [use.source[1] for use in script.outputs[self._result_count :]]
+        sources = [use.source[1] for use in script.outputs[self._sources]]
 
         def forward(*tensors: Tensor) -> list[Tensor]:
             return ScriptTracer().outputs(script, tensors)[: self._result_count]
@@ -62,14 +64,19 @@ class TapedCall:
         """
         self._rule = _AS_TENSORS if not sources or isinstance(sources[0], Tensor) else _AS_ARRAYS
         tape = Tape(deferrer)
+        token, outer_tokens = Token(tape), deferrer.tokens
+        deferrer.tokens = *outer_tokens, token
         try:
             arguments = [tape.start(_dense_source(deferrer, x)) for x in sources]
             self.structure, self.results = trees.flatten(call_watched(function, *arguments))
             results = [x if is_pending(x) else as_tensor(x) for x in self.results]
-            key, walk = tape.walk(results, takes_over_checks=not is_kept)
+            ends = results if token.value is None else [*results, token.value]
+            key, walk = tape.walk(ends, takes_over_checks=not is_kept)
             if (script := deferrer.tables.forms.get(key)) is None:
-                deferrer.tables.forms.put(key, script := _TapeScript(walk, len(results)))
+                script = _TapeScript(walk, len(results), slice(len(ends), len(ends) + len(sources)))
+                deferrer.tables.forms.put(key, script)
         finally:
+            deferrer.tokens, token.value, ends = outer_tokens, None, []
             tape.close()
         self._script, self._shapes = script, walk.shapes()
         self._inputs: list[Operand] = tape.frozen(walk.inputs) if is_kept else walk.inputs
