@@ -47,6 +47,7 @@ nav:
       - Pipelines: pipelines.md
       - Saving: saving.md
       - Threads and the pool: process.md
+      - Several processes: distributed.md
       - CUDA: cuda.md
       - Performance: performance.md
       - Limits: limits.md

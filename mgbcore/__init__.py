@@ -67,6 +67,7 @@ from mgbcore.ops.views.axes import (
 from mgbcore.ops.views.base import broadcast_arrays, broadcast_to
 
 if _TYPE_CHECKING:
+    from mgbcore import distributed as distributed
     from mgbcore import fft as fft
     from mgbcore import graph as graph
     from mgbcore import linalg as linalg
@@ -94,7 +95,7 @@ _DEFERRED = {
     "trace": "mgbcore.runtime.program",
     "load": "mgbcore.runtime.program",
 }
-_NAMESPACES = ("fft", "graph", "linalg", "nn", "planner", "quant", "vision")
+_NAMESPACES = ("distributed", "fft", "graph", "linalg", "nn", "planner", "quant", "vision")
 
 
 def __getattr__(name: str) -> object:

@@ -33,7 +33,7 @@ from mgbcore.saving.field_types import check_fields, field_types, is_named_tuple
 
 MAX_INTEGER_BITS = 256
 # Their operators are registered when they are imported, which a loading process may not have done.
-_NAMESPACES = ("fft", "linalg", "nn", "ops.routines", "quant", "vision")
+_NAMESPACES = ("distributed", "fft", "linalg", "nn", "ops.routines", "quant", "vision")
 _CLASSES: dict[str, type] = {
     kind.__name__: kind
     for kind in (

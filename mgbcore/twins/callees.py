@@ -56,6 +56,7 @@ _OUR_ARRAY_PACKAGES = {
 _OUR_HARMLESS_MODULES = (
     "mgbcore.capture",
     "mgbcore._ext",
+    "mgbcore.distributed.collectives",
     "mgbcore.kernels.device",
     "mgbcore.tracing.flags",
 )

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import mgbcore as mg
-from mgbcore import fft, graph, linalg, nn, planner, quant, vision
+from mgbcore import distributed, fft, graph, linalg, nn, planner, quant, vision
 from mgbcore.capture.compile import CacheInfo, CompiledFunction
 from mgbcore.capture.custom_vjp import CustomVjp
 from mgbcore.dispatch.builtin import registry
@@ -95,7 +95,7 @@ def entries_of_class(prefix, kind):
 
 def public_surface():
     entries = {}
-    for module in (mg, fft, graph, linalg, nn, planner, quant, vision):
+    for module in (mg, distributed, fft, graph, linalg, nn, planner, quant, vision):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if isinstance(value, type):

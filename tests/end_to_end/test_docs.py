@@ -45,7 +45,7 @@ def test_the_reference_has_no_private_name():
     assert not PRIVATE.findall(filled(REFERENCE))
 
 
-@pytest.mark.parametrize("module", ["nn", "vision", "quant", "linalg", "fft"])
+@pytest.mark.parametrize("module", ["nn", "vision", "quant", "linalg", "fft", "distributed"])
 def test_the_signatures_on_a_page_are_the_real_ones(module):
     blocks = re.findall(r"```text\n(.*?)```", (DOCS / f"{module}.md").read_text(), re.DOTALL)
     signatures = re.findall(r"^(\w+)(\(.*?\))$", "".join(blocks), re.DOTALL | re.MULTILINE)

@@ -280,6 +280,8 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
     without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins"}
     covered.add("without_gradient")  # it only raises
     covered |= {"qr", "eig"}  # they have no gradient
+    # `tests/distributed` takes their finite differences over three ranks.
+    covered |= {name for name, kind in registry.items() if kind.is_collective}
     covered.add("on_stream")  # among the CUDA tests
     assert set(registry) - covered - never_float - without_float_inputs == set()
     assert {gradients.StopGradient.name, gradients.WithPullback.name} <= covered

@@ -25,6 +25,7 @@ import mgbcore as mg
 from mgbcore import load
 from mgbcore.dispatch.builtin import registry
 from mgbcore.dispatch.operator import Operator
+from mgbcore.distributed.communicators import Subgroup
 from mgbcore.nn.arguments import Geometry
 from mgbcore.nn.windows import SlidingWindow
 from mgbcore.saving import archive, document
@@ -242,6 +243,8 @@ def examples_of(hint):
     plain = {int: -3, bool: True, float: 0.5, complex: 1j, str: "a", bytes: b"a", type(None): None}
     plain |= {typing.Any: slice(1), mg.Device: mg.Device("cuda"), np.dtype: BFLOAT16}
     plain |= {type: IndexError, Callable: len}
+    if hint is Subgroup:
+        return []  # `tests/distributed` shows that it is refused
     if origin in (UnionType, typing.Union):
         return [value for part in parts for value in examples_of(part)]
     if origin is typing.Literal:
