@@ -240,12 +240,9 @@ def check_an_order_that_would_save_memory():
 def check_an_order_that_bands_would_change():
     def function(x):
         y = np.exp(x / 50)
-        first = d.all_reduce((y / y.sum(1, keepdims=True)).max(1))
-        second = d.broadcast(x[0])
-        z = np.sqrt(x * x + second)
-        return (z / z.max(1, keepdims=True)).sum(1), first, d.all_gather(x[0])
+        return d.all_reduce(y.max(1)), d.broadcast(x[0]), y.sum(1)
 
-    with running("all_reduce", "broadcast", "all_gather"):
+    with running("all_reduce", "broadcast"):
         plan = mg.compile(function, memory_limit="3MB").explain(inputs(1200, 600)[RANK])
     assert "bands" in plan
 
@@ -263,13 +260,17 @@ def check_the_stages_of_a_program():
         assert count == every[every > 0].sum()
         same(start, every.ravel()[:stop] * 2)
 
-    def sliced(x, start):
-        return d.all_reduce(x), x[start : start + 2] * 2
 
-    program = mg.trace(sliced, every[RANK], np.int64(0)).compile()
+def check_a_slice_that_its_plan_no_longer_fits():
+    def function(x, start, stop):
+        return d.all_reduce(x)[start:stop] * 2
+
+    every = inputs(6)
+    program = mg.trace(function, every[RANK], *np.arange(2)).compile()
     for start in (0, 3 + RANK, 1):
         with running("all_reduce"):
-            same(program(every[RANK], np.int64(start))[1], every[RANK, start : start + 2] * 2)
+            got = program(every[RANK], *np.array([start, start + 2]))
+        same(got, every.sum(0)[start : start + 2] * 2)
 
 
 def check_reads_and_writes_on_one_rank():
