@@ -124,7 +124,9 @@ cdef class Evaluator:
         if writes_target:
             operands[arity] = visit.corners[TARGET]
         cdef char* slots = visit.scratch + self.register_count * self.register_bytes
-        cdef Chain chain = Chain(instruction.links, arity, grid.rows, grid.columns, row_steps, slots)
+        cdef Chain chain = Chain(
+            instruction.links, arity, grid.rows, grid.columns, &row_steps[0], slots
+        )
         for plane in range(grid.planes):
             for position in range(arity + 1 if plane else 0):
                 operands[position] += reaches[position].plane_step - grid.rows * row_steps[position]

@@ -19,15 +19,14 @@ typedef INTEGER TRUTHS __attribute__((vector_size(NUMBER_BYTES), aligned(4), may
 enum { WHOLE_BLOCK, PARTIAL_BLOCK, SINGLE_ITEM };
 
 #define EACH_PART(...) UNROLLED for (int part = 0; part < parts; part++) __VA_ARGS__
-#define COLUMN_OF_PART (block == WHOLE_BLOCK ? column + part * LANES : columns[part])
+#define COLUMN_OF_PART (block == PARTIAL_BLOCK ? columns[part] : column + part * LANES)
 
 /* OPEN finds an operand of some kind, and READ then gives each of its parts. */
 #define OPEN_ITEM(name, number) const NUMBERS name = REPEATED(*(const NUMBER *)operands[number])
 #define OPEN_RUN(name, number) const NUMBER *const name = (const NUMBER *)operands[number]
 #define OPEN_SLOT(name, number) const NUMBERS *const name = (NUMBERS *)slots + MGB_PARTS * (number)
 #define READ_ITEM(name) name
-#define READ_RUN(name) \
-    (block == SINGLE_ITEM ? REPEATED(name[column]) : *(const NUMBERS *)(name + COLUMN_OF_PART))
+#define READ_RUN(name) NAMED(read)(name + COLUMN_OF_PART, block)
 #define READ_SLOT(name) name[part]
 /* Subtracting zero repeats a number over a vector and, unlike adding it, keeps -0.0. */
 #define REPEATED(number) ((NUMBER)(number) - (NUMBERS){0})
@@ -73,8 +72,7 @@ enum { WHOLE_BLOCK, PARTIAL_BLOCK, SINGLE_ITEM };
     case MGB_LINK_CODE(operation, MGB_RUN, MGB_ITEM): {                        \
         const uint8_t *const bytes = (const uint8_t *)operands[link->operands[0]]; \
         EACH_PART({                                                            \
-            const NUMBERS y = block == SINGLE_ITEM ? REPEATED(bytes[column])   \
-                                                   : NAMED(widen)(bytes + COLUMN_OF_PART); \
+            const NUMBERS y = NAMED(widen)(bytes + COLUMN_OF_PART, block);     \
             value[part] = (NUMBERS)(result);                                   \
         })                                                                     \
         continue;                                                              \
@@ -85,7 +83,13 @@ INLINE void to_next_row(char **operands, const mgb_chain *chain) {
 }
 #endif
 
-INLINE NUMBERS NAMED(widen)(const uint8_t *bytes) {
+INLINE NUMBERS NAMED(read)(const NUMBER *from, const int block) {
+    if (block == SINGLE_ITEM) return REPEATED(*from);
+    return *(const NUMBERS *)from;
+}
+
+INLINE NUMBERS NAMED(widen)(const uint8_t *bytes, const int block) {
+    if (block == SINGLE_ITEM) return REPEATED(*bytes);
     typedef int32_t integers __attribute__((vector_size(4 * LANES)));
     integers wide;
     UNROLLED for (int i = 0; i < LANES; i++) wide[i] = bytes[i];
