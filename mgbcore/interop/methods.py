@@ -1,5 +1,6 @@
 """Tensor's methods and operators, apart from those that it defines itself."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,12 @@ def _explain_no_data(tensor: Tensor, action: str) -> str:
     from mgbcore.tracing.traced import explain_no_data  # the graph layer is imported on demand
 
     return explain_no_data(tensor, action)
+
+
+def _program_of(function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
+    from mgbcore.runtime.program import trace  # the graph layer is imported on demand
+
+    return trace(function, *specs).compile()
 
 
 def _fill(self: Tensor, value: ArrayLike) -> None:
@@ -102,6 +109,7 @@ def bind_methods() -> None:
         _copy_to_device=copy_to_device,
         _cuda_backend=cuda_backend,
         _in_numpy=protocols.operate_in_numpy,
+        _program_of=_program_of,
         _zeros_like=copies.zero_gradient,
         _zeros_in_format=zeros_in_format,
         _explain_no_data=_explain_no_data,

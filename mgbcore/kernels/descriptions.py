@@ -577,7 +577,12 @@ class HostCall(ListingSources):
     """Calls Python with the target and the sources as tensors."""
 
     function: Callable[..., object]
+    allocated_bytes: int = 0  # the most that the function holds at once, if that is known
     name = "host call"
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.allocated_bytes
 
     @property
     def is_empty(self) -> bool:

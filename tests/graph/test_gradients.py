@@ -277,7 +277,7 @@ def test_every_operator_that_can_give_floats_is_among_the_cases():
     }
     never_float |= {"argpartition", "count_between", "pack_bits", "unpack_bits"}
     covered.add("bitcast")  # its gradient only raises
-    without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins"}
+    without_float_inputs = {"shape_of", "section_sizes", "arange", "empty_bins", "optical_flow"}
     covered.add("without_gradient")  # it only raises
     covered |= {"qr", "eig"}  # they have no gradient
     covered.add("on_stream")  # among the CUDA tests
