@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import mgbcore as mg
-from asv_bench import chart, in_torch, peers_on_images
+from asv_bench import chart, in_torch, peers_on_flow, peers_on_images
 from asv_bench.benchmarks import libraries, workloads
 from asv_bench.benchmarks.workloads import random_array
 
@@ -219,13 +219,26 @@ def compare_group(group):
     return ratios
 
 
+def compare_flow():
+    """It has a table of its own, and no place in the chart, since accuracy differs too."""
+    calls, errors = peers_on_flow.methods()
+    print()
+    print_row("flow", "Median error, pixels", "Over 3 pixels", "Time, ms")
+    print_row(*["---"] * 4)
+    for name, seconds in best_times(calls, 1).items():
+        median, outliers = np.median(errors[name]), np.mean(errors[name] > 3)
+        print_row(name, f"{median:.2f}", f"{outliers:.1%}", f"{seconds * 1e3:.1f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--group", choices=GROUPS, action="append")
-    groups = parser.parse_args().group or GROUPS
+    parser.add_argument("--group", choices=[*GROUPS, "flow"], action="append")
+    groups = parser.parse_args().group or [*GROUPS, "flow"]
     jax.config.update("jax_enable_x64", True)
     mg.show_config()
-    ratios = {group: compare_group(group) for group in groups}
+    ratios = {group: compare_group(group) for group in groups if group in GROUPS}
+    if "flow" in groups:
+        compare_flow()
     if ratios.keys() == GROUPS.keys():
         chart.draw(ratios, CHART)
         print(f"\nThe chart is in {CHART}.")

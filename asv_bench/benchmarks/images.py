@@ -1,4 +1,4 @@
-"""Resizing, warping, pooling and convolving batches, in both axis orders."""
+"""Resizing, warping, pooling and convolving batches, in both axis orders; and optical flow."""
 
 import numpy as np
 
@@ -95,6 +95,21 @@ class Antialiasing:
 
     def time_call(self, *_):
         self.call()
+
+
+class OpticalFlow:
+    params = (0, 1, 2)
+    param_names = ("precision",)
+
+    def setup(self, precision):
+        """The second frame has moved by a few pixels. The first call, which plans, is not timed."""
+        scene = mg.vision.resize(random_array((3, 120, 160), "u1"), (scaled(480) + 3, 645), "cubic")
+        pair = mg.stack([scene[:, 3:, 5:], scene[:, :-3, :-5]]).transpose(0, 2, 3, 1)
+        self.frames = mg.ascontiguous(pair)[None]
+        self.time_call(precision)
+
+    def time_call(self, precision):
+        mg.vision.optical_flow(self.frames, precision)
 
 
 class Pooling:
