@@ -76,7 +76,7 @@ class ProgramForm:
         with tracing_into(None):
             trace = Trace()
         with tracing_into(trace):
-            inputs = list(map(trace.add_input, script.input_layouts, self._devices))
+            inputs: list[Tensor] = list(map(trace.add_input, script.input_layouts, self._devices))
             for number in copied:
                 inputs[number] = copy(inputs[number], "K")
             outputs = ScriptTracer().outputs(script, inputs)
@@ -115,9 +115,9 @@ class RecordedProgram(Repeatable):
     ) -> list[Tensor]:
         """Its last outputs go into the targets, which an error leaves intact if `is_atomic`."""
         inputs = self._inputs(walk)
-        if targets and not (is_atomic and self.form.may_fail):
-            if (others := self._run_into(inputs, targets, room)) is not None:
-                return others
+        may_write_early = targets and not (is_atomic and self.form.may_fail)
+        if may_write_early and (others := self._run_into(inputs, targets, room)) is not None:
+            return others
         if targets and room is not None:
             count = len(self.script.outputs)
             room = room._replace(counted=(*room.counted, *range(count - len(targets), count)))

@@ -231,11 +231,15 @@ def test_chains_of_float_arithmetic_round_at_every_link(level, rng):
 def random_formula(rng, dtype):
     """Operations on a growing list of numbers and truths, which may be read many times or never."""
     on_numbers = [
-        np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum,
-        lambda x, y: x + y * y, lambda x, y: x - 1.7 * y, lambda x, y: np.sqrt(abs(x)) - y,
-        lambda x, y: np.reciprocal(-x), lambda x, y: np.clip(x, -0.0, 2), lambda x, y: x * x,
-        lambda x, y: np.maximum(0.0, x), lambda x, y: np.minimum(x, np.nan),
+        np.add, np.subtract, np.multiply, np.maximum, np.minimum, lambda x, y: x + y * y,
+        lambda x, y: x * x, lambda x, y: abs(x) - 7 * y, lambda x, y: np.clip(-x, -3, 1000),
     ]  # fmt: skip
+    if np.dtype(dtype).kind == "f":
+        on_numbers += [
+            np.divide, lambda x, y: x - 1.7 * y, lambda x, y: np.sqrt(abs(x)) - y,
+            lambda x, y: np.reciprocal(-x), lambda x, y: np.clip(x, -0.0, 2),
+            lambda x, y: np.maximum(0.0, x), lambda x, y: np.minimum(x, np.nan),
+        ]  # fmt: skip
     comparisons = [getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")]
     on_truths = [operator.and_, np.logical_or, lambda p, q: ~p]
     steps = [rng.integers(1000, size=5).tolist() for _ in range(rng.integers(1, 25))]
@@ -252,7 +256,7 @@ def random_formula(rng, dtype):
             elif kind < 830:
                 truths.append(on_truths[which % 3](p, q))
             else:
-                numbers.append([np.where(p, a, b), np.where(q, 0.5, a), a * p][which % 3])
+                numbers.append([np.where(p, a, b), np.where(q, 5, a), a * p][which % 3])
         return np.where(truths[-1], numbers[-1], numbers[-2])
 
     return formula
@@ -262,7 +266,7 @@ def random_formula(rng, dtype):
 @given(rngs)
 def test_trees_of_arithmetic_comparisons_and_choices_keep_numpys_bits(level, rng):
     shape = random_shape(rng, pick(rng, [9, 70, 700, 9000, 30_000]), 3) or (5,)
-    dtype = pick(rng, [np.float32, np.float64])
+    dtype = pick(rng, [np.float32, np.float64, np.int32, np.int64])
     x, y, mask = (
         strided(rng, shape, own, random_values, broadcast=True)
         for own in (pick(rng, [dtype, np.uint8]), dtype, np.bool_)
@@ -273,7 +277,7 @@ def test_trees_of_arithmetic_comparisons_and_choices_keep_numpys_bits(level, rng
     assert_same(mg.compile(formula, strict=True)(*tensors([x, y, mask])), want, any_nan=True)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "i8"])
 def test_a_chain_updates_rows_of_any_length_in_place(level, dtype):
     whole = np.arange(5 * 300, dtype=dtype).reshape(5, 300)
     for length in range(1, 290):
@@ -338,7 +342,10 @@ def test_chains_read_the_rows_of_slices_where_they_lie(level, rng):
         y[middle] += (x[before] - x[middle]) * 3 + x[after] / weights
         return (x[after] * 2 + x[before]).sum(0)
 
-    shape = *rng.integers(3, 12, rng.integers(1, 3)), pick(rng, [rng.integers(14, 80), rng.integers(1200) + 3])
+    shape = (
+        *rng.integers(3, 12, rng.integers(1, 3)),
+        pick(rng, [rng.integers(14, 80), rng.integers(1200) + 3]),
+    )
     before, after = (tuple(pick(rng, [slice(-2), slice(2, None)]) for _ in shape) for _ in "ab")
     x, y = rng.integers(0, 99, (2, *shape)).astype(pick(rng, "fd"))
     x, weights = x.astype(pick(rng, [x.dtype, np.uint8])), y[1, ..., 1:-1][:1].copy() + 1

@@ -79,7 +79,7 @@ def chain_loop(cnp.dtype dtype not None, list links not None):
     cdef InnerLoop loop = new_loop(NULL, NULL, max(numbers) + 1, dtype)
     loop.chain_function, loop.slot_count = routines().chain[dtype_code(dtype)], -min(numbers)
     if not loop.chain_function:
-        raise TypeError(f"a chain computes in float32 or float64, got {dtype}")
+        raise TypeError(f"a chain computes in float32, float64, int32 or int64, got {dtype}")
     loop.links = [(LINKS.index(name), operands) for name, operands in links]
     return loop
 

@@ -35,14 +35,22 @@ cdef enum:
     WORK_PER_THREAD = 256 << 10
     # With several chunks for each thread, the others can take over from one that lost its core.
     CHUNKS_PER_THREAD = 8
+    MOST_PORTIONS = 64
 
 OPENMP_VERSION = MGB_OPENMP
+
+# Consecutive chunks that one thread starts on. It gets the same ones in each of a series of
+# kernels, so it finds their data in its own cache.
+cdef struct Portion:
+    intptr_t next_chunk, end
+    char padding[48]  # keeps the counters on cache lines of their own
 
 cdef struct Team:
     PartsBody body
     void* context
     Py_ssize_t parts, chunks
-    intptr_t taken
+    Portion* portions
+    int portion_count
     int64_t called_at
     int status
     fenv_t* mode  # the caller's rounding and flush-to-zero modes, which each worker adopts
@@ -78,10 +86,17 @@ cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads)
     cdef Py_ssize_t chunks = min(parts, threads * CHUNKS_PER_THREAD)
     cdef fenv_t mode
     fegetenv(&mode)
-    cdef Team team = Team(body, context, parts, chunks, 0, mgb_wall_time(), 0, &mode, NULL)
+    cdef Portion portions[MOST_PORTIONS]
+    cdef int count = min(threads, chunks, MOST_PORTIONS), index
+    for index in range(count):
+        portions[index].next_chunk = share(chunks, index, count)
+        portions[index].end = share(chunks, index + 1, count)
+    cdef Team team = Team(
+        body, context, parts, chunks, &portions[0], count, mgb_wall_time(), 0, &mode, NULL
+    )
     cdef Team* shared = &team
     with parallel(num_threads=min(threads, chunks)):
-        take_chunks(shared)
+        take_chunks(shared, threadid())
         if threadid():
             hand_in_error(&shared.error)
     if team.error:
@@ -89,17 +104,23 @@ cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads)
     return team.status
 
 
-cdef void take_chunks(Team* team) noexcept nogil:
+cdef void take_chunks(Team* team, int thread) noexcept nogil:
+    """Takes those of the thread's own portion, and then what is left of the others."""
     cdef int64_t started = mgb_own_time(), now
-    cdef Py_ssize_t chunk = count_up(&team.taken), first, last
+    cdef Py_ssize_t chunk, first, last
+    cdef Portion* portion
     cdef fenv_t own_mode
+    cdef int turn
     fegetenv(&own_mode)
     fesetenv(team.mode)
-    while chunk < team.chunks:
-        first = share(team.parts, chunk, team.chunks)
-        last = share(team.parts, chunk + 1, team.chunks)
-        raise_to(&team.status, team.body(team.context, first, last))
-        chunk = count_up(&team.taken)
+    for turn in range(team.portion_count):
+        portion = &team.portions[(thread + turn) % team.portion_count]
+        chunk = count_up(&portion.next_chunk)
+        while chunk < portion.end:
+            first = share(team.parts, chunk, team.chunks)
+            last = share(team.parts, chunk + 1, team.chunks)
+            raise_to(&team.status, team.body(team.context, first, last))
+            chunk = count_up(&portion.next_chunk)
     fesetenv(&own_mode)  # PyTorch may share these threads
     now = mgb_wall_time()
     mgb_report_loss(now - team.called_at - (mgb_own_time() - started), now)

@@ -44,7 +44,17 @@ _BINARY: dict[object, tuple[str, str]] = {
     **dict.fromkeys((np.logical_and, np.bitwise_and), ("and", "and")),
     **dict.fromkeys((np.logical_or, np.bitwise_or), ("or", "or")),
 }
-_ON_TRUTHS = {np.logical_not, np.invert, np.logical_and, np.bitwise_and, np.logical_or, np.bitwise_or}
+_ON_TRUTHS = {
+    np.logical_not,
+    np.invert,
+    np.logical_and,
+    np.bitwise_and,
+    np.logical_or,
+    np.bitwise_or,
+}
+_ONLY_ON_FLOATS = {np.divide, np.reciprocal}
+_CHAINED = set(map(np.dtype, ("float32", "float64", "int32", "int64")))
+_WIDENED = set(map(np.dtype, ("bool", "uint8")))  # a chain of any dtype can start from these
 
 
 def is_scalar(value: Expression) -> bool:
@@ -79,21 +89,22 @@ def find_chains(operations: tuple[Apply, ...]) -> dict[Apply, Chain | None]:
 
 
 def _has_link(part: Apply) -> bool:
-    operation, dtypes = part.operation, "".join(x.dtype.char for x in part.arguments)
+    operation, dtypes = part.operation, {x.dtype for x in part.arguments}
     if operation is Primitive.CAST:
-        return part.dtype.char in "fd" and dtypes in ("B", "?")
+        return part.dtype in _CHAINED and dtypes <= _WIDENED
     if operation is Primitive.SELECT:
-        return part.dtype.char in "fd"
-    if not isinstance(operation, np.ufunc):
+        return part.dtype in _CHAINED
+    if not isinstance(operation, np.ufunc) or len(dtypes) > 1:
         return False
+    (dtype,) = dtypes
     if operation in _ON_TRUTHS:
-        return set(dtypes) == {"?"}
-    if set(dtypes) not in ({"f"}, {"d"}):
+        return dtype.kind == "b"
+    if dtype not in _CHAINED or (dtype.kind != "f" and operation in _ONLY_ON_FLOATS):
         return False
     if operation is clip:
-        return all(map(is_scalar, part.arguments[1:])) and _breaks_ties_as_we_do(clip, part.dtype)
+        return all(map(is_scalar, part.arguments[1:])) and _breaks_ties_as_we_do(clip, dtype)
     if operation in (np.maximum, np.minimum):
-        return _breaks_ties_as_we_do(operation, part.dtype)
+        return _breaks_ties_as_we_do(operation, dtype)
     return operation in _UNARY or operation in _BINARY
 
 
@@ -110,7 +121,7 @@ def _breaks_ties_as_we_do(ufunc: np.ufunc, dtype: DType) -> bool:
 
 def _suits(part: Apply, dtype: DType) -> bool:
     """Whether all the numbers that an operation reads or gives are of a chain's dtype."""
-    return all(x.dtype == dtype for x in (part, *part.arguments) if x.dtype.kind == "f")
+    return all(x.dtype == dtype for x in (part, *part.arguments) if x.dtype not in _WIDENED)
 
 
 class _Writer:
@@ -194,7 +205,9 @@ class _Writer:
             self._combine(value.operation, first, *others)
         else:
             self._start_with(first)
-            self._link("as number" if value.operation is Primitive.CAST else _UNARY[value.operation])
+            self._link(
+                "as number" if value.operation is Primitive.CAST else _UNARY[value.operation]
+            )
 
     def _combine(self, ufunc: object, left: Expression, right: Expression) -> None:
         if ufunc is np.multiply and left == right:

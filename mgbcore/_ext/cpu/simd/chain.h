@@ -1,10 +1,11 @@
-/* Runs a chain: an expression over floats whose running value stays in registers. Each link rounds
- * as it would alone, while loads, the divider and streamed stores all work at once.
+/* Runs a chain: an expression whose running value stays in registers. Each link rounds as it would
+ * alone, while loads, the divider and streamed stores all work at once.
  *
  * All links are followed for one *block* of a row, and then for the next. Each *part* of a block is
  * one vector. A truth value is a lane with all of its bits set, or none.
  *
- * Included once for each NUMBER, whose definitions NAMED() tells apart. */
+ * Included once for each NUMBER, whose definitions NAMED() tells apart. ON_FLOATS is defined only for
+ * a float. An integer NUMBER is unsigned, so that it wraps, and is compared as the signed INTEGER. */
 
 #define NUMBERS NAMED(numbers)
 #define TRUTHS NAMED(truths)
@@ -12,6 +13,14 @@
 
 typedef NUMBER NUMBERS __attribute__((vector_size(NUMBER_BYTES), aligned(4), may_alias));
 typedef INTEGER TRUTHS __attribute__((vector_size(NUMBER_BYTES), aligned(4), may_alias));
+
+#ifdef ON_FLOATS
+#define ORDERED(value) (value)
+#define IS_NAN(value) ((value) != (value))
+#else
+#define ORDERED(value) ((TRUTHS)(value))
+#define IS_NAN(value) 0
+#endif
 
 #ifndef EACH_PART
 /* The parts of a whole block follow one another. Those of a partial one overlap, so that it ends
@@ -97,44 +106,50 @@ INLINE NUMBERS NAMED(widen)(const uint8_t *bytes, const int block) {
 }
 
 INLINE NUMBERS NAMED(choose)(TRUTHS condition, NUMBERS if_true, NUMBERS if_false) {
-#if defined(HAS_AVX2) && !defined(HAS_AVX512)
-    return ON_NUMBERS(blendv)(if_false, if_true, (NUMBERS)condition);
+#if defined(ON_FLOATS) && defined(HAS_AVX2) && !defined(HAS_AVX512)
+    return ON_FLOATS(blendv)(if_false, if_true, (NUMBERS)condition);
 #else
     return (NUMBERS)((condition & (TRUTHS)if_true) | (~condition & (TRUTHS)if_false));
 #endif
 }
 
 /* A NaN wins, and a tie between zeros of both signs goes to the right, as in NumPy on x86. */
-#ifdef __x86_64__
+#if defined(ON_FLOATS) && defined(__x86_64__)
 INLINE NUMBERS NAMED(larger)(NUMBERS left, NUMBERS right) {
-    return NAMED(choose)((TRUTHS)(left != left), left, ON_NUMBERS(max)(left, right));
+    return NAMED(choose)((TRUTHS)IS_NAN(left), left, ON_FLOATS(max)(left, right));
 }
 INLINE NUMBERS NAMED(smaller)(NUMBERS left, NUMBERS right) {
-    return NAMED(choose)((TRUTHS)(left != left), left, ON_NUMBERS(min)(left, right));
+    return NAMED(choose)((TRUTHS)IS_NAN(left), left, ON_FLOATS(min)(left, right));
 }
-INLINE NUMBERS NAMED(root)(NUMBERS value) { return ON_NUMBERS(sqrt)(value); }
 #else
 INLINE NUMBERS NAMED(larger)(NUMBERS left, NUMBERS right) {
-    return NAMED(choose)((TRUTHS)((left != left) | (left > right)), left, right);
+    return NAMED(choose)((TRUTHS)(IS_NAN(left) | (ORDERED(left) > ORDERED(right))), left, right);
 }
 INLINE NUMBERS NAMED(smaller)(NUMBERS left, NUMBERS right) {
-    return NAMED(choose)((TRUTHS)((left != left) | (left < right)), left, right);
-}
-INLINE NUMBERS NAMED(root)(NUMBERS value) {
-    UNROLLED for (int i = 0; i < LANES; i++) value[i] = __builtin_sqrt(value[i]);
-    return value;
+    return NAMED(choose)((TRUTHS)(IS_NAN(left) | (ORDERED(left) < ORDERED(right))), left, right);
 }
 #endif
+
+#ifdef ON_FLOATS
+INLINE NUMBERS NAMED(root)(NUMBERS value) {
+#ifdef __x86_64__
+    return ON_FLOATS(sqrt)(value);
+#else
+    UNROLLED for (int i = 0; i < LANES; i++) value[i] = __builtin_sqrt(value[i]);
+    return value;
+#endif
+}
 
 /* Multiplies by the inverse, and corrects the result by its exact remainder. */
 INLINE NUMBERS NAMED(by_inverse)(NUMBERS value, NUMBERS divisor) {
 #ifdef HAS_AVX2
     const NUMBERS inverse = 1 / divisor, guess = value * inverse;
-    return ON_NUMBERS(fmadd)(ON_NUMBERS(fnmadd)(guess, divisor, value), inverse, guess);
+    return ON_FLOATS(fmadd)(ON_FLOATS(fnmadd)(guess, divisor, value), inverse, guess);
 #else
     return value / divisor;
 #endif
 }
+#endif
 
 /* Computes the columns from `column` up to `end`. It stores only after its last load, so the target
  * may be one of the operands. */
@@ -153,16 +168,14 @@ INLINE void NAMED(chain_block)(NUMBER *target, char **operands, const mgb_link *
         LINK_OF_ONE(MGB_SUBTRACT, x - y)
         LINK_OF_ONE(MGB_SUBTRACT_FROM, y - x)
         LINK_OF_ONE(MGB_MULTIPLY, x * y)
-        LINK_OF_ONE(MGB_DIVIDE, x / y)
-        LINK_OF_ONE(MGB_DIVIDE_INTO, y / x)
         LINK_OF_ONE(MGB_MAXIMUM, NAMED(larger)(x, y))
         LINK_OF_ONE(MGB_MAXIMUM_REFLECTED, NAMED(larger)(y, x))
         LINK_OF_ONE(MGB_MINIMUM, NAMED(smaller)(x, y))
         LINK_OF_ONE(MGB_MINIMUM_REFLECTED, NAMED(smaller)(y, x))
-        LINK_OF_ONE(MGB_LESS, x < y)
-        LINK_OF_ONE(MGB_LESS_EQUAL, x <= y)
-        LINK_OF_ONE(MGB_GREATER, x > y)
-        LINK_OF_ONE(MGB_GREATER_EQUAL, x >= y)
+        LINK_OF_ONE(MGB_LESS, ORDERED(x) < ORDERED(y))
+        LINK_OF_ONE(MGB_LESS_EQUAL, ORDERED(x) <= ORDERED(y))
+        LINK_OF_ONE(MGB_GREATER, ORDERED(x) > ORDERED(y))
+        LINK_OF_ONE(MGB_GREATER_EQUAL, ORDERED(x) >= ORDERED(y))
         LINK_OF_ONE(MGB_EQUAL, x == y)
         LINK_OF_ONE(MGB_NOT_EQUAL, x != y)
         LINK_OF(SLOT, MGB_AND, (TRUTHS)x & (TRUTHS)y)
@@ -170,14 +183,20 @@ INLINE void NAMED(chain_block)(NUMBER *target, char **operands, const mgb_link *
         LINK_OF_NONE(MGB_NOT, ~(TRUTHS)x)
         LINK_OF_NONE(MGB_AS_NUMBER, (TRUTHS)x & (TRUTHS)REPEATED(1))
         LINK_OF_NONE(MGB_NEGATE, -x)
-        LINK_OF_NONE(MGB_ABSOLUTE, (TRUTHS)x & ~(TRUTHS)REPEATED(-0.0))
         LINK_OF_NONE(MGB_SQUARE, x * x)
-        LINK_OF_NONE(MGB_SQUARE_ROOT, NAMED(root)(x))
-        LINK_OF_NONE(MGB_RECIPROCAL, 1 / x)
         LINK_OF_TWO(MGB_ADD_PRODUCT, x + y * z)
         LINK_OF_TWO(MGB_SUBTRACT_PRODUCT, x - y * z)
         LINK_OF_TWO(MGB_SELECT, NAMED(choose)((TRUTHS)x, y, z))
+#ifdef ON_FLOATS
+        LINK_OF_NONE(MGB_ABSOLUTE, (TRUTHS)x & ~(TRUTHS)REPEATED(-0.0))
+        LINK_OF_NONE(MGB_SQUARE_ROOT, NAMED(root)(x))
+        LINK_OF_NONE(MGB_RECIPROCAL, 1 / x)
+        LINK_OF_ONE(MGB_DIVIDE, x / y)
+        LINK_OF_ONE(MGB_DIVIDE_INTO, y / x)
         LINK_OF(ITEM, MGB_DIVIDE_BY_INVERSE, NAMED(by_inverse)(x, y))
+#else
+        LINK_OF_NONE(MGB_ABSOLUTE, NAMED(larger)(x, -x))
+#endif
         case MGB_LINK_CODE(MGB_SAVE, MGB_SLOT, MGB_ITEM): {
             NUMBERS *const slot = (NUMBERS *)slots + MGB_PARTS * link->operands[0];
             EACH_PART(slot[part] = value[part]);
@@ -257,7 +276,9 @@ ROUTINE void NAMED(chain)(char **operands, const mgb_chain *chain, int streams, 
 #undef NUMBER
 #undef INTEGER
 #undef NAMED
-#undef ON_NUMBERS
+#undef ON_FLOATS
+#undef ORDERED
+#undef IS_NAN
 #undef NUMBERS
 #undef TRUTHS
 #undef LANES

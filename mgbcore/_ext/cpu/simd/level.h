@@ -17,12 +17,20 @@
 #define NUMBER float
 #define INTEGER int32_t
 #define NAMED(name) name##_float
-#define ON_NUMBERS(operation) AT_FULL_WIDTH(operation##_ps)
+#define ON_FLOATS(operation) AT_FULL_WIDTH(operation##_ps)
 #include "chain.h"
 #define NUMBER double
 #define INTEGER int64_t
 #define NAMED(name) name##_double
-#define ON_NUMBERS(operation) AT_FULL_WIDTH(operation##_pd)
+#define ON_FLOATS(operation) AT_FULL_WIDTH(operation##_pd)
+#include "chain.h"
+#define NUMBER uint32_t
+#define INTEGER int32_t
+#define NAMED(name) name##_int32
+#include "chain.h"
+#define NUMBER uint64_t
+#define INTEGER int64_t
+#define NAMED(name) name##_int64
 #include "chain.h"
 #include "bytes.h"
 
@@ -48,7 +56,8 @@ const mgb_routines LEVEL_TABLE = {
     .spread = spread,
     .imag = {imag_FLOAT32, imag_FLOAT64},
     .select = SELECT_TABLE,
-    .chain = {[MGB_FLOAT32] = chain_or_byte_table, [MGB_FLOAT64] = chain_double},
+    .chain = {[MGB_FLOAT32] = chain_or_byte_table, [MGB_FLOAT64] = chain_double,
+              [MGB_INT32] = chain_int32, [MGB_INT64] = chain_int64},
     .cast = CAST_TABLE,
     .lookup = LOOKUP_TABLE,
     .spacing_of = spacing_of,
