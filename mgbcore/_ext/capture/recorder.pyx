@@ -30,7 +30,7 @@ cnp.import_array()
 
 cdef enum:
     # NumPy finishes a call on fewer elements than this before a program could start.
-    SMALLEST_DEFERRED = 1 << 15
+    SMALLEST_DEFERRED = 1 << 12
     # From this size on, even a sum, a product or a write with no pending operand is deferred.
     SMALLEST_PLANNED = 1 << 18
     # From this size on, a temporary beside a product or a sort is worth keeping out of memory.
@@ -270,7 +270,8 @@ cdef bint reads_much(Description description, list operands) except -1:
     cdef Operand operand
     for operand in operands if description.suits_bands else ():
         if operand.value.is_named:
-            if description.is_by_vector or operand.layout.size >= SMALLEST_BANDED:
+            least = SMALLEST_PLANNED if description.is_by_vector else SMALLEST_BANDED
+            if operand.layout.size >= least:
                 return True
     return False
 

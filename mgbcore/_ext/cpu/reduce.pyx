@@ -58,6 +58,7 @@ cdef class ReduceKernel(PreparedKernel):
     cdef Tiling tiling
     cdef Evaluator evaluator
     cdef Footprint footprint
+    cdef bint looks_past_run
     cdef Variant* variants
     cdef Folder fold
     cdef Merger merge
@@ -105,6 +106,10 @@ cdef class ReduceKernel(PreparedKernel):
     def __dealloc__(self):
         PyMem_Free(self.variants)
 
+    def prefetch_at(self, dict distances):
+        """Prefetches for the next band: `distances` maps operands to bytes past each tile."""
+        self.footprint, self.looks_past_run = Footprint(self.tiling, distances), True
+
     cdef int run(self, char** operands) noexcept nogil:
         cdef intptr_t parts = self.cells * self.sections, cell
         cdef size_t partial_bytes = 2 * parts * self.cell_bytes if self.sections > 1 else 0
@@ -140,7 +145,9 @@ cdef class ReduceKernel(PreparedKernel):
                 cell * self.repeats + tile, run.operands, visit.corners
             )
             variant = &self.variants[visit.variant]
-            if self.footprint is not None:
+            if self.looks_past_run:
+                visit.ahead = self.footprint.lookahead(visit.corners)
+            elif self.footprint is not None:
                 self.tiling.find_tile(cell * self.repeats + tile + 1, run.operands, upcoming)
                 visit.ahead = self.footprint.lookahead(upcoming)
             self.evaluator.load(&visit, registers)

@@ -5,6 +5,7 @@ from typing import Any
 from mgbcore._ext.call.bands import BandsKernel
 from mgbcore._ext.core.symbols import derive
 from mgbcore._ext.cpu.kernel import PreparedKernel
+from mgbcore._ext.cpu.reduce import ReduceKernel
 from mgbcore._ext.cpu.tiled import TiledKernel
 from mgbcore.backends.cpu.library_calls import in_step_loop
 from mgbcore.backends.cpu.preparation import prepare_kernel
@@ -13,6 +14,8 @@ from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.kernel import Kernel
 from mgbcore.schedule.bands import Bands, Body
+
+_LARGER_THAN_CACHES = 8 << 20
 
 
 def prepare_bands(bands: Bands, streamed: list[bool] | None = None) -> BandsKernel:
@@ -38,6 +41,11 @@ def _members(bands: Bands, body: Body, streamed: list[bool]) -> list[Any]:
             return False
         return len(body.uses.users[target.buffer]) == 1
 
+    def is_from_memory(source: Region, position: int) -> bool:
+        """Whether the step is the first to read this part of a buffer that no cache holds."""
+        is_first = source.buffer in body.ports and body.uses.users[source.buffer][0] == position
+        return is_first and body.buffers[source.buffer].nbytes >= _LARGER_THAN_CACHES
+
     turns = {
         port.operand: body.uses.users.get(number)
         for number, port in body.ports.items()
@@ -52,8 +60,13 @@ def _members(bands: Bands, body: Body, streamed: list[bool]) -> list[Any]:
         else:
             nbytes = body.buffers[kernel.target.buffer].nbytes if may_stream(kernel.target) else 0
             prepared = _prepare(kernel, nbytes)
-            if nbytes and isinstance(prepared, TiledKernel):
-                prepared.prefetch_at({n: x[2] for n, x in enumerate(operands) if n and x[2]})
+            paces = {
+                number: operands[number][2]
+                for number, source in enumerate(kernel.operands)
+                if number and (nbytes or is_from_memory(source, position)) and operands[number][2]
+            }
+            if (nbytes or paces) and isinstance(prepared, TiledKernel | ReduceKernel):
+                prepared.prefetch_at(paces)
         members += [(x, False) for x, users in turns.items() if users and users[0] == position]
         members.append((prepared, operands, site))
         members += [(x, True) for x, users in turns.items() if users and users[-1] == position]

@@ -27,7 +27,13 @@ typedef INTEGER TRUTHS __attribute__((vector_size(NUMBER_BYTES), aligned(4), may
  * with the row. A row that is shorter than a vector has blocks of a single item. */
 enum { WHOLE_BLOCK, PARTIAL_BLOCK, SINGLE_ITEM };
 
-#define EACH_PART(...) UNROLLED for (int part = 0; part < parts; part++) __VA_ARGS__
+/* The barrier keeps the compiler from reordering loads. The CPU prefetches only for those that
+ * come in order, and a chain that reads from memory is several times slower without that. */
+#define EACH_PART(...)                                  \
+    UNROLLED for (int part = 0; part < parts; part++) { \
+        __VA_ARGS__;                                    \
+        __asm__ volatile("" ::: "memory");              \
+    }
 #define COLUMN_OF_PART (block == PARTIAL_BLOCK ? columns[part] : column + part * LANES)
 
 /* OPEN finds an operand of some kind, and READ then gives each of its parts. */
