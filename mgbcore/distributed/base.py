@@ -28,6 +28,8 @@ from mgbcore.ops.creation import asarray
 
 Op: TypeAlias = Literal["sum", "max", "min"]
 UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+# The last three are how other libraries refuse to hand over an array.
+_ARGUMENT_ERRORS = TypeError, ValueError, OverflowError, BufferError, RuntimeError
 
 
 @record
@@ -91,7 +93,7 @@ class Collective(Builtin, abstract=True):
             x = x if _is_operand(x) else call_watched(asarray, x)
             collective = cls.among(subgroup, **_normalized(arguments, x.ndim))
             fault = collective._fault_in_parameters(x.ndim) or collective._fault_in_shape(x.shape)
-        except (TypeError, ValueError) as error:
+        except _ARGUMENT_ERRORS as error:
             fault = str(error)
         if fault is None:
             return cast(Tensor, call_watched(collective, x))
@@ -169,10 +171,12 @@ def _is_operand(x: ArrayLike) -> bool:
 
 
 def _normalized(arguments: dict[str, Any], ndim: int) -> dict[str, Any]:
-    """With Python's integers, and with the axis counted from the front, as ranks compare them."""
+    """One spelling of each argument, since ranks compare their calls as text."""
     numbers = {name: _integer(name, arguments[name]) for name in arguments.keys() - {"op"}}
     if -ndim <= numbers.get("axis", 0) < 0:
         numbers["axis"] += ndim
+    if isinstance(op := arguments.get("op"), str):
+        return numbers | {"op": str.__str__(op)}  # `str` of an enum may give its class and name
     return arguments | numbers
 
 

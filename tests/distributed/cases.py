@@ -3,6 +3,7 @@
 Every rank makes the inputs of all ranks, so NumPy alone says what it should get.
 """
 
+import enum
 import functools
 import os
 import pickle
@@ -358,6 +359,31 @@ def check_ranks_that_disagree():
             same(d.all_gather([RANK]), np.arange(3))  # the ranks are still in step
     assert_raises_regex(ValueError, "rank 1: .*divide evenly", traced(d.scatter), x[: 6 - is_odd])
     same(d.all_gather(x, axis=-1 if is_odd else 1), expected("all_gather", inputs(6, 6), axis=1))
+
+
+def check_an_array_that_one_rank_cannot_read():
+    class Unreadable:
+        def __init__(self, error):
+            self.error = error
+
+        def __array__(self, dtype=None, copy=None):
+            raise self.error("it refuses")
+
+    for error in (BufferError, OverflowError, RuntimeError):
+        x = Unreadable(error) if RANK == 1 else np.ones(2)
+        for mode in (eager, always):
+            with assert_raises_regex(ValueError, "rank 1: all_reduce: it refuses"):
+                mode(d.all_reduce)(x)
+            same(d.all_gather([RANK]), np.arange(3))
+
+
+def check_ranks_that_spell_one_call_differently():
+    op = ["max", np.str_("max"), enum.StrEnum("Op", "MAX").MAX][RANK]
+    root = [1, np.int8(1), np.array(1)][RANK]
+    every = inputs(6)
+    for mode in (eager, always):
+        got = mode(lambda x: d.reduce(x, op, root))(every[RANK])
+        same(got, expected("reduce", every, op="max", root=1))
 
 
 def check_a_handler_gets_the_error():
