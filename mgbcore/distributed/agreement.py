@@ -19,7 +19,8 @@ def agree(comm: Comm, name: str, call: str, *, is_valid: bool = True) -> None:
     For an invalid call, `call` says what is wrong with it.
     """
     digest = np.frombuffer(blake2b(call.encode(), digest_size=_DIGEST_BYTES).digest(), np.uint8)
-    # A bit ends up set in both rows if some rank has it set and another has it clear.
+    # A bit ends up set in both rows if some rank has it set and another has it clear. An
+    # invalid call fills the second row, so that it fails even if all ranks make it.
     bits = np.array([digest, ~digest if is_valid else np.full_like(digest, 255)])
     comm.Allreduce(mpi().IN_PLACE, bits, mpi().BOR)
     if (bits[0] & bits[1]).any():

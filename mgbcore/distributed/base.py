@@ -56,7 +56,7 @@ class Collective(Builtin, abstract=True):
     op: Op | None = None
     root: int | None = None
     axis: int | None = None
-    is_root: bool | None = None  # if its result depends on that
+    is_root: bool | None = None  # set only for a collective that `ends_at_root`
 
     inputs = ("x",)
     broadcasts = False
@@ -77,15 +77,17 @@ class Collective(Builtin, abstract=True):
 
     @classmethod
     def among(cls, subgroup: Subgroup | None, **arguments: Any) -> Self:
+        """The operator for this process, as one rank of the subgroup or else of the world."""
         comm = comm_of(cls.label, subgroup)
         is_root = comm.rank == arguments["root"] if cls.ends_at_root else None
         return cls(comm.size, subgroup, is_root=is_root, **arguments)
 
     @classmethod
     def call(cls, x: ArrayLike, comm: Comm | None, **arguments: Any) -> Tensor:
-        """The body of a public function, which watched code calls as it is.
+        """Checks the arguments of a public function, and applies the collective.
 
-        So a watcher sees only what is passed on to it here, and never a user's communicator.
+        The public functions never run as twins, so a watcher sees only the calls that go through
+        `call_watched`, and never a user's communicator.
         """
         subgroup = subgroup_of(cls.label, comm)
         comm = comm_of(cls.label, subgroup)
@@ -123,7 +125,7 @@ class Collective(Builtin, abstract=True):
     def _run(self, target: Tensor, source: Tensor) -> None:
         """A tensor on a GPU goes through the host."""
         comm = comm_of(self.label, self.subgroup)
-        if (fault := self._fault_in_place(comm) or self._fault_in_shape(source.shape)) is not None:
+        if (fault := self._fault_in_ranks(comm) or self._fault_in_shape(source.shape)) is not None:
             agree(comm, self.label, f"{self.label}: {fault}", is_valid=False)
         given = "".join(f", {name}={getattr(self, name)!r}" for name in self.arguments)
         agree(comm, self.label, f"{self.label}({source.dtype} {tuple(source.shape)}{given})")
@@ -136,13 +138,13 @@ class Collective(Builtin, abstract=True):
     def _fault_in_parameters(self, ndim: int) -> str | None:
         if "op" in self.arguments and not (isinstance(self.op, str) and self.op in UFUNCS):
             return f"op must be 'sum', 'max' or 'min', got {self.op!r}"
-        if "root" in self.arguments and self.root not in range(max(self.size, 0)):
+        if "root" in self.arguments and self.root not in range(self.size):
             return f"root must be a rank from 0 to {self.size - 1}, got {self.root}"
         if "axis" in self.arguments and self.axis not in range(ndim):
             return f"axis {self.axis} is out of bounds for an array with {ndim} axes"
         unused = [getattr(self, x) for x in ("op", "root", "axis") if x not in self.arguments]
-        has_place = self.is_root is not None
-        if self.size < 1 or set(unused) - {None} or has_place != self.ends_at_root:
+        knows_root = self.is_root is not None
+        if self.size < 1 or set(unused) - {None} or knows_root != self.ends_at_root:
             return f"its parameters do not belong together: {self}"
         return None
 
@@ -154,7 +156,7 @@ class Collective(Builtin, abstract=True):
             )
         return None
 
-    def _fault_in_place(self, comm: Comm) -> str | None:
+    def _fault_in_ranks(self, comm: Comm) -> str | None:
         """A saved program may be run by other processes than the one that traced it."""
         if comm.size != self.size:
             return f"it was traced for {self.size} ranks, and runs on {comm.size}"

@@ -27,7 +27,7 @@ class Combining(Collective, abstract=True):
         return UFUNCS[cast(Op, self.op)]
 
     def spread(self, y: Tensor, x: Tensor) -> Tensor:
-        """For each element of `x`, the element of `y` at the place of the result that it joins."""
+        """Brings `y`, which is divided among the ranks as the result is, to the shape of `x`."""
         raise NotImplementedError(f"{self.name} spreads nothing")
 
     def transposed(self, upstream: Tensor, x: Tensor) -> Tensor:

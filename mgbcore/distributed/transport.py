@@ -101,7 +101,7 @@ def _folded(ufunc: np.ufunc, terms: Array) -> Array:
 
 
 def _slabs(x: Array, copies: int = 1) -> Iterator[_Key]:
-    """Keys that cover `x`. A round holds this many slabs, or else single elements."""
+    """Keys that cut `x` into slabs, of which `copies` fit in a round. No slab is empty."""
     most = max(ROUND_BYTES // (copies * x.itemsize), 1)
     if x.size <= most:
         yield from [(...,)] if x.size else []
@@ -120,7 +120,7 @@ def _packed(x: Array) -> Array:
 
 @contextmanager
 def _unpacked(out: Array) -> Iterator[Array]:
-    """Bytes to fill, which are the elements of `out` after the block."""
+    """Bytes to receive into. When the `with` ends, `out` holds them as its elements."""
     if out.flags.c_contiguous:
         yield _packed(out)
         return
