@@ -14,7 +14,6 @@ from mgbcore.kernels.descriptions import HostCall
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.kernel import Kernel
 from mgbcore.kernels.records import record
-from mgbcore.nn.arguments import MAX_SIDE
 from mgbcore.ops.copies import converted
 from mgbcore.ops.dtypes import float32, int16, uint8
 from mgbcore.ops.elementwise.rounding import round
@@ -22,6 +21,7 @@ from mgbcore.ops.elementwise.selection import clip
 from mgbcore.ops.operands import as_integer
 from mgbcore.ops.views.axes import moveaxis
 from mgbcore.vision.inverse_search import Effort, block_flow, level_sizes
+from mgbcore.vision.patches import LONGEST_SIDE
 from mgbcore.vision.planned import planned
 
 _BLOCK = 4  # the side of the square of pixels that share a vector
@@ -32,8 +32,8 @@ _EFFORTS = {
     1: Effort(halvings=1, reaches=(2, 1), steps=2),
     2: Effort(halvings=2, reaches=(2,), steps=3),
 }
-# A measured bound on what the search of one pair holds. Most frames need half of the second figure;
-# those of a few rows, which bands cannot cut, need all of it.
+# A measured bound on the memory for one pair. A *searched* pixel is one of the finest level. Most
+# frames need half of its bytes, but those with too few rows to run in bands need them all.
 _BYTES_A_PIXEL, _BYTES_A_SEARCHED_PIXEL, _BYTES_FOR_BANDS = 8, 160, 8 << 20
 
 
@@ -62,10 +62,10 @@ class OpticalFlow(Builtin):
                 f"got shape {frames.shape}"
             )
         batch, times, *size, _ = frames.shape
-        if times == 0 or any(n is not None and not 1 <= n <= MAX_SIDE for n in size):
+        if times == 0 or any(n is not None and not 1 <= n <= LONGEST_SIDE for n in size):
             raise ValueError(
                 f"{self.name}: a video needs at least one frame, and sides from 1 to "
-                f"{MAX_SIDE:,}; got shape {frames.shape}"
+                f"{LONGEST_SIDE:,}; got shape {frames.shape}"
             )
         blocks = [None if n is None else -(-n // _BLOCK) for n in size]
         return Spec((batch, None if times is None else times - 1, *blocks, 2), int16)

@@ -13,6 +13,7 @@ import numpy as np
 
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.spec import Lengths
+from mgbcore.nn.arguments import MAX_SIDE
 from mgbcore.nn.pooling import avg_pool2d
 from mgbcore.ops.copies import ascontiguous, reshape
 from mgbcore.ops.creation import arange
@@ -34,6 +35,8 @@ from mgbcore.vision.warps import remap
 STRIDE = 4
 SIDE = 2 * STRIDE
 _AREA = SIDE**2
+# `remap` gets a row of patches as one row of its result, and that may have MAX_SIDE pixels.
+LONGEST_SIDE = MAX_SIDE * STRIDE // _AREA
 
 _LIGHT_WINDOW = 5  # the side of the square over which brightness and contrast are measured
 _NOISE = 9.0  # a variance in gray levels; less contrast than this is not amplified

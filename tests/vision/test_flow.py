@@ -203,6 +203,8 @@ def test_a_video_takes_the_memory_of_one_pair_and_its_plan_counts_that():
         ((1, 2, 8, 8, 2), "u1", 1, ValueError, r".*1, 3 or 4 channels.*\(1, 2, 8, 8, 2\)"),
         ((1, 0, 8, 8, 3), "u1", 1, ValueError, "a video needs at least one frame"),
         ((1, 2, 0, 8, 3), "u1", 1, ValueError, ".*sides from 1"),
+        ((1, 2, 1, 2**20 + 1, 1), "u1", 0, ValueError, ".*sides from 1 to 1,048,576"),
+        ((1, 2, 2**20 + 1, 1, 1), "u1", 2, ValueError, ".*sides from 1 to 1,048,576"),
         ((1, 2, 8, 8, 3), "u1", 3, ValueError, "precision must be 0 .*got 3"),
         ((0, 2, 8, 8, 3), "u1", -1, ValueError, "precision must be 0 .*got -1"),
         ((1, 2, 8, 8, 3), "u1", 1.0, TypeError, "precision must be an integer, got 1.0"),
