@@ -40,7 +40,9 @@ class _Term(NamedTuple):
 
 
 def einsum(subscripts: str, *operands: Tensor) -> Tensor:
-    labels, wanted = _parse(subscripts, [x.shape for x in operands])
+    shapes = [x.shape for x in operands]
+    labels, wanted = _parse(subscripts, shapes)
+    _check_lengths(subscripts, shapes, labels)
     terms = list(map(_on_diagonals, operands, labels))
     for number, term in enumerate(terms):
         others = "".join(other.labels for other in terms if other is not term)
@@ -84,7 +86,8 @@ def _product(left: _Term, right: _Term, needed: str) -> _Term:
     summed = [pair for label, pair in pairs.items() if label not in needed]
     x, other = _stretched(x, other, summed), _stretched(other, x, [p[::-1] for p in summed])
     free = [label for label in labels + others if label not in pairs]
-    return _Term(contracted(x, other, [pairs[x] for x in shared], summed), "".join(shared + free))
+    product = contracted("einsum", x, other, [pairs[label] for label in shared], summed)
+    return _Term(product, "".join(shared + free))
 
 
 def _cheap_order(shapes: Sequence[Lengths], terms: list[str], wanted: str) -> _Order:
@@ -134,17 +137,16 @@ def _parse(subscripts: str, shapes: Sequence[Lengths]) -> tuple[list[str], str]:
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
 
-    def error() -> ValueError:
-        return ValueError(f"einsum: {subscripts!r} does not fit operands of shapes {shapes}")
-
-    if len(terms) != len(shapes) or not all(re.fullmatch(_TERM, x) for x in (*terms, result)):
-        raise error()
+    if len(terms) != len(shapes):
+        raise _unfit("each operand needs one term", subscripts, shapes)
+    if not all(re.fullmatch(_TERM, x) for x in (*terms, result)):
+        raise _unfit("a term has only letters and at most one '...'", subscripts, shapes)
     unnamed = [len(x) - len(term.replace("...", "")) for term, x in zip(terms, shapes, strict=True)]
     if any(
         count < 0 or (count and "..." not in term)
         for count, term in zip(unnamed, terms, strict=True)
     ):
-        raise error()
+        raise _unfit("a term needs a label for each axis, or '...'", subscripts, shapes)
     spare = (string.digits + string.punctuation)[: max(unnamed)]
     if not arrow:
         result = "..." + "".join(sorted(x for x in string.ascii_letters if given.count(x) == 1))
@@ -152,9 +154,29 @@ def _parse(subscripts: str, shapes: Sequence[Lengths]) -> tuple[list[str], str]:
     terms = [
         term.replace("...", spare[len(spare) - n :]) for term, n in zip(terms, unnamed, strict=True)
     ]
-    if len(set(wanted)) < len(wanted) or not set(spare) <= set(wanted) <= set("".join(terms)):
-        raise error()
+    if len(set(wanted)) < len(wanted) or not set(wanted) <= set("".join(terms)):
+        raise _unfit("the result takes operands' labels, each at most once", subscripts, shapes)
+    if not set(spare) <= set(wanted):
+        raise _unfit("the result needs '...' for the axes that have no label", subscripts, shapes)
     return terms, wanted
+
+
+def _check_lengths(subscripts: str, shapes: Sequence[Lengths], terms: list[str]) -> None:
+    """Checks the known lengths. The products check the open ones, when the graph runs."""
+    seen: dict[str, int] = {}
+    for shape, labels in zip(shapes, terms, strict=True):
+        for label, length in zip(labels, shape, strict=True):
+            if length is None or seen.setdefault(label, length) == length or length == 1:
+                continue
+            if seen[label] != 1:
+                axes = f"the axes labelled {label!r}" if label.isalpha() else "the axes of '...'"
+                raise _unfit(f"{axes} must broadcast together", subscripts, shapes)
+            seen[label] = length
+
+
+def _unfit(rule: str, subscripts: str, shapes: Sequence[Lengths]) -> ValueError:
+    listed = ", ".join(str(tuple(shape)) for shape in shapes)
+    return ValueError(f"einsum: {rule}; got {subscripts!r} for shapes {listed}")
 
 
 def _stretched(x: Tensor, other: Tensor, pairs: list[tuple[int, int]]) -> Tensor:

@@ -171,18 +171,22 @@ def tensordot(
     )
     if len(own) != len(other):
         raise ValueError(f"tensordot: as many axes of each are needed, got {axes}")
-    return contracted(left, right, [], list(zip(own, other, strict=True)))
+    return contracted("tensordot", left, right, [], list(zip(own, other, strict=True)))
 
 
 def contracted(
-    left: Tensor, right: Tensor, shared: list[tuple[int, int]], summed: list[tuple[int, int]]
+    name: str,
+    left: Tensor,
+    right: Tensor,
+    shared: list[tuple[int, int]],
+    summed: list[tuple[int, int]],
 ) -> Tensor:
     """Sums products over the `summed` pairs of axes, as one batched matrix product.
 
     The result has the `shared` pairs of axes, which broadcast, and then the other axes of `left`
     and of `right`.
     """
-    depth, matrices, free_lengths = _summed_length("tensordot", left, right, summed), [], []
+    depth, matrices, free_lengths = _summed_length(name, left, right, summed), [], []
     for side, x in enumerate((left, right)):
         batch, inner = ([pair[side] for pair in pairs] for pairs in (shared, summed))
         free = [axis for axis in range(x.ndim) if axis not in batch + inner]

@@ -98,6 +98,25 @@ def test_vecdot_conjugates_and_does_not_broadcast_its_axis():
             vecdot(a, b)
 
 
+@pytest.mark.parametrize(
+    ("subscripts", "rule"),
+    [
+        ("ij", "each operand needs one term"),
+        ("i$,ij", "only letters"),
+        ("ijk,ij", "a label for each axis"),
+        ("ij,kl->ii", "each at most once"),
+        ("ij,kl->m", "takes operands' labels"),
+        ("...j,kl->j", "the result needs '...'"),
+        ("ij,ik", "labelled 'i' must broadcast"),
+        ("ij,ij->ij", "labelled 'i' must broadcast"),
+        ("...i,...j", "the axes of '...' must broadcast"),
+    ],
+)
+def test_einsum_says_which_rule_is_broken(subscripts, rule):
+    with pytest.raises(ValueError, match=rf"^einsum: .*{rule}.* shapes \(2, 3\), \(3, 4\)$"):
+        np.einsum(subscripts, mg.ones((2, 3)), mg.ones((3, 4)))
+
+
 def test_a_product_in_place():
     x = same = mg.asarray(ramp(2, 2))
     x @= x
