@@ -1,7 +1,5 @@
 """The functions of the extension that are only views, products and sums."""
 
-import operator
-
 from numpy.linalg import LinAlgError
 
 from mgbcore._ext.core.convert import as_tensor
@@ -16,6 +14,7 @@ from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.movement.joining import stack
 from mgbcore.ops.movement.rearranging import Diagonal
+from mgbcore.ops.operands import as_integer
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views.axes import moveaxis
 from mgbcore.ops.views.base import broadcast_to, viewed
@@ -48,21 +47,24 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Tensor:
     """A read-only view of a diagonal of each matrix: above the main one if `offset` is positive."""
-    x = as_tensor(x)
+    return _diagonal("diagonal", as_tensor(x), offset)
+
+
+def _diagonal(name: str, x: Tensor, offset: int) -> Tensor:
     if x.ndim < 2:
-        raise ValueError(f"diagonal: at least 2 axes are needed, got shape {x.shape}")
-    view = viewed(x, Diagonal(operator.index(offset)))
+        raise ValueError(f"{name}: at least 2 axes are needed, got shape {x.shape}")
+    view = viewed(x, Diagonal(as_integer(name, "offset", offset)))
     return broadcast_to(view, lengths_of(view))
 
 
 def trace(x: ArrayLike, /, *, offset: int = 0, dtype: OptionalDType = None) -> Tensor:
     """The sum of a diagonal of each matrix."""
-    return diagonal(x, offset=offset).sum(-1, dtype)
+    return _diagonal("trace", as_tensor(x), offset).sum(-1, dtype)
 
 
 def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     """Each square matrix multiplied `n` times by itself, or its inverse if `n` is negative."""
-    x, n = as_tensor(x), operator.index(n)
+    x, n = as_tensor(x), as_integer("matrix_power", "n", n)
     if x.ndim < 2 or not may_be_equal(x.shape[-1:], x.shape[-2:-1]):
         raise LinAlgError(f"matrix_power: the matrices must be square, got shape {x.shape}")
     if n == 0:

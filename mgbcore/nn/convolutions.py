@@ -1,7 +1,6 @@
 """The convolutions: with one filter for all, one for each pixel, and one for each sample."""
 
 import math
-import operator
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from mgbcore.ops.dtypes import FLOATS
 from mgbcore.ops.elementwise.rounding import saturated
 from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.formats import in_format_of
-from mgbcore.ops.operands import as_floats, as_mode, as_number, widened
+from mgbcore.ops.operands import as_floats, as_integer, as_mode, as_number, widened
 from mgbcore.ops.reductions.base import working_dtype
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.quant.activations import ACTIVATIONS
@@ -155,7 +154,7 @@ def _for_each_sample(x: Tensor, weight: Tensor, geometry: Geometry, groups: int)
 
 def _by_group(name: str, weight: Tensor, groups: int, axis: int) -> Tensor:
     """The weight with an axis of groups at `axis`."""
-    groups, shape = operator.index(groups), weight.shape[axis:]
+    groups, shape = as_integer(name, "groups", groups), weight.shape[axis:]
     if groups >= 1 and len(shape) == 5 and shape[0] in (groups, None):
         lengths = lengths_of(weight)
         return weight.reshape(*lengths[:axis], groups, *lengths[axis + 1 :])

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Collection
 from typing import Any
 
+from mgbcore._errors import TraceError
 from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike
@@ -40,9 +41,12 @@ def as_number(name: str, label: str, value: ArrayLike, dtype: DType) -> float | 
 
 
 def as_integer(name: str, label: str, value: Any) -> int:
-    if isinstance(value, Tensor) or hasattr(value, "__index__"):
+    try:
         return operator.index(value)
-    raise TypeError(f"{name}: {label} must be an integer, got {value!r}")
+    except TraceError:
+        raise
+    except TypeError:
+        raise TypeError(f"{name}: {label} must be an integer, got {value!r}") from None
 
 
 def as_mode(name: str, what: str, value: str, choices: Collection[str]) -> str:

@@ -1,6 +1,5 @@
 """Sorting, and searching what is sorted. NaN is above every number."""
 
-import operator
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +18,7 @@ from mgbcore.ops.elementwise.selection import unless
 from mgbcore.ops.formats import row_major
 from mgbcore.ops.indexing.gather import ScatterSet, along_axis, take, take_along_axis
 from mgbcore.ops.library_calls import LibraryOperator
+from mgbcore.ops.operands import as_integer
 from mgbcore.ops.reductions import base as reductions
 from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views.axes import flip
@@ -154,7 +154,7 @@ def topk(
 
     `kth_only` keeps only the last of them, without the axis. `no_sort` allows any order.
     """
-    x, end = as_tensor(inp), ArgsortEnd(operator.index(k), bool(descending))
+    x, end = as_tensor(inp), ArgsortEnd(as_integer("topk", "k", k), bool(descending))
     end.infer(Spec(x.shape, x.dtype))
     indices = _unflipped(apply(end, flip(x, axis=-1)), x, -1) if descending else apply(end, x)
     if not kth_only:

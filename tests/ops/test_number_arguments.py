@@ -103,3 +103,19 @@ def test_a_parameter_that_a_trace_must_know(function, label):
         assert_same(mg.compile(function)(x, number), function(x, 0.5))
         with pytest.raises(mg.TraceError, match=f"{label} .* Pass a Python number"):
             mg.trace(function, x, number)
+
+
+@pytest.mark.parametrize("number", [1.0, np.array([1, 1]), mg.asarray(1.0)])
+@pytest.mark.parametrize(
+    ("function", "label"),
+    [
+        (lambda x, n: nn.local_response_norm(x, n), "local_response_norm: kernel_size"),
+        (lambda x, n: nn.conv2d(x, x, groups=n), "conv2d: groups"),
+        (mg.topk, "topk: k"),
+        (mg.linalg.matrix_power, "matrix_power: n"),
+        (lambda x, n: mg.linalg.trace(x, offset=n), "trace: offset"),
+    ],
+)
+def test_a_parameter_that_must_be_an_integer(function, label, number):
+    with pytest.raises(TypeError, match=f"^{label} must be an integer, got"):
+        function(ramp(1, 1, 3, 3), number)

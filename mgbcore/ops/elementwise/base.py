@@ -58,7 +58,7 @@ class Elementwise(Builtin, abstract=True):
 
     def partials(self, result: Tensor, *inputs: Tensor) -> Sequence[ArrayLike]:
         """The result's derivative by each input. Any that are left off the end are zero."""
-        raise TypeError(f"{self.name} has no gradient")
+        raise TypeError(f"{self.name} has no gradient. Use mg.stop_gradient")
 
     def gradient(self, upstream: Tensor, result: Tensor, *inputs: Tensor) -> Gradients:
         # The derivatives are computed in the result's dtype, since a narrow or unsigned input could

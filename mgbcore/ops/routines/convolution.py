@@ -41,8 +41,9 @@ class Convolve1d(LibraryOperator):
         refuse_bfloat16(self.name, first.dtype)
         shapes = first.shape, second.shape
         if any(len(shape) != 1 or 0 in shape for shape in shapes) or first.dtype != second.dtype:
+            name = "correlate" if self.is_correlation else "convolve"
             raise ValueError(
-                f"convolve: needs two vectors of one dtype, neither empty; got {first} and {second}"
+                f"{name}: needs two vectors of one dtype, neither empty; got {first} and {second}"
             )
         (one,), (other,) = shapes
         if one is None or other is None:
