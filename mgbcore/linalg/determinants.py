@@ -8,15 +8,16 @@ from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.several import apply_for_all
 from mgbcore.dispatch.spec import Lengths, Spec
-from mgbcore.linalg.matrices import OnMatrices, as_floats, real_dtype, widened
+from mgbcore.linalg.matrices import OnMatrices, as_inexact, real_dtype
 from mgbcore.linalg.solving import inv
 from mgbcore.ops.elementwise.complex_parts import imag
 from mgbcore.ops.library_calls import STEPS_WITHOUT_GIL, LibraryOperatorWithResults
+from mgbcore.ops.operands import widened
 from mgbcore.ops.reductions.base import rounded
 
 
 class _OneNumberEach(OnMatrices, abstract=True):
-    work_per_byte, shared_sides = 20, (12, 64)
+    work_per_byte, threaded_sides = 20, (12, 64)
     may_raise = False
 
     def fewest_lines(self, shape: Lengths) -> int:
@@ -42,7 +43,7 @@ class Det(_OneNumberEach):
 class Cofactors(OnMatrices):
     """The gradient of a determinant, which a singular matrix has too."""
 
-    work_per_byte, shared_sides = 64, (12, 64)
+    work_per_byte, threaded_sides = 64, (12, 64)
 
     def infer(self, *inputs: Spec) -> Spec:
         stack, side = self.square(inputs[0])
@@ -94,13 +95,13 @@ _DET, _SLOGDET = Det(), Slogdet()
 
 def det(x: ArrayLike, /) -> Tensor:
     """The determinant of each matrix."""
-    x = as_floats("det", x)
+    x = as_inexact("det", x)
     return rounded(apply(_DET, widened(x)), x.dtype)
 
 
 def slogdet(x: ArrayLike, /) -> SlogdetResult:
     """The sign of each determinant and the logarithm of its magnitude, which cannot overflow."""
-    x = as_floats("slogdet", x)
+    x = as_inexact("slogdet", x)
     return SlogdetResult(
         *(rounded(part, x.dtype)[()] for part in apply_for_all(_SLOGDET, widened(x)))
     )

@@ -14,16 +14,16 @@ from mgbcore.kernels.records import record
 from mgbcore.linalg.matrices import (
     OnMatrices,
     adjoint,
-    as_floats,
+    as_inexact,
     below_diagonal,
     conj,
     onto_triangle,
     quotient,
     real_dtype,
-    widened,
 )
 from mgbcore.ops.elementwise.selection import where
 from mgbcore.ops.library_calls import LibraryOperatorWithResults
+from mgbcore.ops.operands import widened
 from mgbcore.ops.reductions.base import rounded
 
 Triangle = Literal["L", "U"]
@@ -60,7 +60,7 @@ class Eigh(LibraryOperatorWithResults, OnMatrices):
 @record
 class Eig(LibraryOperatorWithResults, OnMatrices):
     with_vectors: bool
-    work_per_byte, shared_sides = 400, (1, 64)
+    work_per_byte, threaded_sides = 400, (1, 64)
 
     def infer_all(self, *inputs: Spec) -> Sequence[Spec]:
         (stack, side), dtype = self.square(inputs[0]), np.result_type(inputs[0].dtype, 1j)
@@ -82,7 +82,7 @@ class EigResult(NamedTuple):
 
 
 def hermitian_eigen(x: ArrayLike, triangle: Triangle, *, with_vectors: bool) -> list[Tensor]:
-    x, tracer = as_floats("eigh", x), current_trace()
+    x, tracer = as_inexact("eigh", x), current_trace()
     # A gradient needs the vectors, and would otherwise factorise again for them.
     operator = Eigh(triangle, with_vectors or (tracer is not None and tracer.keeps_gradients))
     return [rounded(part, x.dtype) for part in apply_for_all(operator, widened(x))]
@@ -103,9 +103,9 @@ def eigvalsh(x: ArrayLike, /) -> Tensor:
 
 def eig(x: ArrayLike, /) -> EigResult:
     """The complex eigenvalues of any square matrices, and their eigenvectors as columns."""
-    return EigResult(*apply_for_all(Eig(True), widened(as_floats("eig", x))))
+    return EigResult(*apply_for_all(Eig(True), widened(as_inexact("eig", x))))
 
 
 def eigvals(x: ArrayLike, /) -> Tensor:
     """The eigenvalues that `eig` gives."""
-    return apply_for_all(Eig(False), widened(as_floats("eigvals", x)))[0]
+    return apply_for_all(Eig(False), widened(as_inexact("eigvals", x)))[0]

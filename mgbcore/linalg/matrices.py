@@ -33,14 +33,14 @@ class OnMatrices(LibraryOperator, abstract=True):
     scratch_per_element = 96  # NumPy works in double precision, on copies of its own
     # The sides for which threads gain. With shorter ones they wait for the lock on OpenBLAS's
     # buffers, and with longer ones it starts threads of its own.
-    shared_sides: ClassVar[tuple[int, int]] = 1, 25
+    threaded_sides: ClassVar[tuple[int, int]] = 1, 25
     may_raise = True
 
     def working_axes(self, ndim: int) -> Collection[int]:
         return (ndim - 2, ndim - 1)
 
     def suits_threads(self, shape: Lengths) -> bool:
-        shortest, longest = self.shared_sides
+        shortest, longest = self.threaded_sides
         return bool(shortest**2 <= shape[-2] * shape[-1] <= longest**2)
 
     def fewest_lines(self, shape: Lengths) -> int:
@@ -62,16 +62,11 @@ class OnMatrices(LibraryOperator, abstract=True):
         return stack, columns if rows is None else rows
 
 
-def as_floats(name: str, x: ArrayLike) -> Tensor:
+def as_inexact(name: str, x: ArrayLike) -> Tensor:
     """Integers and bools become float64, as in NumPy."""
     x = as_tensor(x)
     refuse_bfloat16(name, x.dtype)
     return x if x.dtype.kind in "fc" else converted(x, np.float64)
-
-
-def widened(x: Tensor) -> Tensor:
-    """LAPACK has no float16, so that is computed in float32."""
-    return converted(x, working_dtype(x.dtype), copy=False)
 
 
 def real_dtype(dtype: DType) -> DType:
@@ -79,7 +74,7 @@ def real_dtype(dtype: DType) -> DType:
 
 
 def shorter_side(rows: Any, columns: Any) -> Any:
-    """Of lengths as a shape rule or as `lengths_of` has them."""
+    """The smaller length. An open one may be None, as in a shape rule, or a tensor."""
     if rows is None or columns is None:
         return None
     is_open = isinstance(rows, Tensor) or isinstance(columns, Tensor)

@@ -19,7 +19,7 @@ from mgbcore.kernels.records import record
 from mgbcore.linalg.matrices import (
     OnMatrices,
     adjoint,
-    as_floats,
+    as_inexact,
     below_diagonal,
     conj,
     default_tolerance,
@@ -189,7 +189,7 @@ def _through_left(u: Tensor, s: Tensor, v: Tensor, by_u: Tensor, *, takes_phase:
 
 
 def decomposed(x: ArrayLike, form: Form, *, as_numpy: bool) -> list[Tensor]:
-    x, tracer = as_floats("svd", x), current_trace()
+    x, tracer = as_inexact("svd", x), current_trace()
     if form == "values" and tracer is not None and tracer.keeps_gradients:
         # A gradient needs the vectors, and would otherwise factorise again for them.
         return decomposed(x, "reduced", as_numpy=as_numpy)[1:2]
@@ -226,7 +226,7 @@ def svdvals(x: ArrayLike, /) -> Tensor:
 def rank_above(x: Tensor, values: Tensor, tol: ArrayLike, rtol: ArrayLike) -> Tensor:
     """Counts the singular values of `x` above an absolute tolerance, or else a relative one."""
     if tol is None:
-        relative = default_tolerance(as_floats("matrix_rank", x)) if rtol is None else rtol
+        relative = default_tolerance(as_inexact("matrix_rank", x)) if rtol is None else rtol
         tol = values.max(-1, initial=0) * as_tensor(relative)
     return count_nonzero(values > as_tensor(tol)[..., None], axis=-1)
 

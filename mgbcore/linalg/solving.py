@@ -12,8 +12,9 @@ from mgbcore.dispatch.operator import ArrayLike, Gradients
 from mgbcore.dispatch.spec import Spec, broadcast_shapes, broadcasts_to, may_be_equal
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.kernel import Kernel
-from mgbcore.linalg.matrices import OnMatrices, adjoint, as_floats, conj, default_tolerance, widened
+from mgbcore.linalg.matrices import OnMatrices, adjoint, as_inexact, conj, default_tolerance
 from mgbcore.ops.copies import converted
+from mgbcore.ops.operands import widened
 from mgbcore.ops.reductions.base import rounded, working_dtype
 
 
@@ -26,7 +27,7 @@ def _for_each_matrix_of(result: Region, x: Region, own_ndim: int) -> Region:
 class Solve(OnMatrices):
     inputs = ("matrix", "right_side")
     broadcasts = True
-    work_per_byte, shared_sides = 24, (6, 64)
+    work_per_byte, threaded_sides = 24, (6, 64)
 
     def infer(self, *inputs: Spec) -> Spec:
         matrix, right_side = inputs
@@ -50,7 +51,7 @@ class Solve(OnMatrices):
 
 
 class Inv(OnMatrices):
-    work_per_byte, shared_sides = 40, (6, 64)
+    work_per_byte, threaded_sides = 40, (6, 64)
 
     def infer(self, *inputs: Spec) -> Spec:
         stack, side = self.square(inputs[0])
@@ -93,7 +94,7 @@ _SOLVE, _INV, _PINV = Solve(), Inv(), Pinv()
 
 def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The `y` for which `x1 @ y` is `x2`. That is one vector, or a stack of matrices."""
-    given = as_floats("solve", x1), as_floats("solve", x2)
+    given = as_inexact("solve", x1), as_inexact("solve", x2)
     dtype = np.result_type(*(x.dtype for x in given))
     matrix, right_side = (converted(x, working_dtype(dtype), copy=False) for x in given)
     if matrix.ndim >= 2 and not right_side.ndim:
@@ -105,12 +106,12 @@ def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
 
 def inv(x: ArrayLike, /) -> Tensor:
     """The inverse of each matrix. A singular one raises `numpy.linalg.LinAlgError`."""
-    x = as_floats("inv", x)
+    x = as_inexact("inv", x)
     return rounded(apply(_INV, widened(x)), x.dtype)
 
 
 def pinv(x: ArrayLike, /, *, rtol: ArrayLike | None = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rtol` times the largest count as zero."""
-    x = as_floats("pinv", x)
-    tolerance = as_floats("pinv", as_tensor(default_tolerance(x) if rtol is None else rtol))
+    x = as_inexact("pinv", x)
+    tolerance = as_inexact("pinv", as_tensor(default_tolerance(x) if rtol is None else rtol))
     return rounded(apply(_PINV, widened(x), tolerance), x.dtype)

@@ -14,22 +14,22 @@ from mgbcore.kernels.records import record
 from mgbcore.linalg.matrices import (
     OnMatrices,
     adjoint,
-    as_floats,
+    as_inexact,
     conj,
     lower_half,
     onto_triangle,
     shorter_side,
-    widened,
 )
 from mgbcore.linalg.solving import inv
 from mgbcore.ops.library_calls import LibraryOperatorWithResults
+from mgbcore.ops.operands import widened
 from mgbcore.ops.reductions.base import rounded
 
 
 @record
 class Cholesky(OnMatrices):
     is_upper: bool
-    work_per_byte, shared_sides = 16, (16, 64)
+    work_per_byte, threaded_sides = 16, (16, 64)
 
     def infer(self, *inputs: Spec) -> Spec:
         stack, side = self.square(inputs[0])
@@ -78,7 +78,7 @@ def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
 
     It reads only that triangle of `x`, which must be positive definite.
     """
-    x = as_floats("cholesky", x)
+    x = as_inexact("cholesky", x)
     return rounded(apply(Cholesky(bool(upper)), widened(x)), x.dtype)
 
 
@@ -86,6 +86,6 @@ def qr(x: ArrayLike, /, *, mode: Literal["reduced", "complete"] = "reduced") -> 
     """Orthonormal columns `Q` and an upper triangular `R` for which `Q @ R` is `x`."""
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr: the mode must be 'reduced' or 'complete', got {mode!r}")
-    x = as_floats("qr", x)
+    x = as_inexact("qr", x)
     factors = apply_for_all(Qr(mode), widened(x))
     return QRResult(*(rounded(factor, x.dtype) for factor in factors))

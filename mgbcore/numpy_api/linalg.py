@@ -13,7 +13,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.dispatch.several import apply_for_all
 from mgbcore.linalg.eigen import hermitian_eigen
-from mgbcore.linalg.matrices import as_floats
+from mgbcore.linalg.matrices import as_inexact
 from mgbcore.linalg.norms import norm_of_matrices
 from mgbcore.linalg.singular import decomposed, rank_above
 from mgbcore.linalg.triangular import Qr
@@ -99,7 +99,7 @@ def _cholesky(a: ArrayLike, /, *, upper: bool = False) -> Tensor:
 @implements(np.linalg.qr)
 def _qr(a: ArrayLike, mode: Any = "reduced") -> Any:
     if mode == "r":
-        return apply_for_all(Qr("r"), as_floats("qr", _matrices(a)))[0]
+        return apply_for_all(Qr("r"), as_inexact("qr", _matrices(a)))[0]
     if mode not in ("reduced", "complete"):
         return NotImplemented
     return _result_class(np.linalg.qr)(*linalg.qr(_matrices(a), mode=mode))
