@@ -8,7 +8,8 @@ import numpy as np
 from mgbcore._ext.core.convert import as_target, as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike, Axes, Casting
-from mgbcore.numpy_api.registry import as_mask, implements
+from mgbcore.numpy_api.keywords import as_mask
+from mgbcore.numpy_api.registry import implements
 from mgbcore.ops import copies, creation
 from mgbcore.ops.creation import OptionalDevice, OptionalDType
 from mgbcore.ops.elementwise import selection

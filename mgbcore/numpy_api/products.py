@@ -11,8 +11,8 @@ from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Casting
+from mgbcore.numpy_api.keywords import stored_if_alike
 from mgbcore.numpy_api.registry import implements
-from mgbcore.numpy_api.results import delivered
 from mgbcore.ops import products
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType
@@ -60,7 +60,7 @@ def _einsum(
     for x in tensors:
         check_cast("einsum", x.dtype, as_dtype(working), casting)
     result = einsum(subscripts, *(converted(x, working, copy=False) for x in tensors))
-    return delivered(result[()], out)
+    return stored_if_alike(result[()], out)
 
 
 def _from_sublists(given: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -11,8 +11,8 @@ from mgbcore._ext.core.convert import as_tensor
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.dispatch.spec import Shape
+from mgbcore.numpy_api.keywords import stored_if_alike
 from mgbcore.numpy_api.registry import implements
-from mgbcore.numpy_api.results import delivered
 from mgbcore.ops.copies import ascontiguous
 from mgbcore.ops.indexing.gather import as_array
 from mgbcore.ops.routines import partitions, quantiles
@@ -29,8 +29,8 @@ def _axes(name: str, x: Tensor, axis: Axes | None) -> Shape:
 
 def _finished(result: Tensor, kept_axes: Shape | None, out: ArrayLike) -> Any:
     if kept_axes is None:
-        return delivered(ascontiguous(result) if result.ndim else result[()], out)
-    return delivered(expand_dims(ascontiguous(result), kept_axes), out)
+        return stored_if_alike(ascontiguous(result) if result.ndim else result[()], out)
+    return stored_if_alike(expand_dims(ascontiguous(result), kept_axes), out)
 
 
 def _implement_median(theirs: Callable[..., Any]) -> None:

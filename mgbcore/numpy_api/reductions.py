@@ -11,7 +11,8 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.kernels.expression import DType
-from mgbcore.numpy_api.registry import as_mask, implements
+from mgbcore.numpy_api.keywords import as_mask, stored
+from mgbcore.numpy_api.registry import implements
 from mgbcore.ops import copies
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import selection
@@ -36,12 +37,6 @@ from mgbcore.ops.values import as_values, from_python
 from mgbcore.ops.views.base import broadcast_to
 
 _Reduce = Callable[..., Tensor]
-
-
-def stored(result: Tensor, out: ArrayLike) -> Tensor:
-    if out is None:
-        return result
-    return copies.ascontiguous(copies.converted(result, as_tensor(out).dtype, copy=False), out=out)
 
 
 def neutral(ufunc: np.ufunc, dtype: DType) -> Tensor:

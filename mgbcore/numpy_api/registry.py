@@ -6,11 +6,6 @@ A call with an argument that our version lacks runs in NumPy, and so does not tr
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from mgbcore._ext.core.tensor import Tensor
-from mgbcore.dispatch.operator import ArrayLike
-from mgbcore.ops.indexing.gather import as_array, holds_traced
-from mgbcore.ops.values import from_python
-
 # A key is a function, a ufunc that has no operator, or a ufunc's method such as `np.add.reduce`.
 # An implementation returns NotImplemented for a form of the call that it does not cover.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -33,13 +28,3 @@ def implementation_of(function: Callable[..., Any]) -> Callable[..., Any] | None
         return FUNCTIONS[function]
     package = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
     return SCIPY_FUNCTIONS.get(f"{package}.{getattr(function, '__name__', '')}")
-
-
-def as_mask(name: str, where: ArrayLike) -> Tensor:
-    """The argument `where=`. Python's values count by their truth, and an array must hold bools."""
-    if isinstance(where, int | float | list | tuple) and not holds_traced(where):
-        return from_python(where, bool)
-    mask = as_array(where)
-    if mask.dtype.kind != "b":
-        raise TypeError(f"{name}: where= must hold bools, got {mask.dtype}")
-    return mask

@@ -9,8 +9,8 @@ from mgbcore._ext.core.layout import normalize_axis
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike
+from mgbcore.numpy_api.keywords import stored_if_alike
 from mgbcore.numpy_api.registry import implements
-from mgbcore.numpy_api.results import delivered
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.indexing.gather import as_index
@@ -37,9 +37,9 @@ def _implement_methods(name: str) -> None:
         if (x := _operand(name, array, axis, dtype)) is None:
             return NotImplemented
         if name in _RUNNING_TOTALS:
-            return delivered(_RUNNING_TOTALS[name](x, axis=axis, dtype=x.dtype), out)
+            return stored_if_alike(_RUNNING_TOTALS[name](x, axis=axis, dtype=x.dtype), out)
         axis = normalize_axis(axis, x.ndim, f"{name}.accumulate")
-        return delivered(apply(segments.Accumulate(name, axis), x), out)
+        return stored_if_alike(apply(segments.Accumulate(name, axis), x), out)
 
     @implements(getattr(np, name).reduceat)
     def _reduceat(
@@ -54,7 +54,7 @@ def _implement_methods(name: str) -> None:
         if x is None or starts.ndim != 1 or not np.can_cast(starts.dtype, np.int64):
             return NotImplemented
         starts = converted(starts, np.int64, copy=False)
-        return delivered(segments.reduceat(name, x, starts, axis), out)
+        return stored_if_alike(segments.reduceat(name, x, starts, axis), out)
 
 
 for _name in segments.ASSOCIATIVE:

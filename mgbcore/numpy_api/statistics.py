@@ -12,7 +12,8 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.operator import ArrayLike, Axes
 from mgbcore.dispatch.spec import Lengths, may_be_equal
 from mgbcore.kernels.device import CPU
-from mgbcore.numpy_api.reductions import neutral, stored
+from mgbcore.numpy_api.keywords import stored
+from mgbcore.numpy_api.reductions import neutral
 from mgbcore.numpy_api.registry import FUNCTIONS, implements
 from mgbcore.numpy_api.views import diagonals
 from mgbcore.ops.copies import converted, copy

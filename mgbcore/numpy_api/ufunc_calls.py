@@ -13,7 +13,7 @@ from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Casting
 from mgbcore.dispatch.spec import broadcast_shapes, broadcasts_to, may_be_equal
 from mgbcore.kernels.expression import DType
-from mgbcore.numpy_api.registry import as_mask
+from mgbcore.numpy_api.keywords import as_mask
 from mgbcore.ops.copies import COPY, converted
 from mgbcore.ops.creation import OptionalDType
 from mgbcore.ops.elementwise import selection
