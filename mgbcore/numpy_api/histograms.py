@@ -10,6 +10,7 @@ from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.apply import apply
 from mgbcore.dispatch.operator import ArrayLike
 from mgbcore.dispatch.spec import may_be_equal
+from mgbcore.numpy_api.reductions import neutral
 from mgbcore.numpy_api.registry import FUNCTIONS, implements
 from mgbcore.ops.copies import converted, copy
 from mgbcore.ops.elementwise.selection import unless, where
@@ -37,9 +38,7 @@ def _ends(x: Tensor, given: Any) -> list[Any]:
         return [0, 1]
     if None not in x.shape:
         return [reductions.min(x), reductions.max(x)]
-    lowest, highest = (
-        (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    )
+    lowest, highest = neutral(np.maximum, x.dtype), neutral(np.minimum, x.dtype)
     ends = FUNCTIONS[np.min](x, initial=highest), FUNCTIONS[np.max](x, initial=lowest)
     return [where(x.size == 0, usual, end) for usual, end in enumerate(ends)]
 

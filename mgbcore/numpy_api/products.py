@@ -11,6 +11,7 @@ from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Casting
+from mgbcore.linalg.composed import cross
 from mgbcore.numpy_api.keywords import stored_if_alike
 from mgbcore.numpy_api.registry import implements
 from mgbcore.ops import products
@@ -20,8 +21,6 @@ from mgbcore.ops.dtypes import result_type
 from mgbcore.ops.einsum import einsum
 from mgbcore.ops.elementwise.ufuncs import multiply
 from mgbcore.ops.indexing.gather import as_array
-from mgbcore.ops.movement.joining import stack
-from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views.axes import moveaxis
 
 
@@ -93,9 +92,7 @@ def _cross(
     one, other = moveaxis(one, axisa, -1), moveaxis(other, axisb, -1)
     if not (one.shape[-1] in (3, None) and other.shape[-1] in (3, None)):
         return NotImplemented
-    u, v = (x.reshape([*lengths_of(x)[:-1], 3]) for x in (one, other))
-    parts = [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return moveaxis(stack(parts, axis=-1), -1, axisc)
+    return moveaxis(cross(one, other), -1, axisc)
 
 
 @implements(np.outer)
