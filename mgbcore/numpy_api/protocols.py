@@ -30,7 +30,7 @@ _UFUNC_FORMS: dict[str, Callable[..., Any]] = {
 
 @cache
 def _families() -> ModuleType:
-    """They take a tenth of the time to import the package, so they wait until they are needed."""
+    """Imports the families on first use, since they would add a tenth to the package's import."""
     return import_module("mgbcore.numpy_api.families")
 
 
@@ -67,7 +67,7 @@ def _is_on_gpu(value: Any) -> bool:
 
 
 def _lacks_gpu_kernel(ours: Ufunc, inputs: tuple[Any, ...]) -> bool:
-    """Raises where it does and the call is traced, since then NumPy cannot take it either."""
+    """Whether the call must run in NumPy. A traced one cannot, so for that it raises."""
     dtypes = [x.dtype for x in ours.coerce(*inputs)]
     if ours.runs_on_gpu(*dtypes):
         return False

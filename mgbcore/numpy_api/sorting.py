@@ -1,5 +1,6 @@
 """Sorting and sets under NumPy's signatures."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -30,14 +31,14 @@ _implement_sort(np.argsort, sorting.argsort)
 
 def sort_in_place(self: Tensor, /, axis: int = -1, *args: Any, **kwargs: Any) -> None:
     """As `numpy.ndarray.sort`."""
-    self[...] = np.sort(self, axis + 0, *args, **kwargs)
+    self[...] = np.sort(self, operator.index(axis), *args, **kwargs)  # None would flatten it
 
 
 def partition_in_place(
     self: Tensor, /, kth: Any, axis: int = -1, *args: Any, **kwargs: Any
 ) -> None:
     """As `numpy.ndarray.partition`."""
-    self[...] = np.partition(self, kth, axis + 0, *args, **kwargs)
+    self[...] = np.partition(self, kth, operator.index(axis), *args, **kwargs)
 
 
 @implements(np.digitize)

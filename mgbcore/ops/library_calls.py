@@ -13,17 +13,17 @@ from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.expression import Region
 from mgbcore.kernels.kernel import Kernel
 
-# A loop of a ufunc releases the GIL only if it has more steps than 500.
+# NumPy releases the GIL in a ufunc's loop only if that runs more than 500 times.
 STEPS_WITHOUT_GIL = 512
 
 
 class LibraryOperator(Builtin, abstract=True):
     broadcasts = False
-    # The numbers of the inputs that any part of the result needs all of.
+    # The positions of the inputs that are never sliced, since any slice of the result needs them.
     tables: ClassVar[tuple[int, ...]] = ()
     # The most bytes that NumPy allocates in `call`, for each element of the largest array.
     scratch_per_element: ClassVar[int] = 48
-    # Its time, in copies of its inputs. This is a sort's.
+    # Its time, as a multiple of that of copying its inputs. The default is a sort's.
     work_per_byte: ClassVar[int] = 32
     # `call` is right even if `out` is its input.
     works_in_place: ClassVar[bool] = False
@@ -37,7 +37,10 @@ class LibraryOperator(Builtin, abstract=True):
         return True
 
     def fewest_lines(self, shape: Lengths) -> int:
-        """On fewer positions of the free axes, a call keeps the GIL or is slower for each."""
+        """The fewest lines for a thread's slice. A *line* is one position along the free axes.
+
+        On fewer, a call keeps the GIL or is slower for each.
+        """
         return 1
 
     def call(self, xp: Any, out: Any, *inputs: Any) -> None:

@@ -23,13 +23,18 @@ from mgbcore.ops.reductions.base import working_dtype
 from mgbcore.ops.routines.base import BLOCK_SIZE
 from mgbcore.ops.shapes import lengths_of
 
-_TAPS_IN_A_BLOCK = 32  # a block at a border computes the overlaps past both of its ends in vain
+# A block is at least so many times as long as the taps, since one at a border also computes the
+# overlaps past both of its ends, and throws them away.
+_BLOCK_TO_TAPS = 32
 
 
 @record
 class Convolve1d(LibraryOperator):
-    """Where the mode "same" has two middles to choose from, NumPy's correlation takes the later
-    one if its first operand is the shorter, and its convolution never does."""
+    """`np.convolve`, or `np.correlate` of a second operand that was reversed and conjugated.
+
+    `is_correlation` matters only where the mode "same" has two middles to choose from. NumPy's
+    correlation then takes the later one if its first operand is the shorter.
+    """
 
     mode: Literal["full", "same", "valid"]
     is_correlation: bool = False
@@ -101,7 +106,7 @@ def _convolve_from(start: int, xp: Any, out: Any, signal: Any, taps: Any) -> Non
     if xp is not np:
         _convolve_by_terms(start, xp, out, signal, taps)
         return
-    backwards, step = taps[::-1].conj(), max(BLOCK_SIZE, _TAPS_IN_A_BLOCK * len(taps))
+    backwards, step = taps[::-1].conj(), max(BLOCK_SIZE, _BLOCK_TO_TAPS * len(taps))
     for offset in range(0, len(out), step):
         part = out[offset : offset + step]
         low, high = start + offset + 1 - len(taps), start + offset + len(part)

@@ -38,7 +38,7 @@ _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "inverted_cdf": ceil,
     "closest_observation": lambda x: where(x % 2 == 1, x, floor(x) + 1),
 }
-# For these a fraction is one of the last rank, so that an integer needs no rounding.
+# These find a position as `q` times the last rank, so an integer `q` gives a rank as it is.
 BY_LAST_RANK = ("linear", "lower", "higher", "nearest")
 METHODS = ("linear", "midpoint", "averaged_inverted_cdf", *_PLOTTING_POSITIONS, *_ROUNDINGS)
 

@@ -82,7 +82,8 @@ class Ranking(LibraryOperator, abstract=True):
 class OrderStatistics(Ranking):
     """All rows have the same ranks. A row that holds a NaN gives NaN for each of them.
 
-    Where zeros of both signs tie, it gives the one that NumPy's partition does, or `any_zero`.
+    Where zeros of both signs tie, it gives the one that NumPy's partition does. With `any_zero`
+    it may give either.
     """
 
     any_zero: bool = False
@@ -121,7 +122,10 @@ class OrderStatisticsByRow(Ranking):
 
 
 def _for_vector_code(block: NDArray[Any], length: int) -> NDArray[Any] | None:
-    """A copy of the rows in a dtype that has such code. None if that would take much memory."""
+    """A copy of the rows in a dtype that NumPy sorts with vector code.
+
+    None for complex numbers, and where a wider dtype would take much memory.
+    """
     if block.dtype.kind == "c" or (block.itemsize < 4 and length > _LONGEST_WIDENED_ROW):
         return None
     wide = np.float32 if block.dtype.kind == "f" else np.int32
