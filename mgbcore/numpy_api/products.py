@@ -11,8 +11,9 @@ from mgbcore._ext.core.dtypes import as_dtype
 from mgbcore._ext.core.tensor import Tensor
 from mgbcore.dispatch.builtin import check_cast
 from mgbcore.dispatch.operator import ArrayLike, Casting
+from mgbcore.linalg.composed import cross
+from mgbcore.numpy_api.keywords import stored_if_alike
 from mgbcore.numpy_api.registry import implements
-from mgbcore.numpy_api.results import delivered
 from mgbcore.ops import products
 from mgbcore.ops.copies import converted
 from mgbcore.ops.creation import OptionalDType
@@ -20,8 +21,6 @@ from mgbcore.ops.dtypes import result_type
 from mgbcore.ops.einsum import einsum
 from mgbcore.ops.elementwise.ufuncs import multiply
 from mgbcore.ops.indexing.gather import as_array
-from mgbcore.ops.movement.joining import stack
-from mgbcore.ops.shapes import lengths_of
 from mgbcore.ops.views.axes import moveaxis
 
 
@@ -60,7 +59,7 @@ def _einsum(
     for x in tensors:
         check_cast("einsum", x.dtype, as_dtype(working), casting)
     result = einsum(subscripts, *(converted(x, working, copy=False) for x in tensors))
-    return delivered(result[()], out)
+    return stored_if_alike(result[()], out)
 
 
 def _from_sublists(given: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -93,9 +92,7 @@ def _cross(
     one, other = moveaxis(one, axisa, -1), moveaxis(other, axisb, -1)
     if not (one.shape[-1] in (3, None) and other.shape[-1] in (3, None)):
         return NotImplemented
-    u, v = (x.reshape([*lengths_of(x)[:-1], 3]) for x in (one, other))
-    parts = [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return moveaxis(stack(parts, axis=-1), -1, axisc)
+    return moveaxis(cross(one, other), -1, axisc)
 
 
 @implements(np.outer)
