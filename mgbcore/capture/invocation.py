@@ -32,6 +32,8 @@ class Invocation:
         self._kinds = OtherKinds(call.first) if call.has_other_kinds else None
         if self._kinds is not None:
             arguments = self._kinds.converted(arguments)
+        if watcher is not None:
+            watcher.expect(call.largest)
         if self._kinds is not None and watcher is not None:
             watcher.vets_methods = self._kinds.has_torch
             watcher.converts_gpu_arrays = True

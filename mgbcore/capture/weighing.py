@@ -9,7 +9,7 @@ import numpy as np
 from mgbcore._ext.capture.pending import Description, Walk
 from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.backends.cpu.library_calls import may_be_shared
-from mgbcore.backends.cpu.products import FEWEST_OWN, NARROW
+from mgbcore.backends.cpu.products import FEWEST_OWN, NARROW, is_as_fast_as_blas
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.several import ResultOf
 from mgbcore.dispatch.spec import placeholder_layout
@@ -39,6 +39,8 @@ _KILOBYTE = 1000
 _DELAY_OF_A_POINT, _DELAY_OF_AN_UPDATE, _DELAY_OF_AN_ELEMENT = 3, 40, 4
 _SAVED_ON_A_RANKED_ELEMENT = 4  # nanoseconds; NumPy has no vector code for its medians
 _THIN_PRODUCT, _EXPANSION, _LONG_STACK = 512, 4, 16
+_LARGE_RESULT = 1 << 20  # elements
+_LONG_PRODUCT = 1 << 25  # multiplications; beside these, a program's start costs little
 # In work. To share a shorter library call gains little, and loses much while BLAS's threads spin.
 _LONG_CALL = 32 << 20
 _OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
@@ -99,24 +101,44 @@ def _weigh_library_call(description: Description, node: Node) -> int:
 
 
 def _weigh_product(description: Description, node: Node) -> None:
-    """Large matrices take far longer to multiply than to store, and BLAS does that best."""
+    """Large matrices take far longer to multiply than to store, so bands suit only thin ones."""
     left, right = node.inputs
     lengths = [length or 1 for length in (*left.spec.shape[-2:], right.spec.shape[-1])]
-    description.is_by_vector = 1 in node.spec.shape[-2:]
-    description.calls_numpy = not _is_slow_in_blas(node)
+    is_own = _suits_own_kernel(node)
+    description.is_product, description.is_by_vector = True, 1 in node.spec.shape[-2:]
+    description.calls_numpy = not is_own
     description.suits_bands = reduce(smaller, lengths) <= _THIN_PRODUCT
-    is_larger = _size(node) >= _EXPANSION * larger(_size(left), _size(right))
-    description.expands = description.suits_bands and is_larger
+    is_far_larger = _size(node) >= larger(
+        _EXPANSION * larger(_size(left), _size(right)), _LARGE_RESULT
+    )
+    multiplications = _size(node) * lengths[1] if is_own else 0
+    description.would_wake_blas = multiplications >= FEWEST_OWN
+    is_long = multiplications >= _LONG_PRODUCT
+    description.outgrows_operands = is_long or (description.suits_bands and is_far_larger)
 
 
-def _is_slow_in_blas(node: Node) -> bool:
-    """A very narrow product is, and so is a stack of small ones, which NumPy takes one by one."""
+def _suits_own_kernel(node: Node) -> bool:
+    """Ours is the faster for a very narrow product, and for a stack of small ones. Where it is only
+    as fast, it still spares the kernels that follow from BLAS's spinning threads.
+    """
+    left, right = node.inputs
     if node.spec.dtype.char not in "fd" or None in node.spec.shape:
         return False
-    (*stack, rows, columns), depth = node.spec.shape, node.inputs[0].spec.shape[-1] or 1
+    (*stack, rows, columns), depth = node.spec.shape, left.spec.shape[-1] or 1
+    if _size(right) == depth * columns:  # the stack then folds into the rows
+        stack, rows = [], rows * math.prod(stack)
     is_narrow = depth * columns <= NARROW
     is_stack = math.prod(stack) >= _LONG_STACK and rows * depth * columns < FEWEST_OWN
-    return bool(columns > 1 and rows > 1 and (is_narrow or is_stack))
+    if is_narrow or is_stack:
+        return bool(columns > 1 and rows > 1)
+    return is_as_fast_as_blas(rows, depth, columns) and not _may_be_transposes(left, right)
+
+
+def _may_be_transposes(left: Node, right: Node) -> bool:
+    """For `x.T @ x`, NumPy has BLAS compute just one triangle."""
+    if left.layout is None or right.layout is None or left.spec.shape != right.spec.shape[::-1]:
+        return False
+    return bool(left.layout.stride == right.layout.stride[::-1])
 
 
 def is_one_light_call(descriptions: list[Description]) -> bool:

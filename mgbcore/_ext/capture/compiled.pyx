@@ -63,6 +63,7 @@ cdef class Call:
     cdef readonly object first  # the first array, or else the first NumPy scalar, or None
     cdef readonly bint has_other_kinds  # there are PyTorch or CuPy arrays
     cdef readonly size_t classes  # a hash of the arrays' dtypes and ranks
+    cdef readonly Py_ssize_t largest  # the most elements that an array has
     cdef size_t sizes  # a hash of the rough sizes of the arrays and the integers
     cdef bint has_gpu
     cdef Py_ssize_t containers
@@ -114,6 +115,7 @@ cdef class Call:
     cdef inline void note(self, int dtype, int ndim, Py_ssize_t size) noexcept:
         self.classes = (self.classes * 1000003U + dtype) * 67 + ndim
         self.sizes = self.sizes * 1000003U + leading_zeros(size | 1 << 8)
+        self.largest = max(self.largest, size)
 
 
 cdef inline bint has_plain_attributes(kind) noexcept:

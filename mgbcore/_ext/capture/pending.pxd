@@ -79,8 +79,11 @@ cdef class Description:
     cdef public bint may_fail  # it may raise for some values, or has an effect
     cdef public bint has_effect  # so it is never computed again
     cdef public bint is_inexact  # it may round differently from NumPy
-    cdef public bint calls_numpy, is_by_vector  # NumPy's routine runs it; a matrix times a vector
-    cdef public bint suits_bands, expands  # bands would not slow it much; its result is far larger
+    cdef public bint calls_numpy  # NumPy's routine runs it, or one that is no faster
+    cdef public bint is_product, is_by_vector  # of matrices; of a matrix and a vector
+    cdef public bint would_wake_blas  # NumPy would start BLAS's threads for it, and we would not
+    cdef public bint suits_bands  # bands would not slow it much
+    cdef public bint outgrows_operands  # its result or its work is large, even if they are not
     cdef public bint is_costly, is_blank  # it is more than a map; it only allocates or fills
 
     cpdef Description for_shapes(

@@ -79,7 +79,9 @@ class Description:
     calls_numpy: bool
     is_by_vector: bool
     suits_bands: bool
-    expands: bool
+    is_product: bool
+    would_wake_blas: bool
+    outgrows_operands: bool
     is_costly: bool
     is_blank: bool
     def __new__(cls, signature: Signature) -> Self: ...

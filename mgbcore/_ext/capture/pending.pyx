@@ -160,8 +160,9 @@ cdef class Description:
         new.flows, new.draws, new.operator_count = self.flows, self.draws, self.operator_count
         new.may_fail, new.is_inexact, new.is_costly = self.may_fail, self.is_inexact, self.is_costly
         new.calls_numpy, new.is_by_vector = self.calls_numpy, self.is_by_vector
-        new.has_effect = self.has_effect
-        new.is_blank, new.suits_bands, new.expands = self.is_blank, self.suits_bands, self.expands
+        new.has_effect, new.is_blank = self.has_effect, self.is_blank
+        new.is_product, new.suits_bands = self.is_product, self.suits_bands
+        new.outgrows_operands, new.would_wake_blas = self.outgrows_operands, self.would_wake_blas
         return new
 
     cdef tuple shapes(self):

@@ -9,6 +9,7 @@ cdef class Recorder(Ledger):
     cdef public bint records_all  # defer calls however small they are
     cdef public bint insists  # defer calls even where that could differ visibly from NumPy
     cdef public bint may_round  # sums and products may round differently from NumPy's
+    cdef bint has_large_arguments
     cdef readonly Py_ssize_t calls_recorded
     cdef public object refusal  # why the latest call was not deferred
     cdef readonly bint writes_to_out

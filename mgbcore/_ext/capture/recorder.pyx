@@ -30,7 +30,7 @@ cnp.import_array()
 
 cdef enum:
     # NumPy finishes a call on fewer elements than this before a program could start.
-    SMALLEST_DEFERRED = 1 << 12
+    SMALLEST_DEFERRED = 1 << 11
     # From this size on, even a sum, a product or a write with no pending operand is deferred.
     SMALLEST_PLANNED = 1 << 18
     # From this size on, a temporary beside a product or a sort is worth keeping out of memory.
@@ -64,6 +64,9 @@ cdef class Recorder(Ledger):
     def __init__(self, Callees callees, Tables tables):
         Ledger.__init__(self, callees, tables)
         self.smallest, self.may_round = SMALLEST_DEFERRED, True
+
+    def expect(self, Py_ssize_t largest_argument):
+        self.has_large_arguments = largest_argument >= SMALLEST_PLANNED
 
     def defer_only_large_work(self):
         self.smallest = SMALLEST_PLANNED
@@ -246,11 +249,13 @@ cdef bint is_numpys_to_round(Recorder self, list operands) except -1:
 
 cdef str objection(Recorder self, Description description, list operands, bint has_pending):
     """The reason to leave the call to NumPy, or None."""
-    cdef bint makes_much = description.expands and description.size >= SMALLEST_BANDED
-    cdef bint is_ours_to_round = makes_much and self.may_round
-    if description.is_inexact and not is_ours_to_round and is_numpys_to_round(self, operands):
+    # Where the arguments are large, our threads probably have work that BLAS's would disturb.
+    cdef bint spares_threads = description.would_wake_blas and self.has_large_arguments
+    if self.may_round and (description.outgrows_operands or spares_threads):
+        return None
+    if description.is_inexact and is_numpys_to_round(self, operands):
         return "its rounding is NumPy's at this size"
-    if description.calls_numpy and not (makes_much or reads_much(description, operands)):
+    if description.calls_numpy and not reads_much(description, operands):
         return "NumPy's own routine is as fast"
     cdef bint is_lone_write = len(description.written) and not has_pending
     if description.size >= (SMALLEST_PLANNED if is_lone_write else self.smallest):

@@ -152,7 +152,8 @@ cdef class Tables:
             self.descriptions_made += 1
             if signature.rule.is_elementwise and is_model(found):
                 signature.model = found
-            signature.is_inexact |= found.is_inexact and not found.calls_numpy
+            if not (found.calls_numpy or found.is_product):  # else shapes decide who rounds
+                signature.is_inexact |= found.is_inexact
             signature.descriptions[key] = found
             self.description_count += 1
         signature.latest = found

@@ -75,8 +75,9 @@ cdef extern from "cpu/image_simd/routines.h" nogil:
     ctypedef enum ProductForm "mgb_product_form":
         PACKED_PRODUCT "MGB_PACKED"
         BY_COLUMN "MGB_BY_COLUMN"
-        ROW_BY "MGB_ROW_BY"
+        ROWS_BY "MGB_ROWS_BY"
         NARROW "MGB_NARROW"
+    enum: FEW_ROWS "MGB_FEW_ROWS"
     enum: NARROW_DEPTH "MGB_NARROW_DEPTH"
 
     ctypedef struct Product "mgb_product":

@@ -6,8 +6,8 @@ from libc.stdint cimport intptr_t
 
 from mgbcore._ext.core.layout cimport MAX_AXES, TensorLayout
 from mgbcore._ext.cpu.image_simd cimport (
-    BY_COLUMN, NARROW, NARROW_DEPTH, PACKED_PRODUCT, PANELS_BYTES, PRODUCT_DEPTH, PRODUCT_ROWS,
-    ROW_BY, Matrix, Multiplier, Product, ProductForm, window_routines,
+    BY_COLUMN, FEW_ROWS, NARROW, NARROW_DEPTH, PACKED_PRODUCT, PANELS_BYTES, PRODUCT_DEPTH,
+    PRODUCT_ROWS, ROWS_BY, Matrix, Multiplier, Product, ProductForm, window_routines,
 )
 from mgbcore._ext.cpu.kernel cimport DONE, OUT_OF_MEMORY, PreparedKernel
 from mgbcore._ext.cpu.threads cimport run_parts, team_size, thread_scratch
@@ -16,7 +16,8 @@ cdef enum:
     STRIP_BYTES = PRODUCT_DEPTH * 64
     WIDEST_PANEL_BYTES = 256
     MOST_COLUMNS = 1024
-    ROW_BYTES = 16 << 10  # of the sums for one row, which stay in L1
+    SUMS_BYTES = 16 << 10  # for a few rows; they stay in L1
+    SHORTEST_RUN_BYTES = 4 << 10  # of the matrix that those multiply
     MOST_ROWS = 1536
     FEWEST_ROWS = 48  # below this, packing the panels costs a block too much
 
@@ -82,14 +83,16 @@ cdef class ProductKernel(PreparedKernel):
             return NARROW
         if self.columns == 1 and self.job.left.across == 1 == self.job.right.down:
             return BY_COLUMN
-        return ROW_BY if self.rows == 1 and self.job.right.across == 1 else PACKED_PRODUCT
+        cdef bint is_wide = self.columns * self.item >= WIDEST_PANEL_BYTES
+        cdef bint has_few_rows = self.rows == 1 or (self.rows <= FEW_ROWS and is_wide)
+        return ROWS_BY if has_few_rows and self.job.right.across == 1 else PACKED_PRODUCT
 
     cdef int run(self, char** operands) noexcept nogil:
         cdef int threads = team_size(self.work)
         cdef intptr_t panel = WIDEST_PANEL_BYTES // self.item
         cdef intptr_t widest = min(PANELS_BYTES // self.item // self.job.part, MOST_COLUMNS)
-        if self.job.form == ROW_BY:
-            widest = ROW_BYTES // self.item
+        if self.job.form == ROWS_BY:
+            widest = max(SUMS_BYTES // self.rows, SHORTEST_RUN_BYTES) // self.item
         cdef intptr_t across = parts_of(self.columns, widest // panel * panel)
         cdef intptr_t down = parts_of(self.rows, MOST_ROWS), blocks = self.batches * down * across
         # When there are few blocks, cut more, so that each thread gets the same number.

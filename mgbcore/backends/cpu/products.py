@@ -10,26 +10,34 @@ from mgbcore._ext.core.layout import TensorLayout
 from mgbcore._ext.core.symbols import decide, derive
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore._ext.cpu.matmul import MatmulKernel, suits_blas
+from mgbcore._ext.cpu.simd import current_level
 from mgbcore._ext.shapes.derivation import smaller
 from mgbcore.kernels.descriptions import MatrixProduct, Reduce
 from mgbcore.kernels.kernel import Kernel
 
-# OpenBLAS starts its threads from the first of these numbers of multiplications.
-FEWEST_OWN, _MOST_OWN = 1 << 19, 1 << 31
+# In multiplications. OpenBLAS starts its threads from the first of these numbers.
+FEWEST_OWN, _MOST_OWN = 1 << 19, 1 << 32
 _THINNEST, NARROW = 32, 16
 _LONGEST_THIN_SUM = 1 << 16
+_FEWEST_TO_SHARE = 1 << 13  # items of a result. Our threads share those, and never the depth.
 
 
 def prepare_product(kernel: MatrixProduct) -> PreparedKernel:
     target, left, _ = matrices = _matrices(kernel)
     depth, (rows, columns) = left.shape[-1], target.shape[-2:]
-    each = rows * depth * columns
     # BLAS would take a stack of small products one by one, on one thread.
-    suits_ours = each < FEWEST_OWN or min(depth, columns) >= _THINNEST or depth * columns <= NARROW
-    is_own = suits_ours and target.size * depth >= FEWEST_OWN and each < _MOST_OWN
-    if is_own and target.dtype.char in "fd":
+    is_stack = rows * depth * columns < FEWEST_OWN <= target.size * depth
+    if target.dtype.char in "fd" and (is_stack or is_as_fast_as_blas(rows, depth, columns)):
         return _own_product(kernel)
     return derive(MatmulKernel, *matrices)
+
+
+def is_as_fast_as_blas(rows: int, depth: int, columns: int) -> bool:
+    """Whether a product of floats would wake BLAS's threads, and our kernel does as well."""
+    if not FEWEST_OWN <= rows * depth * columns < _MOST_OWN:
+        return False
+    is_shared = rows * columns >= _FEWEST_TO_SHARE and smaller(rows, columns) > 1
+    return bool(depth * columns <= NARROW or (is_shared and current_level() != "baseline"))
 
 
 def prepare_vector_product(kernel: Reduce) -> PreparedKernel | None:

@@ -130,7 +130,7 @@ ROUTINE void NAMED(multiply_block)(char **corners, const mgb_product *job, intpt
     NUMBER sums[STRIP * PANEL] __attribute__((aligned(64)));
     switch (job->form) {
     case MGB_BY_COLUMN: NAMED(multiply_by_column)(corners, job, rows); return;
-    case MGB_ROW_BY: NAMED(multiply_row_by)(corners, job, columns, panels); return;
+    case MGB_ROWS_BY: NAMED(multiply_rows_by)(corners, job, rows, columns, panels); return;
     case MGB_NARROW: NAMED(multiply_narrow)(corners, job, rows, columns); return;
     case MGB_PACKED: break;
     }

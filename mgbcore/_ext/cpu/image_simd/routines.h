@@ -100,10 +100,10 @@ typedef struct {
 typedef enum {
     MGB_PACKED,
     MGB_BY_COLUMN, /* a matrix with dense rows, times one dense column */
-    MGB_ROW_BY,    /* one row, times a matrix with dense rows */
+    MGB_ROWS_BY,   /* at most MGB_FEW_ROWS, times a matrix with dense rows */
     MGB_NARROW,    /* at most four columns, and a depth of at most MGB_NARROW_DEPTH */
 } mgb_product_form;
-enum { MGB_NARROW_DEPTH = 16 };
+enum { MGB_FEW_ROWS = 12, MGB_NARROW_DEPTH = 16 };
 
 typedef struct {
     mgb_product_form form;

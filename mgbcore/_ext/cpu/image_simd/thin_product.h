@@ -38,36 +38,54 @@ ROUTINE void NAMED(multiply_by_column)(char **corners, const mgb_product *job, i
         NAMED(dots_of_rows)(target + row * job->target.down, left + row * job->left.down, vector, job, 1);
 }
 
-INLINE void NAMED(add_scaled_rows)(NUMBER *restrict sums, const NUMBER *vector, const NUMBER *right,
-                                   const mgb_product *job, intptr_t columns, const int count) {
-    const intptr_t down = job->right.down;
-    NUMBERS factors[2 * TOGETHER];
-    UNROLLED for (int r = 0; r < count; r++) factors[r] = vector[r * job->left.across] - (NUMBERS){0};
+/* Adds `count` rows of the right matrix, each times its factor, to each of the `rows` of sums. */
+INLINE void NAMED(add_scaled_rows)(NUMBER *restrict sums, const NUMBER *left, const NUMBER *right,
+                                   const mgb_product *job, const intptr_t rows, intptr_t columns, const int count) {
+    const intptr_t down = job->right.down, apart = (columns / LANES + 1) * LANES;
+    NUMBER factors[MGB_FEW_ROWS][2 * TOGETHER];
+    for (intptr_t row = 0; row < rows; row++)
+        UNROLLED for (int k = 0; k < count; k++) factors[row][k] = left[row * job->left.down + k * job->left.across];
     intptr_t column = 0;
     for (; column + LANES <= columns; column += LANES) {
-        NUMBERS sum = LOAD(sums + column);
-        UNROLLED for (int r = 0; r < count; r++)
-            sum = NAMED(multiply_add)(factors[r], LOAD(right + r * down + column), sum);
-        *(NUMBERS *)(sums + column) = sum;
+        NUMBERS scaled[2 * TOGETHER];
+        UNROLLED for (int k = 0; k < count; k++) {
+            if (rows > 1) __builtin_prefetch(right + (k + count) * down + column, 0, 2);
+            scaled[k] = LOAD(right + k * down + column);
+        }
+        for (intptr_t row = 0; row < rows; row++) {
+            NUMBERS sum = LOAD(sums + row * apart + column);
+            UNROLLED for (int k = 0; k < count; k++)
+                sum = NAMED(multiply_add)(factors[row][k] - (NUMBERS){0}, scaled[k], sum);
+            *(NUMBERS *)(sums + row * apart + column) = sum;
+        }
     }
     /* Blocks start at whole vectors, so these are always the last columns of the product. */
     for (; column < columns; column++)
-        UNROLLED for (int r = 0; r < count; r++) sums[column] += factors[r][0] * right[r * down + column];
+        for (intptr_t row = 0; row < rows; row++)
+            UNROLLED for (int k = 0; k < count; k++)
+                sums[row * apart + column] += factors[row][k] * right[k * down + column];
 }
 
-ROUTINE void NAMED(multiply_row_by)(char **corners, const mgb_product *job, intptr_t columns, NUMBER *sums) {
-    const NUMBER *vector = (const NUMBER *)corners[1], *right = (const NUMBER *)corners[2];
+ROUTINE void NAMED(multiply_rows_by)(char **corners, const mgb_product *job, intptr_t rows, intptr_t columns,
+                                     NUMBER *sums) {
+    const NUMBER *left = (const NUMBER *)corners[1], *right = (const NUMBER *)corners[2];
+    const intptr_t apart = (columns / LANES + 1) * LANES;
+#define WITH(rows, count) \
+    NAMED(add_scaled_rows)(sums, left + k * job->left.across, right + k * job->right.down, job, rows, columns, count)
     for (intptr_t start = 0; start < job->depth; start += job->part) {
         const intptr_t end = LESSER(job->depth, start + job->part);
         intptr_t k = start;
-        memset(sums, 0, columns * sizeof(NUMBER));
-        for (; k + 2 * TOGETHER <= end; k += 2 * TOGETHER)
-            NAMED(add_scaled_rows)(sums, vector + k * job->left.across, right + k * job->right.down, job, columns,
-                                   2 * TOGETHER);
-        for (; k < end; k++)
-            NAMED(add_scaled_rows)(sums, vector + k * job->left.across, right + k * job->right.down, job, columns, 1);
-        NAMED(store_or_add)((NUMBER *)corners[0], job->target.across, sums, columns, job->adds || start);
+        memset(sums, 0, rows * apart * sizeof(NUMBER));
+        for (; k + 2 * TOGETHER <= end; k += 2 * TOGETHER) {
+            if (rows == 1) WITH(1, 2 * TOGETHER);
+            else WITH(rows, 2 * TOGETHER);
+        }
+        for (; k < end; k++) WITH(rows, 1);
+        for (intptr_t row = 0; row < rows; row++)
+            NAMED(store_or_add)((NUMBER *)corners[0] + row * job->target.down, job->target.across,
+                                sums + row * apart, columns, job->adds || start);
     }
+#undef WITH
 }
 
 INLINE void NAMED(narrow_rows)(NUMBER *target, const NUMBER *left, const QUAD *right, const mgb_product *job,
