@@ -141,7 +141,9 @@ class CompiledFunction(WatchedFunction):
             watcher: Deferrer = StrictAccountant(self._tables)
             watcher.insists = watcher.records_all = True
         else:
-            watcher = Deferrer(self._tables, verdict.watched_calls < _EARLY_CALLS)
+            watcher = Deferrer(
+                self._tables, verdict.watched_calls < _EARLY_CALLS, verdict.is_hopeful
+            )
             watcher.records_all = self._policy == "always"
         if self._limit is not None:
             watcher.keep_within(self._limit)

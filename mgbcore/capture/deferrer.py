@@ -58,9 +58,9 @@ class Deferrer(Deferring):
     ).flags.fnc
     to_callers_kind: Callable[[Any], Any]  # for a GPU array that foreign code is given
 
-    def __init__(self, tables: Tables, is_early: bool = True) -> None:
+    def __init__(self, tables: Tables, is_early: bool = True, is_hopeful: bool = True) -> None:
         super().__init__(CALLEES, tables, RULES)
-        self.gains, self.may_repeat = Gains(tables, is_early), True
+        self.gains, self.may_repeat = Gains(tables, is_early, is_hopeful), True
 
     def keep_within(self, limit: int) -> None:
         """Holds the rest of the call to a memory limit, so NumPy must not be left any work."""

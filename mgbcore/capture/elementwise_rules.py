@@ -66,7 +66,9 @@ def _operator_rules() -> dict[Any, Rule]:
         written = _FIRST if python_operator.is_in_place else _NOTHING
         ufunc = _UFUNC_OF.get(name[1:] if python_operator.is_in_place else name)
         if ufunc is None:
-            rules[function] = Rule(name_of(function), function, written=written)
+            rules[function] = Rule(
+                name_of(function), function, growth=Growth.BY_MATRICES, written=written
+            )
             continue
         rule = rules[function] = _elementwise(
             function, partial(_loop_dtypes, ufunc), written=written

@@ -8,8 +8,9 @@ from mgbcore._ext.capture.tables import Tables
 from mgbcore.capture.programs import RecordedProgram
 
 _TO_PLAN, _TO_PLAN_AN_OPERATOR = 300_000, 70_000
-_TO_WATCH, _PER_HOOK, _TO_RECORD, _PER_HANDLER = 4_000, 40, 1_000, 25_000
-_TO_START_A_PROGRAM, _TO_REPEAT_A_PROGRAM, _TO_CALL_PLAINLY = 25_000, 4_000, 8_000
+_TO_WATCH, _PER_HOOK, _TO_RECORD, _PER_HANDLER = 4_000, 40, 700, 25_000
+_TO_START_A_PROGRAM, _TO_REPEAT_A_PROGRAM = 10_000, 4_000
+_TO_START_PLAINLY, _TO_CALL_PLAINLY = 25_000, 8_000
 # These are twice what a tight loop measures, since the work between calls empties the caches.
 _TO_BIND, _TO_BIND_AN_OPERATOR, _TO_DESCRIBE = 30_000, 12_000, 8_000
 _TO_TRACE_A_DESCRIPTION = 100_000
@@ -19,11 +20,15 @@ _MOST_LOST = 3_000_000
 class Gains:
     """What one watched call has gained over the plain function."""
 
-    __slots__ = ("_describing_before", "_gained", "_is_early", "_lost", "_tables")
+    __slots__ = ("_describing_before", "_gained", "_is_early", "_is_hopeful", "_lost", "_tables")
 
-    def __init__(self, tables: Tables, is_early: bool) -> None:
-        """`is_early` excuses a first call's one-time costs, since later calls reuse that work."""
-        self._is_early, self._gained, self._lost = is_early, 0.0, 0.0
+    def __init__(self, tables: Tables, is_early: bool, is_hopeful: bool) -> None:
+        """`is_early` excuses a first call's one-time costs, since later calls reuse that work.
+
+        Unless `is_hopeful`, the next calls will probably run plain, so a plan must pay at once.
+        """
+        self._is_early, self._is_hopeful = is_early, is_hopeful
+        self._gained = self._lost = 0.0
         self._tables, self._describing_before = tables, _cost_of_describing(tables)
 
     def is_worth_planning(self, program: RecordedProgram) -> bool:
@@ -39,11 +44,12 @@ class Gains:
         runs = form.runs if form.classes.are_worth_deriving else program.runs
         if runs > program.runs:
             saving -= (_TO_BIND + _TO_BIND_AN_OPERATOR * form.operator_count) / program.runs
-        is_worth_it = form.must_be_planned or saving * runs**2 >= to_plan
+        expected_runs = runs**2 if self._is_hopeful else 1
+        is_worth_it = form.must_be_planned or saving * expected_runs >= to_plan
         if is_worth_it or (saving > 0 and (runs > 1 or self._is_early)):
             self._gained += saving
         if not is_worth_it and (saving <= 0 or runs == 1):
-            self._lost += _TO_START_A_PROGRAM + _TO_CALL_PLAINLY * len(form.outline.calls)
+            self._lost += _TO_START_PLAINLY + _TO_CALL_PLAINLY * len(form.outline.calls)
         return is_worth_it
 
     @property

@@ -14,7 +14,7 @@ from mgbcore._ext.shapes.classes import ShapeClasses
 from mgbcore.capture.in_numpy import in_layout
 from mgbcore.capture.in_trace import ScriptTracer
 from mgbcore.capture.script import INPUT, Outline, Script, Shapes
-from mgbcore.capture.weighing import cost_in_cache, is_one_light_call
+from mgbcore.capture.weighing import is_one_light_call, saving_of
 from mgbcore.dispatch.apply import apply, small_copy_on, tracing_into
 from mgbcore.dispatch.spec import dense_like
 from mgbcore.kernels.device import CPU, Device
@@ -97,7 +97,7 @@ class RecordedProgram(Repeatable):
     """A form with the shapes of one call."""
 
     def __init__(self, form: ProgramForm, walk: Walk) -> None:
-        saving = walk.saving() - cost_in_cache(walk, form.is_one_light_call)
+        saving = saving_of(walk, form.is_one_light_call)
         super().__init__(form.recording, form.is_inexact, saving)
         self.form, self._shapes, self.runs = form, walk.shapes(), 0
         self._plans: dict[Setting, Planned | Runner] = {}

@@ -38,6 +38,11 @@ _VIEWS = (
     np.hsplit, np.lib.stride_tricks.sliding_window_view, np.matrix_transpose, np.moveaxis,
     np.rollaxis, np.rot90, np.split, np.squeeze, np.swapaxes, np.transpose, np.unstack, np.vsplit,
 )  # fmt: skip
+_GROWTH: dict[Any, Growth] = {
+    **dict.fromkeys(_VIEWS, Growth.NEVER),
+    **dict.fromkeys((np.dot, np.matmul), Growth.BY_MATRICES),
+    np.outer: Growth.BY_PRODUCT,
+}
 _WRITE_TO_FIRST = (np.fill_diagonal, np.nan_to_num, np.place, np.put_along_axis, np.putmask)
 _MAY_WARN: tuple[Any, ...] = (
     np.mean, np.std, np.var, np.nanmax, np.nanmean, np.nanmedian, np.nanmin, np.nanstd,
@@ -122,8 +127,7 @@ def _numpy_rules() -> dict[Any, Rule]:
     rules: dict[Any, Rule] = {}
     for function in FUNCTIONS:
         written = _FIRST if function in _WRITE_TO_FIRST else _AFTER_TWO
-        growth = Growth.NEVER if function in _VIEWS else Growth.BY_BROADCASTING
-        growth = Growth.BY_PRODUCT if function is np.outer else growth
+        growth = _GROWTH.get(function, Growth.BY_BROADCASTING)
         written = _NOTHING if function in _VIEWS else written
         rules[function] = Rule(
             name_of(function), function, growth=growth, written=written, **_sizes_of(function)

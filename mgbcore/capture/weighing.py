@@ -6,6 +6,7 @@ from operator import add, mul, sub
 
 import numpy as np
 
+from mgbcore._ext.capture.inner_loops import count_inner_loops
 from mgbcore._ext.capture.pending import Description, Walk
 from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.backends.cpu.library_calls import may_be_shared
@@ -19,7 +20,7 @@ from mgbcore.kernels.expression import MAX_PACKED_BYTES, Region
 from mgbcore.ops.copies import Copy, FullLike
 from mgbcore.ops.elementwise.base import Elementwise, Ufunc
 from mgbcore.ops.elementwise.power import Pow
-from mgbcore.ops.elementwise.selection import Require
+from mgbcore.ops.elementwise.selection import Require, Where
 from mgbcore.ops.elementwise.special import Special
 from mgbcore.ops.indexing.gather import Compress, Gather, Scatter
 from mgbcore.ops.indexing.selectors import ByMask
@@ -37,7 +38,8 @@ _KILOBYTE = 1000
 # The same for each point that NumPy indexes, and for each that `ufunc.at` updates. Such a delay
 # also makes a call count as larger: by one element for each `_DELAY_OF_AN_ELEMENT`.
 _DELAY_OF_A_POINT, _DELAY_OF_AN_UPDATE, _DELAY_OF_AN_ELEMENT = 3, 40, 4
-_SAVED_ON_A_RANKED_ELEMENT = 4  # nanoseconds; NumPy has no vector code for its medians
+# In nanoseconds. NumPy has no vector code for its medians, or for `where`.
+_SAVED_ON_A_RANKED_ELEMENT, _SAVED_ON_A_CHOICE, _SAVED_ON_AN_INNER_LOOP = 4, 1, 4
 _THIN_PRODUCT, _EXPANSION, _LONG_STACK = 512, 4, 16
 _LARGE_RESULT = 1 << 20  # elements
 _LONG_PRODUCT = 1 << 25  # multiplications; beside these, a program's start costs little
@@ -75,6 +77,8 @@ def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tu
             description.is_inexact |= not isinstance(operator, Extreme)
             if is_numpys and isinstance(operator, Matmul):
                 _weigh_product(description, node)
+        if isinstance(operator, Where):
+            saving += _size(node) * _SAVED_ON_A_CHOICE
         if isinstance(operator, Ranking):
             saving += _size(node.inputs[0]) * _SAVED_ON_A_RANKED_ELEMENT
             continue
@@ -145,7 +149,13 @@ def is_one_light_call(descriptions: list[Description]) -> bool:
     return len(descriptions) == 1 and descriptions[0].signature.rule.plain in _LIGHT
 
 
-def cost_in_cache(walk: Walk, is_light: bool) -> float:
+def saving_of(walk: Walk, is_light: bool) -> float:
+    """The nanoseconds that a planned program saves on NumPy's time, apart from its own start."""
+    on_rows = count_inner_loops(walk) * _SAVED_ON_AN_INNER_LOOP
+    return walk.saving() + on_rows - _cost_in_cache(walk, is_light)
+
+
+def _cost_in_cache(walk: Walk, is_light: bool) -> float:
     """The saving that a program forfeits when its inputs and results fit the cache.
 
     NumPy is as fast there. On larger arrays, our threads and pooled memory win it back.

@@ -48,6 +48,11 @@ cdef class Verdict:
     cdef readonly bint has_stepped_aside
     cdef public bint must_watch
 
+    @property
+    def is_hopeful(self):
+        """Whether calls are likely to go on being watched."""
+        return self.must_watch or not self.pause
+
     def update(self, bint has_paid):
         """After a watched call that did not pay, watching pauses for longer each time."""
         self.watched_calls += 1

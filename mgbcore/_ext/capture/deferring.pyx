@@ -11,7 +11,7 @@ from cpython.ref cimport _Py_REFCNT
 
 from mgbcore._ext.capture.pending cimport ARRAY, SCALAR, Operand
 from mgbcore._ext.capture.recorder cimport Recorder, is_mapped
-from mgbcore._ext.capture.signatures cimport ALWAYS, BY_PRODUCT, BY_SHAPE, NEVER, Rule
+from mgbcore._ext.capture.signatures cimport ALWAYS, BY_MATRICES, BY_PRODUCT, BY_SHAPE, NEVER, Rule
 from mgbcore._ext.capture.stand_ins cimport (
     StandIn, has_dead_local, new_stand_in, new_view, own_attribute, real_type, view_kind,
 )
@@ -281,7 +281,8 @@ cdef object dispatch(
         if result is not NotImplemented:
             return result
     elif not is_worth_trying:
-        self.refusal = "it is too small to gain"
+        is_by_vector = rule is not None and rule.growth == BY_MATRICES and survey.has_vectors
+        self.refusal = "NumPy's own routine is as fast" if is_by_vector else "it is too small to gain"
     else:
         self.refusal = "mgbcore lacks it"
     if survey.has_strangers:
@@ -304,6 +305,8 @@ cdef bint is_wanted(Deferring self, Survey* survey, Rule rule, tuple args) excep
         return self.records_all or self.tapes or not args or size_of_shape(args[0]) >= self.smallest
     if self.records_all or self.tapes:
         return survey.has_arrays or (rule is not None and rule.is_ours)
+    if rule is not None and rule.growth == BY_MATRICES and survey.has_vectors:
+        return False
     if rule is not None and rule.growth == BY_PRODUCT:
         size = survey.product
     return size >= self.smallest

@@ -8,6 +8,7 @@ from mgbcore._ext.shapes.classes cimport ShapeClasses
 cpdef enum Growth:
     BY_BROADCASTING
     BY_PRODUCT  # of its operands' sizes
+    BY_MATRICES  # as by broadcasting, but a product with a vector needs a stand-in to gain
     BY_SHAPE  # its first argument is the shape of its result
     ALWAYS
     NEVER  # it gives a view or metadata, so it is deferred only if an operand is a stand-in

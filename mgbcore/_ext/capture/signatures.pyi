@@ -8,9 +8,10 @@ from mgbcore._ext.shapes.classes import ShapeClasses
 class Growth(IntFlag):
     BY_BROADCASTING = 0
     BY_PRODUCT = 1
-    BY_SHAPE = 2
-    ALWAYS = 3
-    NEVER = 4
+    BY_MATRICES = 2
+    BY_SHAPE = 3
+    ALWAYS = 4
+    NEVER = 5
 
 @final
 class Rule:

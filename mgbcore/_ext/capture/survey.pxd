@@ -6,7 +6,7 @@ cdef enum:
     MAX_NESTING = 40  # of the lists among a call's arguments
 
 cdef struct Survey:
-    bint has_arrays, has_stand_ins, has_strangers, has_gpu
+    bint has_arrays, has_vectors, has_stand_ins, has_strangers, has_gpu
     bint is_too_deep  # as with a list that holds itself
     double product  # of the arrays' sizes
     int ndim

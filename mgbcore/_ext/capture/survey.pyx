@@ -33,7 +33,8 @@ cdef tuple INERT = (
 
 cdef void start_survey(Survey* survey) noexcept:
     survey.has_arrays = survey.has_stand_ins = survey.has_strangers = survey.has_gpu = False
-    survey.is_too_deep, survey.product, survey.ndim = False, 1, 0
+    survey.has_vectors = survey.is_too_deep = False
+    survey.product, survey.ndim = 1, 0
 
 
 cdef int survey_one(Survey* survey, value, int depth) except -1:
@@ -79,6 +80,7 @@ cdef void add_shape(Survey* survey, int ndim, Py_ssize_t* lengths) noexcept:
             survey.lengths[back] = max(known, length)
     survey.ndim = max(survey.ndim, min(ndim, MAX_AXES))
     survey.has_arrays = True
+    survey.has_vectors |= ndim == 1
     survey.product *= size
 
 

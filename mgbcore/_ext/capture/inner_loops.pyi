@@ -1,0 +1,3 @@
+from mgbcore._ext.capture.pending import Walk
+
+def count_inner_loops(walk: Walk) -> int: ...
