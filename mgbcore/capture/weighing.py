@@ -133,8 +133,8 @@ def _suits_own_kernel(node: Node) -> bool:
         stack, rows = [], rows * math.prod(stack)
     is_narrow = depth * columns <= NARROW
     is_stack = math.prod(stack) >= _LONG_STACK and rows * depth * columns < FEWEST_OWN
-    if is_narrow or is_stack:
-        return bool(columns > 1 and rows > 1)
+    if is_stack or (is_narrow and smaller(rows, columns) > 1):
+        return True
     return is_as_fast_as_blas(rows, depth, columns) and not _may_be_transposes(left, right)
 
 

@@ -34,6 +34,7 @@ cdef enum:
 
 cdef type Memmap = np.memmap, Float64 = np.float64
 cdef object getitem = python_operators.getitem, setitem = python_operators.setitem
+cdef str AS_FAST = "NumPy's own routine is as fast"
 cdef frozenset PARTS = frozenset(["T", "mT", "real", "imag", "flags"])
 
 
@@ -281,8 +282,7 @@ cdef object dispatch(
         if result is not NotImplemented:
             return result
     elif not is_worth_trying:
-        is_by_vector = rule is not None and rule.growth == BY_MATRICES and survey.has_vectors
-        self.refusal = "NumPy's own routine is as fast" if is_by_vector else "it is too small to gain"
+        self.refusal = AS_FAST if is_left_to_blas(rule, survey) else "it is too small to gain"
     else:
         self.refusal = "mgbcore lacks it"
     if survey.has_strangers:
@@ -305,11 +305,15 @@ cdef bint is_wanted(Deferring self, Survey* survey, Rule rule, tuple args) excep
         return self.records_all or self.tapes or not args or size_of_shape(args[0]) >= self.smallest
     if self.records_all or self.tapes:
         return survey.has_arrays or (rule is not None and rule.is_ours)
-    if rule is not None and rule.growth == BY_MATRICES and survey.has_vectors:
+    if is_left_to_blas(rule, survey):
         return False
     if rule is not None and rule.growth == BY_PRODUCT:
         size = survey.product
     return size >= self.smallest
+
+
+cdef inline bint is_left_to_blas(Rule rule, Survey* survey) noexcept:
+    return rule is not None and rule.growth == BY_MATRICES and survey.has_vectors
 
 
 cdef bint have_other_orders(TensorLayout one, TensorLayout other) noexcept:

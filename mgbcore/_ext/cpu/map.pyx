@@ -20,6 +20,7 @@ cdef enum:
     ROOMY_REGISTER_BYTES = 32 << 10
     BYTES_READ_IN_TURN = 4 << 10
     SHORTEST_STREAMED_ROW = 8 * LINE
+    SHORTEST_STREAMED_RAGGED_ROW = 32 * LINE
     MOST_LIGHT_LINKS = 8
 
 # How a tile of the result reaches the target.
@@ -106,7 +107,12 @@ cdef class MapKernel(TiledKernel):
             return False
         if has_rows or self.last.by_rows:
             columns = self.evaluator.grids[variant].columns
-        return not self.streams or columns * self.tiling.itemsizes[TARGET] >= SHORTEST_STREAMED_ROW
+        cdef intptr_t row_bytes = columns * self.tiling.itemsizes[TARGET]
+        # A chain cannot stream the lines that rows share, while a store of a dense tile can.
+        cdef bint shares_lines = row_bytes % LINE and columns < self.stores[variant].volume
+        if shares_lines and not self.stores[variant].needed:
+            return not self.streams or row_bytes >= SHORTEST_STREAMED_RAGGED_ROW
+        return not self.streams or row_bytes >= SHORTEST_STREAMED_ROW
 
     cdef int run_tile(self, Visit* visit) noexcept nogil:
         cdef char* registers[MAX_REGISTERS]

@@ -41,10 +41,16 @@ def _members(bands: Bands, body: Body, streamed: list[bool]) -> list[Any]:
             return False
         return len(body.uses.users[target.buffer]) == 1
 
-    def is_from_memory(source: Region, position: int) -> bool:
-        """Whether the step is the first to read this part of a buffer that no cache holds."""
-        is_first = source.buffer in body.ports and body.uses.users[source.buffer][0] == position
-        return is_first and body.buffers[source.buffer].nbytes >= _LARGER_THAN_CACHES
+    def is_prefetched(source: Region, position: int) -> bool:
+        """Whether the step fetches the next band's part of a source that it reads.
+
+        A step that streams its result overlaps both kinds of traffic. Failing that, the first
+        reader fetches what no cache can hold.
+        """
+        readers = body.uses.users[source.buffer]
+        if streaming := [x for x in readers if may_stream(body.steps[x].kernel.targets[0])]:
+            return position in streaming
+        return position == readers[0] and body.buffers[source.buffer].nbytes >= _LARGER_THAN_CACHES
 
     turns = {
         port.operand: body.uses.users.get(number)
@@ -63,7 +69,7 @@ def _members(bands: Bands, body: Body, streamed: list[bool]) -> list[Any]:
             paces = {
                 number: operands[number][2]
                 for number, source in enumerate(kernel.operands)
-                if number and (nbytes or is_from_memory(source, position)) and operands[number][2]
+                if number and operands[number][2] and is_prefetched(source, position)
             }
             if (nbytes or paces) and isinstance(prepared, TiledKernel | ReduceKernel):
                 prepared.prefetch_at(paces)
