@@ -90,6 +90,41 @@ def test_a_sum_down_columns_is_not_cut_into_them():
     assert [step.kernel for step in plan.steps] == ["reduce", "map"]
 
 
+def costly(x):
+    return np.tanh(np.exp(x) * np.sin(x))
+
+
+def stacked(shared, count):
+    return np.stack([shared * (number + 2) for number in range(count)])
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+@pytest.mark.parametrize(
+    "consume", [lambda s: s.reshape(-1, 20).max(1), lambda s: s.max(0), lambda s: s * s]
+)
+def test_the_slices_of_a_stack_do_not_each_compute_a_costly_producer(count, consume):
+    def function(x):
+        return consume(stacked(costly(x), count))
+
+    x, compiled = RNG.random((50_000, 20), np.float32), mg.compile(function)
+    plan = compiled.plan(x)
+    assert [step.kernel for step in plan.steps if "tanh" in step.operators] == ["map"]
+    assert_same(compiled(x), function(x))
+
+
+@pytest.mark.parametrize(
+    ("produce", "rows", "limit"),
+    [(np.exp, 50_000, None), (costly, 50_000, "2MB"), (costly, 500_000_000, None)],
+    ids=["cheap", "over the limit", "huge"],
+)
+def test_the_slices_of_a_stack_compute_again_what_is_not_worth_storing(produce, rows, limit):
+    def function(x):
+        return stacked(produce(x), 2).reshape(-1, 20).max(1).sum()
+
+    plan = mg.compile(function, memory_limit=limit).plan(np.broadcast_to(untouched(20), (rows, 20)))
+    assert plan.arena_bytes < 10_000
+
+
 def test_an_update_of_a_column_copies_nothing_else():
     def recurrence(x):
         y = x * 2
@@ -111,6 +146,8 @@ def test_the_plan_shows_bands_and_gives_reasons():
     assert "computed again" in str(plan)
     assert "computed again" in plan.to_svg()
     assert f"{passes[0].bands} bands" in str(plan)
+    shared = mg.compile(lambda x: stacked(costly(x), 2).ravel().max()).plan(untouched(1_000_000))
+    assert "bands far apart" in str(shared)
     stays = mg.compile(lambda x: np.sort(x * 2)[:5] + 1).plan(untouched(1_000_000))
     assert all("sort" in x.reason for x in stays.buffers if x.role == "temporary")
 

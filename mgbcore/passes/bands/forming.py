@@ -13,7 +13,14 @@ from mgbcore.passes.bands.duplication import duplicate_for_readers, whole_tempor
 from mgbcore.passes.bands.groups import Group, Grouping, named
 from mgbcore.passes.bands.policy import Policy
 from mgbcore.passes.bands.sections import sections_of
-from mgbcore.passes.bands.sizing import Banding, Objection, banding_of, kinds_among, most_copies
+from mgbcore.passes.bands.sizing import (
+    Banding,
+    Objection,
+    Revisits,
+    banding_of,
+    kinds_among,
+    most_copies,
+)
 from mgbcore.passes.in_place import overwrite_in_place, write_into_slices
 from mgbcore.schedule.bands import Bands
 from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
@@ -134,15 +141,19 @@ def _choice_for(cut: Cut) -> _Choice:
     """Groups the members again and again, until no group has an objection that could be met."""
     excluded: set[int] = set()
     splits: list[int] = []
+    revisited: set[int] = set()
     for _ in range(_MOST_REGROUPINGS):
-        grouping, before = Grouping(cut, excluded, splits), len(excluded) + len(splits)
+        grouping = Grouping(cut, excluded, splits, revisited)
+        before = len(excluded) + len(splits) + len(revisited)
         verdicts = [(group, banding_of(group)) for group in grouping.groups]
         for group, verdict in verdicts:
-            if verdict is Objection.COSTLY_SETUP:
+            if isinstance(verdict, Revisits):
+                revisited.update(verdict.buffers)
+            elif verdict is Objection.COSTLY_SETUP:
                 excluded.update(filter(lambda position: _has_setup(cut, position), group.positions))
             elif verdict is Objection.TOO_TANGLED and len(group.units) > 2:
                 insort(splits, group.units[len(group.units) // 2].positions[0])
-        if len(excluded) + len(splits) == before:
+        if len(excluded) + len(splits) + len(revisited) == before:
             break
     return _Choice(grouping, [x for _, x in verdicts if isinstance(x, Banding)])
 

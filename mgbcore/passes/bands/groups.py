@@ -59,11 +59,14 @@ class Group:
 class Grouping:
     """The steps from a cut's first member to its last, as groups and as steps on their own.
 
-    The `excluded` positions stay out of all groups, and no group reaches across the `splits`.
+    The `excluded` positions stay out of all groups, and no group reaches across the `splits`. The
+    `revisited` buffers are complete before they are read.
     """
 
-    def __init__(self, cut: Cut, excluded: set[int], splits: list[int]) -> None:
-        self.cut, self.schedule = cut, cut.schedule
+    def __init__(
+        self, cut: Cut, excluded: set[int], splits: list[int], revisited: set[int]
+    ) -> None:
+        self.cut, self.schedule, self.revisited = cut, cut.schedule, revisited
         self.window = range(min(cut.members), max(cut.members) + 1)
         self.reasons: dict[int, str] = {}  # why each temporary is stored
         self.units = self._units(excluded, splits)
@@ -88,7 +91,10 @@ class Grouping:
             for operand, region in enumerate(kernel.operands):
                 is_written = operand < len(kernel.targets)
                 is_partial = (
-                    is_member and member is not None and member.accesses[operand] is not None
+                    is_member
+                    and member is not None
+                    and member.accesses[operand] is not None
+                    and region.buffer not in self.revisited
                 )
                 for earlier in _before(uses, region.buffer, position, is_written):
                     if (other := units.get(earlier, unit)) is not unit:
@@ -141,7 +147,9 @@ class Grouping:
         wanted = {phase for reader in unit.readers for phase in reader.phases}
         if self._must_be_stored(unit):
             unit.stored = unit.buffers
-            if (reader := self._whole_reader(unit)) is not None:
+            if unit.buffer in self.revisited:
+                self.reasons[unit.buffer] = "bands far apart read it, and would each compute it"
+            elif (reader := self._whole_reader(unit)) is not None:
                 self.reasons[unit.buffer] = f"{named(reader)} needs all of it at once"
         elif wanted != {unit.phase} and not self._is_worth_repeating(unit, len(wanted)):
             unit.stored = unit.buffers

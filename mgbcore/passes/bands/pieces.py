@@ -153,6 +153,13 @@ class Band:
             parts.remove(other)
         return kept
 
+    def computed(self) -> dict[int, int]:
+        """How many positions of its loop each member computes in this band."""
+        counts: dict[int, int] = {}
+        for position, start, stop, _ in self.pieces:
+            counts[position] = counts.get(position, 0) + stop - start
+        return counts
+
     def elements_of(self, part: Part) -> int:
         """How many elements a part has, over all the periods of its buffer."""
         cut = self.group.cut

@@ -29,6 +29,13 @@ class Objection(Enum):
     TOO_TANGLED = auto()  # its halves may have shorter halos, or fewer kinds of band
 
 
+class Revisits(NamedTuple):
+    """Work that bands far apart each do, as when the slices of a stack share a producer."""
+
+    work: int  # beyond doing it once
+    buffers: list[int]  # to store these whole would save it
+
+
 class Banding(NamedTuple):
     """How a group runs in bands."""
 
@@ -46,12 +53,13 @@ class _Sample(NamedTuple):
     repeated_work: int  # over all bands, as halos are computed by both neighbours
 
 
-def banding_of(group: Group) -> Banding | Objection:
+def banding_of(group: Group) -> Banding | Objection | Revisits:
     cut, policy = group.cut, group.cut.policy
     members = [cut.members[position] for position in group.positions]
     saved = [cut.schedule.buffers[buffer].nbytes for buffer in group.local]
     saved += filter(None, (policy.scratch_of(member.kernel) for member in members))
-    read_again = _bytes_read_again(group, members)
+    length = _length_of(group)
+    read_again = _bytes_read_again(group, members, length)
     largest = reduce(
         larger, (larger(loop_bytes(x.kernel), policy.scratch_of(x.kernel)) for x in members)
     )
@@ -60,7 +68,6 @@ def banding_of(group: Group) -> Banding | Objection:
     outer = {x.buffer for member in members for x in member.kernel.operands} - group.local.keys()
     if len(outer) + MOST_CARRIED * sum(x.accumulates for x in members) > MAX_BAND_OPERANDS:
         return Objection.TOO_TANGLED
-    length = _length_of(group)
     widest = reduce(larger, (loop_bytes(x.kernel) // x.length * x.scale for x in _main(group)), 1)
     size, sample = _size_of(group, length, widest, sum(saved))
     # To split the group would halve its halos, but store a few more buffers.
@@ -81,9 +88,14 @@ def banding_of(group: Group) -> Banding | Objection:
     stretches = _stretches(group, size, length, sum(saved))
     if stretches is None or not _runs_all_checks(group, stretches):
         return Objection.TOO_TANGLED
+    revisits = _revisits(group, stretches)
+    lost = [cut.schedule.buffers[x].nbytes for x in revisits.buffers if x in group.local]
+    cost_of_storing = sum(map(policy.worth_of, lost)) + _PASSES_SAVED * sum(lost)
+    if revisits.buffers and revisits.work > cost_of_storing:
+        return revisits
     chosen = stretches[0].size
     fits = chosen > 1 and sample.workspace_bytes * chosen <= policy.workspace_bytes * size
-    return Banding(group, stretches, memory_gain, time_gain, fits)
+    return Banding(group, stretches, memory_gain, time_gain - revisits.work, fits)
 
 
 def _setup_work(members: list[Member]) -> int:
@@ -95,12 +107,12 @@ def _main(group: Group) -> list[Member]:
     return [member for member in members if not group.cut.is_border(member)]
 
 
-def _bytes_read_again(group: Group, members: list[Member]) -> int:
+def _bytes_read_again(group: Group, members: list[Member], length: int) -> int:
     """The bytes of the large whole buffers that several members go through side by side."""
     cut = group.cut
     passes: Counter[int] = Counter()
     for member in members:
-        if 2 * member.length > member.scale * cut.length:
+        if 2 * member.length > member.scale * length:
             pairs = zip(member.kernel.operands, member.intervals, strict=True)
             passes.update({x.buffer for x, i in pairs if i and x.layout.stride[i.axis]})
     sizes = [
@@ -155,10 +167,8 @@ def _size_of(group: Group, length: int, widest: int, saved: int) -> tuple[int, _
 
 def _sampled(group: Group, size: int, length: int) -> _Sample:
     band, cut = Band(group, size, length // size // 2), group.cut
-    computed: dict[int, int] = {}
     last_use: dict[Part, int] = {}
     for number, piece in enumerate(band.pieces):
-        computed[piece.position] = computed.get(piece.position, 0) + piece.stop - piece.start
         last_use.update((x.final, number) for x in piece.parts if x and not x.is_stored)
     alive: dict[Part, int] = {}
     peak = 0
@@ -175,11 +185,26 @@ def _sampled(group: Group, size: int, length: int) -> _Sample:
         for part in ending:
             del alive[part]
     repeated = 0
-    for position, positions in computed.items():
+    for position, positions in band.computed().items():
         member = cut.members[position]
         if (extra := positions - size * member.scale) > 0:
             repeated += member.kernel.work // member.length * extra * (length // size)
     return _Sample(peak, repeated)
+
+
+def _revisits(group: Group, stretches: list[Band]) -> Revisits:
+    """One band cannot show these. It shows the halos, which are therefore left out here."""
+    members, uses = group.cut.members, group.cut.schedule.uses
+    visited = dict.fromkeys(group.positions, 0)
+    for band in stretches:
+        for position, count in band.computed().items():
+            visited[position] += band.alike * smaller(count, band.size * members[position].scale)
+    again = {p: members[p] for p in visited if 2 * visited[p] > 3 * members[p].length}
+    work = sum(x.kernel.work // x.length * (visited[p] - x.length) for p, x in again.items())
+    made = dict.fromkeys(target.buffer for x in again.values() for target in x.kernel.targets)
+    once = visited.keys() - again.keys()
+    shared = [x for x in made if once.intersection(uses.readers.get(x, ())) - set(uses.writers[x])]
+    return Revisits(work, shared)
 
 
 def most_copies(group: Group) -> int:
