@@ -19,7 +19,9 @@ Expression: TypeAlias = Region | Apply
 MAX_MAP_SOURCES = 31
 MAX_MAP_OPERATIONS = 64
 MAX_PACKED_BYTES = 16
-_NOWHERE, _WORK_TO_TELL_APART = 1 << 61, 1000
+
+_NOWHERE = 1 << 61
+_WORK_TO_TELL_APART = 1000  # past this NumPy gives up, and answers that the regions may meet
 
 
 class Primitive(Enum):
@@ -106,11 +108,11 @@ def are_apart(one: Region, other: Region) -> bool:
     (low, high), (other_low, other_high) = one.span, other.span
     if high <= other_low or other_high <= low:
         return True
-    return decide(_interleave, one.layout, other.layout, other.offset - one.offset)
+    return decide(_never_meet, one.layout, other.layout, other.offset - one.offset)
 
 
-def _interleave(one: TensorLayout, other: TensorLayout, distance: int) -> bool:
-    """NumPy solves this for arrays. Ours have an element in each byte, and are never read."""
+def _never_meet(one: TensorLayout, other: TensorLayout, distance: int) -> bool:
+    """Asks NumPy, about two arrays of bytes with these strides at an address that is never read."""
     first, second = (
         np.asarray(SimpleNamespace(__array_interface__={
             "version": 3, "typestr": "|u1", "shape": x.shape, "strides": x.stride,

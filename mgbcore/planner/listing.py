@@ -6,9 +6,8 @@ from itertools import accumulate, chain
 from mgbcore.planner.allocation import ALIGNMENT, Allocation
 from mgbcore.planner.plan import Listing, PlannedBuffer, PlannedStep
 from mgbcore.schedule.bands import Bands, Body
-from mgbcore.schedule.schedule import TEMPORARY, Role, Schedule, Step
+from mgbcore.schedule.schedule import READ_ONLY, TEMPORARY, Role, Schedule, Step
 
-_FOREIGN = (Role.INPUT, Role.CONSTANT)
 _RECOMPUTED = "computed again, so that it need not be stored"
 
 
@@ -21,7 +20,7 @@ def describe(schedule: Schedule, allocation: Allocation) -> Listing:
     for number, name in names.items():
         buffer, owner = schedule.buffers[number], schedule.owner(number)
         first, end = (starts[step] for step in allocation.lifetimes.get(number, (0, 0)))
-        is_foreign = schedule.buffers[owner].role in _FOREIGN
+        is_given = schedule.buffers[owner].role in READ_ONLY
         is_view = buffer.viewed is not None
         lister.buffers.append(
             PlannedBuffer(
@@ -29,7 +28,7 @@ def describe(schedule: Schedule, allocation: Allocation) -> Listing:
                 role=buffer.role,
                 layout=buffer.layout,
                 device=schedule.buffers[owner].device,
-                alignment=buffer.layout.dtype.alignment if is_foreign or is_view else ALIGNMENT,
+                alignment=buffer.layout.dtype.alignment if is_given or is_view else ALIGNMENT,
                 nbytes=0 if is_view else buffer.nbytes,
                 offset=None if is_view else allocation.offsets.get(owner),
                 lifetime=(first, end),

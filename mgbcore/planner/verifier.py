@@ -11,9 +11,7 @@ from mgbcore.kernels.kernel import Kernel
 from mgbcore.planner.allocation import ALIGNMENT, Allocation
 from mgbcore.planner.band_verifier import faults_of
 from mgbcore.schedule.bands import Bands, Body
-from mgbcore.schedule.schedule import Role, Schedule
-
-_FOREIGN = (Role.INPUT, Role.CONSTANT)
+from mgbcore.schedule.schedule import READ_ONLY, Role, Schedule
 
 
 class UnsafePlanError(Exception):
@@ -36,7 +34,7 @@ def _check(schedule: Schedule, offsets: dict[int, int], arenas: dict[Device, int
                 _check(body, body.offsets, {CPU: kernel.workspace.nbytes})
         for target in () if isinstance(kernel, MovingView) else kernel.targets:
             role = schedule.buffers[schedule.owner(target.buffer)].role
-            _require(role not in _FOREIGN, f"step {position} writes the caller's memory")
+            _require(role not in READ_ONLY, f"step {position} writes the caller's memory")
         if isinstance(kernel, Parallel):
             _check_apart(schedule, [member.kernel for member in kernel.members])
         for region in kernel.operands:

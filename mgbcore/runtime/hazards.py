@@ -7,7 +7,10 @@ from mgbcore.schedule.schedule import Schedule
 
 
 def hazards_of(schedule: Schedule, result: int) -> dict[int, bool]:
-    """An input maps to True if the result may even so be written over those very elements."""
+    """The inputs that are read during or after the first write of a result's buffer.
+
+    Such an input maps to True if the result may still lie exactly over it, element for element.
+    """
     written = schedule.uses.writers.items()
     writers = sorted(p for n, own in written if schedule.owner(n) == result for p in own)
     hazards: dict[int, bool] = {}

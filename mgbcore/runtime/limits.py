@@ -23,12 +23,14 @@ _SIZE = re.compile(r"\s*(\d[\d_]{0,30}(?:\.\d{1,30})?)\s*([kmgt]i?)?b?\s*", re.I
 _LARGEST_LIMIT = 1 << 60
 _KEPT = "other code needs it whole, or it replaces values that are still being read"
 _ANY_PRICE = 1 << 12
-_SHRINKINGS, _SMALLEST_BANDED_BYTES = 3, 4 << 10
-# These do not depend on the limit. So a limit of what the better one needs can always be met, and
-# a refusal names that.
+_SHRINKINGS = 3  # the attempts with one policy, each with a smaller workspace
+_SMALLEST_BANDED_BYTES = 4 << 10
+_AT_ANY_COST = Policy(price=_ANY_PRICE, allows_thin_bands=True, counts_scratch=True)
+# A refusal names the least that one of these needs. They do not depend on the limit, so a call with
+# that number as its limit is sure to fit.
 _LAST_RESORTS = (
-    Policy(64 << 10, 16 << 10, 512 << 10, _ANY_PRICE, allows_thin_bands=True, counts_scratch=True),
-    Policy(4 << 10, 1 << 10, 1, _ANY_PRICE, allows_thin_bands=True, counts_scratch=True),
+    _AT_ANY_COST._replace(large_bytes=64 << 10, band_bytes=16 << 10, workspace_bytes=512 << 10),
+    _AT_ANY_COST._replace(large_bytes=4 << 10, band_bytes=1 << 10, workspace_bytes=1),
 )
 
 

@@ -29,8 +29,8 @@ from mgbcore.schedule.schedule import Role, Schedule
 class Planned:
     """A stage of a graph, planned for one set of input layouts.
 
-    For each result, `hazards` has the inputs that are still read after its first write. Such an
-    input maps to True if the result may even so be written over those very elements.
+    `hazards` has what `hazards_of` gives for each result. `details` gives the schedule and its
+    allocation, which only listings and the verifier need.
     """
 
     def __init__(

@@ -233,7 +233,7 @@ def restored(
     document: Document,
     constants: NDArray[np.uint8],
     foreign: list[object],
-    limit: int | None = None,
+    limit: int | None = None,  # older pickles do not give it
 ) -> Program:
     """The program that a document describes. Only a pickle has `foreign` objects."""
     check_version(document)
@@ -261,8 +261,9 @@ def _paired(parameter: Any, given: Any) -> Iterator[tuple[Spec | None, Any]]:
     ):
         for pair in zip(parameter, given, strict=True):
             yield from _paired(*pair)
-    elif isinstance(parameter, dict | tuple | list) or trees.identity(parameter) != trees.identity(
-        given
+    elif isinstance(parameter, dict | tuple | list) or (
+        trees.identity(parameter) != trees.identity(given)
     ):
-        got = f"{len(given)} items" if isinstance(given, dict | tuple | list) else repr(given)
+        got = f"{len(given)} items" if isinstance(given, tuple | list) else repr(given)
+        got = f"the keys {list(given)}" if isinstance(given, dict) else got
         raise TypeError(f"the program was traced for {parameter!r}, got {got}")

@@ -28,6 +28,7 @@ class Role(StrEnum):
 
 
 TEMPORARY = Role.TEMPORARY  # an enum's member takes as long to look up as a call
+READ_ONLY = (Role.INPUT, Role.CONSTANT)  # their memory exists before the steps run
 
 
 @dataclass(slots=True)

@@ -65,7 +65,7 @@ def test_it_holds_on_any_number_of_threads(function, limit):
     np.testing.assert_allclose(results[0], function(POINTS), 1e-3, 1e-4)
 
 
-def test_a_refusal_names_the_line_and_a_limit_that_does():
+def test_a_refusal_names_the_line_and_a_limit_that_suffices():
     x = RNG.random(100_000)
     with pytest.raises(MemoryError, match=r"(?s)test_memory_limits.py.*np.sort") as error:
         mg.compile(spread, memory_limit=1000)(x)

@@ -25,7 +25,7 @@ cdef class Arenas:
         cdef list idle = self.idle.get(device)
         cdef Tensor arena = idle.pop() if idle else None
         if arena is None or arena.layout.size < nbytes:
-            arena = None
+            arena = None  # frees the old one first, so that the two never exist together
             arena = uninitialized(TensorLayout(nbytes, "u1"), device)
         return arena
 

@@ -63,8 +63,7 @@ def prepare_gather(kernel: Gather, *, is_checked: bool = True) -> Prepared:
             for check, index in zip(checks, tensors[_FIRST_INDEX:], strict=False):
                 check(flags, 0, index._address)
             checkpoint = status.checkpoint() if checks else None
-            # Once checked ahead, the gather sets no flag: a late one could be blamed on the next
-            # call.
+            # A gather that was checked ahead sets no flag, or the next call might be blamed for it.
             launch(flags if is_checked and not checks else 0, *[x._address for x in tensors])
             if is_checked:
                 _raise_if_bad(kernel, tensors, checkpoint)

@@ -18,9 +18,10 @@ from mgbcore.kernels.kernel import Interval, Kernel
 from mgbcore.passes.bands.policy import Policy
 from mgbcore.schedule.schedule import Schedule
 
-_SHORTEST_RUN_BYTES = 256
+_SHORTEST_RUN_BYTES = 256  # of adjacent elements, for a loop to go through memory at full speed
 _FEW_RUNS = 256  # the cache still holds a line of each of these when the next band starts
-_BORDER_SHARE = 8
+_BORDER_SHARE = 8  # a step is a *border* if the cut is this many times as long as it
+_FOLLOW_TO_READER = -1  # in place of an operand's number, in a cut's queue
 
 
 @dataclass
@@ -155,13 +156,13 @@ class Cut:
         self.members: dict[int, Member] = {}  # by position
         self.stripes: dict[int, Stripes] = {}  # of the buffers whose writers are all members
         self.length = schedule.steps[position].kernel.loop[axis]  # roughly, in its own positions
-        self._queue: list[tuple[int, int, int, int]] = []
-        self._whole: set[int] = set()
+        self._queue: list[tuple[int, int, int, int]] = []  # (-bytes, buffer, position, operand)
+        self._whole: set[int] = set()  # the buffers that members write, and that may not be divided
         if self.can_join(schedule, position) and self._is_efficient(position, axis):
             self._admit(position, axis, 1)
         while self._queue:
             _, buffer, position, operand = heapq.heappop(self._queue)
-            if operand < 0:
+            if operand == _FOLLOW_TO_READER:
                 self._follow_to_reader(buffer, position)
             elif buffer not in self.stripes and buffer not in self._whole:
                 self._stripe(self.members[position], operand)
@@ -253,7 +254,7 @@ class Cut:
             scale = stripes.pace // (write.stride or 1)
             self._add(position, Member(kernel, axis, scale, _intervals(kernel, axis)))
         for reader in self.schedule.uses.readers.get(buffer, ()):
-            self._enqueue(buffer, reader, -1)
+            self._enqueue(buffer, reader, _FOLLOW_TO_READER)
         self._stripe_other_targets(self.members[positions[0]])
 
     def _stripe_other_targets(self, member: Member) -> None:

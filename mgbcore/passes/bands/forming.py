@@ -26,10 +26,10 @@ from mgbcore.schedule.bands import Bands
 from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
 
 _DEEPEST_NESTING = 8
-_MOST_INDEXED_STEPS = 1 << 16
+_MOST_INDEXED_STEPS = 1 << 16  # after this many, the rest is planned in sections
 _MOST_AXES_TRIED = 4
 _MOST_REGROUPINGS = 12
-_COPIES_OF_A_TOTAL = 3
+_COPIES_OF_A_TOTAL = 3  # the total, one band's share of it, and what its additions round away
 
 
 class _Choice(NamedTuple):
@@ -77,7 +77,10 @@ def _form(schedule: Schedule, policy: Policy, depth: int) -> None:
 def _form_some(
     schedule: Schedule, policy: Policy, depth: int, tried: set[int], budget: float
 ) -> bool:
-    """Each group makes the schedule index all its steps again. False if that has cost too much."""
+    """Forms bands through each seed. False if it has stopped because the budget is spent.
+
+    The budget is in steps, since each rewrite makes the schedule index all of its steps again.
+    """
     for buffer in _seeds(schedule, policy):
         if buffer in tried or buffer not in schedule.uses.writers:
             continue
@@ -122,12 +125,12 @@ def _best_choice(schedule: Schedule, policy: Policy, seed: int, tried: set[int])
         if _is_beyond_doubt(choice):
             break
     tried.update(reached)
-    unless_explained = f"{named(step)} cannot make it a band at a time"
-    if best is not None:
-        unless_explained = "bands would cost more than they save"
     for buffer in (x for x in reached if schedule.buffers[x].nbytes >= policy.large_bytes):
-        reason = None if best is None else best.grouping.reasons.get(buffer)
-        schedule.buffers[buffer].reason = reason or unless_explained
+        if best is None:
+            reason = f"{named(step)} cannot make it a band at a time"
+        else:
+            reason = best.grouping.reasons.get(buffer, "bands would cost more than they save")
+        schedule.buffers[buffer].reason = reason
     return best
 
 

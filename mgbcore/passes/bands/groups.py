@@ -49,6 +49,7 @@ class Group:
     def __post_init__(self) -> None:
         self.positions = sorted(position for unit in self.units for position in unit.positions)
         divided = [unit for unit in self.units if unit.buffer in self.cut.stripes]
+        # A divided buffer is either stored whole, or local: it then exists only in workspaces.
         self.stored = dict.fromkeys(x for unit in divided for x in unit.stored)
         self.local = dict.fromkeys(
             x for unit in divided for x in unit.buffers if x not in unit.stored
@@ -219,7 +220,7 @@ class Grouping:
         alone = [unit for unit in self.units if unit in whole or not unit.is_member]
         items: list[Group | Unit] = [*banded, *alone]
         contents = [group.units for group in banded] + [[unit] for unit in alone]
-        # The last that has a unit makes its buffer: a group has it alone if it stores that.
+        # A unit in several items is stored only by the last of them, where it runs whole.
         maker = {unit: number for number, units in enumerate(contents) for unit in units}
         waiting, followers = [], defaultdict(list)
         for number, units in enumerate(contents):

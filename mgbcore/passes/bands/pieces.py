@@ -116,9 +116,10 @@ class Band:
                 continue
             if has_taps or access.pace * member.scale != stripes[region.buffer].pace:
                 self.alike = 1
-            is_own = written is not None and written.buffer == region.buffer
-            may_share = not (is_own and written is not None and not written.is_stored)
-            parts.append(self._part_with(region.buffer, *access.touched(start, stop), may_share))
+            # A step that writes a buffer in a workspace must read its earlier values there too.
+            may_be_stored = written is None or written.is_stored or written.buffer != region.buffer
+            low, high = access.touched(start, stop)
+            parts.append(self._part_with(region.buffer, low, high, may_be_stored))
         for part, write in zip(parts[: len(member.kernel.targets)], member.accesses, strict=False):
             if part is not None and not part.is_stored and write is not None:
                 part.final.extend(*write.touched(start, stop))
@@ -138,9 +139,10 @@ class Band:
     def _part_with(self, buffer: int, low: int, high: int, may_be_stored: bool) -> Part:
         """The part that will hold this range. Ranges that nearly meet become one part."""
         parts, gap = self._parts[buffer], self.group.cut.stripes[buffer].pace
-        for part in parts[:may_be_stored]:
-            if part.is_stored and part.low <= low and high <= part.high:
-                return part
+        if may_be_stored and buffer in self.group.stored:
+            stored = parts[0]
+            if stored.low <= low and high <= stored.high:
+                return stored
         near = [x for x in parts if not x.is_stored and x.low < high + gap and low < x.high + gap]
         if not near:
             parts.append(Part(buffer, low, high))

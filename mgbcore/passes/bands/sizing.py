@@ -13,12 +13,14 @@ from mgbcore.passes.bands.cuts import Member, jumping_work, loop_bytes, shortest
 from mgbcore.passes.bands.groups import Group
 from mgbcore.passes.bands.pieces import Band, Part
 
-_MOST_STRETCHES = 64
-_FEW_STRETCHES = 8
-_MOST_PLANNED_STEPS = 2048
+_FEW_STRETCHES, _MOST_STRETCHES = 8, 64  # a group that saves more memory may have more
+_MOST_PLANNED_STEPS = 2048  # over all the bodies of a group
+# A band is made long enough to do this many times the work of its halos, and of its setups.
 _WORK_PER_HALO, _WORK_PER_SETUP = 6, 12
 _GROWTH_FOR_SETUPS = 4  # such bands still fit a core's own cache
-_LONGEST_GROWTH = 64
+_LONGEST_GROWTH = 64  # the largest factor by which halos lengthen a band
+# A split halves a group's halos, but stores a few more buffers. It pays once the halos cost this
+# many times the worth of the largest one.
 _HALO_WORK_OF_A_SPLIT = 8
 _PASSES_SAVED = 2  # a temporary that stays in the cache is neither written to memory nor read back
 
@@ -43,7 +45,7 @@ class Banding(NamedTuple):
     stretches: list[Band]  # the first band of each
     memory_gain: int  # the work that its largest saved buffer is worth
     time_gain: int  # in work; it is negative if bands are slower
-    fits: bool  # its bands could have been shorter, but their workspace is allowed as it is
+    fits: bool  # the policy allows its workspace, so its bodies need not be cut to save memory
 
 
 class _Sample(NamedTuple):
@@ -70,7 +72,6 @@ def banding_of(group: Group) -> Banding | Objection | Revisits:
         return Objection.TOO_TANGLED
     widest = reduce(larger, (loop_bytes(x.kernel) // x.length * x.scale for x in _main(group)), 1)
     size, sample = _size_of(group, length, widest, sum(saved))
-    # To split the group would halve its halos, but store a few more buffers.
     memory_gain = policy.worth_of(reduce(larger, saved, 0))
     if sample.repeated_work > _HALO_WORK_OF_A_SPLIT * memory_gain or (
         size >= length and sample.repeated_work
@@ -103,6 +104,7 @@ def _setup_work(members: list[Member]) -> int:
 
 
 def _main(group: Group) -> list[Member]:
+    """The members that most bands run: all but those that only write a border."""
     members = (group.cut.members[position] for position in group.positions)
     return [member for member in members if not group.cut.is_border(member)]
 
@@ -208,6 +210,7 @@ def _revisits(group: Group, stretches: list[Band]) -> Revisits:
 
 
 def most_copies(group: Group) -> int:
+    """How many bodies may each have a copy of one of the group's steps."""
     by_size = max(_MOST_PLANNED_STEPS // len(group.positions), _FEW_STRETCHES)
     return min(group.cut.policy.most_copies, by_size)
 
