@@ -299,6 +299,7 @@ def thresholds(request, monkeypatch):
         monkeypatch.setattr(policy, "DEFAULT", TINY_BANDS)
         monkeypatch.setattr(inline_maps, "_SMALLEST_RECOMPUTED_BYTES", 1)
         monkeypatch.setattr(ordering, "_WORTH_ORDERING_BYTES", 1)
+    return request.param
 
 
 @any_device
@@ -359,7 +360,9 @@ def test_everyday_programs_do_what_they_do_plain(monkeypatch, policy, rng):
 @pytest.mark.parametrize("through", ["compile", "trace", "grad", "eager"])
 @settings(max_examples=settings().max_examples // 4)
 @given(rngs)
-def test_a_shape_gives_the_same_bits_whichever_shapes_came_before(thresholds, through, rng):
+def test_a_shape_gives_the_same_bits_whichever_shapes_came_before(
+    thresholds, monkeypatch, through, rng
+):
     fractions, length, ndim = rng.random(300).tolist(), int(rng.integers(1, 12)), rng.integers(1, 4)
     order, dtype = rng.permutation(ndim), pick(rng, DTYPES[: 2 if through == "grad" else None])
 
@@ -381,6 +384,11 @@ def test_a_shape_gives_the_same_bits_whichever_shapes_came_before(thresholds, th
         return whole[..., : shape[-1]].transpose(order)
 
     inputs, shared = [new_input() for _ in range(12)], new_function()
+    if through == "grad" and thresholds == "for tiny tensors":
+        # Cut down to a few elements, a backward pass has over a thousand steps to plan. Its class
+        # is also so narrow that only a neighbouring shape is likely to be bound.
+        monkeypatch.setattr(policy, "DEFAULT", TINY_BANDS._replace(large_bytes=128, most_copies=12))
+        inputs = [*inputs[:3], inputs[1][1:], inputs[2][..., 1:]]
     for x, got in zip(inputs, [shared(x) for x in inputs], strict=True):
         assert_all_same(got, new_function()(x))
 
