@@ -13,16 +13,23 @@ from mgbcore.passes.bands.duplication import duplicate_for_readers, whole_tempor
 from mgbcore.passes.bands.groups import Group, Grouping, named
 from mgbcore.passes.bands.policy import Policy
 from mgbcore.passes.bands.sections import sections_of
-from mgbcore.passes.bands.sizing import Banding, Objection, banding_of, kinds_among, most_copies
+from mgbcore.passes.bands.sizing import (
+    Banding,
+    Objection,
+    Revisits,
+    banding_of,
+    kinds_among,
+    most_copies,
+)
 from mgbcore.passes.in_place import overwrite_in_place, write_into_slices
 from mgbcore.schedule.bands import Bands
 from mgbcore.schedule.schedule import TEMPORARY, Schedule, Step
 
 _DEEPEST_NESTING = 8
-_MOST_INDEXED_STEPS = 1 << 16
+_MOST_INDEXED_STEPS = 1 << 16  # after this many, the rest is planned in sections
 _MOST_AXES_TRIED = 4
 _MOST_REGROUPINGS = 12
-_COPIES_OF_A_TOTAL = 3
+_COPIES_OF_A_TOTAL = 3  # the total, one band's share of it, and what its additions round away
 
 
 class _Choice(NamedTuple):
@@ -70,7 +77,10 @@ def _form(schedule: Schedule, policy: Policy, depth: int) -> None:
 def _form_some(
     schedule: Schedule, policy: Policy, depth: int, tried: set[int], budget: float
 ) -> bool:
-    """Each group makes the schedule index all its steps again. False if that has cost too much."""
+    """Forms bands through each seed. False if it has stopped because the budget is spent.
+
+    The budget is in steps, since each rewrite makes the schedule index all of its steps again.
+    """
     for buffer in _seeds(schedule, policy):
         if buffer in tried or buffer not in schedule.uses.writers:
             continue
@@ -115,12 +125,12 @@ def _best_choice(schedule: Schedule, policy: Policy, seed: int, tried: set[int])
         if _is_beyond_doubt(choice):
             break
     tried.update(reached)
-    unless_explained = f"{named(step)} cannot make it a band at a time"
-    if best is not None:
-        unless_explained = "bands would cost more than they save"
     for buffer in (x for x in reached if schedule.buffers[x].nbytes >= policy.large_bytes):
-        reason = None if best is None else best.grouping.reasons.get(buffer)
-        schedule.buffers[buffer].reason = reason or unless_explained
+        if best is None:
+            reason = f"{named(step)} cannot make it a band at a time"
+        else:
+            reason = best.grouping.reasons.get(buffer, "bands would cost more than they save")
+        schedule.buffers[buffer].reason = reason
     return best
 
 
@@ -134,15 +144,19 @@ def _choice_for(cut: Cut) -> _Choice:
     """Groups the members again and again, until no group has an objection that could be met."""
     excluded: set[int] = set()
     splits: list[int] = []
+    revisited: set[int] = set()
     for _ in range(_MOST_REGROUPINGS):
-        grouping, before = Grouping(cut, excluded, splits), len(excluded) + len(splits)
+        grouping = Grouping(cut, excluded, splits, revisited)
+        before = len(excluded) + len(splits) + len(revisited)
         verdicts = [(group, banding_of(group)) for group in grouping.groups]
         for group, verdict in verdicts:
-            if verdict is Objection.COSTLY_SETUP:
+            if isinstance(verdict, Revisits):
+                revisited.update(verdict.buffers)
+            elif verdict is Objection.COSTLY_SETUP:
                 excluded.update(filter(lambda position: _has_setup(cut, position), group.positions))
             elif verdict is Objection.TOO_TANGLED and len(group.units) > 2:
                 insort(splits, group.units[len(group.units) // 2].positions[0])
-        if len(excluded) + len(splits) == before:
+        if len(excluded) + len(splits) + len(revisited) == before:
             break
     return _Choice(grouping, [x for _, x in verdicts if isinstance(x, Banding)])
 

@@ -49,6 +49,7 @@ class Group:
     def __post_init__(self) -> None:
         self.positions = sorted(position for unit in self.units for position in unit.positions)
         divided = [unit for unit in self.units if unit.buffer in self.cut.stripes]
+        # A divided buffer is either stored whole, or local: it then exists only in workspaces.
         self.stored = dict.fromkeys(x for unit in divided for x in unit.stored)
         self.local = dict.fromkeys(
             x for unit in divided for x in unit.buffers if x not in unit.stored
@@ -59,11 +60,14 @@ class Group:
 class Grouping:
     """The steps from a cut's first member to its last, as groups and as steps on their own.
 
-    The `excluded` positions stay out of all groups, and no group reaches across the `splits`.
+    The `excluded` positions stay out of all groups, and no group reaches across the `splits`. The
+    `revisited` buffers are complete before they are read.
     """
 
-    def __init__(self, cut: Cut, excluded: set[int], splits: list[int]) -> None:
-        self.cut, self.schedule = cut, cut.schedule
+    def __init__(
+        self, cut: Cut, excluded: set[int], splits: list[int], revisited: set[int]
+    ) -> None:
+        self.cut, self.schedule, self.revisited = cut, cut.schedule, revisited
         self.window = range(min(cut.members), max(cut.members) + 1)
         self.reasons: dict[int, str] = {}  # why each temporary is stored
         self.units = self._units(excluded, splits)
@@ -88,7 +92,10 @@ class Grouping:
             for operand, region in enumerate(kernel.operands):
                 is_written = operand < len(kernel.targets)
                 is_partial = (
-                    is_member and member is not None and member.accesses[operand] is not None
+                    is_member
+                    and member is not None
+                    and member.accesses[operand] is not None
+                    and region.buffer not in self.revisited
                 )
                 for earlier in _before(uses, region.buffer, position, is_written):
                     if (other := units.get(earlier, unit)) is not unit:
@@ -141,7 +148,9 @@ class Grouping:
         wanted = {phase for reader in unit.readers for phase in reader.phases}
         if self._must_be_stored(unit):
             unit.stored = unit.buffers
-            if (reader := self._whole_reader(unit)) is not None:
+            if unit.buffer in self.revisited:
+                self.reasons[unit.buffer] = "bands far apart read it, and would each compute it"
+            elif (reader := self._whole_reader(unit)) is not None:
                 self.reasons[unit.buffer] = f"{named(reader)} needs all of it at once"
         elif wanted != {unit.phase} and not self._is_worth_repeating(unit, len(wanted)):
             unit.stored = unit.buffers
@@ -211,7 +220,7 @@ class Grouping:
         alone = [unit for unit in self.units if unit in whole or not unit.is_member]
         items: list[Group | Unit] = [*banded, *alone]
         contents = [group.units for group in banded] + [[unit] for unit in alone]
-        # The last that has a unit makes its buffer: a group has it alone if it stores that.
+        # A unit in several items is stored only by the last of them, where it runs whole.
         maker = {unit: number for number, units in enumerate(contents) for unit in units}
         waiting, followers = [], defaultdict(list)
         for number, units in enumerate(contents):
