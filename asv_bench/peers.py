@@ -20,10 +20,11 @@ import torch
 
 import mgbcore as mg
 from asv_bench import chart, in_torch, peers_on_flow, peers_on_images
-from asv_bench.benchmarks import libraries, workloads
+from asv_bench.benchmarks import libraries, products, short_axes, stencils, workloads
 from asv_bench.benchmarks.workloads import random_array
 
 ROUNDS = 7
+SPINNING_SECONDS = 0.12  # how long the previous library's threads may keep the cores busy
 COLUMNS = "NumPy", "PyTorch"  # shown even where another peer is faster
 CHART = Path(__file__).parent.parent / "docs/peers.svg"
 # A small call is too short for the clock. group: (calls in one timing, unit, units in a second)
@@ -143,9 +144,34 @@ def small_function(function, is_traced=False):
     return {"mgbcore": partial(ours, *arrays), "NumPy": partial(function, *arrays)}
 
 
+def beside_numpy(function, *arrays):
+    return {"mgbcore": partial(mg.compile(function), *arrays), "NumPy": partial(function, *arrays)}
+
+
 def library_call(name):
     function, make = libraries.CASES[name]
-    return {"mgbcore": partial(mg.compile(function), x := make()), "NumPy": partial(function, x)}
+    return beside_numpy(function, make())
+
+
+def stencil(name):
+    function, shape = stencils.CASES[name]
+
+    def last_grid(grids):
+        function(*grids)
+        return grids[0]
+
+    ours, numpys = (random_array((2, *shape), "f8") for _ in range(2))
+    return {"mgbcore": partial(mg.compile(last_grid), ours), "NumPy": partial(last_grid, numpys)}
+
+
+def short_axis(name):
+    function, shape = short_axes.CASES[name]
+    return beside_numpy(function, random_array(shape))
+
+
+def product(name, dtype):
+    operands = (random_array(shape, dtype) % 4 for shape in products.SHAPES[name])
+    return beside_numpy(np.matmul, *operands)
 
 
 GROUPS = {
@@ -153,6 +179,14 @@ GROUPS = {
     | {name: partial(sliced, *case) for name, case in workloads.SLICES.items()},
     "index": {name: partial(indexing, name) for name in workloads.INDEXING},
     "pipeline": {name: partial(pipeline, name) for name in workloads.PIPELINES},
+    "stencil": {name: partial(stencil, name) for name in stencils.CASES},
+    "short_axes": {name: partial(short_axis, name) for name in short_axes.CASES},
+    "product": {
+        f"{name} {dtype}": partial(product, name, dtype)
+        for name in products.SHAPES
+        for dtype in ("float32", "float64")
+        if name != "tiny"
+    },
     "library": {name: partial(library_call, name) for name in libraries.CASES},
     "small": {name: partial(small_call, call) for name, call in workloads.SMALL_CALLS.items()}
     | {"ten_operators_compiled": partial(small_function, workloads.ten_operators)}
@@ -165,7 +199,7 @@ def best_times(calls, burst):
     best = dict.fromkeys(calls, np.inf)
     for _ in range(ROUNDS):
         for name, call in calls.items():
-            time.sleep(0.02)  # the previous library's threads are still spinning
+            time.sleep(SPINNING_SECONDS)
             best[name] = min(best[name], min(timeit.repeat(call, repeat=2, number=burst)) / burst)
     return best
 
@@ -179,9 +213,8 @@ def check(name, calls):
     if want is None:
         want = np.asarray(calls["NumPy" if "NumPy" in calls else [*calls][-1]]())
     if "NumPy" in calls:
-        rounding = 1e-5 * (
-            name in ("embedding_bag", "standardize", *libraries.CASES)
-        )  # they sum floats
+        sums_floats = name in ("embedding_bag", "standardize", *libraries.CASES)
+        rounding = 1e-5 if sums_floats else 0
         np.testing.assert_allclose(got, want, rounding, rounding, strict=True)
     else:
         rounding = 1 if got.dtype == np.uint8 else 1e-4 * abs(want).max()

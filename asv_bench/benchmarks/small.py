@@ -1,5 +1,10 @@
 """The fixed cost of a call, which is all that per-sample code pays."""
 
+import os
+from unittest import mock
+
+import numpy as np
+
 import mgbcore as mg
 
 from .workloads import SMALL_CALLS, small_arrays, ten_operators
@@ -29,3 +34,26 @@ class Compiled:
 
     def time_ten_operators_as_a_program(self):
         self.program(*self.arrays)
+
+
+def chain_of(steps, x):
+    for _ in range(steps):
+        x = x * x
+    return x
+
+
+class Recording:
+    """The cost of recording a step is the slope between the two lengths."""
+
+    params = (1, 101)
+    param_names = ("steps",)
+
+    def setup(self, steps):
+        with mock.patch.dict(os.environ, MGBCORE_RECORD="always"):
+            self.compiled = mg.compile(chain_of)
+        self.x = np.ones(16, np.float32)
+        for _ in range(3):
+            self.compiled(steps, self.x)
+
+    def time_call(self, steps):
+        self.compiled(steps, self.x)

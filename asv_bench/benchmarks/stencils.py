@@ -26,6 +26,7 @@ def diffuse_volume(old, new):
 
 # name: (function, the grid's shape)
 CASES = {
+    "small_plane": (diffuse_plane, (150, 150)),
     "plane": (diffuse_plane, (700, 700)),
     "large_plane": (diffuse_plane, (2500, 2500)),
     "volume": (diffuse_volume, (120, 120, 120)),

@@ -279,6 +279,7 @@ def test_a_product_in_place_checks_open_lengths():
 THIN_SHAPES = {
     "by a column": lambda n: ((n(300, 700), k := n(900, 2600)), (k,)),
     "a row by": lambda n: ((k := n(300, 700),), (k, n(900, 5000))),
+    "a few rows by": lambda n: ((n(2, 14), k := n(300, 700)), (k, n(4100, 5000))),
     "a stack by columns": lambda n: ((5, n(200, 300), k := n(300, 400)), (5, k, 1)),
     "rows by one matrix": lambda n: ((n(30, 40), 20, 1, k := n(32, 70)), (k, n(32, 70))),
     "one matrix by columns": lambda n: ((n(32, 70), k := n(32, 70)), (600, k, 1)),

@@ -146,3 +146,18 @@ def test_out_is_cast_to_and_returned():
     out = np.zeros(3, np.int32)
     assert np.sum(mg.asarray(ramp(2, 3)), 0, None, out) is out
     assert out.tolist() == [3, 5, 7]
+
+
+@any_device
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8"])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (300_000, 3), (600, 600)])
+def test_a_sum_of_negative_zeros_is_a_positive_zero(shape, dtype):
+    def sums(x):
+        ones = np.ones_like(x, shape=(shape[1], 3))
+        products = x @ ones, (x * 1) @ ones[:, 0], np.einsum("ij,ij->i", x, abs(x))
+        return x.sum(), x.sum(0), x.sum(1), x.mean(1), *products
+
+    x = -np.zeros(shape, dtype)
+    for ours in (sums, mg.compile(sums, strict=True)):
+        for got, want in zip(ours(tensor(x)), sums(x), strict=True):
+            assert_same(got, want)

@@ -14,8 +14,7 @@ cdef enum:
     SOURCE = 1
     TILE_BYTES = 16 << 10
     # A transpose that comes from memory wants runs of about four lines on both sides.
-    TRANSPOSED_WIDE_BYTES = 32 << 10
-    TRANSPOSED_NARROW_BYTES = 64 << 10
+    TRANSPOSED_BYTES = 32 << 10
     CONFLICTING_STRIDE = 256  # in items
 
 # How a tile is copied. A buffered one is first packed in scratch space, to be written in lines.
@@ -40,7 +39,7 @@ cdef class CopyKernel(TiledKernel):
         cdef bint transposes = self.tiling.transposes()
         cdef Py_ssize_t tile_bytes = TILE_BYTES
         if transposes and self.streams:
-            tile_bytes = TRANSPOSED_NARROW_BYTES if target.itemsize < 4 else TRANSPOSED_WIDE_BYTES
+            tile_bytes = TRANSPOSED_BYTES * (2 if target.itemsize == 1 else 1)
         elif not (self.streams or self.reads_far) and self.tiling.ndim == 1:
             tile_bytes = LONE_AXIS_BYTES
         self.cut(tile_bytes // target.itemsize)

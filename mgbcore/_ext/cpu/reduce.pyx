@@ -5,6 +5,8 @@ belongs to, and the tiles of one cell are then combined pairwise. Where there ar
 share out, their tiles are split into *sections*. None of this depends on the number of threads.
 """
 
+import numpy as np
+
 cimport cython
 from cpython.mem cimport PyMem_Free
 from cpython.ref cimport PyObject
@@ -60,6 +62,7 @@ cdef class ReduceKernel(PreparedKernel):
     cdef Footprint footprint
     cdef bint looks_past_run
     cdef Variant* variants
+    cdef char* zeros  # a cell of them, if it sums floats
     cdef Folder fold
     cdef Merger merge
     cdef Searcher search
@@ -96,6 +99,8 @@ cdef class ReduceKernel(PreparedKernel):
             prepare_variant(&self.variants[variant], self.tiling, variant)
         self.buffer_bytes = in_lines(self.variants[0].volume * self.item)
         self.cell_bytes = in_lines(self.variants[0].cell_volume * max(self.item, target.itemsize))
+        if ufunc is np.add and dtype.kind in "fc":
+            self.zeros = <char*>zeroed(1, self.cell_bytes)
         self.scratch_bytes = self.evaluator.scratch_bytes + STACK * self.buffer_bytes
         self.scratch_bytes += (int(self.repeats).bit_length() + 1) * self.cell_bytes
 
@@ -105,6 +110,7 @@ cdef class ReduceKernel(PreparedKernel):
 
     def __dealloc__(self):
         PyMem_Free(self.variants)
+        PyMem_Free(self.zeros)
 
     def prefetch_at(self, dict distances):
         """Prefetches for the next band: `distances` maps operands to bytes past each tile."""
@@ -166,6 +172,8 @@ cdef class ReduceKernel(PreparedKernel):
             else:
                 values = self.fold_tile(variant, values, buffers)
                 depth = self.pile(stack, depth, values, variant, tile - first, tile + 1 == last)
+        if self.zeros:  # NumPy's sums start from 0.0, so none is -0.0
+            self.merge(stack, stack, self.zeros, variant.cell_volume)
         if self.sections == 1:
             store(variant, visit.corners[TARGET], <char*>positions if self.search else stack)
             return DONE

@@ -3,9 +3,6 @@ from typing import Any, TypeVar, final
 
 _Value = TypeVar("_Value")
 
-SHAPES_BEFORE_DERIVING: int
-on_giving_up: Callable[[Exception], object] | None
-
 @final
 class ShapeClasses:
     @property

@@ -13,11 +13,8 @@ from mgbcore._ext.shapes.template cimport Template
 cdef enum:
     MAX_TEMPLATES = 32
     FREE_DERIVATIONS = 8
-
-# The first shape may well be the only one, and planning is quicker without symbols.
-SHAPES_BEFORE_DERIVING = 1
-# Called with each error that made a derivation give up.
-on_giving_up = None
+    # The first shape may well be the only one, and planning is quicker without symbols.
+    SHAPES_BEFORE_DERIVING = 1
 
 
 @cython.final
@@ -78,9 +75,7 @@ cdef Template template_of(function, tuple inputs):
     try:
         symbols = derivation.inputs_as_symbols(inputs)
         return derivation.finish(run_with(derivation, function, symbols))
-    except Exception as error:
-        if on_giving_up is not None:
-            on_giving_up(error)
+    except Exception:
         return None
     finally:
         derivation.close()

@@ -88,12 +88,15 @@ def _levels(
 
 def _fold(kernel: Reduce, partial: str) -> str:
     start, combined = "value", f"cast<{partial}>(np::{kernel.ufunc.__name__}(widen(a), widen(b)))"
+    if kernel.ufunc is np.add and kernel.value.dtype.kind in "fc":
+        start = "combine(value, T{})"  # NumPy's sums start from 0.0, so none is -0.0
     if kernel.finds_position:
         start, combined = "ranked(value, at)", f"winner<{int(kernel.ufunc is np.maximum)}>(a, b)"
     return (
-        "struct Fold {\n    template <class T>\n"
-        f"    static DEVICE auto start(T value, int64 at) {{ return {start}; }}\n"
+        "struct Fold {\n"
         f"    static DEVICE auto combine({partial} a, {partial} b) {{ return {combined}; }}\n"
+        "    template <class T>\n"
+        f"    static DEVICE auto start(T value, int64 at) {{ return {start}; }}\n"
         "};\n"
     )
 

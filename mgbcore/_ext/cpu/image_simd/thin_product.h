@@ -95,7 +95,7 @@ INLINE void NAMED(narrow_rows)(NUMBER *target, const NUMBER *left, const QUAD *r
     const int is_packed = to.across == 1 && to.down == columns && !job->adds;
     const intptr_t spilling = is_packed ? rows - 3 / columns : 0;
     for (intptr_t row = 0; row < rows; row++, target += to.down, left += from.down) {
-        QUAD sum = left[0] * right[0];
+        QUAD sum = 0 + left[0] * right[0]; /* as in NumPy, no sum is -0.0 */
         for (intptr_t k = 1; k < depth; k++) sum += left[k * from.across] * right[k];
         if (row < spilling) *(QUAD *)target = sum;
         else UNROLLED for (int c = 0; c < 4; c++)

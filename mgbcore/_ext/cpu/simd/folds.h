@@ -114,6 +114,21 @@ ROUTINE void fold_by_halves(char *target, const char *source, const mgb_fold *bo
 
 /* Updates the best values so far, and their positions, with rows that are numbered from `first`. */
 #define DEFINE_SEARCH(op, type)                                                                    \
+    /* Makes `width` searches side by side. Value k of search i is at `k * along + i * across`. */ \
+    INLINE void abreast_##op##_##type(type##_t *restrict best, int64_t *restrict positions,        \
+                                      const type##_t *restrict in, intptr_t count, intptr_t width, \
+                                      intptr_t along, intptr_t across, int64_t first, int starts) { \
+        if (starts)                                                                                \
+            for (intptr_t i = 0; i < width; i++) best[i] = in[i * across], positions[i] = first;   \
+        for (intptr_t k = starts; k < count; k++)                                                  \
+            for (intptr_t i = 0; i < width; i++) {                                                 \
+                const type##_t old = best[i], next = in[k * along + i * across];                   \
+                const int64_t position = positions[i];                                             \
+                const int wins = beats_##op##_##type(old, next);                                   \
+                best[i] = wins ? next : old;                                                       \
+                positions[i] = wins ? first + k : position;                                        \
+            }                                                                                      \
+    }                                                                                              \
     ROUTINE void search_##op##_##type(char *values, int64_t *restrict positions,                   \
                                       const char *source, const mgb_fold *box, int64_t first,      \
                                       int starts) {                                                \
@@ -121,31 +136,18 @@ ROUTINE void fold_by_halves(char *target, const char *source, const mgb_fold *bo
         const intptr_t outer = box->outer, count = box->count, inner = box->inner;                 \
         const type##_t *restrict in = (const type##_t *)source;                                    \
         type##_t *restrict best = (type##_t *)values;                                              \
+        if (inner == 1 && count < 2 * STRETCH) {                                                   \
+            abreast_##op##_##type(best, positions, in, count, outer, 1, count, first, starts);     \
+            return;                                                                                \
+        }                                                                                          \
         for (intptr_t o = 0; o < outer; o++, in += count * inner, best += inner, positions += inner) { \
-            if (starts)                                                                            \
-                for (intptr_t i = 0; i < inner; i++) best[i] = in[i], positions[i] = first;        \
             if (inner > 1) {                                                                       \
-                for (intptr_t k = starts; k < count; k++)                                          \
-                    for (intptr_t i = 0; i < inner; i++) {                                         \
-                        const type##_t old = best[i], next = in[k * inner + i];                    \
-                        const int64_t position = positions[i];                                     \
-                        const int wins = beats_##op##_##type(old, next);                           \
-                        best[i] = wins ? next : old;                                               \
-                        positions[i] = wins ? first + k : position;                                \
-                    }                                                                              \
+                abreast_##op##_##type(best, positions, in, count, inner, inner, 1, first, starts); \
                 continue;                                                                          \
             }                                                                                      \
-            type##_t top = *best;                                                                  \
+            if (starts) *best = *in, *positions = first;                                           \
+            type##_t top;                                                                          \
             intptr_t at = 0;                                                                       \
-            if (count < STRETCH) {                                                                 \
-                int64_t position = *positions;                                                     \
-                ROLLED for (; at < count; at++) {                                                  \
-                    position += (first + at - position) * beats_##op##_##type(top, in[at]);        \
-                    top = op##_##type(top, in[at]);                                                \
-                }                                                                                  \
-                *best = top, *positions = position;                                                \
-                continue;                                                                          \
-            }                                                                                      \
             fold_##op##_##type((char *)&top, (const char *)in, &(mgb_fold){1, count, 1}, NULL);    \
             if (!beats_##op##_##type(*best, top)) continue;                                        \
             for (; at + STRETCH <= count; at += STRETCH) {                                         \

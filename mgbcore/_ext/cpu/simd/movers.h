@@ -143,40 +143,45 @@ MOVER(move_transposed) {
 #endif
 
 #ifdef HAS_SHUFFLE
-INLINE lane pick_lane(const char *source, const intptr_t *offset, const lane *mask,
-                      const int windows) {
-    lane picked = pick_bytes(load_lane(source + offset[0]), mask[0]);
+/* Each lane of the vector serves another period. Those lie so far apart on the two sides. */
+INLINE void pick_lanes(char *target, intptr_t target_apart, const char *source, intptr_t source_apart,
+                       const intptr_t *offset, const vector *mask, const int windows) {
+    vector picked = pick_bytes(load_lanes(source + offset[0], source_apart), mask[0]);
     UNROLLED for (int i = 1; i < windows; i++)
-        picked |= pick_bytes(load_lane(source + offset[i]), mask[i]);
-    return picked;
+        picked |= pick_bytes(load_lanes(source + offset[i], source_apart), mask[i]);
+    store_lanes(target, target_apart, picked);
 }
 
 /* Writes one lane of every period, so that the lane's masks stay in registers. */
 INLINE void shuffle_lane(char *target, const char *source, const mgb_rectangle *block, intptr_t index,
                          mgb_lookahead *ahead, const int windows) {
+    enum { AT_ONCE = VECTOR_BYTES / MGB_LANE, STRETCH = 2 * BETWEEN_PREFETCHES / VECTOR_BYTES };
     const intptr_t rows = block->rows, period = block->pattern.period;
-    const intptr_t last = block->columns - period;
-    const intptr_t stretch = BETWEEN_PREFETCHES / MGB_LANE * period;
-    const intptr_t target_row = block->target_row, target_column = block->target_column;
-    const intptr_t source_row = block->source_row, source_column = block->source_column;
+    const intptr_t target_row = block->target_row, target_period = block->target_column * period;
+    const intptr_t source_row = block->source_row, source_period = block->source_column * period;
+    const intptr_t vectors = (block->columns - 1) / (AT_ONCE * period);
+    /* The row's last period, and with AT_ONCE of 2 the one before it, which it may overlap. */
+    const intptr_t last = block->columns - period, wanted = last - (AT_ONCE - 1) * period;
+    const intptr_t before = wanted < 0 ? 0 : wanted;
+    const intptr_t target_end = before * block->target_column, target_gap = (last - before) * block->target_column;
+    const intptr_t source_end = before * block->source_column, source_gap = (last - before) * block->source_column;
     intptr_t offset[8];
-    lane mask[8];
+    vector mask[8];
     UNROLLED for (int i = 0; i < windows; i++) {
         offset[i] = block->pattern.offset[index * windows + i];
-        mask[i] = load_lane(block->pattern.mask[index * windows + i]);
+        mask[i] = load_lanes((const char *)block->pattern.mask[index * windows + i], 0);
     }
-    for (intptr_t row = 0; row < rows; row++) {
-        char *to = target + row * target_row + index * MGB_LANE;
-        const char *from = source + row * source_row;
-        for (intptr_t column = 0; column < last;) {
-            const intptr_t pause = last - column < stretch ? last : column + stretch;
-            if (pause - column == stretch) mgb_advance(ahead, BETWEEN_PREFETCHES);
-            for (; column < pause; column += period)
-                store_lane(to + column * target_column,
-                           pick_lane(from + column * source_column, offset, mask, windows));
+    target += index * MGB_LANE;
+    for (intptr_t row = 0; row < rows; row++, target += target_row, source += source_row) {
+        char *to = target;
+        const char *from = source;
+        for (intptr_t left = vectors; left > 0; left -= STRETCH) {
+            const intptr_t count = left < STRETCH ? left : STRETCH;
+            mgb_advance(ahead, count * VECTOR_BYTES);
+            for (intptr_t i = 0; i < count; i++, to += AT_ONCE * target_period, from += AT_ONCE * source_period)
+                pick_lanes(to, target_period, from, source_period, offset, mask, windows);
         }
-        store_lane(to + last * target_column,
-                   pick_lane(from + last * source_column, offset, mask, windows));
+        pick_lanes(target + target_end, target_gap, source + source_end, source_gap, offset, mask, windows);
     }
 }
 

@@ -23,7 +23,10 @@ INLINE void store_lanes(char *to, intptr_t apart, vector value) {
     store_lane(to, _mm256_castsi256_si128(value));
     store_lane(to + apart, _mm256_extracti128_si256(value, 1));
 }
-INLINE lane pick_bytes(lane from, lane mask) { return _mm_shuffle_epi8(from, mask); }
+INLINE vector load_lanes(const char *from, intptr_t apart) {
+    return _mm256_set_m128i(load_lane(from + apart), load_lane(from));
+}
+INLINE vector pick_bytes(vector from, vector mask) { return _mm256_shuffle_epi8(from, mask); }
 #else
 #define VECTOR_BYTES 16
 #define X86(operation) _mm_##operation
@@ -54,6 +57,10 @@ INLINE lane pick_bytes(lane from, lane mask) { return vqtbl1q_u8(from, mask); }
 #if VECTOR_BYTES == 16
 typedef lane vector;
 INLINE vector load_vector(const void *from) { return load_lane(from); }
+INLINE vector load_lanes(const char *from, intptr_t apart) {
+    (void)apart;
+    return load_lane(from);
+}
 INLINE void store_lanes(char *to, intptr_t apart, vector value) {
     (void)apart;
     store_lane(to, value);
