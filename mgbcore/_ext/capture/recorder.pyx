@@ -33,6 +33,9 @@ cdef enum:
     SMALLEST_DEFERRED = 1 << 11
     # From this size on, even a sum, a product or a write with no pending operand is deferred.
     SMALLEST_PLANNED = 1 << 18
+    # A sum gains from this size on. But a function that rounds can never step aside, which matters
+    # little only if its arguments are large.
+    SMALLEST_ROUNDED = 1 << 17
     # From this size on, a temporary beside a product or a sort is worth keeping out of memory.
     SMALLEST_BANDED = 1 << 20
     LONGEST_CHAIN = 512
@@ -241,8 +244,9 @@ cdef object decline(Recorder self, reason):
 
 
 cdef bint is_numpys_to_round(Recorder self, list operands) except -1:
+    cdef Py_ssize_t least = SMALLEST_ROUNDED if self.has_large_arguments else SMALLEST_PLANNED
     for operand in operands:
-        if operand is not None and (<Operand>operand).layout.size >= SMALLEST_PLANNED:
+        if operand is not None and (<Operand>operand).layout.size >= least:
             return not self.may_round
     return True
 
