@@ -140,7 +140,9 @@ class RecordedProgram(Repeatable):
         if not isinstance(planned := self._planned(setting), Planned):
             return None
         others = planned.executable.run_into(inputs, targets, planned.hazards)
-        if others is None and room is None and (copied := self._small_hazards(inputs, targets)):
+        # A sum over a copy may round differently, and later calls would repeat that plan.
+        may_copy = room is None and not self.form.is_inexact
+        if others is None and may_copy and (copied := self._small_hazards(inputs, targets)):
             setting = setting._replace(copied=copied)
             if isinstance(planned := self._planned(setting), Planned):
                 others = planned.executable.run_into(inputs, targets, planned.hazards)

@@ -126,3 +126,20 @@ def test_earlier_shapes_do_not_decide_how_a_product_rounds():
     used(*narrow)
     assert_same(used(*wide), fresh(*wide))
     assert "1 program" in str(used.explain(*wide))
+
+
+def test_an_earlier_call_with_overlapping_arguments_does_not_decide_how_a_sum_rounds():
+    def update(x, plane):
+        x[...] = x * plane - plane.sum(0)
+
+    planes = np.random.default_rng(0).standard_normal((4, 600, 1040), np.float32)
+    compiled = mg.compile(update)
+
+    def updated(*, overlaps):
+        x = planes.copy()[..., ::-1]
+        compiled(x, (x if overlaps else planes[..., ::-1])[0])
+        return x
+
+    first = updated(overlaps=False)
+    updated(overlaps=True)
+    assert_same(updated(overlaps=False), first)
