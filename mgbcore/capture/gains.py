@@ -20,7 +20,10 @@ _MOST_LOST = 3_000_000
 class Gains:
     """What one watched call has gained over the plain function."""
 
-    __slots__ = ("_describing_before", "_gained", "_is_early", "_is_hopeful", "_lost", "_tables")
+    __slots__ = (
+        "_always_lost", "_describing_before", "_gained", "_is_early", "_is_hopeful", "_lost",
+        "_tables",
+    )  # fmt: skip
 
     def __init__(self, tables: Tables, is_early: bool, is_hopeful: bool) -> None:
         """`is_early` excuses a first call's one-time costs, since later calls reuse that work.
@@ -29,6 +32,7 @@ class Gains:
         """
         self._is_early, self._is_hopeful = is_early, is_hopeful
         self._gained = self._lost = 0.0
+        self._always_lost = 0.0  # the part of the loss that no earlier call could have changed
         self._tables, self._describing_before = tables, _cost_of_describing(tables)
 
     def is_worth_planning(self, program: RecordedProgram) -> bool:
@@ -49,13 +53,19 @@ class Gains:
         if is_worth_it or (saving > 0 and (runs > 1 or self._is_early)):
             self._gained += saving
         if not is_worth_it and (saving <= 0 or runs == 1):
-            self._lost += _TO_START_PLAINLY + _TO_CALL_PLAINLY * len(form.outline.calls)
+            loss = _TO_START_PLAINLY + _TO_CALL_PLAINLY * len(form.outline.calls)
+            self._lost += loss
+            if program.saving <= _TO_START_A_PROGRAM:
+                self._always_lost += loss
         return is_worth_it
 
-    @property
-    def is_losing(self) -> bool:
-        """Whether this call has wasted much time recording programs that NumPy then ran."""
-        return self._lost > _MOST_LOST
+    def should_record_less(self, may_round: bool) -> bool:
+        """Whether this call has wasted much time recording programs that NumPy then ran.
+
+        What is recorded decides what fuses into a sum, and so how that rounds. If the call
+        `may_round`, the answer must therefore not depend on earlier calls.
+        """
+        return (self._always_lost if may_round else self._lost) > _MOST_LOST
 
     def have_paid(self, watcher: Deferring) -> bool:
         overhead = (
@@ -67,7 +77,7 @@ class Gains:
         )
         if not self._is_early:
             overhead += _cost_of_describing(self._tables) - self._describing_before
-        lost = self._lost * (self.is_losing or not self._is_early)
+        lost = self._lost * (self._lost > _MOST_LOST or not self._is_early)
         return self._gained + watcher.saved_by_repeats - lost > overhead
 
 

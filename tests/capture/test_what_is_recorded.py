@@ -143,3 +143,18 @@ def test_an_earlier_call_with_overlapping_arguments_does_not_decide_how_a_sum_ro
     first = updated(overlaps=False)
     updated(overlaps=True)
     assert_same(updated(overlaps=False), first)
+
+
+def test_small_programs_that_come_to_pay_do_not_change_how_a_later_sum_rounds():
+    def function(pieces, matrix, weights):
+        for x in pieces:
+            (np.sqrt(x * 2 + 1) * x - x).tobytes()
+        return (matrix * (weights * 2)).sum(1)
+
+    rng = np.random.default_rng(0)
+    pieces = [rng.random(30_000 + number) for number in range(70)]
+    args = pieces, rng.random((200, 3000), np.float32), rng.random(3000, np.float32)
+    compiled = mg.compile(function)
+    first = compiled(*args)
+    for _ in range(3):
+        assert_same(compiled(*args), first)
