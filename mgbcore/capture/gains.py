@@ -11,7 +11,7 @@ _TO_PLAN, _TO_PLAN_AN_OPERATOR = 300_000, 70_000
 _TO_WATCH, _PER_HOOK, _TO_RECORD, _PER_HANDLER = 4_000, 40, 700, 25_000
 _TO_START_A_PROGRAM, _TO_REPEAT_A_PROGRAM = 10_000, 4_000
 _TO_START_PLAINLY, _TO_CALL_PLAINLY = 25_000, 8_000
-# These are twice what a tight loop measures, since the work between calls empties the caches.
+# The next three are twice what a tight loop measures, since other work empties the caches.
 _TO_BIND, _TO_BIND_AN_OPERATOR, _TO_DESCRIBE = 30_000, 12_000, 8_000
 _TO_TRACE_A_DESCRIPTION = 100_000
 _MOST_LOST = 3_000_000

@@ -27,7 +27,7 @@ from mgbcore.tracing.trace import Trace
 
 _Layouts: TypeAlias = tuple[TensorLayout, ...]
 
-_SMALL_SHARE = 4  # an input with a quarter of a target's elements is cheaper to copy than it is
+_SMALL_SHARE = 4  # an input is small if a target has this many times its elements
 _MOST_PLANS = 64  # of one program, for the layouts of its targets and the room that a limit leaves
 
 
@@ -154,7 +154,10 @@ class RecordedProgram(Repeatable):
         return others
 
     def _small_hazards(self, inputs: list[Tensor], targets: list[Tensor]) -> tuple[int, ...]:
-        """The small inputs that lie among a target's elements, as the row in `x -= x[0]` does."""
+        """The small inputs that lie among a target's elements, as the row in `x -= x[0]` does.
+
+        Copying those costs less than making the result apart and copying that.
+        """
         uses = [use for line in self.script.lines for use in line.uses]
         viewed = {use.source for use in uses if use.offset is not None}  # a copy has other strides
         return tuple(

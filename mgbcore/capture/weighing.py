@@ -10,7 +10,7 @@ from mgbcore._ext.capture.inner_loops import count_inner_loops
 from mgbcore._ext.capture.pending import Description, Walk
 from mgbcore._ext.shapes.derivation import larger, smaller
 from mgbcore.backends.cpu.library_calls import may_be_shared
-from mgbcore.backends.cpu.products import FEWEST_OWN, NARROW, is_as_fast_as_blas
+from mgbcore.backends.cpu.products import FEWEST_OWN, NARROW_ITEMS, is_as_fast_as_blas
 from mgbcore.dispatch.builtin import Builtin
 from mgbcore.dispatch.several import ResultOf
 from mgbcore.dispatch.spec import placeholder_layout
@@ -39,9 +39,12 @@ _KILOBYTE = 1000
 # also makes a call count as larger: by one element for each `_DELAY_OF_AN_ELEMENT`.
 _DELAY_OF_A_POINT, _DELAY_OF_AN_UPDATE, _DELAY_OF_AN_ELEMENT = 3, 40, 4
 # In nanoseconds. NumPy has no vector code for its medians, or for `where`.
-_SAVED_ON_A_RANKED_ELEMENT, _SAVED_ON_A_CHOICE, _SAVED_ON_AN_INNER_LOOP = 4, 1, 4
-_THIN_PRODUCT, _EXPANSION, _LONG_STACK = 512, 4, 16
-_LARGE_RESULT = 1 << 20  # elements
+_SAVED_ON_A_RANKED_ELEMENT, _SAVED_ON_A_CHOICE = 4, 1
+_SAVED_ON_AN_INNER_LOOP = 4  # nanoseconds; NumPy starts one for each row that it cannot merge
+_THIN_PRODUCT = 512  # a product is thin if one of its three lengths is no longer
+# A product outgrows its operands if it is so many times as large, and has so many elements.
+_EXPANSION, _LARGE_RESULT = 4, 1 << 20
+_LONG_STACK = 16  # matrices
 _LONG_PRODUCT = 1 << 25  # multiplications; beside these, a program's start costs little
 # In work. To share a shorter library call gains little, and loses much while BLAS's threads spin.
 _LONG_CALL = 32 << 20
@@ -122,7 +125,9 @@ def _weigh_product(description: Description, node: Node) -> None:
 
 
 def _suits_own_kernel(node: Node) -> bool:
-    """Ours is the faster for a very narrow product, and for a stack of small ones. Where it is only
+    """Whether our kernel should make a product in place of BLAS.
+
+    Ours is the faster for a very narrow product, and for a stack of small ones. Where it is only
     as fast, it still spares the kernels that follow from BLAS's spinning threads.
     """
     left, right = node.inputs
@@ -131,7 +136,7 @@ def _suits_own_kernel(node: Node) -> bool:
     (*stack, rows, columns), depth = node.spec.shape, left.spec.shape[-1] or 1
     if _size(right) == depth * columns:  # the stack then folds into the rows
         stack, rows = [], rows * math.prod(stack)
-    is_narrow = depth * columns <= NARROW
+    is_narrow = depth * columns <= NARROW_ITEMS
     is_stack = math.prod(stack) >= _LONG_STACK and rows * depth * columns < FEWEST_OWN
     if is_stack or (is_narrow and smaller(rows, columns) > 1):
         return True

@@ -16,8 +16,8 @@ cdef enum:
     STRIP_BYTES = PRODUCT_DEPTH * 64
     WIDEST_PANEL_BYTES = 256
     MOST_COLUMNS = 1024
-    SUMS_BYTES = 16 << 10  # for a few rows; they stay in L1
-    SHORTEST_RUN_BYTES = 4 << 10  # of the matrix that those multiply
+    SUMS_BYTES = 16 << 10  # a product of few rows keeps this many bytes of sums in L1
+    SHORTEST_RUN_BYTES = 4 << 10  # but it reads this much of each right row at a time
     MOST_ROWS = 1536
     FEWEST_ROWS = 48  # below this, packing the panels costs a block too much
 

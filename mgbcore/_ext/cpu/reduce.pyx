@@ -62,7 +62,7 @@ cdef class ReduceKernel(PreparedKernel):
     cdef Footprint footprint
     cdef bint looks_past_run
     cdef Variant* variants
-    cdef char* zeros  # a cell of them, if it sums floats
+    cdef char* zeros  # one cell of zeros for a sum of floats, and otherwise NULL
     cdef Folder fold
     cdef Merger merge
     cdef Searcher search

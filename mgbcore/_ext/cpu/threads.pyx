@@ -105,7 +105,7 @@ cdef int run_parts(PartsBody body, void* context, Py_ssize_t parts, int threads)
 
 
 cdef void take_chunks(Team* team, int thread) noexcept nogil:
-    """Takes those of the thread's own portion, and then what is left of the others."""
+    """Runs the chunks of the thread's own portion, and then what is left of the others."""
     cdef int64_t started = mgb_own_time(), now
     cdef Py_ssize_t chunk, first, last
     cdef Portion* portion

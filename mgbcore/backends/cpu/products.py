@@ -15,11 +15,12 @@ from mgbcore._ext.shapes.derivation import smaller
 from mgbcore.kernels.descriptions import MatrixProduct, Reduce
 from mgbcore.kernels.kernel import Kernel
 
-# In multiplications. OpenBLAS starts its threads from the first of these numbers.
+# The multiplications of a product for our own kernel. With fewer, OpenBLAS starts no threads.
 FEWEST_OWN, _MOST_OWN = 1 << 19, 1 << 32
-_THINNEST, NARROW = 32, 16
-_LONGEST_THIN_SUM = 1 << 16
-_FEWEST_TO_SHARE = 1 << 13  # items of a result. Our threads share those, and never the depth.
+NARROW_ITEMS = 16  # a product is narrow if its right matrix has no more
+_FEWEST_TO_SHARE = 1 << 13  # items of a result; our threads divide the result, never the depth
+# For a matrix times a vector: the matrix's shorter side, and the length of each sum.
+_SHORTEST_SIDE, _LONGEST_SUM = 32, 1 << 16
 
 
 def prepare_product(kernel: MatrixProduct) -> PreparedKernel:
@@ -37,7 +38,7 @@ def is_as_fast_as_blas(rows: int, depth: int, columns: int) -> bool:
     if not FEWEST_OWN <= rows * depth * columns < _MOST_OWN:
         return False
     is_shared = rows * columns >= _FEWEST_TO_SHARE and smaller(rows, columns) > 1
-    return bool(depth * columns <= NARROW or (is_shared and current_level() != "baseline"))
+    return bool(depth * columns <= NARROW_ITEMS or (is_shared and current_level() != "baseline"))
 
 
 def prepare_vector_product(kernel: Reduce) -> PreparedKernel | None:
@@ -56,7 +57,7 @@ def prepare_vector_product(kernel: Reduce) -> PreparedKernel | None:
     is_dot = matrix.stride[-2] == 1 == vector.stride[-2]
     if not (is_dot or matrix.stride[outward] == 1):
         return None
-    if smaller(depth, rows * columns) < _THINNEST or depth > _LONGEST_THIN_SUM:
+    if smaller(depth, rows * columns) < _SHORTEST_SIDE or depth > _LONGEST_SUM:
         return None
     from mgbcore._ext.cpu.product import ProductKernel
 
