@@ -126,3 +126,35 @@ def test_earlier_shapes_do_not_decide_how_a_product_rounds():
     used(*narrow)
     assert_same(used(*wide), fresh(*wide))
     assert "1 program" in str(used.explain(*wide))
+
+
+def test_an_earlier_call_with_overlapping_arguments_does_not_decide_how_a_sum_rounds():
+    def update(x, plane):
+        x[...] = x * plane - plane.sum(0)
+
+    planes = np.random.default_rng(0).standard_normal((4, 600, 1040), np.float32)
+    compiled = mg.compile(update)
+
+    def updated(*, overlaps):
+        x = planes.copy()[..., ::-1]
+        compiled(x, (x if overlaps else planes[..., ::-1])[0])
+        return x
+
+    first = updated(overlaps=False)
+    updated(overlaps=True)
+    assert_same(updated(overlaps=False), first)
+
+
+def test_small_programs_that_come_to_pay_do_not_change_how_a_later_sum_rounds():
+    def function(pieces, matrix, weights):
+        for x in pieces:
+            (np.sqrt(x * 2 + 1) * x - x).tobytes()
+        return (matrix * (weights * 2)).sum(1)
+
+    rng = np.random.default_rng(0)
+    pieces = [rng.random(30_000 + number) for number in range(70)]
+    args = pieces, rng.random((200, 3000), np.float32), rng.random(3000, np.float32)
+    compiled = mg.compile(function)
+    first = compiled(*args)
+    for _ in range(3):
+        assert_same(compiled(*args), first)
