@@ -96,8 +96,6 @@ class Deferrer(Deferring):
             if self.budget is not None:
                 self.budget.carry(results)
             return results
-        if self.gains.should_record_less(self.may_round):
-            self.defer_only_large_work()
         return run_plainly(program.script, walk.tensors(), targets)
 
     def must_check_now(self) -> bool:

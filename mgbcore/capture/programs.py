@@ -14,7 +14,7 @@ from mgbcore._ext.shapes.classes import ShapeClasses
 from mgbcore.capture.in_numpy import in_layout
 from mgbcore.capture.in_trace import ScriptTracer
 from mgbcore.capture.script import INPUT, Outline, Script, Shapes
-from mgbcore.capture.weighing import is_one_light_call, saving_of
+from mgbcore.capture.weighing import Cost, is_one_light_call, saving_of
 from mgbcore.dispatch.apply import apply, small_copy_on, tracing_into
 from mgbcore.dispatch.spec import dense_like
 from mgbcore.kernels.device import CPU, Device
@@ -47,7 +47,7 @@ class ProgramForm:
         script = Script(self.outline, walk.shapes())
         descriptions = [line.description for line in script.lines]
         self.recording = script.recording
-        self.operator_count = sum(x.operator_count for x in descriptions)
+        self.cost = Cost.of(len(descriptions), sum(x.operator_count for x in descriptions))
         self.is_inexact = any(x.is_inexact for x in descriptions)
         self.is_one_light_call = is_one_light_call(descriptions)
         # Run unplanned, these would round differently, warn, or be impossible for NumPy.
@@ -98,7 +98,7 @@ class RecordedProgram(Repeatable):
 
     def __init__(self, form: ProgramForm, walk: Walk) -> None:
         saving = saving_of(walk, form.is_one_light_call)
-        super().__init__(form.recording, form.is_inexact, saving)
+        super().__init__(form.recording, form.is_inexact, saving, form.cost.losses(saving))
         self.form, self._shapes, self.runs = form, walk.shapes(), 0
         self._plans: dict[Setting, Planned | Runner] = {}
 

@@ -1,8 +1,9 @@
-"""Estimates what a call risks and what planning it saves, from the operators in its trace."""
+"""Estimates what a call risks, and what planning it costs and saves, from its traced operators."""
 
 import math
 from functools import reduce
 from operator import add, mul, sub
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -51,6 +52,29 @@ _LONG_CALL = 32 << 20
 _OWN_CACHE_BYTES, _SHARED_CACHE_BYTES = 1 << 20, 4 << 20
 # NumPy runs these as fast as the cache delivers their operands.
 _LIGHT = (np.add, np.subtract, np.multiply, add, sub, mul)
+
+
+class Cost(NamedTuple):
+    """What a program costs apart from its kernels, in rough nanoseconds."""
+
+    to_plan: int
+    to_bind: int  # twice what a tight loop measures, since other work empties the caches
+    to_start: int
+    to_run_plainly: int  # on top of NumPy's own time
+
+    @classmethod
+    def of(cls, calls: int, operators: int) -> Self:
+        return cls(
+            to_plan=300_000 + 70_000 * operators,
+            to_bind=30_000 + 12_000 * operators,
+            to_start=10_000,
+            to_run_plainly=25_000 + 8_000 * calls,
+        )
+
+    def losses(self, saving: float) -> tuple[float, float]:
+        """The time lost on NumPy's by a first run with new shapes, and by each further run."""
+        first = self.to_run_plainly if saving <= self.to_start + self.to_bind else 0
+        return first, self.to_run_plainly if saving <= self.to_start else 0
 
 
 def weigh(description: Description, nodes: list[Node], *, is_numpys: bool) -> tuple[int, int]:

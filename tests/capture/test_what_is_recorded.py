@@ -158,3 +158,12 @@ def test_small_programs_that_come_to_pay_do_not_change_how_a_later_sum_rounds():
     first = compiled(*args)
     for _ in range(3):
         assert_same(compiled(*args), first)
+
+
+def test_a_long_loop_over_small_ragged_pieces_is_soon_left_to_numpy():
+    def function(pieces):
+        return [(np.sqrt(x * x + 1) - x).tobytes() for x in pieces]
+
+    pieces, compiled = [whole_numbers(5000 + n) for n in range(400)], mg.compile(function)
+    assert compiled(pieces) == function(pieces)
+    assert int(str(compiled.explain(pieces)).split()[1]) < 100

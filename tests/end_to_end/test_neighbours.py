@@ -109,6 +109,21 @@ def test_a_python_number_is_combined_as_the_installed_numpy_does():
 
 
 @needs_openmp
+def test_a_table_of_byte_values_is_not_kept_from_another_floating_point_mode():
+    import torch
+
+    def faint(x):
+        return x.astype(np.float32) / 3e38
+
+    x, compiled = np.resize(np.arange(256, dtype=np.uint8), 5000), mg.compile(faint, strict=True)
+    assert torch.set_flush_denormal(True)
+    try:
+        assert compiled(x).view("u4")[1] == 0
+    finally:
+        torch.set_flush_denormal(False)
+    assert np.array_equal(compiled(x), faint(x))
+
+
 def test_every_thread_flushes_to_zero_as_the_caller_does():
     torch = pytest.importorskip("torch")
     x = mg.full(4_000_000, 1e-20, dtype=np.float32)

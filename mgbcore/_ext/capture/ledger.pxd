@@ -25,6 +25,8 @@ cdef class Ledger(Keeper):
     cdef public bint has_rounded  # a program has rounded a sum or a product as NumPy would not
     cdef readonly double saved_by_repeats  # roughly, in nanoseconds
     cdef readonly Py_ssize_t repeat_count
+    cdef set programs_met  # their keys
+    cdef double lost  # roughly, the nanoseconds that they lose if no earlier call has met them
     cdef unsigned long holder
     cdef Py_ssize_t lock_depth
 

@@ -26,18 +26,20 @@ from mgbcore._ext.twins.watcher cimport Callees, Watcher, switch_to
 cdef enum:
     SMALL_BYTES = 64 << 10  # storing a value of this size costs less than finding it again
     OPTIONAL_SHARE = 4  # a value stored only to save time takes a quarter of a limit at most
+    MOST_LOST = 3_000_000  # nanoseconds
+    MOST_PROGRAMS_MET = 4096
 
 
 cdef class Ledger(Keeper):
     """Ledger(callees, tables)
 
     A subclass defines `new_program(walk)`, `execute(program, walk, targets, reason)`, which returns
-    a tensor for each output that has no target, and `copied(tensor)`.
+    a tensor for each output that has no target, `copied(tensor)` and `defer_only_large_work()`.
     """
 
     def __init__(self, Callees callees, Tables tables not None):
         Watcher.__init__(self, callees)
-        self.tables, self.unchecked = tables, []
+        self.tables, self.unchecked, self.programs_met = tables, [], set()
 
     cdef int lock(self) except -1:
         """Another thread comes here only when it has found a stand-in, so waiting is rare."""
@@ -299,7 +301,24 @@ cdef object program_for(Ledger self, Walk walk, list outputs):
             self.tables.programs.put_on_trial(key, program)
         else:
             self.tables.programs.put(key, program)
+    count_loss(self, program, key)
     return program
+
+
+cdef int count_loss(Ledger self, Repeatable program, bytes key) except -1:
+    """Stops recording small work once that has lost much time.
+
+    What is recorded decides what fuses into a sum, and so how that rounds. This count therefore
+    ignores what earlier calls have planned.
+    """
+    if self.lost > MOST_LOST or not program.first_loss:
+        return 0
+    self.lost += program.further_loss if key in self.programs_met else program.first_loss
+    if len(self.programs_met) < MOST_PROGRAMS_MET:
+        self.programs_met.add(key)
+    if self.lost > MOST_LOST:
+        self.defer_only_large_work()
+    return 0
 
 
 cdef inline Span span_of(Tensor tensor) noexcept:

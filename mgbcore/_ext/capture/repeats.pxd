@@ -4,6 +4,7 @@ from mgbcore._ext.capture.pending cimport Walk
 
 cdef class Repeatable:
     cdef readonly double saving
+    cdef double first_loss, further_loss
     cdef readonly object recording
     cdef readonly bint is_inexact
     cdef Executable executable

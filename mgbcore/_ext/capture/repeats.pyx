@@ -5,10 +5,15 @@ from mgbcore._ext.capture.pending cimport Walk
 
 
 cdef class Repeatable:
-    """Repeatable(recording, is_inexact, saving): what the ledger needs to know of a program."""
+    """Repeatable(recording, is_inexact, saving, losses): what the ledger knows of a program.
 
-    def __init__(self, recording, bint is_inexact, double saving):
+    The losses are those on NumPy's time, in nanoseconds: of a first run if its shapes are new, and
+    of any further run.
+    """
+
+    def __init__(self, recording, bint is_inexact, double saving, tuple losses not None):
         self.recording, self.is_inexact, self.saving = recording, is_inexact, saving
+        self.first_loss, self.further_loss = losses
 
     def repeat_with(
         self, Executable executable not None, list hazards not None, Py_ssize_t result_count,

@@ -134,6 +134,7 @@ INLINE int is_worth_a_table(const mgb_chain *chain) {
 typedef struct {
     mgb_link links[MOST_TABLE_LINKS];
     float numbers[MOST_TABLE_OPERANDS];
+    unsigned mode; /* how the thread rounds, and whether it flushes to zero */
 } chain_key;
 
 /* Each thread keeps its last few tables, since an image's channels use theirs in turn. */
@@ -143,7 +144,7 @@ ROUTINE const byte_table *table_for(char **operands, const mgb_chain *chain) {
         byte_table tables[KEPT_TABLES];
         unsigned made;
     } kept;
-    chain_key key = {0};
+    chain_key key = {.mode = _mm_getcsr() & ~_MM_EXCEPT_MASK};
     for (int i = 0; chain->links[i].code != ON_AN_ITEM(MGB_END); i++) key.links[i] = chain->links[i];
     for (int i = 1; i < chain->arity; i++) key.numbers[i] = *(const float *)operands[i];
     for (int i = 0; i < KEPT_TABLES; i++)
