@@ -33,8 +33,8 @@ KNOWS_THIS_PYTHON = sys.implementation.name == "cpython" and sys.version_info < 
 EXTRAS = frozenset(["at", "format", "layout", "physical", "to_device", "to_format"])
 
 _HARMLESS_MODULES = {
-    "_abc", "_typing", "_warnings", "abc", "cmath", "enum", "inspect", "logging", "numbers",
-    "posixpath", "re", "string", "textwrap", "types", "typing", "warnings",
+    "_abc", "_py_warnings", "_typing", "_warnings", "abc", "cmath", "enum", "inspect", "logging",
+    "numbers", "posixpath", "re", "string", "textwrap", "types", "typing", "warnings",
 }  # fmt: skip
 # These run the user's code, so they get twins. Standard modules in no table here are foreign.
 _WATCHED_STANDARD_MODULES = {

@@ -34,7 +34,10 @@ _FIXED = {"END_FOR", "POP_TOP", "POP_ITER", "NOT_TAKEN", "RESUME"}
 
 def twin_of(code: CodeType) -> CodeType:
     """The code's twin. The code must not use `await` or `yield from`, which evade the hooks."""
-    bytecode = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+    # From Python 3.12 a comprehension's variable is a local, which may have the name of a free
+    # variable. `bytecode` tells variables apart by name, and would then mistake one for another.
+    distinct = code.replace(co_freevars=tuple(f".free {name}" for name in code.co_freevars))
+    bytecode = Bytecode.from_code(distinct, conserve_exception_block_stackdepth=True)
     entries, trailing = analyse(bytecode, code)
     bytecode.clear()
     bytecode.extend([*_rewritten(entries, code), *trailing])
@@ -42,7 +45,7 @@ def twin_of(code: CodeType) -> CodeType:
     twin = bytecode.to_code(
         stacksize=code.co_stacksize + _EXTRA_STACK, compute_exception_stack_depths=False
     )
-    return twin.replace(co_consts=(*twin.co_consts, TWIN_MARK))
+    return twin.replace(co_consts=(*twin.co_consts, TWIN_MARK), co_freevars=code.co_freevars)
 
 
 def _rewritten(entries: list[Entry], code: CodeType) -> Iterator[Any]:

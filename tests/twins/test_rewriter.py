@@ -16,6 +16,7 @@ import operator
 import statistics
 import sys
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -155,6 +156,23 @@ def definitions(a, b):
     return constant(), Local().size, [x * a for x in range(b) if x], dict.fromkeys({1, a}, b)
 
 
+def comprehensions(a, b):
+    """From Python 3.12 these run in their function's frame, where a name may have two slots."""
+    c, d = a + b, a * b
+
+    def shadows():
+        return [a * 2 for a in range(3)], a, b
+
+    def makes_closures():
+        return [b for b in (b, 1)], (lambda: b)(), (lambda: c)(), d  # noqa: C416
+
+    def makes_one_closure():
+        return {a: a + 1 for a in range(a)}, (lambda: c)(), d
+
+    functions = shadows, makes_closures, makes_one_closure
+    return [(function(), function.__code__.co_freevars) for function in functions]
+
+
 def loops(a, b):
     def counted():
         try:
@@ -199,7 +217,9 @@ def errors(a, b):
         return log
 
 
-@pytest.mark.parametrize("function", [operators, calls, objects, definitions, loops, errors])
+@pytest.mark.parametrize(
+    "function", [operators, calls, objects, definitions, comprehensions, loops, errors]
+)
 @pytest.mark.parametrize("args", [(3, 5), (6, 2)])
 def test_each_kind_of_syntax(function, args):
     assert watched(function, *args) == function(*args)
@@ -283,3 +303,17 @@ def test_unwatched_code_is_announced():
     watcher = Bystander()
     watcher.watch(function, (), {})
     assert watcher.foreign_calls == [next, sys.getrecursionlimit] * 2 + [next]
+
+
+def test_filtering_warnings_is_harmless():
+    def function():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            warnings.filterwarnings("ignore", "dull")
+            warnings.warn("dull", stacklevel=1)
+            warnings.warn("urgent", stacklevel=1)
+        return [str(warning.message) for warning in caught]
+
+    watcher = Bystander()
+    assert watcher.watch(function, (), {}) == ["urgent"]
+    assert watcher.foreign_calls == []
