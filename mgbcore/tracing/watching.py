@@ -31,7 +31,8 @@ from mgbcore.tracing.flags import Flags
 from mgbcore.tracing.randomness import draw_error
 from mgbcore.tracing.trace import Trace
 from mgbcore.tracing.traced import TracedTensor
-from mgbcore.twins.callees import CALLEES, EXTRAS, KNOWS_THIS_PYTHON
+from mgbcore.twins import callees
+from mgbcore.twins.callees import CALLEES, EXTRAS
 
 _OPERATORS = {x.function: x for x in OPERATORS.values()}
 _WRITE_TO_FIRST = {
@@ -47,7 +48,7 @@ _EXACT_FOR_ANY_INTEGER = {
 
 def watched(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps a function so that it runs as a twin when a trace calls it."""
-    return functools.partial(_call_watched, function) if KNOWS_THIS_PYTHON else function
+    return functools.partial(_call_watched, function) if callees.KNOWS_THIS_PYTHON else function
 
 
 def _call_watched(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
