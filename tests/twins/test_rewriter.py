@@ -317,3 +317,18 @@ def test_filtering_warnings_is_harmless():
     watcher = Bystander()
     assert watcher.watch(function, (), {}) == ["urgent"]
     assert watcher.foreign_calls == []
+
+
+def test_a_class_may_refuse_an_operator_in_place():
+    class Frozen:
+        __iadd__ = None
+
+        def __add__(self, other):
+            return other
+
+    def function(x):
+        x += 1
+
+    assert watched(lambda x: x + 1, Frozen()) == 1
+    with pytest.raises(TypeError, match="not callable"):
+        watched(function, Frozen())

@@ -112,7 +112,7 @@ cdef object apply_binary(PythonOperator operator, left, right, bint is_temporary
     first, second, name = left, right, operator.special
     if type(left) is int or type(left) is float:
         first, second, name = right, left, operator.reflected
-    elif lookup(left, name) is None:
+    elif operator.is_in_place and not hasattr(type(left), name):
         name = operator.not_in_place
     is_overridden = type(second) is not type(first) and type(first) in type(second).__mro__
     if PyFunction_Check(lookup(first, name)) and not (is_overridden or is_foreign_array(first)):
