@@ -5,14 +5,17 @@ VENV ?= .venv
 BASE ?= HEAD~1
 HEAD ?= HEAD
 FACTOR ?= 1.1
-# The interpreters that `check-dist` installs into.
+# `check-dist` installs into each of these. `test` also uses the last that runs and is not PYTHON.
 PYTHONS ?= python3.11 python3.12 python3.13 python3.14
+# Bytecode and reference counts differ between versions of Python, and these tests depend on them.
+VERSION_TESTS = tests/twins tests/capture
 BIN = $(VENV)/bin
 # cython-lint looks for pycodestyle there.
 export PATH := $(abspath $(BIN)):$(PATH)
 EXTENSION_SOURCES = setup.py $(shell find mgbcore/_ext -name '*.pyx' -o -name '*.pxd' -o -name '*.[ch]')
 
-.PHONY: build demo test lint types sanitize bench compare report peers docs dist check-dist gpu clean
+.PHONY: build demo test test-other-python test-aarch64 lint types sanitize bench compare report peers \
+	docs dist check-dist gpu clean
 
 build: $(VENV)/.built
 
@@ -23,6 +26,10 @@ demo: $(VENV)/.built $(VENV)/.examples
 
 test: lint types $(VENV)/.docs
 	$(BIN)/pytest --numprocesses 2
+	@$(MAKE) --no-print-directory test-other-python
+
+test-other-python: $(VENV)/.built
+	$(BIN)/python tools/check_other_python.py --pythons $(PYTHONS) --tests $(VERSION_TESTS)
 
 lint: $(VENV)/.built $(VENV)/.test
 	$(BIN)/ruff check
@@ -59,7 +66,7 @@ dist: $(VENV)/.release
 	$(BIN)/twine check --strict dist/*
 
 check-dist: dist
-	$(BIN)/python tools/check_dist.py $(PYTHONS)
+	$(BIN)/python tools/check_dist.py --pythons $(PYTHONS) --tests $(VERSION_TESTS)
 
 # Unlike the others, these install nothing: they use $(PYTHON) as it is, so that they work offline.
 # Each step is meant to take under 8 minutes, and the most telling come first.
@@ -157,3 +164,6 @@ sanitize: $(VENV)/.built $(VENV)/.test
 	cd build/sanitized && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc MGBCORE_POOL_BYTES=0 \
 		$(abspath $(BIN))/python -m pytest --capture=sys $(KERNEL_TESTS:%=tests/%)
+
+test-aarch64: $(VENV)/.built
+	$(BIN)/python tools/check_aarch64.py $(KERNEL_TESTS:%=tests/%) $(PYTEST_FLAGS)

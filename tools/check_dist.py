@@ -1,39 +1,28 @@
-"""Installs dist/ in clean environments, with the oldest and the newest dependencies."""
+"""Installs and tests dist/ in clean environments, with the oldest and the newest dependencies."""
 
 import argparse
 import json
-import os
-import shutil
-import subprocess
 import sys
 import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from environments import ROOT, find_interpreter, for_tests, run, run_tests
+
 LARGEST_WHEEL = 10_000_000
 # What the wheel holds besides the extensions.
 SHIPPED = (".py", ".pyi", ".cuh", ".typed")
 IN_SDIST = ("mgbcore", "tests", "asv_bench", "examples", "docs", "tools")
-REPORTED = ("numpy", "scipy", "ml-dtypes", "threadpoolctl")
+REPORTED = ("bytecode", "numpy", "scipy", "ml-dtypes", "threadpoolctl")
 UV = (sys.executable, "-m", "uv")
 
 
-def run(*command, cwd=ROOT):
-    """Returns the command's output, which is shown only on failure."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{done.stdout}{done.stderr}\nfailed: {' '.join(map(str, command))}")
-    return done.stdout
-
-
-def tracked(*folders):
+def tracked(*folders: str) -> set[str]:
     return set(run("git", "ls-files", *folders).splitlines())
 
 
-def check_sdist(sdist):
+def check_sdist(sdist: Path) -> None:
     with tarfile.open(sdist) as archive:
         names = {name.partition("/")[2] for name in archive.getnames()}
     if missing := tracked(*IN_SDIST) - names:
@@ -41,7 +30,7 @@ def check_sdist(sdist):
     print(f"{sdist.name}: {sdist.stat().st_size / 1e6:.1f} MB", flush=True)
 
 
-def check_wheel(wheel):
+def check_wheel(wheel: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if not name.endswith(("/", ".so"))}
     names = {name for name in names if ".dist-info/" not in name}
@@ -54,12 +43,12 @@ def check_wheel(wheel):
     print(f"{wheel.name}: {size / 1e6:.1f} MB", flush=True)
 
 
-def new_environment(python, folder):
+def new_environment(python: Path, folder: Path) -> Path:
     run(python, "-m", "venv", folder)
     return folder / "bin/python"
 
 
-def wheel_for(python, sdist):
+def wheel_for(python: Path, sdist: Path) -> Path:
     """The wheel beside the sdist for this Python, built from the sdist if there is none."""
     version = run(python, "-c", "import sysconfig as s; print(s.get_config_var('SOABI'))")
     pattern = f"*-cp{version.split('-')[1]}-*.whl"
@@ -69,38 +58,47 @@ def wheel_for(python, sdist):
     return wheel
 
 
-def install_oldest_dependencies(python):
+def install_oldest_dependencies(python: Path) -> None:
     """Where a declared minimum has no wheel for this Python, the first release that has one."""
     options = "--resolution=lowest-direct", "--only-binary=:all:", "--requirement=pyproject.toml"
     run(*UV, "pip", "install", "--python", python, *options)
 
 
-def check_installation(python, wheel):
+def check_installation(python: Path, wheel: Path, tests: list[str]) -> bool:
+    """Whether the tests pass. The smoke test comes first, while nothing else is installed."""
     run(python, "-m", "pip", "install", "--only-binary=:all:", wheel)
     run(python, ROOT / "tools/smoke_test.py", cwd=python.parent)
     packages = json.loads(run(*UV, "pip", "list", "--python", python, "--format=json"))
     versions = [f"{x['name']} {x['version']}" for x in packages if x["name"] in REPORTED]
     print(f"  runs on {run(python, '--version').strip()}", *versions, sep=", ", flush=True)
+    run(python, "-m", "pip", "install", *for_tests())
+    return run_tests(python, tests) == 0
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pythons", nargs="+", metavar="python")
-    pythons = parser.parse_args().pythons
-    if unknown := [python for python in pythons if not shutil.which(python)]:
-        parser.error(f"cannot find {', '.join(unknown)}")
+    parser.add_argument("--pythons", nargs="+", required=True, metavar="python")
+    parser.add_argument("--tests", nargs="+", required=True, metavar="path")
+    options = parser.parse_args()
+    found = {command: find_interpreter(command) for command in options.pythons}
+    if unfit := [command for command, interpreter in found.items() if interpreter is None]:
+        parser.error(f"cannot run {', '.join(unfit)} with headers and ensurepip")
     sdists = list(ROOT.glob("dist/*.tar.gz"))
     if len(sdists) != 1:
         parser.error(f"dist/ must hold one sdist, as `make dist` leaves; it has {len(sdists)}")
     check_sdist(sdists[0])
-    for python in pythons:
+    failures = []
+    for version, python in filter(None, found.values()):
         with tempfile.TemporaryDirectory() as folder:
             newest, oldest = (new_environment(python, Path(folder, x)) for x in ("new", "old"))
             wheel = wheel_for(newest, sdists[0])
             check_wheel(wheel)
             install_oldest_dependencies(oldest)
-            check_installation(oldest, wheel)
-            check_installation(newest, wheel)
+            for age, environment in (("oldest", oldest), ("newest", newest)):
+                if not check_installation(environment, wheel, options.tests):
+                    failures.append(f"Python {version} with the {age} dependencies")
+    if failures:
+        sys.exit(f"tests failed on {', and on '.join(failures)}")
 
 
 if __name__ == "__main__":
