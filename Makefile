@@ -28,7 +28,7 @@ test: lint types $(VENV)/.docs
 	$(BIN)/pytest --numprocesses 2
 	@$(MAKE) --no-print-directory test-other-python
 
-test-other-python: $(VENV)/.built
+test-other-python: $(VENV)/.created
 	$(BIN)/python tools/check_other_python.py --pythons $(PYTHONS) --tests $(VERSION_TESTS)
 
 lint: $(VENV)/.built $(VENV)/.test

@@ -21,6 +21,8 @@ FLAGS += ["-Wno-unused-function"]
 VECTOR_FLAGS = ["-O3", "-fno-trapping-math"]
 # Unlike CFLAGS, these come last and so override ours.
 LAST_FLAGS = os.environ.get("MGBCORE_CFLAGS", "").split()
+# Cython's output depends on NumPy's version, so a second environment needs a folder of its own.
+CYTHON_DIR = os.environ.get("MGBCORE_CYTHON_DIR", "build/cython")
 
 
 def extension(source: Path) -> Extension:
@@ -82,7 +84,7 @@ if __name__ == "__main__":
         cmdclass={"build_ext": BuildExtensions},
         ext_modules=cythonize(
             extensions(),
-            build_dir="build/cython",
+            build_dir=CYTHON_DIR,
             nthreads=os.cpu_count(),
             compiler_directives={
                 "language_level": 3,

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 from environments import (
@@ -17,6 +18,7 @@ from environments import (
     for_tests,
     is_current,
     run,
+    run_setup,
     run_tests,
 )
 
@@ -76,7 +78,9 @@ def install_wheels(requirements: list[str]) -> None:
 def main() -> int:
     if missing := [package for tool, package in TOOLS.items() if not shutil.which(tool)]:
         sys.exit(f"this needs Debian's packages {', '.join(missing)}")
-    requirements = for_building() + for_tests("pillow")
+    # Cython runs on the host, and what it writes suits only the host's versions of these.
+    pinned = [f"{name}=={metadata.version(name)}" for name in ("Cython", "numpy")]
+    requirements = for_building() + for_tests("pillow") + pinned
     contents = [str(PYTHON), *DEBIAN_PACKAGES, *requirements]
     if not is_current(FOLDER, contents):
         shutil.rmtree(FOLDER, ignore_errors=True)
@@ -85,8 +89,7 @@ def main() -> int:
         write_launcher()
         install_wheels(requirements)
         finish_installation(FOLDER, contents)
-    # Any command of setup.py runs Cython first, which would take far longer under emulation.
-    run(sys.executable, "setup.py", "--version")
+    run_setup(sys.executable, FOLDER, "--version")
     # Debian's Python names the cross compiler already, and its pyconfig.h includes one from here.
     library = build(PYTHON, FOLDER, CPPFLAGS=shlex.join(["-idirafter", f"{SYSTEM}/usr/include"]))
     return run_tests(PYTHON, sys.argv[1:], library)

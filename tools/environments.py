@@ -8,7 +8,6 @@ import sys
 import tempfile
 import tomllib
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,9 +61,7 @@ def for_tests(*names: str) -> list[str]:
 
 
 def for_building() -> list[str]:
-    """Cython is held to our version, since another would write the shared C files again."""
-    declared = PYPROJECT["build-system"]["requires"] + PYPROJECT["project"]["dependencies"]
-    return [*declared, f"Cython=={metadata.version('Cython')}"]
+    return PYPROJECT["build-system"]["requires"] + PYPROJECT["project"]["dependencies"]
 
 
 def is_current(folder: Path, contents: Sequence[str]) -> bool:
@@ -74,10 +71,13 @@ def is_current(folder: Path, contents: Sequence[str]) -> bool:
 
 
 def finish_installation(folder: Path, contents: Sequence[str]) -> None:
-    # All builds share Cython's C files, which it would write again if these looked new.
-    for declarations in folder.rglob("*.pxd"):
-        os.utime(declarations, (0, 0))
     (folder / "installed.txt").write_text("\n".join(contents))
+
+
+def run_setup(python: str | Path, folder: Path, *arguments: str, **variables: str) -> None:
+    """Any command of setup.py first runs Cython, whose output goes into the folder."""
+    variables["MGBCORE_CYTHON_DIR"] = str(folder.relative_to(ROOT) / "cython")
+    run(python, "setup.py", "--quiet", *arguments, cwd=ROOT, **variables)
 
 
 def build(python: Path, folder: Path, **variables: str) -> Path:
@@ -91,7 +91,7 @@ def build(python: Path, folder: Path, **variables: str) -> Path:
         if not (ROOT / extension.relative_to(library)).with_name(f"{name}.pyx").exists():
             extension.unlink()
     places = f"--build-lib={library}", f"--build-temp={folder / 'temp'}"
-    run(python, "setup.py", "--quiet", "build", *places, **variables)
+    run_setup(python, folder, "build", *places, **variables)
     return library
 
 
