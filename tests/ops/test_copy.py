@@ -1,7 +1,6 @@
 import ctypes
 import itertools
 import mmap
-import platform
 
 import numpy as np
 import pytest
@@ -176,16 +175,21 @@ def test_every_cast_gives_numpys_bits(level, source):
 
 def test_half_precision_rounding_at_every_boundary(level):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    # Arm's conversion instructions, which NumPy uses there, make a NaN quiet.
-    any_nan = platform.machine() not in ("x86_64", "AMD64")
     with np.errstate(all="ignore"):
         for wide in (np.float32, np.float64):
             exact = halves.astype(wide)
-            assert_same(mg.astype(halves, wide), exact, any_nan=any_nan)
+            assert_same(mg.astype(halves, wide), exact)
             ties = (exact[:-1] + exact[1:]) / 2
             ties[0x7BFF] = 65520
             for values in (exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)):
-                assert_same(mg.astype(values, "f2"), values.astype("f2"), any_nan=any_nan)
+                assert_same(mg.astype(values, "f2"), values.astype("f2"))
+
+
+@pytest.mark.parametrize("target", ["u1", "u2", "u4", "u8"])
+def test_small_negative_floats_wrap_in_unsigned_types(level, target):
+    for source in ("f2", "f4", "f8"):
+        floats = np.linspace(-99, 0, 67).astype(source)
+        assert_same(mg.astype(floats, target), floats.astype("i8").astype(target))
 
 
 def test_large_floats_reach_the_top_of_unsigned_types(level):

@@ -14,6 +14,14 @@ DEFINE_PUN(bits_double, uint64_t, double)
 
 enum { HALF_SIGN = 0x8000, HALF_INFINITY = 0x7c00, HALF_FRACTION = 0x3ff, REBIAS = (127 - 15) << 23 };
 
+#ifdef __aarch64__
+/* NumPy uses Arm's own conversions. They make a NaN quiet, which decides what pow(NaN, 0) gives. */
+typedef union { uint16_t bits; __fp16 value; } arm_half;
+INLINE float half_to_float(uint16_t half) { return (arm_half){.bits = half}.value; }
+INLINE double half_to_double(uint16_t half) { return (arm_half){.bits = half}.value; }
+INLINE uint16_t float_to_half(float value) { return (arm_half){.value = value}.bits; }
+INLINE uint16_t double_to_half(double value) { return (arm_half){.value = value}.bits; }
+#else
 INLINE float half_to_float(uint16_t half) {
     const int32_t magnitude = half & ~HALF_SIGN;
     const uint32_t subnormal = float_bits((float)magnitude * 0x1p-24f);
@@ -52,6 +60,7 @@ INLINE uint16_t double_to_half(double value) {
     const uint16_t rounded = float_to_half((float)bits_double(odd));
     return value != value ? nan : rounded;
 }
+#endif
 
 INLINE float bfloat_to_float(uint16_t bfloat) { return bits_float((uint32_t)bfloat << 16); }
 
