@@ -165,7 +165,8 @@ def test_middling_products_run_on_our_own_threads(level, lengths, dtype):
         left = np.asarray(rng.normal(size=(rows, depth)), dtype, left_order)
         right = np.asarray(rng.normal(size=(*batch, depth, columns)), dtype, right_order)
         got = mg.matmul(left, right)
-        want = left.astype(float) @ right.astype(float)
+        # NumPy adds pairwise, while a long sum in BLAS may itself be off by more than is allowed.
+        want = np.multiply(left[:, None], right.mT[..., None, :, :], dtype=float, order="C").sum(-1)
         np.testing.assert_allclose(got, want, 0, 50 * np.finfo(dtype).eps * depth**0.5)
         with mg.num_threads(1):
             assert_same(mg.compile(mg.matmul)(left, right), got)

@@ -43,11 +43,19 @@ def in_row_major_order(ufunc, x, key, values):
         return update(ufunc, x.flatten(), np.ravel(flat), values).reshape(x.shape)
 
 
-def random_updates(rng, shape, dtype):
-    if rng.random() < 0.3:
-        dtype = pick(rng, NUMBER_DTYPES)
+def without_negatives(rng, shape, dtype):
+    values = random_values(rng, shape, dtype)
+    return np.negative(values, out=values, where=values.real < 0)
+
+
+def random_updates(rng, shape, target):
+    dtype = np.dtype(pick(rng, NUMBER_DTYPES) if rng.random() < 0.3 else target)
     own = tuple(pick(rng, [n, n, n, 1]) for n in shape[rng.integers(len(shape) + 1) // 2 :])
-    return strided(rng, own, dtype, random_values, broadcast=True)
+    # A negative float has no specified cast to an unsigned type, and on Arm NumPy's result even
+    # depends on the array's length. A signed integer meets uint64 as a float.
+    is_float = dtype.kind not in "biu" or (dtype.kind == "i" and target == np.uint64)
+    make = without_negatives if is_float and target.kind == "u" else random_values
+    return strided(rng, own, dtype, make, broadcast=True)
 
 
 @any_device
