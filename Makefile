@@ -53,8 +53,11 @@ compare: $(VENV)/.bench
 report: $(VENV)/.bench
 	$(BIN)/asv publish
 
+# glibc then reuses pages for the peers' results, as our pool does for ours.
+REUSED_PAGES = MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000 MALLOC_ARENA_MAX=1
+
 peers: $(VENV)/.built $(VENV)/.peers
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m asv_bench.peers $(PEERS_FLAGS)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(REUSED_PAGES) $(BIN)/python -m asv_bench.peers $(PEERS_FLAGS)
 
 docs: $(VENV)/.built $(VENV)/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --site-dir build/site

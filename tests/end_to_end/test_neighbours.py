@@ -108,7 +108,6 @@ def test_a_python_number_is_combined_as_the_installed_numpy_does():
             assert_same(*pair)
 
 
-@needs_openmp
 def test_a_table_of_byte_values_is_not_kept_from_another_floating_point_mode():
     import torch
 
@@ -124,6 +123,7 @@ def test_a_table_of_byte_values_is_not_kept_from_another_floating_point_mode():
     assert np.array_equal(compiled(x), faint(x))
 
 
+@needs_openmp
 def test_every_thread_flushes_to_zero_as_the_caller_does():
     torch = pytest.importorskip("torch")
     x = mg.full(4_000_000, 1e-20, dtype=np.float32)

@@ -4,7 +4,9 @@ from mgbcore._ext.call.executable import Executable
 
 @disjoint_base
 class Repeatable:
-    def __init__(self, recording: int, is_inexact: bool, saving: float, losses: tuple[float, float]) -> None: ...
+    def __init__(
+        self, recording: int, is_inexact: bool, saving: float, losses: tuple[float, float]
+    ) -> None: ...
     @property
     def recording(self) -> int: ...
     @property
