@@ -24,7 +24,8 @@ from asv_bench.benchmarks import libraries, products, short_axes, stencils, work
 from asv_bench.benchmarks.workloads import random_array
 
 ROUNDS = 7
-SPINNING_SECONDS = 0.12  # how long the previous library's threads may keep the cores busy
+# The seconds for which the previous library's threads may go on spinning. BLAS's spin the longest.
+SPIN, SPIN_OF_BLAS, GROUPS_ON_BLAS = 0.02, 0.12, ("product", "library")
 COLUMNS = "NumPy", "PyTorch"  # shown even where another peer is faster
 CHART = Path(__file__).parent.parent / "docs/peers.svg"
 # A small call is too short for the clock. group: (calls in one timing, unit, units in a second)
@@ -194,12 +195,12 @@ GROUPS = {
 } | peers_on_images.GROUPS
 
 
-def best_times(calls, burst):
+def best_times(calls, burst, spin=SPIN):
     """Seconds for each call. They take turns, so that a noisy spell hits all alike."""
     best = dict.fromkeys(calls, np.inf)
     for _ in range(ROUNDS):
         for name, call in calls.items():
-            time.sleep(SPINNING_SECONDS)
+            time.sleep(spin)
             best[name] = min(best[name], min(timeit.repeat(call, repeat=2, number=burst)) / burst)
     return best
 
@@ -221,11 +222,11 @@ def check(name, calls):
         np.testing.assert_allclose(got, want, 0, rounding, strict=True)
 
 
-def compare(name, calls, burst, per_second):
+def compare(name, calls, burst, per_second, spin):
     """Prints a row, and returns the ratio to the fastest peer."""
     note = calls.pop("note", None)
     check(name, calls)
-    times = {who: seconds * per_second for who, seconds in best_times(calls, burst).items()}
+    times = {who: seconds * per_second for who, seconds in best_times(calls, burst, spin).items()}
     ours = times.pop("mgbcore")
     peer = min(times, key=times.get)
     ratio = times[peer] / ours
@@ -246,8 +247,8 @@ def compare_group(group):
     print()
     print_row(group, *(f"{who}, {unit}" for who in (*COLUMNS, "Fastest peer", "mgbcore")), "Ratio")
     print_row(*["---"] * 6)
-    cases = GROUPS[group].items()
-    ratios = {name: compare(name, make(), burst, per_second) for name, make in cases}
+    cases, spin = GROUPS[group].items(), SPIN_OF_BLAS if group in GROUPS_ON_BLAS else SPIN
+    ratios = {name: compare(name, make(), burst, per_second, spin) for name, make in cases}
     print_row("geometric mean", *[""] * 4, f"{statistics.geometric_mean(ratios.values()):.1f}")
     return ratios
 

@@ -109,7 +109,7 @@ def test_a_python_number_is_combined_as_the_installed_numpy_does():
 
 
 def test_a_table_of_byte_values_is_not_kept_from_another_floating_point_mode():
-    import torch
+    torch = pytest.importorskip("torch")
 
     def faint(x):
         return x.astype(np.float32) / 3e38
