@@ -11,6 +11,7 @@ from PIL import Image
 import mgbcore as mg
 from asv_bench import in_torch
 from asv_bench.benchmarks import images
+from asv_bench.benchmarks.libraries import peak_bytes
 from examples import resnet18
 
 _OPTIONS = {"flags": cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, "borderMode": cv2.BORDER_REPLICATE}
@@ -97,7 +98,7 @@ def network(format):
     ours = mg.compile(partial(resnet18.network, weights))
     shared = {name: torch.from_dlpack(weight) for name, weight in weights.items()}
     theirs = torch.inference_mode()(partial(in_torch.resnet18, shared, torch.from_dlpack(x)))
-    peaks = ours.plan(x).arena_bytes + ours(x).nbytes, in_torch.peak_bytes(theirs)
+    peaks = peak_bytes(partial(ours, x)), in_torch.peak_bytes(theirs)
     note = "peak {:.1f} MB, against {:.1f} MB".format(*np.divide(peaks, 1e6))
     return {"mgbcore": partial(ours, x), "PyTorch": theirs, "note": note}
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,6 +12,10 @@ from tests import support
 
 # Most tests use small arrays, which would otherwise be left to NumPy and never reach a kernel.
 os.environ["MGBCORE_RECORD"] = "always"
+
+# Planning makes many small objects, and each collection that they cause would also visit all of
+# PyTorch's and JAX's.
+gc.set_threshold(20_000)
 
 settings.register_profile(
     "seeded",

@@ -1,6 +1,7 @@
 """Fourier transforms and stacks of matrices, which run in NumPy's and SciPy's own routines."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import scipy.fft
@@ -48,6 +49,17 @@ CASES = {
 }
 
 
+def peak_bytes(call):
+    """Of a warm call, with its arena, its workspaces and its result."""
+    call()
+    mg.empty_cache()
+    tracemalloc.start()
+    call()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
 class Libraries:
     params = (list(CASES), ["compiled", "plain"])
     param_names = ("case", "form")
@@ -61,11 +73,6 @@ class Libraries:
         self.function(self.x)
 
     def track_peak_bytes(self, case, form):
-        mg.empty_cache()
-        tracemalloc.start()
-        self.function(self.x)
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        return peak
+        return peak_bytes(partial(self.function, self.x))
 
     track_peak_bytes.unit = "bytes"

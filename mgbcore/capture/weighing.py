@@ -137,7 +137,7 @@ def _weigh_product(description: Description, node: Node) -> None:
     lengths = [length or 1 for length in (*left.spec.shape[-2:], right.spec.shape[-1])]
     is_own = _suits_own_kernel(node)
     description.is_product, description.is_by_vector = True, 1 in node.spec.shape[-2:]
-    description.calls_numpy = not is_own
+    description.calls_numpy |= not is_own
     description.suits_bands = reduce(smaller, lengths) <= _THIN_PRODUCT
     is_far_larger = _size(node) >= larger(
         _EXPANSION * larger(_size(left), _size(right)), _LARGE_RESULT
