@@ -8,7 +8,7 @@ import pytest
 import mgbcore as mg
 from mgbcore._ext.cpu import simd
 from mgbcore.capture.programs import RecordedProgram
-from tests.support import assert_same
+from tests.support import assert_same, run_python
 
 pytestmark = pytest.mark.usefixtures("default_policy")
 needs_wide_vectors = pytest.mark.skipif(
@@ -167,3 +167,13 @@ def test_a_long_loop_over_small_ragged_pieces_is_soon_left_to_numpy():
     pieces, compiled = [whole_numbers(5000 + n) for n in range(400)], mg.compile(function)
     assert compiled(pieces) == function(pieces)
     assert int(str(compiled.explain(pieces)).split()[1]) < 100
+
+
+@needs_wide_vectors
+def test_a_product_on_our_own_kernel_does_not_wait_for_scipy_to_load():
+    code = """if True:
+        import sys, numpy as np, mgbcore as mg
+        x = np.ones((600, 600))
+        print((mg.compile(lambda x: x @ (x + 1))(x) == 1200).all(), "scipy.linalg" in sys.modules)
+    """
+    assert run_python(code, MGBCORE_RECORD="auto") == "True False"

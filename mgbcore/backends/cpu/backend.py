@@ -9,7 +9,7 @@ from mgbcore._ext.core.tensor import Tensor, uninitialized
 from mgbcore._ext.cpu.kernel import PreparedKernel
 from mgbcore.backends.cpu.library_calls import prepare_library_call
 from mgbcore.backends.cpu.preparation import prepare_kernel
-from mgbcore.backends.cpu.products import is_for_blas
+from mgbcore.backends.cpu.products import is_native_product
 from mgbcore.kernels.descriptions import LibraryCall
 from mgbcore.kernels.device import Device
 from mgbcore.kernels.kernel import Kernel
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def prepare(kernel: Kernel, device: Device) -> PreparedKernel | Callable[..., object]:
-    if isinstance(kernel, LibraryCall) and not is_for_blas(kernel):
+    if isinstance(kernel, LibraryCall) and not is_native_product(kernel):
         return prepare_library_call(kernel)
     if not kernel.is_made_by_a_pass:
         return prepare_kernel(kernel)

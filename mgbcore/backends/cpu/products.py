@@ -24,13 +24,15 @@ _SHORTEST_SIDE, _LONGEST_SUM = 32, 1 << 16
 
 
 def prepare_product(kernel: MatrixProduct) -> PreparedKernel:
-    target, left, _ = matrices = _matrices(kernel)
+    return _own_product(kernel) if _is_own(kernel) else derive(MatmulKernel, *_matrices(kernel))
+
+
+def _is_own(kernel: MatrixProduct) -> bool:
+    target, left, _ = _matrices(kernel)
     depth, (rows, columns) = left.shape[-1], target.shape[-2:]
     # BLAS would take a stack of small products one by one, on one thread.
     is_stack = rows * depth * columns < FEWEST_OWN <= target.size * depth
-    if target.dtype.char in "fd" and (is_stack or is_as_fast_as_blas(rows, depth, columns)):
-        return _own_product(kernel)
-    return derive(MatmulKernel, *matrices)
+    return target.dtype.char in "fd" and (is_stack or is_as_fast_as_blas(rows, depth, columns))
 
 
 def is_as_fast_as_blas(rows: int, depth: int, columns: int) -> bool:
@@ -84,12 +86,11 @@ def _own_product(kernel: MatrixProduct) -> PreparedKernel:
     return derive(ProductKernel, *_matrices(kernel), kernel.adds)
 
 
-def is_for_blas(kernel: Kernel) -> bool:
-    return (
-        type(kernel) is MatrixProduct
-        and not kernel.is_empty
-        and decide(suits_blas, *_matrices(kernel))
-    )
+def is_native_product(kernel: Kernel) -> bool:
+    """Whether our kernel or BLAS runs it, and not NumPy. To ask BLAS imports SciPy's."""
+    if type(kernel) is not MatrixProduct or kernel.is_empty:
+        return False
+    return bool(_is_own(kernel) or decide(suits_blas, *_matrices(kernel)))
 
 
 def _matrices(kernel: MatrixProduct) -> tuple[TensorLayout, TensorLayout, TensorLayout]:
