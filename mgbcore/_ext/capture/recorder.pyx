@@ -1,8 +1,8 @@
 # cython: boundscheck=False, wraparound=False
 """Records a call as pending work, or declines it if NumPy should make it at once.
 
-While a call may round, what is deferred depends on shapes alone, never on what has been seen
-before, so that equal arguments give equal bits.
+What is deferred depends on shapes alone, never on what has been seen before, so that equal
+arguments give equal bits.
 """
 
 import numpy as np

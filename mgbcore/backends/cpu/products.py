@@ -36,7 +36,7 @@ def _is_own(kernel: MatrixProduct) -> bool:
 
 
 def is_as_fast_as_blas(rows: int, depth: int, columns: int) -> bool:
-    """Whether a product of floats would wake BLAS's threads, and our kernel does as well."""
+    """Whether a product of floats would wake BLAS's threads, and ours would be no slower."""
     if not FEWEST_OWN <= rows * depth * columns < _MOST_OWN:
         return False
     is_shared = rows * columns >= _FEWEST_TO_SHARE and smaller(rows, columns) > 1
@@ -87,7 +87,7 @@ def _own_product(kernel: MatrixProduct) -> PreparedKernel:
 
 
 def is_native_product(kernel: Kernel) -> bool:
-    """Whether our kernel or BLAS runs it, and not NumPy. To ask BLAS imports SciPy's."""
+    """Whether our kernel or BLAS runs it, and not NumPy. Asking BLAS imports SciPy."""
     if type(kernel) is not MatrixProduct or kernel.is_empty:
         return False
     return bool(_is_own(kernel) or decide(suits_blas, *_matrices(kernel)))
